@@ -1,0 +1,209 @@
+//! The one error type of every backend and of the runtime.
+
+use std::borrow::Cow;
+use std::fmt;
+
+/// A result whose error is [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, in terms that are the same on every backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The backend is not compiled in, or its driver is missing, too old or a stub.
+    NoDriver,
+    /// No device answers to the name that was asked for.
+    NoDevice,
+    /// The device has too little memory, now or at all.
+    OutOfMemory,
+    /// A size in bytes does not fit in `usize`.
+    SizeOverflow,
+    /// A range lies outside its buffer.
+    OutOfBounds,
+    /// The two sides of a copy differ in length.
+    LengthMismatch,
+    /// The two sides of a copy share bytes.
+    Overlap,
+    /// A view's start or size does not suit the element type that it is cast to.
+    Misaligned,
+    /// A buffer, kernel or event belongs to another device.
+    WrongDevice,
+    /// A value is unusable for a reason that no other kind covers.
+    InvalidValue,
+    /// Kernel source does not compile; the message holds the compiler's log.
+    Compile,
+    /// The device cannot load a compiled kernel.
+    InvalidBinary,
+    /// A module has nothing of that name.
+    NotFound,
+    /// A launch's arguments do not match the kernel's parameters.
+    ArgumentMismatch,
+    /// A launch's grid exceeds a limit of the device or the kernel.
+    InvalidGrid,
+    /// The work asked about has not finished.
+    NotReady,
+    /// The device, its driver or this machine cannot do that.
+    Unsupported,
+    /// A fault has made the device unusable for the rest of the process.
+    DeviceLost,
+    /// The process is exiting, or the driver is unloading.
+    ShuttingDown,
+    /// The device was opened before this process was forked.
+    Forked,
+    /// Any other failure of the driver or the operating system.
+    Driver,
+}
+
+/// A failure, with everything that is known about its cause.
+///
+/// It prints as `operation failed on backend: message (NAME, code N)`, then the hint, leaving out the
+/// parts that it lacks.
+#[derive(Clone, thiserror::Error)]
+#[error(transparent)]
+#[must_use]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, thiserror::Error)]
+struct Details {
+    kind: ErrorKind,
+    message: Cow<'static, str>,
+    backend: Option<&'static str>,
+    status: Option<(i32, Cow<'static, str>)>,
+    operation: Option<&'static str>,
+    hint: Option<Cow<'static, str>>,
+}
+
+impl Error {
+    /// An error of `kind`, whose `message` names the cause.
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
+        let message = message.into();
+        Self(Box::new(Details {
+            kind,
+            message,
+            backend: None,
+            status: None,
+            operation: None,
+            hint: None,
+        }))
+    }
+
+    /// Names the backend.
+    pub fn with_backend(mut self, backend: &'static str) -> Self {
+        self.0.backend = Some(backend);
+        self
+    }
+
+    /// Adds the driver's status code and its symbolic name.
+    pub fn with_status(mut self, code: i32, name: impl Into<Cow<'static, str>>) -> Self {
+        self.0.status = Some((code, name.into()));
+        self
+    }
+
+    /// Names the operation that failed, unless a more specific one is named already.
+    pub fn with_operation(mut self, operation: &'static str) -> Self {
+        self.0.operation.get_or_insert(operation);
+        self
+    }
+
+    /// Adds advice on the cure.
+    pub fn with_hint(mut self, hint: impl Into<Cow<'static, str>>) -> Self {
+        self.0.hint = Some(hint.into());
+        self
+    }
+
+    /// Puts `context` in front of the message.
+    pub fn with_context(mut self, context: impl fmt::Display) -> Self {
+        self.0.message = format!("{context}: {}", self.0.message).into();
+        self
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The cause, in words.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The backend that failed, such as `cuda`.
+    pub fn backend(&self) -> Option<&str> {
+        self.0.backend
+    }
+
+    /// The driver's own status code.
+    pub fn code(&self) -> Option<i32> {
+        self.0.status.as_ref().map(|(code, _)| *code)
+    }
+
+    /// The driver's symbolic name for the code, such as `CUDA_ERROR_OUT_OF_MEMORY`.
+    pub fn name(&self) -> Option<&str> {
+        self.0.status.as_ref().map(|(_, name)| name.as_ref())
+    }
+
+    /// The driver call or runtime operation that failed.
+    pub fn operation(&self) -> Option<&str> {
+        self.0.operation
+    }
+
+    /// Advice on the cure.
+    pub fn hint(&self) -> Option<&str> {
+        self.0.hint.as_deref()
+    }
+
+    /// Whether the device can no longer be used by this process.
+    pub fn is_fatal(&self) -> bool {
+        matches!(self.kind(), ErrorKind::DeviceLost | ErrorKind::ShuttingDown | ErrorKind::Forked)
+    }
+}
+
+// `unwrap` and `main` print this form, so it must be as readable as `Display`, compiler logs included.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl fmt::Display for Details {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.operation, self.backend) {
+            (Some(operation), Some(backend)) => write!(f, "{operation} failed on {backend}: ")?,
+            (Some(operation), None) => write!(f, "{operation} failed: ")?,
+            (None, Some(backend)) => write!(f, "{backend}: ")?,
+            (None, None) => {}
+        }
+        f.write_str(&self.message)?;
+        if let Some((code, name)) = &self.status {
+            write!(f, " ({name}, code {code})")?;
+        }
+        self.hint.iter().try_for_each(|hint| write!(f, "\nhint: {hint}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn prints_every_part_and_keeps_the_innermost_operation() {
+        let error = Error::new(ErrorKind::OutOfMemory, "out of memory")
+            .with_status(2, "CUDA_ERROR_OUT_OF_MEMORY")
+            .with_backend("cuda")
+            .with_operation("cuMemAlloc")
+            .with_operation("alloc")
+            .with_context("8 bytes")
+            .with_hint("free some");
+        assert_eq!(
+            error.to_string(),
+            "cuMemAlloc failed on cuda: 8 bytes: out of memory (CUDA_ERROR_OUT_OF_MEMORY, code 2)\nhint: free some"
+        );
+        assert_eq!((error.code(), error.is_fatal()), (Some(2), false));
+    }
+
+    #[test]
+    fn a_result_stays_one_word() {
+        assert_eq!(size_of::<Result<()>>(), size_of::<usize>());
+    }
+}

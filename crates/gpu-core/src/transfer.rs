@@ -1,0 +1,119 @@
+//! The description of a copy, and the routine that can replace one.
+
+use crate::{Error, ErrorKind, Memory, QueueHandle, Result};
+
+/// The direction of a copy. Pinned and mapped memory count as the host's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MemcpyKind {
+    /// Both sides are in the host's memory.
+    HostToHost,
+    /// An upload.
+    HostToDevice,
+    /// A download.
+    DeviceToHost,
+    /// Both sides are in the device's memory.
+    DeviceToDevice,
+}
+
+/// Where one side of a copy starts.
+#[derive(Clone, Copy, Debug)]
+pub enum Endpoint<'a> {
+    /// Ordinary memory of the process. As a destination it may be uninitialised.
+    Host(*mut u8),
+    /// An allocation of the device, and a number of bytes into it.
+    Memory(&'a Memory, usize),
+}
+
+impl Endpoint<'_> {
+    /// Whether this side is in the host's RAM.
+    #[inline]
+    pub fn is_host(&self) -> bool {
+        use crate::MemoryKind::{Mapped, Pinned};
+        match self {
+            Self::Host(_) => true,
+            Self::Memory(memory, _) => matches!(memory.kind(), Pinned | Mapped),
+        }
+    }
+
+    /// The address of the first byte, on a backend whose handles are addresses.
+    #[inline]
+    pub fn address(&self) -> usize {
+        match *self {
+            Self::Host(pointer) => pointer.expose_provenance(),
+            Self::Memory(memory, offset) => memory.handle() + offset,
+        }
+    }
+}
+
+/// Which bytes after each endpoint a copy moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Shape {
+    /// This many, with no gaps.
+    Linear(usize),
+}
+
+/// One copy, as a queue takes it. The two sides do not overlap.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Transfer<'a> {
+    /// The queue that orders it.
+    pub queue: QueueHandle,
+    /// The side that is written.
+    pub dst: Endpoint<'a>,
+    /// The side that is read.
+    pub src: Endpoint<'a>,
+    /// The bytes that move.
+    pub shape: Shape,
+}
+
+impl<'a> Transfer<'a> {
+    /// A copy of `bytes` with no gaps.
+    #[inline]
+    pub fn linear(queue: QueueHandle, dst: Endpoint<'a>, src: Endpoint<'a>, bytes: usize) -> Self {
+        Self { queue, dst, src, shape: Shape::Linear(bytes) }
+    }
+
+    /// The direction, from the two sides.
+    #[inline]
+    pub fn kind(&self) -> MemcpyKind {
+        match (self.src.is_host(), self.dst.is_host()) {
+            (true, true) => MemcpyKind::HostToHost,
+            (true, false) => MemcpyKind::HostToDevice,
+            (false, true) => MemcpyKind::DeviceToHost,
+            (false, false) => MemcpyKind::DeviceToDevice,
+        }
+    }
+
+    /// The length of a linear copy.
+    ///
+    /// # Errors
+    /// [`Unsupported`](ErrorKind::Unsupported) for any other shape.
+    #[inline]
+    pub fn linear_bytes(&self) -> Result<usize> {
+        #[allow(unreachable_patterns, reason = "a backend must refuse shapes newer than itself")]
+        match self.shape {
+            Shape::Linear(bytes) => Ok(bytes),
+            _ => Err(Error::new(ErrorKind::Unsupported, "this backend takes only linear copies")),
+        }
+    }
+}
+
+/// Replaces some or all of a device's copies. It sees each copy that would reach the driver, so a
+/// staged transfer arrives as its chunks.
+///
+/// # Safety
+/// A copy that returns `Ok` has the effect that `default` would have had, in the same place in the
+/// queue's order, and touches no other memory of the device.
+pub unsafe trait Copier: Send + Sync + 'static {
+    /// Enqueues `transfer`, or hands it or its parts to `default`.
+    ///
+    /// # Safety
+    /// As for [`Queues::copy`](crate::Queues::copy).
+    unsafe fn copy(
+        &self,
+        transfer: &Transfer<'_>,
+        default: &dyn Fn(&Transfer<'_>) -> Result<()>,
+    ) -> Result<()>;
+}

@@ -1,0 +1,121 @@
+//! Finding NVIDIA GPUs.
+
+use std::ffi::CStr;
+use std::sync::Arc;
+
+use cust::sys::{CUdevice, CUdevice_attribute, CUdevice_attribute::*, CUuuid};
+use gpu_core::{Backend, Context, DeviceKind, Error, ErrorKind, Inventory, Properties, Result};
+
+use crate::context::CudaContext;
+use crate::driver::DRIVER;
+use crate::status::call;
+
+/// CUDA 11.2, the first whose NVRTC lists its architectures.
+const OLDEST_DRIVER: i32 = 11_020;
+
+/// The CUDA backend.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Cuda;
+
+impl Backend for Cuda {
+    fn name(&self) -> &'static str {
+        crate::NAME
+    }
+
+    fn discover(&self) -> Result<Inventory> {
+        DRIVER.library()?;
+        // SAFETY: the call has no conditions.
+        unsafe { call!(cuInit(0)) }?;
+        let version = driver_version()?;
+        let version_name = format!("CUDA {}.{}", version / 1000, version % 1000 / 10);
+        if version < OLDEST_DRIVER {
+            let message =
+                format!("the driver offers {version_name}, and 11.2 is the oldest that works");
+            return Err(
+                Error::new(ErrorKind::NoDriver, message).with_hint("update the NVIDIA driver")
+            );
+        }
+        let mut count = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(cuDeviceGetCount(&mut count)) }?;
+        let devices = (0..count as u32).map(|ordinal| describe(ordinal, &version_name));
+        devices.collect::<Result<Vec<_>>>().map(Inventory::from)
+    }
+
+    fn open(&self, properties: &Properties) -> Result<Arc<dyn Context>> {
+        let device = device_at(properties.path.first().copied().unwrap_or(0))?;
+        Ok(Arc::new(CudaContext::retain(device, compute_capability(device)?)?))
+    }
+}
+
+/// As 1000 x major + 10 x minor.
+pub(crate) fn driver_version() -> Result<i32> {
+    let mut version = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { call!(cuDriverGetVersion(&mut version)) }.map(|()| version)
+}
+
+fn describe(ordinal: u32, driver_version: &str) -> Result<Properties> {
+    let device = device_at(ordinal)?;
+    let get = |which| attribute(device, which);
+    let (mut name, mut uuid, mut memory) = ([0_u8; 256], CUuuid { bytes: [0; 16] }, 0);
+    // SAFETY: the pointers are to locals, and the name's length leaves its last byte zero.
+    unsafe {
+        call!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, device))?;
+        call!(cuDeviceGetUuid(&mut uuid, device))?;
+        call!(cuDeviceTotalMem_v2(&mut memory, device))?;
+    }
+
+    let mut it = Properties::default();
+    it.path = vec![ordinal];
+    it.name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
+    it.kind = DeviceKind::Gpu;
+    it.architecture = format!("sm_{}", compute_capability(device)?);
+    it.driver_version = driver_version.to_owned();
+    it.uuid = Some(uuid.bytes.map(|byte| byte.to_ne_bytes()[0]));
+    it.set_pci_address(
+        get(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
+        get(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
+        get(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
+        0,
+    );
+    it.total_memory = memory as u64;
+    it.max_allocation = memory as u64;
+    it.compute_units = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+    it.max_group_size = get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+    it.max_group_dims = [
+        get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)?,
+        get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y)?,
+        get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)?,
+    ];
+    it.max_grid_dims = [
+        get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?,
+        get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)?,
+        get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)?,
+    ];
+    it.preferred_group_size = 256;
+    it.shared_memory = get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?.into();
+    it.max_fill_pattern = 4;
+    it.unified_memory = get(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
+    it.stream_priorities = get(CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED)? != 0;
+    Ok(it)
+}
+
+fn device_at(ordinal: u32) -> Result<CUdevice> {
+    let mut device = 0;
+    // SAFETY: the pointer is to a local; the driver checks the ordinal.
+    unsafe { call!(cuDeviceGet(&mut device, ordinal as i32)) }.map(|()| device)
+}
+
+/// As 10 x major + minor.
+fn compute_capability(device: CUdevice) -> Result<u32> {
+    let major = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    Ok(major * 10 + attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
+}
+
+fn attribute(device: CUdevice, which: CUdevice_attribute) -> Result<u32> {
+    let mut value = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { call!(cuDeviceGetAttribute(&mut value, which, device)) }.map(|()| value as u32)
+}

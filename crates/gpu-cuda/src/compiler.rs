@@ -1,0 +1,131 @@
+//! Compiling with NVRTC, and loading the result.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::LazyLock;
+
+use cust::sys::{self, CUfunction_attribute, CUjit_option, CUmodule};
+use gpu_core::{
+    Binary, Compiler, Error, ErrorKind, KernelHandle, KernelInfo, LoadedKernel, ModuleHandle,
+    Result, Source,
+};
+use gpu_cxx::Rtc;
+use gpu_loader::Library;
+
+use crate::context::CudaContext;
+use crate::status::call;
+
+static NVRTC: LazyLock<Result<Rtc>> = LazyLock::new(open_nvrtc);
+
+// SAFETY: NVRTC makes only device code, and the signatures are read from its symbols.
+unsafe impl Compiler for CudaContext {
+    fn compile(&self, source: &Source<'_>) -> Result<Binary> {
+        let nvrtc = NVRTC.clone()?;
+        let ours = self.compute_capability;
+        let best = architectures(nvrtc)?.into_iter().filter(|&known| known <= ours).max();
+        match best {
+            // A cubin needs no JIT, so it also loads on a driver that is a little older than NVRTC.
+            Some(best) if best == ours => {
+                let cubin = nvrtc.compile(source, &[format!("-arch=sm_{ours}")], "CUBIN")?;
+                let kernels = gpu_cxx::kernels_in_object(&cubin)?;
+                Ok(Binary::new(cubin, kernels))
+            }
+            Some(best) => {
+                let ptx = nvrtc.compile(source, &[format!("-arch=compute_{best}")], "PTX")?;
+                let kernels = gpu_cxx::kernels_in_ptx(&String::from_utf8_lossy(&ptx));
+                Ok(Binary::new(ptx, kernels))
+            }
+            None => {
+                Err(Error::new(ErrorKind::Unsupported, format!("this NVRTC has dropped sm_{ours}"))
+                    .with_hint("install the NVRTC of an older CUDA toolkit"))
+            }
+        }
+    }
+
+    unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {
+        let mut module = null_mut();
+        let mut log = [0_u8; 4096];
+        let mut options = [
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ];
+        let mut values = [log.as_mut_ptr().cast::<c_void>(), (log.len() - 1) as *mut c_void];
+        let image = binary.image.as_ptr().cast();
+        // SAFETY: the caller vouches for the image, the options describe `log`, and the module is
+        // unloaded only if it is not handed out.
+        self.bound(|| unsafe {
+            call!(cuModuleLoadDataEx(
+                &mut module,
+                image,
+                2,
+                options.as_mut_ptr(),
+                values.as_mut_ptr()
+            ))
+            .map_err(|error| {
+                let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+                let context = format!("loading for sm_{} {log}", self.compute_capability);
+                error.with_context(context.trim_end())
+            })?;
+            let kernels: Result<Vec<_>> =
+                binary.kernels.iter().map(|info| find(module, info)).collect();
+            let kernels = kernels.inspect_err(|_| _ = sys::cuModuleUnload(module))?;
+            Ok((ModuleHandle(module as usize), kernels))
+        })
+    }
+
+    unsafe fn unload(&self, module: ModuleHandle) -> Result<()> {
+        // SAFETY: the module is live and idle.
+        self.bound(|| unsafe { call!(cuModuleUnload(module.0 as _)) })
+    }
+}
+
+/// # Safety
+/// The module is live and its context is current.
+unsafe fn find(module: CUmodule, kernel: &KernelInfo) -> Result<LoadedKernel> {
+    let symbol = CString::new(kernel.symbol.as_str()).unwrap_or_default();
+    let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
+    let (mut function, mut max_group_size) = (null_mut(), 0);
+    // SAFETY: the module is live, and the pointers are to locals.
+    unsafe {
+        call!(cuModuleGetFunction(&mut function, module, symbol.as_ptr()))?;
+        call!(cuFuncGetAttribute(&mut max_group_size, limit, function))?;
+    }
+    Ok(LoadedKernel::new(KernelHandle(function as usize), max_group_size as u32))
+}
+
+fn open_nvrtc() -> Result<Rtc> {
+    let versions = [
+        (13, "libnvrtc.so.13", "nvrtc64_130_0.dll"),
+        (12, "libnvrtc.so.12", "nvrtc64_120_0.dll"),
+        (11, "libnvrtc.so.11.2", "nvrtc64_112_0.dll"),
+        (0, "libnvrtc.so", "nvrtc.dll"),
+    ];
+    // The driver cannot load what a newer major version makes.
+    let driver = crate::backend::driver_version()? / 1000;
+    let names: Vec<&str> = versions
+        .into_iter()
+        .filter(|&(major, ..)| major <= driver)
+        .map(|(_, unix, windows)| if cfg!(windows) { windows } else { unix })
+        .collect();
+    let candidates =
+        gpu_loader::under_roots(&names, &["CUDA_PATH", "CUDA_HOME"], "/usr/local/cuda");
+    let library = Library::open("NVRTC", &candidates, ErrorKind::Unsupported).map_err(|error| {
+        error.with_hint(
+            "kernels need NVRTC: install it, and set CUDA_PATH or LD_LIBRARY_PATH if need be",
+        )
+    })?;
+    // SAFETY: this is NVRTC.
+    Ok(unsafe { Rtc::new(library, "nvrtc") })
+}
+
+fn architectures(nvrtc: Rtc) -> Result<Vec<u32>> {
+    type Getter = unsafe extern "C" fn(*mut u32) -> c_int;
+    let mut count = 0;
+    // SAFETY: both functions take a pointer to `int`, and the second writes as many as the first said.
+    unsafe {
+        nvrtc.library().function::<Getter>("nvrtcGetNumSupportedArchs")?(&mut count);
+        let mut list = vec![0; count as usize];
+        nvrtc.library().function::<Getter>("nvrtcGetSupportedArchs")?(list.as_mut_ptr());
+        Ok(list)
+    }
+}

@@ -1,0 +1,87 @@
+//! The driver library, and the forwarders through which `cust` reaches it.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+use cust::sys::{
+    self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction,
+    CUfunction_attribute, CUhostFn, CUjit_option, CUmodule, CUstream, CUuuid,
+};
+use gpu_core::{ErrorKind, Result};
+use gpu_loader::{Driver, Library};
+
+/// The CUDA driver. A binary that calls more of `cust` can forward further symbols to it.
+pub static DRIVER: Driver = Driver::new(open, is_listed);
+
+fn open() -> Result<Library> {
+    let names: &[&str] =
+        if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so.1", "libcuda.so"] };
+    let names: Vec<_> = names.iter().map(Into::into).collect();
+    Library::open("the NVIDIA driver", &names, ErrorKind::NoDriver).map_err(|error| {
+        error.with_hint("install the NVIDIA driver; in a container, pass the GPU through to it")
+    })
+}
+
+/// The statuses that `cust`'s enum has.
+fn is_listed(status: i32) -> bool {
+    matches!(
+        status,
+        0..=8 | 34 | 100..=102 | 200..=202 | 205..=224 | 300..=304 | 400 | 401 | 500 | 600
+            | 700..=705 | 708..=720 | 800..=809 | 900..=911
+    )
+}
+
+gpu_loader::forwarders! {
+    DRIVER, sys;
+    fn cuInit(flags: c_uint);
+    fn cuDriverGetVersion(version: *mut c_int);
+    fn cuDeviceGetCount(count: *mut c_int);
+    fn cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
+    fn cuDeviceGetName(name: *mut c_char, len: c_int, device: CUdevice);
+    fn cuDeviceGetUuid(uuid: *mut CUuuid, device: CUdevice);
+    fn cuDeviceGetAttribute(value: *mut c_int, attribute: CUdevice_attribute, device: CUdevice);
+    fn cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
+    fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
+    fn cuDevicePrimaryCtxRelease_v2(device: CUdevice);
+    fn cuCtxGetCurrent(context: *mut CUcontext);
+    fn cuCtxPushCurrent_v2(context: CUcontext);
+    fn cuCtxPopCurrent_v2(context: *mut CUcontext);
+    fn cuCtxGetStreamPriorityRange(least: *mut c_int, greatest: *mut c_int);
+
+    fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
+    fn cuMemAlloc_v2(address: *mut CUdeviceptr, bytes: usize);
+    fn cuMemAllocManaged(address: *mut CUdeviceptr, bytes: usize, flags: c_uint);
+    fn cuMemHostAlloc(pointer: *mut *mut c_void, bytes: usize, flags: c_uint);
+    fn cuMemFree_v2(address: CUdeviceptr);
+    fn cuMemFreeHost(pointer: *mut c_void);
+    fn cuMemcpyAsync(dst: CUdeviceptr, src: CUdeviceptr, bytes: usize, stream: CUstream);
+    fn cuMemcpyHtoDAsync_v2(dst: CUdeviceptr, src: *const c_void, bytes: usize, stream: CUstream);
+    fn cuMemcpyDtoHAsync_v2(dst: *mut c_void, src: CUdeviceptr, bytes: usize, stream: CUstream);
+    fn cuMemsetD8Async(dst: CUdeviceptr, value: u8, count: usize, stream: CUstream);
+    fn cuMemsetD16Async(dst: CUdeviceptr, value: u16, count: usize, stream: CUstream);
+    fn cuMemsetD32Async(dst: CUdeviceptr, value: u32, count: usize, stream: CUstream);
+
+    fn cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int);
+    fn cuStreamDestroy_v2(stream: CUstream);
+    fn cuStreamSynchronize(stream: CUstream);
+    fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
+    fn cuLaunchHostFunc(stream: CUstream, function: CUhostFn, data: *mut c_void);
+    fn cuEventCreate(event: *mut CUevent, flags: c_uint);
+    fn cuEventRecord(event: CUevent, stream: CUstream);
+    fn cuEventQuery(event: CUevent);
+    fn cuEventSynchronize(event: CUevent);
+    fn cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent);
+    fn cuEventDestroy_v2(event: CUevent);
+
+    fn cuModuleLoadDataEx(
+        module: *mut CUmodule, image: *const c_void,
+        count: c_uint, options: *mut CUjit_option, values: *mut *mut c_void,
+    );
+    fn cuModuleUnload(module: CUmodule);
+    fn cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
+    fn cuFuncGetAttribute(value: *mut c_int, attribute: CUfunction_attribute, function: CUfunction);
+    fn cuLaunchKernel(
+        function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
+        block_x: c_uint, block_y: c_uint, block_z: c_uint, shared_bytes: c_uint,
+        stream: CUstream, params: *mut *mut c_void, extra: *mut *mut c_void,
+    );
+}

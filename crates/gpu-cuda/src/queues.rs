@@ -1,0 +1,153 @@
+//! Streams and events. Handles are the driver's own.
+
+use std::ptr::null_mut;
+use std::time::Duration;
+
+use cust::sys::{self, CUevent_flags, CUresult, CUstream_flags};
+use gpu_core::{
+    Argument, Error, ErrorKind, EventHandle, Geometry, KernelHandle, MemcpyKind, Priority,
+    QueueHandle, Queues, Result, Resume, Span, Transfer,
+};
+
+use crate::context::CudaContext;
+use crate::status::{call, check};
+
+// SAFETY: CUDA streams and events are ordered as the trait asks. A wait on a live handle fails only
+// once the context is dead.
+unsafe impl Queues for CudaContext {
+    fn create_queue(&self, priority: Priority) -> Result<QueueHandle> {
+        let (mut stream, mut least, mut greatest) = (null_mut(), 0, 0);
+        // SAFETY: the pointers are to locals.
+        self.bound(|| unsafe {
+            call!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest))?;
+            let level = if priority == Priority::High { greatest } else { 0 };
+            let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+            call!(cuStreamCreateWithPriority(&mut stream, flags, level))
+        })?;
+        Ok(QueueHandle(stream as usize))
+    }
+
+    unsafe fn release_queue(&self, queue: QueueHandle) -> Result<()> {
+        // SAFETY: the stream is live; the driver defers the release until its work is done.
+        self.bound(|| unsafe { call!(cuStreamDestroy_v2(queue.0 as _)) })
+    }
+
+    unsafe fn copy(&self, transfer: &Transfer<'_>) -> Result<()> {
+        let (dst, src) = (transfer.dst.address(), transfer.src.address());
+        let (bytes, stream) = (transfer.linear_bytes()?, transfer.queue.0 as _);
+        // SAFETY: the caller keeps both ranges valid.
+        self.bound(|| unsafe {
+            match transfer.kind() {
+                MemcpyKind::HostToDevice => {
+                    call!(cuMemcpyHtoDAsync_v2(dst as _, src as _, bytes, stream))
+                }
+                MemcpyKind::DeviceToHost => {
+                    call!(cuMemcpyDtoHAsync_v2(dst as _, src as _, bytes, stream))
+                }
+                _ => call!(cuMemcpyAsync(dst as _, src as _, bytes, stream)),
+            }
+        })
+    }
+
+    unsafe fn fill(&self, queue: QueueHandle, dst: Span<'_>, pattern: &[u8]) -> Result<()> {
+        let (at, count, stream) = (dst.address() as u64, dst.bytes / pattern.len(), queue.0 as _);
+        // SAFETY: the caller keeps the span valid, and has aligned it to the pattern.
+        self.bound(|| unsafe {
+            match *pattern {
+                [a] => call!(cuMemsetD8Async(at, a, count, stream)),
+                [a, b] => call!(cuMemsetD16Async(at, u16::from_ne_bytes([a, b]), count, stream)),
+                [a, b, c, d] => {
+                    call!(cuMemsetD32Async(at, u32::from_ne_bytes([a, b, c, d]), count, stream))
+                }
+                _ => Err(Error::new(ErrorKind::Unsupported, "CUDA fills with 1, 2 or 4 bytes")),
+            }
+        })
+    }
+
+    unsafe fn launch(
+        &self,
+        queue: QueueHandle,
+        kernel: KernelHandle,
+        geometry: &Geometry,
+        arguments: &[Argument<'_>],
+    ) -> Result<()> {
+        let ([gx, gy, gz], [bx, by, bz]) = (geometry.groups, geometry.group_size);
+        let (function, stream) = (kernel.0 as _, queue.0 as _);
+        gpu_cxx::with_argument_pointers(arguments, |params| {
+            // SAFETY: the caller vouches for the kernel and its arguments, which the driver copies.
+            self.bound(|| unsafe {
+                call!(cuLaunchKernel(
+                    function,
+                    gx,
+                    gy,
+                    gz,
+                    bx,
+                    by,
+                    bz,
+                    0,
+                    stream,
+                    params,
+                    null_mut()
+                ))
+            })
+        })
+    }
+
+    unsafe fn pause(&self, queue: QueueHandle) -> Result<Resume> {
+        // SAFETY: the stream is live, and calls a host function at most once.
+        self.bound(|| unsafe {
+            gpu_loader::pause_with(|block, data| {
+                call!(cuLaunchHostFunc(queue.0 as _, Some(block), data))
+            })
+        })
+    }
+
+    unsafe fn wait_for_queue(&self, queue: QueueHandle) -> Result<()> {
+        // SAFETY: the stream is live.
+        self.bound(|| unsafe { call!(cuStreamSynchronize(queue.0 as _)) })
+    }
+
+    unsafe fn record_event(&self, queue: QueueHandle, timed: bool) -> Result<EventHandle> {
+        let flags = if timed { 0 } else { CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 };
+        let mut event = null_mut();
+        // SAFETY: the stream is live, and the event is destroyed only if it is not handed out.
+        self.bound(|| unsafe {
+            call!(cuEventCreate(&mut event, flags))?;
+            call!(cuEventRecord(event, queue.0 as _))
+                .inspect_err(|_| _ = sys::cuEventDestroy_v2(event))
+        })?;
+        Ok(EventHandle(event as usize))
+    }
+
+    unsafe fn order_after(&self, queue: QueueHandle, event: EventHandle) -> Result<()> {
+        // SAFETY: both handles are live.
+        self.bound(|| unsafe { call!(cuStreamWaitEvent(queue.0 as _, event.0 as _, 0)) })
+    }
+
+    unsafe fn query_event(&self, event: EventHandle) -> Result<bool> {
+        // SAFETY: the event is live.
+        self.bound(|| match unsafe { sys::cuEventQuery(event.0 as _) } {
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => check(status, "cuEventQuery").map(|()| true),
+        })
+    }
+
+    unsafe fn wait_for_event(&self, event: EventHandle) -> Result<()> {
+        // SAFETY: the event is live.
+        self.bound(|| unsafe { call!(cuEventSynchronize(event.0 as _)) })
+    }
+
+    unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>> {
+        let mut milliseconds = 0.0;
+        // SAFETY: both events are live, and the pointer is to a local.
+        self.bound(|| unsafe {
+            call!(cuEventElapsedTime(&mut milliseconds, start.0 as _, end.0 as _))
+        })?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).ok())
+    }
+
+    unsafe fn release_event(&self, event: EventHandle) -> Result<()> {
+        // SAFETY: the event is live; the driver defers the release until it has completed.
+        self.bound(|| unsafe { call!(cuEventDestroy_v2(event.0 as _)) })
+    }
+}

@@ -1,0 +1,109 @@
+//! A kernel's signature, from its mangled name. The compiler has resolved macros and typedefs by then.
+
+use cpp_demangle::{DemangleOptions, Symbol};
+use gpu_core::{KernelInfo, Param, ParamKind, Scalar};
+
+/// An `extern "C"` kernel has no signature in its name, and gets none.
+pub(crate) fn describe(symbol: &str) -> KernelInfo {
+    match demangle(symbol) {
+        Some((name, params)) => KernelInfo::new(name, symbol.to_owned(), Some(params)),
+        None => KernelInfo::new(symbol.to_owned(), symbol.to_owned(), None),
+    }
+}
+
+fn demangle(symbol: &str) -> Option<(String, Vec<Param>)> {
+    // Without the prefix, a name such as `f` would be read as a type.
+    let parsed = Symbol::new(symbol.starts_with("_Z").then_some(symbol)?).ok()?;
+    let options = DemangleOptions::new().no_return_type();
+    let name = parsed.demangle_with_options(&options.no_params()).ok()?;
+    let whole = parsed.demangle_with_options(&options).ok()?;
+    let list = whole.strip_prefix(&name)?.strip_prefix('(')?.strip_suffix(')')?;
+    Some((name, split_list(list).map(param).collect()))
+}
+
+fn split_list(list: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0_i32;
+    let at_top_level_comma = move |letter: char| {
+        depth += i32::from("<(".contains(letter)) - i32::from(">)".contains(letter));
+        letter == ',' && depth == 0
+    };
+    list.split(at_top_level_comma).map(str::trim).filter(|item| !item.is_empty())
+}
+
+fn param(spelling: &str) -> Param {
+    // `float const*`, `float&`, or `float const (*) [4]` for a pointer to arrays.
+    let to_arrays = spelling.split_once(" (*) [").filter(|_| spelling.ends_with(']'));
+    let target = to_arrays.map(|(element, _)| element).or(spelling.strip_suffix(['*', '&']));
+    let Some(target) = target else {
+        return Param::new(ParamKind::Value, scalar(spelling), spelling.to_owned());
+    };
+    let target = target.trim_end_matches(" volatile");
+    let (kind, element) = match target.strip_suffix(" const") {
+        Some(element) => (ParamKind::ConstPointer, element),
+        None => (ParamKind::MutPointer, target),
+    };
+    Param::new(kind, scalar(element), spelling.to_owned())
+}
+
+fn scalar(name: &str) -> Option<Scalar> {
+    let long_is_wide = size_of::<std::ffi::c_long>() == 8;
+    Some(match name {
+        "signed char" => Scalar::I8,
+        "unsigned char" => Scalar::U8,
+        "short" => Scalar::I16,
+        "unsigned short" => Scalar::U16,
+        "long" if long_is_wide => Scalar::I64,
+        "unsigned long" if long_is_wide => Scalar::U64,
+        "int" | "long" => Scalar::I32,
+        "unsigned int" | "unsigned long" => Scalar::U32,
+        "long long" => Scalar::I64,
+        "unsigned long long" => Scalar::U64,
+        "float" => Scalar::F32,
+        "double" => Scalar::F64,
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use ParamKind::*;
+
+    fn shape(symbol: &str) -> Vec<(ParamKind, Option<Scalar>)> {
+        describe(symbol).params.unwrap().iter().map(|param| (param.kind, param.scalar)).collect()
+    }
+
+    #[test]
+    fn reads_values_and_both_kinds_of_pointer() {
+        let float = Some(Scalar::F32);
+        assert_eq!(describe("_Z5saxpyfPKfPfy").name, "saxpy");
+        assert_eq!(
+            shape("_Z5saxpyfPKfPfy"),
+            [
+                (Value, float),
+                (ConstPointer, float),
+                (MutPointer, float),
+                (Value, Some(Scalar::U64))
+            ]
+        );
+        assert_eq!(shape("_Z1kv"), []);
+    }
+
+    #[test]
+    fn only_the_outermost_const_counts() {
+        assert_eq!(shape("_Z1kPPKf"), [(MutPointer, None)]);
+        assert_eq!(shape("_Z1kPKPf"), [(ConstPointer, None)]);
+        assert_eq!(shape("_Z1kPA4_Kf"), [(ConstPointer, Some(Scalar::F32))]);
+    }
+
+    #[test]
+    fn commas_in_templates_do_not_split() {
+        assert_eq!(shape("_Z1k4PairIifEi"), [(Value, None), (Value, Some(Scalar::I32))]);
+    }
+
+    #[test]
+    fn a_c_name_has_no_signature() {
+        let kernel = describe("f");
+        assert_eq!((kernel.name.as_str(), kernel.params), ("f", None));
+    }
+}

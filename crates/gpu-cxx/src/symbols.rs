@@ -1,0 +1,54 @@
+//! Listing the kernels in compiled code.
+
+use gpu_core::{Error, ErrorKind, KernelInfo, Result};
+use object::{BinaryFormat, Object, ObjectSymbol, SymbolKind, SymbolScope};
+
+use crate::signature::describe;
+
+/// The kernels of a cubin, a code object or a host object file: the functions that it exports.
+pub fn kernels_in_object(image: &[u8]) -> Result<Vec<KernelInfo>> {
+    let file = object::File::parse(image).map_err(|error| {
+        Error::new(
+            ErrorKind::InvalidBinary,
+            format!("the compiler's output is unreadable: {error}"),
+        )
+    })?;
+    let prefix = if file.format() == BinaryFormat::MachO { "_" } else { "" };
+    let exported = file
+        .symbols()
+        .filter(|symbol| {
+            symbol.kind() == SymbolKind::Text && symbol.scope() == SymbolScope::Dynamic
+        })
+        .filter_map(|symbol| symbol.name().ok()?.strip_prefix(prefix));
+    Ok(sorted(exported))
+}
+
+/// The kernels of PTX that a compiler wrote.
+pub fn kernels_in_ptx(ptx: &str) -> Vec<KernelInfo> {
+    let entries = ptx.lines().filter(|line| line.starts_with('.'));
+    sorted(entries.filter_map(|line| line.split_once(".entry ")?.1.split(['(', ' ']).next()))
+}
+
+fn sorted<'a>(symbols: impl Iterator<Item = &'a str>) -> Vec<KernelInfo> {
+    let mut kernels: Vec<KernelInfo> = symbols.map(describe).collect();
+    kernels.sort_by(|a, b| a.name.cmp(&b.name));
+    kernels
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ptx_gives_its_entries_and_not_its_functions() {
+        let ptx =
+            "// .entry no(\n.func helper(\n.visible .entry _Z4zeroPf(\n.visible .entry plain()\n";
+        let names: Vec<_> = kernels_in_ptx(ptx).into_iter().map(|kernel| kernel.name).collect();
+        assert_eq!(names, ["plain", "zero"]);
+    }
+
+    #[test]
+    fn junk_is_refused() {
+        assert_eq!(kernels_in_object(&[7; 99]).unwrap_err().kind(), ErrorKind::InvalidBinary);
+    }
+}

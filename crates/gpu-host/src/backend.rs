@@ -1,0 +1,84 @@
+//! The one device of the host.
+
+use std::sync::Arc;
+
+use gpu_core::{
+    Backend, Context, DeviceKind, Error, ErrorKind, Inventory, MemoryInfo, Properties, Result,
+};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use sysinfo::{CpuRefreshKind, MemoryRefreshKind, System};
+
+use crate::memory::Mappings;
+
+pub(crate) const MAX_GROUP_SIZE: u32 = 1024;
+
+/// The host backend.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Host;
+
+pub(crate) struct HostContext {
+    /// Not rayon's global pool, whose threads the program may block on this very device.
+    pub(crate) workers: Arc<ThreadPool>,
+    pub(crate) mappings: Mappings,
+}
+
+impl Backend for Host {
+    fn name(&self) -> &'static str {
+        "host"
+    }
+
+    fn discover(&self) -> Result<Inventory> {
+        let mut system = System::new();
+        system.refresh_cpu_list(CpuRefreshKind::nothing());
+        let brand =
+            system.cpus().first().map(|cpu| cpu.brand().trim()).filter(|name| !name.is_empty());
+
+        let mut it = Properties::default();
+        it.name = brand.unwrap_or("CPU").to_owned();
+        it.kind = DeviceKind::Cpu;
+        it.architecture = std::env::consts::ARCH.to_owned();
+        it.driver_version = concat!("gpu-host ", env!("CARGO_PKG_VERSION")).to_owned();
+        it.total_memory = read_memory().total();
+        it.max_allocation = it.total_memory;
+        it.compute_units =
+            std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
+        // The limits of a typical GPU, so that a grid that runs here runs there.
+        it.max_group_size = MAX_GROUP_SIZE;
+        it.max_group_dims = [MAX_GROUP_SIZE, MAX_GROUP_SIZE, 64];
+        it.max_grid_dims = [i32::MAX as u32, 65_535, 65_535];
+        it.shared_memory = 48 << 10;
+        it.preferred_group_size = 256;
+        it.max_fill_pattern = 128;
+        it.unified_memory = true;
+        Ok(vec![it].into())
+    }
+
+    fn open(&self, device: &Properties) -> Result<Arc<dyn Context>> {
+        let workers = ThreadPoolBuilder::new()
+            .num_threads(device.compute_units as usize)
+            .thread_name(|index| format!("gpu-host-{index}"))
+            .build()
+            .map_err(|error| system_error("cannot start the worker threads", &error))?;
+        let mappings = Mappings::new(device.total_memory);
+        Ok(Arc::new(HostContext { workers: Arc::new(workers), mappings }))
+    }
+}
+
+impl Context for HostContext {
+    fn memory_info(&self) -> Result<MemoryInfo> {
+        Ok(read_memory())
+    }
+}
+
+fn read_memory() -> MemoryInfo {
+    let mut system = System::new();
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    let total = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+    MemoryInfo::new(total, Some(system.available_memory().min(total)))
+}
+
+pub(crate) fn system_error(what: &str, cause: &dyn std::error::Error) -> Error {
+    let cause = cause.source().unwrap_or(cause);
+    Error::new(ErrorKind::Driver, format!("{what}: {cause}"))
+}

@@ -1,0 +1,14 @@
+//! The CPU backend of `gpu-runtime`. It needs no driver.
+//!
+//! It is a real asynchronous device, so that a program's ordering mistakes show with no GPU: each queue
+//! is a thread, and nothing orders two queues but events. Kernels are compiled by the system's C++
+//! compiler, and their groups run on all the cores that the process may use.
+
+mod backend;
+mod compiler;
+mod execute;
+mod memory;
+mod module;
+mod queues;
+
+pub use backend::Host;

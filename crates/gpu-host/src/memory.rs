@@ -1,0 +1,47 @@
+//! Allocating. Every kind is an anonymous mapping, whose handle is its address.
+
+use std::collections::HashMap;
+
+use gpu_core::{Allocator, Error, ErrorKind, Memory, MemoryKind, Result};
+use memmap2::{MmapMut, MmapRaw};
+use parking_lot::Mutex;
+
+use crate::backend::HostContext;
+
+pub(crate) struct Mappings {
+    live: Mutex<HashMap<usize, MmapRaw>>,
+    /// The system would overcommit, and kill the process later, where a GPU would refuse now.
+    capacity: u64,
+}
+
+impl Mappings {
+    pub(crate) fn new(capacity: u64) -> Self {
+        Self { live: Mutex::default(), capacity }
+    }
+}
+
+// SAFETY: mappings are distinct and page-aligned, and each stays in the table until it is freed.
+unsafe impl Allocator for HostContext {
+    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {
+        let mut live = self.mappings.live.lock();
+        let left =
+            self.mappings.capacity - live.values().map(|mapping| mapping.len() as u64).sum::<u64>();
+        if bytes as u64 > left {
+            return Err(Error::new(
+                ErrorKind::OutOfMemory,
+                format!("only {left} bytes of RAM are left"),
+            ));
+        }
+        let mapping = MmapMut::map_anon(bytes)
+            .map_err(|error| Error::new(ErrorKind::OutOfMemory, error.to_string()))?;
+        let mapping = MmapRaw::from(mapping);
+        let address = mapping.as_mut_ptr().expose_provenance();
+        live.insert(address, mapping);
+        Ok(Memory::at_address(address, bytes, kind))
+    }
+
+    unsafe fn free(&self, memory: Memory) -> Result<()> {
+        self.mappings.live.lock().remove(&memory.handle());
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+//! Finding a shared library under any of its names.
+
+use std::error::Error as _;
+use std::path::{Path, PathBuf};
+
+use gpu_core::{Error, ErrorKind, Result};
+
+/// A vendor's library. It is never unloaded, since drivers leave threads and exit handlers behind.
+#[derive(Clone, Copy, Debug)]
+pub struct Library(&'static libloading::Library);
+
+impl Library {
+    /// Loads the first of `candidates` that loads.
+    ///
+    /// # Errors
+    /// One of `kind` that lists what was tried, and why a file that exists did not load.
+    pub fn open(what: &str, candidates: &[PathBuf], kind: ErrorKind) -> Result<Self> {
+        let mut tried = Vec::new();
+        for path in candidates {
+            // SAFETY: the candidates are vendors' libraries, whose initialisers are sound to run.
+            match unsafe { libloading::Library::new(path) } {
+                Ok(library) => return Ok(Self(Box::leak(Box::new(library)))),
+                Err(error) => {
+                    let reason = error.source().map_or(error.to_string(), ToString::to_string);
+                    let name = path.display().to_string();
+                    let absent = reason.starts_with(&name) && reason.contains("No such file");
+                    tried.push(if absent { name } else { format!("{name} ({reason})") });
+                }
+            }
+        }
+        Err(Error::new(kind, format!("{what} could not be loaded; tried {}", tried.join(", "))))
+    }
+
+    /// Looks up a function.
+    ///
+    /// # Safety
+    /// `F` is a pointer type that matches the symbol.
+    pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
+        // SAFETY: the caller vouches for the type, and the library is never unloaded.
+        unsafe { self.0.get::<F>(name) }.map(|symbol| *symbol).map_err(|_| missing(name))
+    }
+}
+
+pub(crate) fn missing(symbol: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("the installed library has no `{symbol}`"))
+        .with_hint("it is too old; update it")
+}
+
+/// Each of `names` on the system's search path, then in the library folders of each SDK root: those
+/// that `variables` name, then `default_root`. Only files that exist are listed from the roots.
+pub fn under_roots(names: &[&str], variables: &[&str], default_root: &str) -> Vec<PathBuf> {
+    let roots: Vec<PathBuf> = variables
+        .iter()
+        .filter_map(std::env::var_os)
+        .map(PathBuf::from)
+        .chain([PathBuf::from(default_root)])
+        // A relative root would load code from wherever the program happens to run.
+        .filter(|root| root.is_absolute())
+        .collect();
+    let mut candidates = Vec::new();
+    for name in names {
+        candidates.push(PathBuf::from(name));
+        let in_root =
+            |root: &Path| ["lib64", "lib", "bin", "bin/x64"].map(|dir| root.join(dir).join(name));
+        candidates
+            .extend(roots.iter().flat_map(|root| in_root(root)).filter(|path| path.is_file()));
+    }
+    candidates
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_library_lists_every_name() {
+        let names = ["libabsent.so.2".into(), "libabsent.so".into()];
+        let error = Library::open("the driver", &names, ErrorKind::NoDriver).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::NoDriver);
+        assert!(error.message().contains("libabsent.so.2, libabsent.so"), "{error}");
+    }
+}
