@@ -1,0 +1,98 @@
+//! Allocating and freeing, with several buffers alive at a time.
+
+use std::hint::black_box;
+
+use anyhow::{Result, ensure};
+use cudarc::driver::{result, sys};
+use cust::memory::DeviceBuffer;
+
+use crate::peers::Peers;
+use crate::sampling::{Samples, interleaved, print_heading, size_name};
+
+const ALIVE: usize = 8;
+
+pub fn run(peers: &Peers, rounds: usize) -> Result<()> {
+    keep_freed_memory_in_the_drivers_pool(peers)?;
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mixed: Vec<usize> =
+        (0..4000).map(|_| 2_f64.powf(8.0 + 16.0 * rng.f64()) as usize).collect();
+    let fixed = [4 << 10, 1 << 20, 64 << 20].map(|size| (size_name(size), vec![size; mixed.len()]));
+
+    print_heading("Allocate and free", &["Size", "gpu-runtime", "cudarc", "cust", "× cudarc"]);
+    for (name, sizes) in fixed.into_iter().chain([("256 B to 16 MiB".to_owned(), mixed)]) {
+        verify(peers, &sizes[..100])?;
+        let mut samples: [Samples; 3] = Default::default();
+        for (_, index) in interleaved(rounds, samples.len()) {
+            // cust goes to the driver every time, and would take minutes over the whole list.
+            let sizes = if index == 2 { &sizes[..100] } else { &sizes[..] };
+            // SAFETY: the peers' uninitialised buffers are never read.
+            samples[index].time(sizes.len(), || unsafe {
+                match index {
+                    0 => churn(
+                        sizes,
+                        |size| Ok(peers.ours.alloc::<u8>(size)?),
+                        || Ok(peers.ours.synchronize()?),
+                    ),
+                    1 => churn(
+                        sizes,
+                        |size| Ok(peers.cudarc.alloc::<u8>(size)?),
+                        || Ok(peers.cudarc.synchronize()?),
+                    ),
+                    _ => {
+                        churn(sizes, |size| Ok(DeviceBuffer::<u8>::uninitialized(size)?), || Ok(()))
+                    }
+                }
+            })?;
+        }
+        let figures =
+            samples.each_ref().map(|it| it.show(|seconds| format!("{:.0} ns", seconds * 1e9)));
+        println!(
+            "| {name} | {} | {:.1} |",
+            figures.join(" | "),
+            samples[1].median() / samples[0].median()
+        );
+    }
+    Ok(())
+}
+
+fn churn<B>(
+    sizes: &[usize],
+    alloc: impl Fn(usize) -> Result<B>,
+    finish: impl Fn() -> Result<()>,
+) -> Result<()> {
+    let mut alive: [Option<B>; ALIVE] = Default::default();
+    for (step, &size) in sizes.iter().enumerate() {
+        alive[step % ALIVE] = Some(black_box(alloc(size)?));
+    }
+    drop(alive);
+    finish()
+}
+
+/// The same churn, untimed, showing that live buffers keep their own contents at both ends.
+fn verify(peers: &Peers, sizes: &[usize]) -> Result<()> {
+    let mut alive: [Option<(u8, gpu_runtime::Buffer<u8>)>; ALIVE] = Default::default();
+    for (step, &size) in sizes.iter().enumerate() {
+        let mut buffer = peers.ours.alloc(size)?;
+        peers.ours.fill(&mut buffer, step as u8)?;
+        if let Some((value, old)) = alive[step % ALIVE].replace((step as u8, buffer)) {
+            for at in [0, old.len() - 1] {
+                ensure!(
+                    peers.ours.download(&old.slice(at..=at)?)? == [value],
+                    "two live buffers overlap"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// By default the pool behind cudarc gives its memory back at every wait, which would flatter us.
+fn keep_freed_memory_in_the_drivers_pool(peers: &Peers) -> Result<()> {
+    let mut threshold = u64::MAX;
+    let attribute = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+    // SAFETY: the device is open, and the attribute is a 64-bit number.
+    unsafe {
+        let pool = result::device::get_default_mem_pool(peers.cudarc.context().cu_device())?;
+        Ok(sys::cuMemPoolSetAttribute(pool, attribute, (&raw mut threshold).cast()).result()?)
+    }
+}

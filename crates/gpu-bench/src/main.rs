@@ -1,0 +1,60 @@
+//! gpu-runtime's ordinary calls beside its peers', on one GPU in one run. It prints Markdown tables.
+
+mod allocation;
+mod peers;
+mod sampling;
+mod transfer;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use crate::peers::Peers;
+
+#[derive(Parser)]
+#[command(about)]
+struct Options {
+    /// What to measure; everything by default
+    suites: Vec<Suite>,
+    /// Samples of each figure
+    #[arg(long, default_value_t = 11, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Transfer sizes in bytes, in place of the usual ones
+    #[arg(long, value_delimiter = ',')]
+    sizes: Vec<std::num::NonZeroUsize>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Suite {
+    /// Copies back to back
+    Transfer,
+    /// Single copies after a pause, which find the helper threads asleep
+    ColdTransfer,
+    /// Allocating and freeing
+    Allocation,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let wanted = |suite: Suite| options.suites.is_empty() || options.suites.contains(&suite);
+    let rounds = usize::from(options.rounds);
+    let sizes: Vec<usize> = options.sizes.iter().map(|size| size.get()).collect();
+    let sizes = if sizes.is_empty() { transfer::usual_sizes() } else { sizes };
+
+    let peers = Peers::open()?;
+    let info = peers.ours.device().info();
+    let cpus = std::thread::available_parallelism()?;
+    println!(
+        "{info}, {}, {cpus} CPUs. Medians of {rounds} rounds, ± half the interquartile range.",
+        info.driver_version()
+    );
+    if wanted(Suite::Transfer) {
+        transfer::run(&peers, &sizes, rounds, transfer::Pace::BackToBack)?;
+    }
+    if wanted(Suite::ColdTransfer) {
+        transfer::run(&peers, &sizes, rounds, transfer::Pace::AfterPause)?;
+    }
+    if wanted(Suite::Allocation) {
+        allocation::run(&peers, rounds)?;
+    }
+    Ok(())
+}

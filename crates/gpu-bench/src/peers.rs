@@ -1,0 +1,42 @@
+//! Opening one GPU through each library, set up for its best speed.
+
+use std::ffi::{c_char, c_uint, c_void};
+use std::sync::Arc;
+
+use anyhow::Result;
+use cudarc::driver::{CudaContext, CudaStream};
+use cust::stream::StreamFlags;
+use cust::sys::{self, CUcontext, CUdeviceptr, CUresult};
+
+pub struct Peers {
+    pub ours: gpu_runtime::Stream,
+    pub cudarc: Arc<CudaStream>,
+    pub cust: cust::stream::Stream,
+    _cust_context: cust::context::Context,
+}
+
+impl Peers {
+    pub fn open() -> Result<Self> {
+        let ours = gpu_runtime::Device::open("cuda:0")?.new_stream()?;
+
+        let context = CudaContext::new(0)?;
+        // SAFETY: cudarc's buffers are used on one stream only. Tracking would cost it events on every call.
+        unsafe { context.disable_event_tracking() };
+        let cudarc = context.new_stream()?;
+
+        let _cust_context = cust::context::Context::new(cust::device::Device::get_device(0)?)?;
+        let cust = cust::stream::Stream::new(StreamFlags::NON_BLOCKING, None)?;
+        Ok(Self { ours, cudarc, cust, _cust_context })
+    }
+}
+
+// What cust's own wrappers call, beyond the symbols that gpu-cuda defines.
+gpu_loader::forwarders! {
+    gpu_cuda::DRIVER, sys;
+    fn cuCtxSetCurrent(context: CUcontext);
+    fn cuGetErrorString(status: CUresult, text: *mut *const c_char);
+    fn cuMemAllocHost_v2(pointer: *mut *mut c_void, bytes: usize);
+    fn cuMemcpyHtoD_v2(dst: CUdeviceptr, src: *const c_void, bytes: usize);
+    fn cuMemcpyDtoH_v2(dst: *mut c_void, src: CUdeviceptr, bytes: usize);
+    fn cuStreamCreate(stream: *mut sys::CUstream, flags: c_uint);
+}

@@ -1,0 +1,57 @@
+//! Timing, and summing up samples.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+/// Seconds for one operation, once for each round.
+#[derive(Clone, Default)]
+pub struct Samples(Vec<f64>);
+
+impl Samples {
+    /// Times `work`, which does `operations` of them.
+    pub fn time<T>(&mut self, operations: usize, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let start = Instant::now();
+        let output = work()?;
+        self.0.push(start.elapsed().as_secs_f64() / operations as f64);
+        Ok(output)
+    }
+
+    pub fn median(&self) -> f64 {
+        self.quartile(2)
+    }
+
+    /// The median as `unit` prints it, and the spread.
+    pub fn show(&self, unit: impl Fn(f64) -> String) -> String {
+        let spread = (self.quartile(3) - self.quartile(1)) / 2.0 / self.median();
+        format!("{} ±{:.0}%", unit(self.median()), spread * 100.0)
+    }
+
+    /// The first sample is a warm-up, and is left out.
+    fn quartile(&self, which: usize) -> f64 {
+        let mut sorted = self.0[1..].to_vec();
+        sorted.sort_by(f64::total_cmp);
+        sorted[((sorted.len() - 1) * which + 2) / 4]
+    }
+}
+
+/// `(round, contender)` for a warm-up and `rounds` more. Each round starts with another contender.
+pub fn interleaved(rounds: usize, contenders: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..=rounds).flat_map(move |round| {
+        (0..contenders).map(move |turn| (round, (round + turn) % contenders))
+    })
+}
+
+pub fn size_name(bytes: usize) -> String {
+    match [(30, "GiB"), (20, "MiB"), (10, "KiB")]
+        .into_iter()
+        .find(|(shift, _)| bytes.trailing_zeros() >= *shift)
+    {
+        Some((shift, unit)) => format!("{} {unit}", bytes >> shift),
+        None => format!("{bytes} B"),
+    }
+}
+
+pub fn print_heading(title: &str, columns: &[&str]) {
+    println!("\n### {title}\n\n| {} |\n|{}", columns.join(" | "), "--:|".repeat(columns.len()));
+}

@@ -1,0 +1,71 @@
+//! An untyped range of a buffer: what every operation works on.
+
+use gpu_core::{Endpoint, Span};
+
+use crate::device::Core;
+use crate::order::Access;
+use crate::pool::Block;
+
+/// Public only because sealed traits name it.
+#[derive(Clone, Copy)]
+pub struct Region<'a> {
+    pub(crate) device: &'a Core,
+    /// An empty buffer has none.
+    block: Option<&'a Block>,
+    /// From the start of the block.
+    pub(crate) offset: usize,
+    pub(crate) bytes: usize,
+}
+
+/// A region that is not empty.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent<'a> {
+    block: &'a Block,
+    /// From the start of the chunk.
+    start: usize,
+    pub(crate) bytes: usize,
+}
+
+impl<'a> Region<'a> {
+    #[inline]
+    pub(crate) fn new(device: &'a Core, block: Option<&'a Block>, bytes: usize) -> Self {
+        Self { device, block, offset: 0, bytes }
+    }
+
+    /// The caller has checked the bounds.
+    #[inline]
+    pub(crate) fn part(self, offset: usize, bytes: usize) -> Self {
+        debug_assert!(offset + bytes <= self.bytes);
+        Self { offset: self.offset + offset, bytes, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn extent(&self) -> Option<Extent<'a>> {
+        let block = self.block.filter(|_| self.bytes > 0)?;
+        Some(Extent { block, start: block.range.start + self.offset, bytes: self.bytes })
+    }
+}
+
+impl<'a> Extent<'a> {
+    /// The caller has checked the bounds, and that `bytes` is not zero.
+    #[inline]
+    pub(crate) fn part(self, offset: usize, bytes: usize) -> Self {
+        debug_assert!(bytes > 0 && offset + bytes <= self.bytes);
+        Self { start: self.start + offset, bytes, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn access(&self, write: bool) -> Access<'a> {
+        Access { usage: &self.block.usage, range: self.start..self.start + self.bytes, write }
+    }
+
+    #[inline]
+    pub(crate) fn span(&self) -> Span<'a> {
+        Span { memory: &self.block.memory, offset: self.start, bytes: self.bytes }
+    }
+
+    #[inline]
+    pub(crate) fn endpoint(&self) -> Endpoint<'a> {
+        Endpoint::Memory(&self.block.memory, self.start)
+    }
+}

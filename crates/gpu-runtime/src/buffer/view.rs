@@ -1,0 +1,160 @@
+//! Borrowed ranges of a buffer.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
+
+use bytemuck::Pod;
+use gpu_core::{Error, ErrorKind, Result};
+
+use super::Region;
+
+/// A range of a [`Buffer`](crate::Buffer) that can be read: the device's `&[T]`.
+#[derive(Clone, Copy)]
+pub struct View<'a, T: Pod> {
+    pub(crate) region: Region<'a>,
+    len: usize,
+    elements: PhantomData<&'a [T]>,
+}
+
+/// A range of a [`Buffer`](crate::Buffer) that can be written: the device's `&mut [T]`.
+pub struct ViewMut<'a, T: Pod>(pub(super) View<'a, T>);
+
+impl<'a, T: Pod> View<'a, T> {
+    #[inline]
+    pub(super) fn new(region: Region<'a>, len: usize) -> Self {
+        Self { region, len, elements: PhantomData }
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The elements in `range`, or [`OutOfBounds`](ErrorKind::OutOfBounds).
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'a, T>> {
+        // In a wider type, so that a bound of `usize::MAX` cannot wrap.
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start as u128,
+            Bound::Excluded(&start) => start as u128 + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end as u128 + 1,
+            Bound::Excluded(&end) => end as u128,
+            Bound::Unbounded => self.len as u128,
+        };
+        if start > end || end > self.len as u128 {
+            let message = format!("the range {start}..{end} is not within {} elements", self.len);
+            return Err(Error::new(ErrorKind::OutOfBounds, message));
+        }
+        let (start, len) = (start as usize, (end - start) as usize);
+        Ok(Self::new(self.region.part(start * size_of::<T>(), len * size_of::<T>()), len))
+    }
+
+    /// The elements before `mid`, and those from it on.
+    pub fn split_at(&self, mid: usize) -> Result<(View<'a, T>, View<'a, T>)> {
+        Ok((self.slice(..mid)?, self.slice(mid..)?))
+    }
+
+    /// The same bytes as elements of another type, or [`Misaligned`](ErrorKind::Misaligned) if they do
+    /// not start on one or make a whole number.
+    pub fn cast<U: Pod>(&self) -> Result<View<'a, U>> {
+        let Region { offset, bytes, .. } = self.region;
+        let (size, align, name) = (size_of::<U>(), align_of::<U>(), std::any::type_name::<U>());
+        let message = match bytes.checked_rem(size) {
+            Some(0) if offset % align == 0 => return Ok(View::new(self.region, bytes / size)),
+            Some(0) => format!(
+                "the view starts at byte {offset}, and {name} must start at a multiple of {align}"
+            ),
+            _ => format!("{bytes} bytes are not a whole number of {name}, which has {size}"),
+        };
+        Err(Error::new(ErrorKind::Misaligned, message))
+    }
+}
+
+/// The methods of a type that holds its elements exclusively, given `as_view`.
+macro_rules! exclusive_view_methods {
+    () => {
+        /// The number of elements.
+        #[inline]
+        pub fn len(&self) -> usize {
+            self.as_view().len()
+        }
+
+        /// Whether there are no elements.
+        #[inline]
+        pub fn is_empty(&self) -> bool {
+            self.len() == 0
+        }
+
+        /// All the elements, for writing.
+        #[inline]
+        pub fn as_view_mut(&mut self) -> ViewMut<'_, T> {
+            ViewMut(self.as_view())
+        }
+
+        /// The elements in `range`, as for [`View::slice`].
+        pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
+            self.as_view().slice(range)
+        }
+
+        /// The elements in `range`, for writing.
+        pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
+            self.slice(range).map(ViewMut)
+        }
+
+        /// The elements before `mid`, and those from it on.
+        pub fn split_at(&self, mid: usize) -> Result<(View<'_, T>, View<'_, T>)> {
+            self.as_view().split_at(mid)
+        }
+
+        /// The two parts, for writing. Work on one does not wait for work on the other.
+        pub fn split_at_mut(&mut self, mid: usize) -> Result<(ViewMut<'_, T>, ViewMut<'_, T>)> {
+            self.split_at(mid).map(|(left, right)| (ViewMut(left), ViewMut(right)))
+        }
+
+        /// The same bytes as another type, as for [`View::cast`].
+        pub fn cast<U: Pod>(&self) -> Result<View<'_, U>> {
+            self.as_view().cast()
+        }
+
+        /// The same bytes as another type, for writing.
+        pub fn cast_mut<U: Pod>(&mut self) -> Result<ViewMut<'_, U>> {
+            self.cast().map(ViewMut)
+        }
+    };
+}
+pub(super) use exclusive_view_methods;
+
+impl<T: Pod> ViewMut<'_, T> {
+    /// All the elements, for reading.
+    #[inline]
+    pub fn as_view(&self) -> View<'_, T> {
+        self.0
+    }
+
+    exclusive_view_methods!();
+}
+
+impl<T: Pod> fmt::Debug for View<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("View")
+            .field("byte_offset", &self.region.offset)
+            .field("len", &self.len)
+            .finish()
+    }
+}
+
+impl<T: Pod> fmt::Debug for ViewMut<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ViewMut").field(&self.0).finish()
+    }
+}

@@ -1,0 +1,118 @@
+//! Opening a private device with its own settings.
+
+use std::fmt;
+use std::sync::Arc;
+
+use gpu_core::{Allocator, Backend, Copier, Result};
+
+use super::discovery::{self, BUILT_IN, Candidate, Chosen};
+use super::{Core, Device};
+use crate::driver::{Driver, Routines};
+use crate::transfer::Settings;
+
+type WrapAllocator = Box<dyn FnOnce(Arc<dyn Allocator>) -> Arc<dyn Allocator> + Send>;
+
+/// Opens a [`Device`] that shares no pool, stream or buffer with any other.
+///
+/// ```
+/// let device = gpu_runtime::Device::builder().pool_limit(1 << 30).transfer_threads(2).open()?;
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct DeviceBuilder {
+    selector: Option<String>,
+    backend: Option<Arc<dyn Backend>>,
+    allocators: Vec<WrapAllocator>,
+    copier: Option<Arc<dyn Copier>>,
+    pool_limit: Option<usize>,
+    transfers: Settings,
+}
+
+impl DeviceBuilder {
+    /// Names the device, as for [`Device::open`]. Without this it is the default one.
+    pub fn select(mut self, selector: &str) -> Self {
+        self.selector = Some(selector.to_owned());
+        self
+    }
+
+    /// Looks for the device in `backend` alone: one of your own, or a wrapper around one of ours. The
+    /// trait is in the `gpu-core` crate.
+    pub fn backend(mut self, backend: Arc<dyn Backend>) -> Self {
+        self.backend = Some(backend);
+        self
+    }
+
+    /// Replaces the routine from which the pool and the staging memory allocate. `wrap` is given the one
+    /// that it replaces, so calls stack. The trait is in the `gpu-core` crate.
+    pub fn allocator<A: Allocator>(
+        mut self,
+        wrap: impl FnOnce(Arc<dyn Allocator>) -> A + Send + 'static,
+    ) -> Self {
+        self.allocators.push(Box::new(|inner| Arc::new(wrap(inner))));
+        self
+    }
+
+    /// Passes every copy through `copier`. The trait is in the `gpu-core` crate.
+    pub fn copier(mut self, copier: impl Copier) -> Self {
+        self.copier = Some(Arc::new(copier));
+        self
+    }
+
+    /// The most bytes that the pool may take from the driver. By default there is no limit.
+    pub fn pool_limit(mut self, bytes: usize) -> Self {
+        self.pool_limit = Some(bytes);
+        self
+    }
+
+    /// The most threads that work on one large copy, the caller's included. It is held between one and
+    /// the number of CPUs that the process may use.
+    pub fn transfer_threads(mut self, threads: usize) -> Self {
+        self.transfers.threads = Some(threads);
+        self
+    }
+
+    /// The most pinned memory used for staging copies: 96 MiB by default, in steps of 2 MiB. With none,
+    /// every copy from or to host memory goes straight to the driver, and waits for its stream.
+    pub fn staging_limit(mut self, bytes: usize) -> Self {
+        self.transfers.staging_limit = Some(bytes);
+        self
+    }
+
+    /// Whether large copies go through staging memory. By default they do unless the device's memory is
+    /// the host's.
+    pub fn stage_large_copies(mut self, stage: bool) -> Self {
+        self.transfers.stage_large_copies = Some(stage);
+        self
+    }
+
+    /// Opens the device.
+    pub fn open(self) -> Result<Device> {
+        let own =
+            self.backend.clone().map(|backend| [Candidate::new(backend.name(), Some(backend))]);
+        let candidates = own.as_ref().map_or(&BUILT_IN[..], |own| own);
+        let chosen = match &self.selector {
+            Some(selector) => discovery::choose(candidates, selector),
+            None if own.is_some() => discovery::choose_best(candidates),
+            None => discovery::choose_default(candidates),
+        };
+        self.open_chosen(chosen?)
+    }
+
+    pub(super) fn open_chosen(self, (backend, info): Chosen) -> Result<Device> {
+        let context =
+            backend.open(&info.properties).map_err(|error| error.with_backend(info.backend()))?;
+        let default: Arc<dyn Allocator> = context.clone();
+        let allocator = self.allocators.into_iter().fold(default, |inner, wrap| wrap(inner));
+        let routines = Routines { allocator, copier: self.copier, context };
+        let driver = Arc::new(Driver::new(info.backend(), info.properties.clone(), routines));
+        let core = Core::new(driver, info, self.pool_limit.unwrap_or(usize::MAX), &self.transfers)?;
+        Ok(Device(Arc::new(core)))
+    }
+}
+
+impl fmt::Debug for DeviceBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DeviceBuilder").field("selector", &self.selector).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,151 @@
+//! Asking backends for their devices, and choosing one.
+
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use gpu_core::{Backend, DeviceKind, Error, ErrorKind, Result};
+
+use super::DeviceInfo;
+use super::selector::Selector;
+use crate::backends::{NAMES, compiled_in};
+use crate::process;
+
+/// Overrides the default device.
+const VARIABLE: &str = "GPU_RUNTIME_DEVICE";
+
+pub(super) static BUILT_IN: LazyLock<Vec<Candidate>> =
+    LazyLock::new(|| NAMES.map(|name| Candidate::new(name, compiled_in(name))).into());
+
+/// What a backend found.
+#[derive(Clone, Debug)]
+pub struct BackendInfo {
+    name: &'static str,
+    devices: Vec<DeviceInfo>,
+    problems: Vec<Error>,
+    /// A driver is there, and failed.
+    broken: bool,
+}
+
+impl BackendInfo {
+    /// The backend's name, such as `cuda`.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Its devices. There are none, rather than an error, on a machine with no driver.
+    pub fn devices(&self) -> &[DeviceInfo] {
+        &self.devices
+    }
+
+    /// Why it has no devices, or why some were left out, with what was tried and the cure.
+    pub fn problems(&self) -> &[Error] {
+        &self.problems
+    }
+}
+
+/// Every backend, compiled in or not, most preferred first. The first call starts each driver.
+pub fn backends() -> Vec<BackendInfo> {
+    BUILT_IN.iter().map(|candidate| candidate.info().clone()).collect()
+}
+
+/// A backend that is asked for its devices at most once, and only when they are needed.
+pub(super) struct Candidate {
+    name: &'static str,
+    backend: Option<Arc<dyn Backend>>,
+    info: OnceLock<BackendInfo>,
+}
+
+impl Candidate {
+    pub(super) fn new(name: &'static str, backend: Option<Arc<dyn Backend>>) -> Self {
+        Self { name, backend, info: OnceLock::new() }
+    }
+
+    fn info(&self) -> &BackendInfo {
+        self.info.get_or_init(|| {
+            let name = self.name;
+            let found = match &self.backend {
+                Some(backend) => process::check().and_then(|()| backend.discover()),
+                None => Err(Error::new(ErrorKind::NoDriver, "not compiled in")
+                    .with_hint(format!("build with the Cargo feature `{name}`"))),
+            };
+            let (devices, mut problems, broken) = match found {
+                Ok(inventory) => (inventory.devices, inventory.skipped, false),
+                Err(error) => {
+                    let broken = !matches!(error.kind(), ErrorKind::NoDriver | ErrorKind::NoDevice);
+                    (Vec::new(), vec![error], broken)
+                }
+            };
+            if !devices.is_empty() {
+                process::watch();
+            } else if problems.is_empty() {
+                problems.push(Error::new(ErrorKind::NoDevice, "the driver reports no device"));
+            }
+            let devices =
+                devices.into_iter().map(|properties| DeviceInfo::new(name, properties)).collect();
+            let problems = problems.into_iter().map(|error| error.with_backend(name)).collect();
+            BackendInfo { name, devices, problems, broken }
+        })
+    }
+}
+
+pub(super) type Chosen = (Arc<dyn Backend>, DeviceInfo);
+
+/// The device that the environment names, or else the first GPU, or else the first CPU.
+pub(super) fn choose_default(candidates: &[Candidate]) -> Result<Chosen> {
+    let named = std::env::var_os(VARIABLE).unwrap_or_default();
+    let named = named.to_string_lossy();
+    if named.trim().is_empty() {
+        choose_best(candidates)
+    } else {
+        choose(candidates, &named).map_err(|error| error.with_context(VARIABLE))
+    }
+}
+
+pub(super) fn choose_best(candidates: &[Candidate]) -> Result<Chosen> {
+    for kind in [DeviceKind::Gpu, DeviceKind::Cpu] {
+        if let Some(chosen) = first_match(candidates, &Selector::of_kind(kind))? {
+            return Ok(chosen);
+        }
+    }
+    Err(none_found(candidates, "there is no GPU or CPU device", |_| true))
+}
+
+pub(super) fn choose(candidates: &[Candidate], name: &str) -> Result<Chosen> {
+    let selector = Selector::parse(name);
+    let chosen =
+        selector.as_ref().map_or(Ok(None), |selector| first_match(candidates, selector))?;
+    chosen.ok_or_else(|| {
+        let asked_of =
+            |backend: &str| selector.as_ref().is_some_and(|it| it.allows_backend(backend));
+        none_found(candidates, &format!("there is no device `{}`", name.trim()), asked_of)
+    })
+}
+
+fn first_match(candidates: &[Candidate], selector: &Selector) -> Result<Option<Chosen>> {
+    process::check()?;
+    for candidate in candidates.iter().filter(|candidate| selector.allows_backend(candidate.name)) {
+        let info = candidate.info();
+        if let Some(failure) = info.problems.first().filter(|_| info.broken) {
+            return Err(failure.clone());
+        }
+        let device = info.devices.iter().find(|device| selector.matches(&device.properties));
+        if let Some((backend, device)) = candidate.backend.as_ref().zip(device) {
+            return Ok(Some((backend.clone(), device.clone())));
+        }
+    }
+    Ok(None)
+}
+
+/// Lists what exists, and the problems of the backends that were `asked_of`.
+fn none_found(candidates: &[Candidate], what: &str, asked_of: impl Fn(&str) -> bool) -> Error {
+    let infos = || candidates.iter().map(Candidate::info);
+    let devices: Vec<String> = infos()
+        .flat_map(|info| &info.devices)
+        .map(|it| format!("{} ({})", it.selector(), it.name()))
+        .collect();
+    let devices = if devices.is_empty() { "none".to_owned() } else { devices.join(", ") };
+    let mut message = format!("{what}; the devices here are: {devices}");
+    for problem in infos().filter(|info| asked_of(info.name)).flat_map(|info| &info.problems) {
+        message += &format!("\n  {}", problem.to_string().replace('\n', "\n    "));
+    }
+    Error::new(ErrorKind::NoDevice, message)
+}

@@ -1,0 +1,103 @@
+//! The fixed facts about a device.
+
+use std::fmt;
+
+use gpu_core::{DeviceKind, Properties};
+
+/// What a device is and what it can do. It prints as its name and selector.
+#[derive(Clone, Debug)]
+pub struct DeviceInfo {
+    backend: &'static str,
+    selector: String,
+    pub(super) properties: Properties,
+}
+
+impl DeviceInfo {
+    pub(super) fn new(backend: &'static str, properties: Properties) -> Self {
+        let selector =
+            properties.path.iter().fold(backend.to_owned(), |text, part| format!("{text}:{part}"));
+        Self { backend, selector, properties }
+    }
+
+    /// The backend's name, such as `cuda`.
+    pub fn backend(&self) -> &'static str {
+        self.backend
+    }
+
+    /// The name that opens this device, such as `cuda:0`.
+    pub fn selector(&self) -> &str {
+        &self.selector
+    }
+
+    /// The product name.
+    pub fn name(&self) -> &str {
+        &self.properties.name
+    }
+
+    /// Whether it is a GPU or a CPU.
+    pub fn kind(&self) -> DeviceKind {
+        self.properties.kind
+    }
+
+    /// The instruction set, such as `sm_90`.
+    pub fn architecture(&self) -> &str {
+        &self.properties.architecture
+    }
+
+    /// The version of the driver, in the vendor's words.
+    pub fn driver_version(&self) -> &str {
+        &self.properties.driver_version
+    }
+
+    /// The vendor's unique id, as 8-4-4-4-12 hexadecimal digits. It also opens the device.
+    pub fn uuid(&self) -> Option<String> {
+        let digits = format!("{:032x}", u128::from_be_bytes(self.properties.uuid?));
+        Some([0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &digits[part]).join("-"))
+    }
+
+    /// The PCI address, such as `0000:3b:00.0`. It also opens the device.
+    pub fn pci_address(&self) -> Option<&str> {
+        self.properties.pci_address.as_deref()
+    }
+
+    /// Bytes of memory.
+    pub fn total_memory(&self) -> u64 {
+        self.properties.total_memory
+    }
+
+    /// Bytes in the largest buffer.
+    pub fn max_allocation(&self) -> u64 {
+        self.properties.max_allocation
+    }
+
+    /// Multiprocessors, compute units or CPU threads.
+    pub fn compute_units(&self) -> usize {
+        self.properties.compute_units as usize
+    }
+
+    /// The most items in a group.
+    pub fn max_group_size(&self) -> usize {
+        self.properties.max_group_size as usize
+    }
+
+    /// Bytes of `SHARED` memory that a kernel may declare.
+    pub fn shared_memory(&self) -> u64 {
+        self.properties.shared_memory
+    }
+
+    /// Whether the device's memory is the host's RAM.
+    pub fn has_unified_memory(&self) -> bool {
+        self.properties.unified_memory
+    }
+
+    /// Whether a stream's [`Priority`](crate::Priority) has any effect.
+    pub fn has_stream_priorities(&self) -> bool {
+        self.properties.stream_priorities
+    }
+}
+
+impl fmt::Display for DeviceInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.name(), self.selector)
+    }
+}

@@ -1,0 +1,135 @@
+//! The names by which a device is asked for.
+
+use gpu_core::{DeviceKind, Properties};
+
+/// A parsed name, such as `cuda:1`, `gpu` or `opencl:0000:3b:00.0`.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Selector {
+    backend: Option<String>,
+    which: Which,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Which {
+    Kind(DeviceKind),
+    /// The leading numbers of a device's path.
+    Path(Vec<u32>),
+    Uuid([u8; 16]),
+    Pci(String),
+}
+
+impl Selector {
+    pub(super) fn of_kind(kind: DeviceKind) -> Self {
+        Self { backend: None, which: Which::Kind(kind) }
+    }
+
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let text = text.to_lowercase().split(':').map(str::trim).collect::<Vec<_>>().join(":");
+        if let Some(which) = identity(&text) {
+            return Some(Self { backend: None, which });
+        }
+        let (backend, which) = match text.split_once(':') {
+            Some((backend, rest)) => (backend, identity(rest).or_else(|| path(rest))?),
+            None => (text.as_str(), Which::Path(Vec::new())),
+        };
+        Some(Self { backend: Some(backend.to_owned()), which })
+    }
+
+    pub(super) fn allows_backend(&self, name: &str) -> bool {
+        self.backend.as_deref().is_none_or(|backend| backend == name)
+    }
+
+    pub(super) fn matches(&self, device: &Properties) -> bool {
+        match &self.which {
+            Which::Kind(kind) => device.kind == *kind,
+            Which::Path(path) => {
+                device.path.starts_with(path) || (device.path.is_empty() && path == &[0])
+            }
+            Which::Uuid(uuid) => device.uuid == Some(*uuid),
+            Which::Pci(address) => device.pci_address.as_ref() == Some(address),
+        }
+    }
+}
+
+/// The forms that need no backend.
+fn identity(text: &str) -> Option<Which> {
+    match text {
+        "gpu" => Some(Which::Kind(DeviceKind::Gpu)),
+        "cpu" => Some(Which::Kind(DeviceKind::Cpu)),
+        _ => uuid(text).or_else(|| pci(text)),
+    }
+}
+
+fn path(text: &str) -> Option<Which> {
+    text.split(':').map(|number| number.parse().ok()).collect::<Option<_>>().map(Which::Path)
+}
+
+fn uuid(text: &str) -> Option<Which> {
+    let digits = text.strip_prefix("gpu-").unwrap_or(text).replace('-', "");
+    let value = u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32)?;
+    Some(Which::Uuid(value.to_be_bytes()))
+}
+
+/// As lspci prints it, with no domain, or as nvidia-smi does, with a long one.
+fn pci(text: &str) -> Option<Which> {
+    let (slot, function) = text.split_once('.')?;
+    let numbers = slot.split(':').chain([function]).map(|part| u32::from_str_radix(part, 16).ok());
+    let mut formatted = Properties::default();
+    match numbers.collect::<Option<Vec<_>>>()?[..] {
+        [bus, device, function] => formatted.set_pci_address(0, bus, device, function),
+        [domain, bus, device, function] => formatted.set_pci_address(domain, bus, device, function),
+        _ => {}
+    }
+    formatted.pci_address.map(Which::Pci)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn picks(text: &str) -> bool {
+        let mut device = Properties::default();
+        (device.path, device.kind, device.uuid) = (vec![1, 2], DeviceKind::Gpu, Some([0xab; 16]));
+        device.set_pci_address(0, 0x3b, 0, 0);
+        Selector::parse(text).is_some_and(|it| it.allows_backend("opencl") && it.matches(&device))
+    }
+
+    #[test]
+    fn every_spelling_finds_the_device() {
+        for text in [
+            "opencl",
+            "opencl:1",
+            " OpenCL : 1:2\r\n",
+            "GPU",
+            "opencl:gpu",
+            "3B:00.0",
+            "00000000:3B:00.0",
+            "opencl:0000:3b:00.0",
+            "GPU-abababab-abab-abab-abab-abababababab",
+            "opencl:ABABABABABABABABABABABABABABABAB",
+        ] {
+            assert!(picks(text), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn near_misses_find_nothing() {
+        for text in [
+            "",
+            ":",
+            "opencl:",
+            "opencl:2",
+            "opencl:1:2:0",
+            "opencl:-1",
+            "cuda:1",
+            "cpu",
+            "3c:00.0",
+            "1:3b:00.0",
+            "GPU-abab",
+            "opencl:99999999999",
+            "cuda:3b:00.0",
+        ] {
+            assert!(!picks(text), "{text:?}");
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The one door to a backend. It stops calls once the device or the process is unfit for them.
+
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use gpu_core::{
+    Allocator, Context, Copier, Error, ErrorKind, Memory, MemoryKind, Properties, Result, Transfer,
+};
+use parking_lot::Mutex;
+
+use crate::process;
+
+/// An open backend context. Every handle made from it keeps it alive.
+pub(crate) struct Driver {
+    routines: ManuallyDrop<Routines>,
+    backend: &'static str,
+    pub(crate) properties: Properties,
+    pub(crate) open_queues: AtomicUsize,
+    /// The fault that killed the device.
+    lost: OnceLock<Error>,
+    /// The first failure that had no caller to go to.
+    deferred: Mutex<Option<Error>>,
+    leaked: AtomicBool,
+}
+
+pub(crate) struct Routines {
+    pub(crate) allocator: Arc<dyn Allocator>,
+    pub(crate) copier: Option<Arc<dyn Copier>>,
+    pub(crate) context: Arc<dyn Context>,
+}
+
+impl Driver {
+    pub(crate) fn new(backend: &'static str, properties: Properties, routines: Routines) -> Self {
+        Self {
+            routines: ManuallyDrop::new(routines),
+            backend,
+            properties,
+            open_queues: AtomicUsize::new(0),
+            lost: OnceLock::new(),
+            deferred: Mutex::new(None),
+            leaked: AtomicBool::new(false),
+        }
+    }
+
+    /// Fails if no call may be made.
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        process::check()?;
+        self.lost.get().map_or(Ok(()), |cause| Err(cause.clone()))
+    }
+
+    #[inline]
+    pub(crate) fn call<T>(&self, call: impl FnOnce(&dyn Context) -> Result<T>) -> Result<T> {
+        self.check()?;
+        self.call_regardless(call)
+    }
+
+    /// For a wait that must happen before borrowed host memory is given back, whatever has gone wrong.
+    #[inline]
+    pub(crate) fn call_regardless<T>(
+        &self,
+        call: impl FnOnce(&dyn Context) -> Result<T>,
+    ) -> Result<T> {
+        call(&*self.routines.context).map_err(|error| self.note(error))
+    }
+
+    #[cold]
+    fn note(&self, error: Error) -> Error {
+        let error = error.with_backend(self.backend);
+        if error.kind() == ErrorKind::DeviceLost {
+            self.lost.get_or_init(|| error).clone()
+        } else {
+            error
+        }
+    }
+
+    /// Makes a call for a destructor, which has no one to tell of a failure.
+    pub(crate) fn release(&self, call: impl FnOnce(&dyn Context) -> Result<()>) {
+        if let Err(error) = self.call(call) {
+            self.defer(error);
+        }
+    }
+
+    pub(crate) fn defer(&self, error: Error) {
+        if process::is_running() {
+            self.deferred.lock().get_or_insert(error);
+        }
+    }
+
+    pub(crate) fn take_deferred(&self) -> Option<Error> {
+        process::is_running().then(|| self.deferred.lock().take()).flatten()
+    }
+
+    /// Keeps the context and its memory for ever, because work on them cannot be shown to have finished.
+    pub(crate) fn leak(&self) {
+        self.leaked.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_leaked(&self) -> bool {
+        self.leaked.load(Relaxed)
+    }
+
+    pub(crate) fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {
+        self.call(|_| self.routines.allocator.allocate(kind, bytes))
+    }
+
+    /// # Safety
+    /// `memory` came from `allocate` and is not used again. Work on it has finished, or the driver is
+    /// leaked.
+    pub(crate) unsafe fn free(&self, memory: Memory) {
+        if !self.is_leaked() {
+            // SAFETY: passed on to the caller.
+            self.release(|_| unsafe { self.routines.allocator.free(memory) });
+        }
+    }
+
+    /// # Safety
+    /// As for `Queues::copy`.
+    #[inline]
+    pub(crate) unsafe fn copy(&self, context: &dyn Context, transfer: &Transfer<'_>) -> Result<()> {
+        // SAFETY: passed on to the caller, and to the copier, which promises an equivalent copy.
+        unsafe {
+            match &self.routines.copier {
+                None => context.copy(transfer),
+                Some(copier) => copier.copy(transfer, &|part| context.copy(part)),
+            }
+        }
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        if self.check().is_ok() && !self.is_leaked() {
+            // SAFETY: the field is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.routines) }
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! What can be passed to a kernel, and the check against its signature. The traits are sealed.
+
+use std::any::{TypeId, type_name};
+
+use bytemuck::Pod;
+use gpu_core::{Error, ErrorKind, Param, ParamKind, Result, Scalar};
+use smallvec::SmallVec;
+
+pub(super) use self::sealed::{Given, Passed};
+use crate::{Buffer, View, ViewMut};
+
+/// One argument of a launch.
+///
+/// | Rust | Kernel |
+/// |---|---|
+/// | `f32`, `u64` and the other numbers | the same type |
+/// | [`ByValue`] | a struct |
+/// | `&Buffer<T>`, [`View`] | `GLOBAL const T*` |
+/// | `&mut Buffer<T>`, [`ViewMut`] | `GLOBAL T*` |
+/// | an `Option` of a buffer or a view | the pointer, or null |
+pub trait KernelArg: sealed::Arg {}
+impl<A: sealed::Arg + ?Sized> KernelArg for A {}
+
+/// All the arguments of a launch: a tuple of up to 16 [`KernelArg`]s, or a `&[&dyn KernelArg]` that was
+/// built at run time.
+pub trait KernelArgs: sealed::Args {}
+impl<A: sealed::Args> KernelArgs for A {}
+
+/// Passes a struct by value. Its layout must be the kernel's: use `#[repr(C)]`.
+#[derive(Clone, Copy, Debug)]
+pub struct ByValue<T: Pod>(pub T);
+
+pub(super) type List<'a> = SmallVec<[Given<'a>; 8]>;
+
+mod sealed {
+    use super::{List, Scalar};
+    use crate::buffer::Region;
+
+    pub struct Given<'a> {
+        pub passed: Passed<'a>,
+        pub scalar: Option<Scalar>,
+        pub type_name: &'static str,
+    }
+
+    pub enum Passed<'a> {
+        Value(&'a [u8]),
+        Region { region: Region<'a>, exclusive: bool },
+        Null,
+    }
+
+    pub trait Arg {
+        fn given(&self) -> Given<'_>;
+    }
+
+    pub trait Args {
+        fn list(&self) -> List<'_>;
+    }
+}
+
+impl<'a> Given<'a> {
+    #[inline]
+    fn of<T: Pod>(passed: Passed<'a>) -> Self {
+        Self { passed, scalar: scalar_of::<T>(), type_name: type_name::<T>() }
+    }
+
+    /// A type that is no plain number, on either side, is taken on trust; but a number is not a struct.
+    #[inline]
+    fn fits(&self, param: &Param) -> bool {
+        let agree = self.scalar.zip(param.scalar).map(|(ours, theirs)| ours == theirs);
+        match (&self.passed, param.kind) {
+            (Passed::Value(_), ParamKind::Value) => agree.unwrap_or(param.scalar.is_none()),
+            (Passed::Value(_), _) | (_, ParamKind::Value) => false,
+            _ => agree.unwrap_or(true),
+        }
+    }
+}
+
+#[inline]
+pub(super) fn check(params: &[Param], given: &[Given<'_>]) -> Result<()> {
+    if params.len() == given.len()
+        && given.iter().zip(params).all(|(given, param)| given.fits(param))
+    {
+        Ok(())
+    } else {
+        Err(mismatch(params, given))
+    }
+}
+
+#[cold]
+fn mismatch(params: &[Param], given: &[Given<'_>]) -> Error {
+    let misfit =
+        given.iter().zip(params).enumerate().find(|(_, (given, param))| !given.fits(param));
+    let message = match misfit.filter(|_| params.len() == given.len()) {
+        Some((index, (given, param))) => {
+            let what =
+                if matches!(given.passed, Passed::Value(_)) { "a value" } else { "a buffer" };
+            format!(
+                "parameter {} is `{}`, and was given {what} of {}",
+                index + 1,
+                param.spelling,
+                given.type_name
+            )
+        }
+        None => {
+            let spellings: Vec<&str> = params.iter().map(|param| param.spelling.as_str()).collect();
+            format!(
+                "it takes {} arguments ({}), and was given {}",
+                params.len(),
+                spellings.join(", "),
+                given.len()
+            )
+        }
+    };
+    Error::new(ErrorKind::ArgumentMismatch, message)
+}
+
+macro_rules! numbers {
+    ($($type:ty => $scalar:expr),* $(,)?) => {
+        #[inline]
+        fn scalar_of<T: Pod>() -> Option<Scalar> {
+            $(if TypeId::of::<T>() == TypeId::of::<$type>() {
+                return Some($scalar);
+            })*
+            None
+        }
+
+        $(impl sealed::Arg for $type {
+            #[inline]
+            fn given(&self) -> Given<'_> {
+                Given::of::<Self>(Passed::Value(bytemuck::bytes_of(self)))
+            }
+        })*
+    };
+}
+numbers! {
+    i8 => Scalar::I8, u8 => Scalar::U8, i16 => Scalar::I16, u16 => Scalar::U16,
+    i32 => Scalar::I32, u32 => Scalar::U32, i64 => Scalar::I64, u64 => Scalar::U64,
+    f32 => Scalar::F32, f64 => Scalar::F64,
+    isize => if isize::BITS == 64 { Scalar::I64 } else { Scalar::I32 },
+    usize => if usize::BITS == 64 { Scalar::U64 } else { Scalar::U32 },
+}
+
+impl<T: Pod> sealed::Arg for ByValue<T> {
+    #[inline]
+    fn given(&self) -> Given<'_> {
+        Given::of::<T>(Passed::Value(bytemuck::bytes_of(&self.0)))
+    }
+}
+
+macro_rules! pointers {
+    ($exclusive:literal: $($type:ty),*) => {$(
+        impl<T: Pod> sealed::Arg for $type {
+            #[inline]
+            fn given(&self) -> Given<'_> {
+                #[allow(unused_imports, reason = "only a `View` lacks a method of its own")]
+                use crate::AsView;
+                Given::of::<T>(Passed::Region { region: self.as_view().region, exclusive: $exclusive })
+            }
+        }
+
+        impl<T: Pod> sealed::Arg for Option<$type> {
+            #[inline]
+            fn given(&self) -> Given<'_> {
+                self.as_ref().map_or(Given::of::<T>(Passed::Null), sealed::Arg::given)
+            }
+        }
+    )*};
+}
+pointers!(false: &Buffer<T>, View<'_, T>, &View<'_, T>, &ViewMut<'_, T>);
+pointers!(true: &mut Buffer<T>, ViewMut<'_, T>, &mut ViewMut<'_, T>);
+
+impl sealed::Args for &[&dyn KernelArg] {
+    fn list(&self) -> List<'_> {
+        self.iter().map(|arg| arg.given()).collect()
+    }
+}
+
+macro_rules! tuples {
+    () => { tuples!(@one); };
+    ($first:ident $($rest:ident)*) => {
+        tuples!(@one $first $($rest)*);
+        tuples!($($rest)*);
+    };
+    (@one $($name:ident)*) => {
+        impl<$($name: KernelArg),*> sealed::Args for ($($name,)*) {
+            #[inline]
+            #[allow(non_snake_case, reason = "each binding is named for its type")]
+            fn list(&self) -> List<'_> {
+                let ($($name,)*) = self;
+                smallvec::smallvec![$($name.given()),*]
+            }
+        }
+    };
+}
+tuples!(A B C D E F G H I J K L M N O P);

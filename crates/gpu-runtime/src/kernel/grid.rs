@@ -1,0 +1,81 @@
+//! How many items a launch has, and whether the device can take that.
+
+use gpu_core::{Error, ErrorKind, Geometry, Properties, Result};
+
+/// The items of a launch, in groups. A group's items share `SHARED` memory and barriers.
+///
+/// A grid with no items launches nothing, and succeeds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grid(Layout);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Layout {
+    ForLen(usize),
+    Explicit { groups: [usize; 3], group_size: [usize; 3] },
+}
+
+impl Grid {
+    /// At least `len` items along one axis, in groups of a size that suits the device.
+    ///
+    /// Past the device's largest grid (2^39 items on CUDA) there are fewer, which `GRID_LOOP` allows for.
+    pub fn for_len(len: usize) -> Self {
+        Self(Layout::ForLen(len))
+    }
+
+    /// `groups` along each of one to three axes, each of `group_size` items.
+    ///
+    /// ```
+    /// let tiles = gpu_runtime::Grid::new([64, 48], [16, 16]);
+    /// ```
+    pub fn new<const AXES: usize>(groups: [usize; AXES], group_size: [usize; AXES]) -> Self {
+        const { assert!(AXES >= 1 && AXES <= 3, "a grid has one to three axes") };
+        let pad = |given: [usize; AXES]| {
+            std::array::from_fn(|axis| given.get(axis).copied().unwrap_or(1))
+        };
+        Self(Layout::Explicit { groups: pad(groups), group_size: pad(group_size) })
+    }
+
+    /// The launch's shape for a kernel that allows groups of `kernel_limit`; nothing, if it is empty.
+    #[inline]
+    pub(super) fn resolve(
+        &self,
+        device: &Properties,
+        kernel_limit: u32,
+    ) -> Result<Option<Geometry>> {
+        let limit = kernel_limit.min(device.max_group_size);
+        let (groups, group_size) = match self.0 {
+            Layout::ForLen(len) => {
+                let size =
+                    device.preferred_group_size.min(limit).min(device.max_group_dims[0]).max(1)
+                        as usize;
+                ([len.div_ceil(size).min(device.max_grid_dims[0] as usize), 1, 1], [size, 1, 1])
+            }
+            Layout::Explicit { groups, group_size } => (groups, group_size),
+        };
+        if groups.contains(&0) || group_size.contains(&0) {
+            return Ok(None);
+        }
+        let groups = within(groups, device.max_grid_dims, "groups")?;
+        let group_size = within(group_size, device.max_group_dims, "items in a group")?;
+        let items = group_size.iter().map(|&size| u128::from(size)).product::<u128>();
+        if items > limit.into() {
+            let message = format!("{items} items in a group, where this kernel allows {limit}");
+            return Err(Error::new(ErrorKind::InvalidGrid, message));
+        }
+        Ok(Some(Geometry::new(groups, group_size)))
+    }
+}
+
+#[inline]
+fn within(counts: [usize; 3], limits: [u32; 3], what: &str) -> Result<[u32; 3]> {
+    match (0..3).find(|&axis| counts[axis] > limits[axis] as usize) {
+        None => Ok(counts.map(|count| count as u32)),
+        Some(axis) => Err(Error::new(
+            ErrorKind::InvalidGrid,
+            format!(
+                "{} {what} along axis {axis}, where the device allows {}",
+                counts[axis], limits[axis]
+            ),
+        )),
+    }
+}

@@ -1,0 +1,55 @@
+//! One safe API for GPU memory, copies, streams and kernel launches.
+//!
+//! ```
+//! use gpu_runtime::{Buffer, Device, ErrorKind, Grid};
+//!
+//! const SAXPY: &str = "
+//! KERNEL void saxpy(float a, GLOBAL const float* x, GLOBAL float* y, u64 n) {
+//!     GRID_LOOP(i, n) y[i] += a * x[i];
+//! }";
+//!
+//! let device = Device::open_default()?;
+//! let stream = device.stream();
+//! let x: Buffer<f32> = stream.upload(&[1.0, 2.0, 3.0])?;
+//! let mut y = stream.zeros::<f32>(x.len())?;
+//! stream.fill(&mut y, 1.0)?;
+//!
+//! let saxpy = device.compile(SAXPY)?.kernel("saxpy")?;
+//! // SAFETY: the kernel touches only the first n elements of x and y.
+//! unsafe { stream.launch(&saxpy, Grid::for_len(3), (2.0f32, &x, &mut y, 3u64))? };
+//!
+//! stream.copy(&mut y.slice_mut(..2)?, &x.slice(1..)?)?;
+//! assert_eq!(stream.download(&y)?, [2.0, 3.0, 7.0]);
+//!
+//! assert_eq!(stream.alloc::<u8>(1 << 60).unwrap_err().kind(), ErrorKind::OutOfMemory);
+//! # Ok::<(), gpu_runtime::Error>(())
+//! ```
+//!
+//! - A [`Device`] compiles kernels and owns a pool of memory.
+//! - A [`Stream`] runs copies and kernels in order. Streams that touch the same bytes are ordered
+//!   automatically, and a [`Buffer`] may be dropped while work on it is unfinished.
+//! - Everything is safe except [`Stream::launch`].
+//!
+//! Cargo features choose the backends. They are additive, and at least one must be on.
+
+mod backends;
+mod buffer;
+mod device;
+mod driver;
+mod kernel;
+mod order;
+mod pool;
+mod process;
+mod stream;
+mod transfer;
+
+pub use backends::DEFAULT_BACKEND;
+pub use buffer::{AsView, AsViewMut, Buffer, CopyDestination, CopySource, View, ViewMut};
+pub use bytemuck::Pod;
+pub use device::{BackendInfo, Device, DeviceBuilder, DeviceInfo, backends};
+pub use gpu_core::{
+    DeviceKind, Error, ErrorKind, MemcpyKind, MemoryInfo, MemoryKind, Priority, Result,
+};
+pub use kernel::{ByValue, Grid, Kernel, KernelArg, KernelArgs, Module};
+pub use pool::PoolStats;
+pub use stream::{Event, Pause, Stream};

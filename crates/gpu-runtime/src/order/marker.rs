@@ -1,0 +1,46 @@
+//! A recorded event, released when its last holder lets go.
+
+use std::sync::Arc;
+
+use gpu_core::{EventHandle, QueueHandle, Result};
+
+use crate::driver::Driver;
+
+/// An event that completes after every operation of its timeline up to `seq`.
+pub(crate) struct Marker {
+    driver: Arc<Driver>,
+    pub(crate) event: EventHandle,
+    pub(crate) seq: u64,
+}
+
+impl Marker {
+    /// # Safety
+    /// The queue is live, and its operations up to `seq` are enqueued.
+    pub(super) unsafe fn record(
+        driver: &Arc<Driver>,
+        queue: QueueHandle,
+        seq: u64,
+        timed: bool,
+    ) -> Result<Arc<Self>> {
+        // SAFETY: the queue is live.
+        let event = driver.call(|context| unsafe { context.record_event(queue, timed) })?;
+        Ok(Arc::new(Self { driver: driver.clone(), event, seq }))
+    }
+
+    pub(super) fn query(&self) -> Result<bool> {
+        // SAFETY: the event lives as long as `self`.
+        self.driver.call(|context| unsafe { context.query_event(self.event) })
+    }
+
+    pub(super) fn wait(&self) -> Result<()> {
+        // SAFETY: the event lives as long as `self`.
+        self.driver.call(|context| unsafe { context.wait_for_event(self.event) })
+    }
+}
+
+impl Drop for Marker {
+    fn drop(&mut self) {
+        // SAFETY: this is the event's only owner.
+        self.driver.release(|context| unsafe { context.release_event(self.event) });
+    }
+}

@@ -1,0 +1,373 @@
+//! A stream's numbered operations, and the submit path that they all take.
+//!
+//! Locks nest one way: `submitting`, then any timeline's `markers` or any block's usage. Asking another
+//! timeline for an event never takes its `submitting`, so two streams cannot deadlock each other.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::*};
+
+use gpu_core::{Context, Error, ErrorKind, Priority, QueueHandle, Result};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::{Clock, Marker, Usage};
+use crate::driver::Driver;
+use crate::process;
+
+/// With this many markers or held resources, adding one first looks for finished work.
+const POLL_AFTER: usize = 32;
+/// With this many unfinished markers, every other one is dropped: a later one stands in.
+const MAX_MARKERS: usize = 256;
+
+type Resource = Arc<dyn Any + Send + Sync>;
+
+/// It outlives its stream, which leaves a final marker in it.
+pub(crate) struct Timeline {
+    id: u64,
+    driver: Arc<Driver>,
+    queue: QueueHandle,
+    submitted: AtomicU64,
+    finished: AtomicU64,
+    submitting: Mutex<Submitting>,
+    markers: Mutex<Markers>,
+}
+
+#[derive(Default)]
+struct Submitting {
+    /// How far along each other timeline this one has been ordered.
+    follows: Vec<Stamp>,
+    /// What must live until the operation of that number has finished.
+    held: Vec<(u64, Resource)>,
+}
+
+struct Markers {
+    queue_is_open: bool,
+    unfinished: VecDeque<Arc<Marker>>,
+}
+
+/// One operation of a timeline.
+#[derive(Clone)]
+pub(crate) struct Stamp {
+    pub(crate) timeline: Arc<Timeline>,
+    pub(crate) seq: u64,
+}
+
+/// A range that an operation reads or writes.
+#[derive(Clone)]
+pub(crate) struct Access<'a> {
+    pub(crate) usage: &'a Mutex<Usage<Arc<Timeline>>>,
+    pub(crate) range: Range<usize>,
+    pub(crate) write: bool,
+}
+
+/// What the submit path must know of an operation.
+#[derive(Default)]
+pub(crate) struct Work<'a> {
+    pub(crate) accesses: &'a [Access<'a>],
+    /// Kept alive until the operation has finished.
+    pub(crate) hold: Option<&'a Resource>,
+    /// Records a marker right behind it, because someone is sure to ask.
+    pub(crate) mark: bool,
+}
+
+impl Clock for Arc<Timeline> {
+    #[inline]
+    fn id(&self) -> u64 {
+        self.id
+    }
+
+    #[inline]
+    fn finished(&self) -> u64 {
+        self.finished.load(Acquire)
+    }
+}
+
+impl Access<'_> {
+    /// Whether it would have to come after work that is not known to have finished.
+    pub(crate) fn has_conflicts(&self) -> bool {
+        process::is_running()
+            && self.usage.lock().conflicts(self.range.clone(), self.write).next().is_some()
+    }
+}
+
+impl Stamp {
+    /// Asks no driver, so it may lag.
+    #[inline]
+    pub(crate) fn is_finished(&self) -> bool {
+        self.timeline.finished() >= self.seq
+    }
+
+    pub(crate) fn poll(&self) -> Result<bool> {
+        self.timeline.marker_for(self.seq)?.map_or(Ok(true), |marker| self.timeline.poll(&marker))
+    }
+
+    pub(crate) fn wait(&self) -> Result<()> {
+        self.timeline.marker_for(self.seq)?.map_or(Ok(()), |marker| self.timeline.wait(&marker))
+    }
+}
+
+impl Timeline {
+    pub(crate) fn open(driver: &Arc<Driver>, priority: Priority) -> Result<Arc<Self>> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let queue = driver.call(|context| context.create_queue(priority))?;
+        driver.open_queues.fetch_add(1, Relaxed);
+        Ok(Arc::new(Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            driver: driver.clone(),
+            queue,
+            submitted: AtomicU64::new(0),
+            finished: AtomicU64::new(0),
+            submitting: Mutex::default(),
+            markers: Mutex::new(Markers { queue_is_open: true, unfinished: VecDeque::new() }),
+        }))
+    }
+
+    /// The last operation so far.
+    pub(crate) fn tail(self: &Arc<Self>) -> Stamp {
+        Stamp { timeline: self.clone(), seq: self.submitted.load(Acquire) }
+    }
+
+    /// Orders the queue after whatever conflicts with `work`, calls `enqueue`, stamps the ranges, and
+    /// returns the operation's number. Only a holder of the open stream may call it.
+    #[inline]
+    pub(crate) fn submit(
+        self: &Arc<Self>,
+        work: Work<'_>,
+        enqueue: impl FnOnce(&dyn Context, QueueHandle) -> Result<()>,
+    ) -> Result<u64> {
+        process::check()?;
+        let mut state = self.submitting.lock();
+        self.order_after_conflicts(&mut state, work.accesses)?;
+        let seq = self.submitted.load(Relaxed) + 1;
+        let stamping = Stamping { timeline: self, state: &mut state, work: &work, seq };
+        self.driver.call(|context| enqueue(context, self.queue))?;
+        drop(stamping);
+        let crowded = state.held.len() > POLL_AFTER;
+        drop(state);
+        if crowded {
+            // A failure here is the device's, and the next wait reports it.
+            let _ = self.marker_for(seq).and_then(|_| self.poll_oldest());
+            self.retire();
+        }
+        Ok(seq)
+    }
+
+    #[inline]
+    fn order_after_conflicts(
+        self: &Arc<Self>,
+        state: &mut Submitting,
+        accesses: &[Access<'_>],
+    ) -> Result<()> {
+        let mut needed: SmallVec<[Stamp; 2]> = SmallVec::new();
+        let mut straddled = None;
+        let alone = self.driver.open_queues.load(Relaxed) == 1;
+        for access in accesses {
+            let usage = access.usage.lock();
+            for earlier in usage.conflicts(access.range.clone(), access.write) {
+                if earlier.clock.id != self.id && !state.follows(earlier.clock.id, earlier.seq) {
+                    needed.push(Stamp { timeline: earlier.clock.clone(), seq: earlier.seq });
+                }
+            }
+            if !alone {
+                straddled = straddled.max(usage.straddled(&access.range, self.id));
+            }
+        }
+        // Another stream may take the rest of that range, and must not then wait for this operation.
+        if let Some(seq) = straddled {
+            self.marker_for(seq)?;
+        }
+        needed.sort_unstable_by_key(|stamp| std::cmp::Reverse(stamp.seq));
+        for Stamp { timeline, seq } in needed {
+            if !state.follows(timeline.id, seq)
+                && let Some(marker) = timeline.marker_for(seq)?
+            {
+                self.order_after(state, timeline, &marker)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn order_after(&self, state: &mut Submitting, other: Arc<Self>, marker: &Marker) -> Result<()> {
+        // SAFETY: the submitter keeps the queue open, and the marker keeps its event.
+        self.driver.call(|context| unsafe { context.order_after(self.queue, marker.event) })?;
+        state.follows.retain(|stamp| stamp.timeline.id != other.id && !stamp.is_finished());
+        state.follows.push(Stamp { timeline: other, seq: marker.seq });
+        Ok(())
+    }
+
+    /// Records a timed event as an operation of its own.
+    pub(crate) fn record_timed(self: &Arc<Self>) -> Result<Arc<Marker>> {
+        process::check()?;
+        let _state = self.submitting.lock();
+        let mut markers = self.markers.lock();
+        let seq = self.submitted.load(Relaxed) + 1;
+        // SAFETY: the caller holds the open stream, and the event is itself operation `seq`.
+        let marker = unsafe { Marker::record(&self.driver, self.queue, seq, true) }?;
+        self.submitted.store(seq, Release);
+        self.keep(&mut markers, marker.clone());
+        Ok(marker)
+    }
+
+    /// The earliest marker behind operation `seq`, recorded now if there is none; or nothing, if the
+    /// operation is known to have finished.
+    pub(crate) fn marker_for(&self, seq: u64) -> Result<Option<Arc<Marker>>> {
+        self.driver.check()?;
+        let mut markers = self.markers.lock();
+        if self.finished.load(Acquire) >= seq {
+            return Ok(None);
+        }
+        let first_behind = markers.unfinished.partition_point(|marker| marker.seq < seq);
+        if let Some(marker) = markers.unfinished.get(first_behind) {
+            return Ok(Some(marker.clone()));
+        }
+        if !markers.queue_is_open {
+            return Err(Error::new(
+                ErrorKind::Driver,
+                "a stream failed as it was dropped, with work unfinished",
+            ));
+        }
+        // SAFETY: the lock keeps the queue open, and a number is published only once it is enqueued.
+        let marker = unsafe {
+            Marker::record(&self.driver, self.queue, self.submitted.load(Acquire), false)
+        }?;
+        self.keep(&mut markers, marker.clone());
+        Ok(Some(marker))
+    }
+
+    fn keep(&self, markers: &mut Markers, marker: Arc<Marker>) {
+        let list = &mut markers.unfinished;
+        while list.len() >= POLL_AFTER && list[0].query().unwrap_or(false) {
+            self.finished.fetch_max(list[0].seq, AcqRel);
+            list.pop_front();
+        }
+        if list.len() >= MAX_MARKERS {
+            *list = list.drain(..).step_by(2).collect();
+        }
+        list.push_back(marker);
+    }
+
+    pub(crate) fn poll(&self, marker: &Marker) -> Result<bool> {
+        marker.query().inspect(|&done| self.advance(if done { marker.seq } else { 0 }))
+    }
+
+    fn poll_oldest(&self) -> Result<bool> {
+        let oldest = self.markers.lock().unfinished.front().cloned();
+        oldest.map_or(Ok(true), |marker| self.poll(&marker))
+    }
+
+    pub(crate) fn wait(&self, marker: &Marker) -> Result<()> {
+        marker.wait().map(|()| self.advance(marker.seq))
+    }
+
+    /// Waits for everything so far. Only a holder of the open stream may call it.
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        self.driver.check()?;
+        self.drain()?;
+        self.retire();
+        Ok(())
+    }
+
+    /// Waits even on a device that has failed, for a caller whose own memory is in use.
+    pub(crate) fn drain(&self) -> Result<()> {
+        let tail = self.submitted.load(Acquire);
+        if self.finished.load(Acquire) < tail {
+            // SAFETY: the caller keeps the queue open.
+            self.driver.call_regardless(|context| unsafe { context.wait_for_queue(self.queue) })?;
+            self.advance(tail);
+        }
+        Ok(())
+    }
+
+    fn advance(&self, seq: u64) {
+        if self.finished.fetch_max(seq, AcqRel) < seq {
+            let mut markers = self.markers.lock();
+            let done = markers.unfinished.partition_point(|marker| marker.seq <= seq);
+            let done: SmallVec<[_; 4]> = markers.unfinished.drain(..done).collect();
+            drop(markers);
+            drop(done);
+        }
+    }
+
+    /// Lets go of what finished work held. Releasing can block in the driver, so no lock is held then.
+    pub(crate) fn retire(&self) {
+        let Some(mut state) = self.submitting.try_lock() else { return };
+        let finished = self.finished.load(Acquire);
+        let done: SmallVec<[_; 4]> =
+            state.held.extract_if(.., |(seq, _)| *seq <= finished).collect();
+        drop(state);
+        drop(done);
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.markers.lock().queue_is_open
+    }
+
+    /// Leaves a final marker and releases the queue. It is called once, when no one can submit any more.
+    pub(crate) fn close(&self) {
+        if !process::is_running() {
+            return;
+        }
+        let marked = self.marker_for(self.submitted.load(Acquire)).map(drop);
+        if let Err(error) = marked.or_else(|_| self.synchronize()) {
+            self.driver.defer(error);
+        }
+        // Two timelines that follow each other would keep each other alive.
+        self.submitting.lock().follows.clear();
+        self.markers.lock().queue_is_open = false;
+        self.driver.open_queues.fetch_sub(1, Relaxed);
+        // SAFETY: no one submits any more, and `marker_for` now sees that the queue is closed.
+        self.driver.release(|context| unsafe { context.release_queue(self.queue) });
+    }
+}
+
+impl Drop for Timeline {
+    fn drop(&mut self) {
+        if self.finished.get_mut() < self.submitted.get_mut() {
+            std::mem::forget(std::mem::take(&mut self.submitting.get_mut().held));
+        }
+    }
+}
+
+impl Submitting {
+    #[inline]
+    fn follows(&self, id: u64, seq: u64) -> bool {
+        self.follows.iter().any(|stamp| stamp.timeline.id == id && stamp.seq >= seq)
+    }
+}
+
+/// Stamps on drop, since an operation that fails or panics may still have been enqueued in part.
+struct Stamping<'a> {
+    timeline: &'a Arc<Timeline>,
+    state: &'a mut Submitting,
+    work: &'a Work<'a>,
+    seq: u64,
+}
+
+impl Drop for Stamping<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let (timeline, seq, state) = (self.timeline, self.seq, &mut *self.state);
+        timeline.submitted.store(seq, Release);
+        let mut mark = self.work.mark;
+        for access in self.work.accesses {
+            let mut usage = access.usage.lock();
+            usage.record(timeline, seq, access.range.clone(), access.write, |earlier| {
+                state.follows(earlier.clock.id, earlier.seq)
+            });
+            mark |= usage.has_crossed();
+        }
+        if let Some(resource) = self.work.hold {
+            match state.held.iter_mut().find(|(_, held)| Arc::ptr_eq(held, resource)) {
+                Some((until, _)) => *until = seq,
+                None => state.held.push((seq, resource.clone())),
+            }
+        }
+        if mark {
+            // Only a head start: whoever needs the marker asks again, and gets the error then.
+            let _ = timeline.marker_for(seq);
+        }
+    }
+}

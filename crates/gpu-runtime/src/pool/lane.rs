@@ -1,0 +1,52 @@
+//! A stream's own free lists, which serve most allocations with one uncontended lock.
+
+use parking_lot::Mutex;
+
+use super::Block;
+
+/// Whole blocks by size class, each ready for this stream with no wait. Aligned so that two threads'
+/// lanes share no cache line.
+#[repr(align(128))]
+pub(crate) struct Lane {
+    pub(super) timeline_id: u64,
+    /// `None` once the stream is gone.
+    bins: Mutex<Option<Vec<Bin>>>,
+}
+
+#[allow(clippy::vec_box, reason = "a buffer takes the box as it is, so a hit allocates nothing")]
+type Bin = Vec<Box<Block>>;
+
+impl Lane {
+    pub(super) fn new(timeline_id: u64) -> Self {
+        Self { timeline_id, bins: Mutex::new(Some(Vec::new())) }
+    }
+
+    #[inline]
+    pub(super) fn pop(&self, class: usize) -> Option<Box<Block>> {
+        self.bins.lock().as_mut()?.get_mut(class)?.pop()
+    }
+
+    /// Gives the block back if the lane is closed.
+    #[inline]
+    pub(super) fn push(&self, class: usize, block: Box<Block>) -> Option<Box<Block>> {
+        let mut bins = self.bins.lock();
+        let Some(bins) = bins.as_mut() else { return Some(block) };
+        if bins.len() <= class {
+            bins.resize_with(class + 1, Vec::new);
+        }
+        bins[class].push(block);
+        None
+    }
+
+    pub(super) fn drain(&self) -> Bin {
+        self.bins.lock().iter_mut().flatten().flat_map(|bin| bin.drain(..)).collect()
+    }
+
+    pub(super) fn close(&self) -> Bin {
+        self.bins.lock().take().into_iter().flatten().flatten().collect()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bins.lock().iter().flatten().flatten().map(|block| block.range.len()).sum()
+    }
+}

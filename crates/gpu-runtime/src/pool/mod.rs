@@ -1,0 +1,266 @@
+//! The stream-ordered caching pool.
+//!
+//! A freed block keeps its unfinished uses, and its next owner inherits them, so freeing neither blocks
+//! nor records an event. A request tries its stream's [`Lane`], then the shared heap, then the driver.
+
+mod class;
+mod heap;
+mod lane;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use gpu_core::{Error, ErrorKind, Memory, MemoryKind, Result};
+use parking_lot::{Mutex, MutexGuard};
+
+use self::heap::{ChunkId, Heap, Piece};
+pub(crate) use self::lane::Lane;
+use crate::driver::Driver;
+use crate::order::{Clock, Stamp, Timeline, Usage};
+
+/// Drivers map memory in pages of this size.
+const PAGE: usize = 2 << 20;
+/// A small request grows the pool by an eighth, up to this.
+const MAX_GROWTH: usize = 64 << 20;
+/// The pool grows rather than make one stream wait for another, until it has this much free beyond two
+/// blocks of the size asked for.
+const SLACK: usize = 32 << 20;
+/// Idle chunks that are too small for a request go back to the driver once they add up to this.
+const MAX_IDLE: usize = 256 << 20;
+
+/// How much memory a device's pool holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PoolStats {
+    used: usize,
+    reserved: usize,
+}
+
+impl PoolStats {
+    /// Bytes in live buffers, each rounded up to its size class.
+    pub fn used(&self) -> usize {
+        self.used
+    }
+
+    /// Bytes taken from the driver.
+    pub fn reserved(&self) -> usize {
+        self.reserved
+    }
+}
+
+pub(crate) struct Pool {
+    driver: Arc<Driver>,
+    limit: usize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    heap: Heap<Arc<Timeline>, Memory>,
+    lanes: Vec<Arc<Lane>>,
+    reserved: usize,
+}
+
+/// A range of a chunk, owned by one buffer or one lane.
+pub(crate) struct Block {
+    pub(crate) memory: Memory,
+    pub(crate) range: Range<usize>,
+    pub(crate) usage: Mutex<Usage<Arc<Timeline>>>,
+    chunk: ChunkId,
+    class: Option<usize>,
+}
+
+impl Pool {
+    pub(crate) fn new(driver: Arc<Driver>, limit: usize) -> Self {
+        Self { driver, limit, state: Mutex::default() }
+    }
+
+    pub(crate) fn open_lane(&self, timeline: &Arc<Timeline>) -> Arc<Lane> {
+        let lane = Arc::new(Lane::new(timeline.id()));
+        self.state.lock().lanes.push(lane.clone());
+        lane
+    }
+
+    pub(crate) fn close_lane(&self, lane: &Arc<Lane>) {
+        let mut state = self.state.lock();
+        state.lanes.retain(|other| !Arc::ptr_eq(other, lane));
+        lane.close().into_iter().for_each(|block| state.give(*block));
+    }
+
+    /// A block of at least `bytes`, which is not zero.
+    #[inline]
+    pub(crate) fn take(&self, lane: &Lane, bytes: usize) -> Result<Box<Block>> {
+        self.driver.check()?;
+        match class::of(bytes).and_then(|(class, _)| lane.pop(class)) {
+            Some(block) => Ok(block),
+            None => self.take_from_heap(lane.timeline_id, bytes),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn give(&self, lane: &Lane, mut block: Box<Block>) {
+        let usage = block.usage.get_mut();
+        usage.change_owner();
+        let refused = match block.class {
+            Some(class) if !usage.is_busy_elsewhere(lane.timeline_id) => lane.push(class, block),
+            _ => Some(block),
+        };
+        if let Some(block) = refused {
+            self.state.lock().give(*block);
+        }
+    }
+
+    pub(crate) fn stats(&self) -> PoolStats {
+        let state = self.state.lock();
+        let cached: usize = state.lanes.iter().map(|lane| lane.bytes()).sum();
+        let used = (state.reserved - state.heap.free_bytes()).saturating_sub(cached);
+        PoolStats { used, reserved: state.reserved }
+    }
+
+    /// Returns every chunk that holds no buffer to the driver, once work on it has finished.
+    pub(crate) fn trim(&self) -> Result<()> {
+        self.driver.check()?;
+        self.trim_locked(&mut self.state.lock())
+    }
+
+    fn take_from_heap(&self, id: u64, bytes: usize) -> Result<Box<Block>> {
+        let largest = self.driver.properties.max_allocation;
+        let exact = bytes
+            .checked_next_multiple_of(Memory::ALIGNMENT)
+            .filter(|&size| size as u64 <= largest);
+        let Some(exact) = exact else {
+            let message = format!(
+                "{bytes} bytes can never fit: this device's largest allocation is {largest}"
+            );
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        };
+        let size = class::of(bytes).map_or(exact, |(_, size)| size);
+        let mut state = self.state.lock();
+        let piece = match state.reuse(size, id)? {
+            Some(piece) => piece,
+            None => self.grow_or_scavenge(&mut state, size, exact, id).map_err(|error| {
+                let (reserved, free) = (state.reserved, state.heap.free_bytes());
+                error.with_context(format!(
+                    "{bytes} bytes asked for, with {reserved} in the pool and {free} of them free"
+                ))
+            })?,
+        };
+        let Piece { chunk, memory, range, usage } = piece;
+        let class =
+            class::of(range.len()).filter(|&(_, size)| size == range.len()).map(|(class, _)| class);
+        Ok(Box::new(Block { memory, range, usage: Mutex::new(usage), chunk, class }))
+    }
+
+    fn grow_or_scavenge(
+        &self,
+        state: &mut MutexGuard<'_, State>,
+        size: usize,
+        exact: usize,
+        id: u64,
+    ) -> Result<Piece<Arc<Timeline>, Memory>> {
+        if state.heap.idle().map(|(_, chunk)| chunk.size).sum::<usize>() >= MAX_IDLE {
+            self.release_finished(state);
+        }
+        let roomy = size
+            .max((state.reserved / 8).min(MAX_GROWTH))
+            .checked_next_multiple_of(PAGE)
+            .unwrap_or(size);
+        let largest = usize::try_from(self.driver.properties.max_allocation).unwrap_or(usize::MAX);
+        let allowed = roomy.min(largest).min(self.limit - state.reserved) / Memory::ALIGNMENT
+            * Memory::ALIGNMENT;
+        if allowed >= size {
+            match self.grow(state, allowed, size) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {}
+                outcome => return outcome,
+            }
+        }
+        if let Some(piece) = state.heap.take_busy(exact, id) {
+            return Ok(piece);
+        }
+        self.trim_locked(state)?;
+        if exact > self.limit - state.reserved {
+            return Err(Error::new(
+                ErrorKind::OutOfMemory,
+                format!("the pool's limit is {}", self.limit),
+            ));
+        }
+        self.grow(state, exact, exact)
+    }
+
+    fn grow(
+        &self,
+        state: &mut State,
+        chunk: usize,
+        taken: usize,
+    ) -> Result<Piece<Arc<Timeline>, Memory>> {
+        let memory = self.driver.allocate(MemoryKind::Device, chunk)?;
+        state.reserved += chunk;
+        Ok(state.heap.grow(memory, chunk, taken))
+    }
+
+    fn trim_locked(&self, state: &mut MutexGuard<'_, State>) -> Result<()> {
+        state.drain_lanes();
+        let uses =
+            state.heap.idle().flat_map(|(_, chunk)| chunk.usage.conflicts(0..chunk.size, true));
+        let stamps: Vec<Stamp> =
+            uses.map(|it| Stamp { timeline: it.clock.clone(), seq: it.seq }).collect();
+        MutexGuard::unlocked(state, || stamps.iter().try_for_each(Stamp::wait))?;
+        self.release_finished(state);
+        Ok(())
+    }
+
+    fn release_finished(&self, state: &mut MutexGuard<'_, State>) {
+        let chunks = state.heap.remove_finished();
+        state.reserved -= chunks.iter().map(|chunk| chunk.size).sum::<usize>();
+        // A driver's free may wait for the whole device, and other threads must be able to go on.
+        MutexGuard::unlocked(state, || {
+            // SAFETY: these chunks have left the heap, hold no block, and have no unfinished use.
+            chunks.iter().for_each(|chunk| unsafe { self.driver.free(chunk.memory) });
+        });
+    }
+}
+
+impl State {
+    fn give(&mut self, block: Block) {
+        self.heap.give(block.chunk, block.range, block.usage.into_inner());
+    }
+
+    fn drain_lanes(&mut self) {
+        let blocks: Vec<_> = self.lanes.iter().flat_map(|lane| lane.drain()).collect();
+        blocks.into_iter().for_each(|block| self.give(*block));
+    }
+
+    /// Tries ever costlier ways to find `size` bytes without growing.
+    fn reuse(&mut self, size: usize, id: u64) -> Result<Option<Piece<Arc<Timeline>, Memory>>> {
+        if let Some(piece) = self.heap.take_ready(size, id) {
+            return Ok(Some(piece));
+        }
+        self.drain_lanes();
+        if let Some(piece) = self.heap.take_ready(size, id) {
+            return Ok(Some(piece));
+        }
+        let mut blockers = self.heap.all_blockers(size, id);
+        blockers.sort_unstable_by_key(|(timeline, seq)| (timeline.id(), *seq));
+        for of_one_timeline in blockers.chunk_by(|a, b| a.0.id() == b.0.id()) {
+            for (timeline, seq) in of_one_timeline.iter().cloned() {
+                if !(Stamp { timeline, seq }).poll()? {
+                    break;
+                }
+            }
+        }
+        let plenty = self.heap.free_bytes() >= size.saturating_mul(2).saturating_add(SLACK);
+        Ok(self
+            .heap
+            .take_ready(size, id)
+            .or_else(|| plenty.then(|| self.heap.take_busy(size, id))?))
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        for memory in self.state.get_mut().heap.memories() {
+            // SAFETY: every buffer keeps the device alive, and the device has waited for all its work,
+            // or leaked the driver, before its pool is dropped.
+            unsafe { self.driver.free(memory) };
+        }
+    }
+}

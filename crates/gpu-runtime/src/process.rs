@@ -1,0 +1,52 @@
+//! Whether this process may still call a driver: not while it exits, nor after a fork.
+//!
+//! A forked child has the parent's locks but not its threads, so this is asked before any lock is taken.
+
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use gpu_core::{Error, ErrorKind, Result};
+
+const RUNNING: u8 = 0;
+const EXITING: u8 = 1;
+const FORKED: u8 = 2;
+
+static STATE: AtomicU8 = AtomicU8::new(RUNNING);
+
+/// Starts watching. Exit handlers run last first, so a call after a driver has started puts ours ahead
+/// of that driver's.
+pub(crate) fn watch() {
+    extern "C" fn exiting() {
+        STATE.fetch_max(EXITING, Relaxed);
+    }
+    unsafe extern "C" {
+        fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
+    }
+    // SAFETY: the handler only stores to an atomic.
+    unsafe { atexit(exiting) };
+
+    #[cfg(unix)]
+    {
+        extern "C" fn forked() {
+            STATE.store(FORKED, Relaxed);
+        }
+        // SAFETY: the handler only stores to an atomic, which is allowed in a forked child.
+        unsafe { libc::pthread_atfork(None, None, Some(forked)) };
+    }
+}
+
+#[inline]
+pub(crate) fn is_running() -> bool {
+    STATE.load(Relaxed) == RUNNING
+}
+
+#[inline]
+pub(crate) fn check() -> Result<()> {
+    match STATE.load(Relaxed) {
+        RUNNING => Ok(()),
+        EXITING => Err(Error::new(ErrorKind::ShuttingDown, "the process is exiting")),
+        _ => {
+            Err(Error::new(ErrorKind::Forked, "this process was forked after it had used a device")
+                .with_hint("fork before the first call, or start a new program"))
+        }
+    }
+}

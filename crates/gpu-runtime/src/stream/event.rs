@@ -1,0 +1,86 @@
+//! A point in a stream's work.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gpu_core::{Error, ErrorKind, Result};
+
+use crate::order::{Clock, Marker, Timeline, Work};
+use crate::{Device, Stream};
+
+/// A point in a stream's work, made by [`Stream::record`]. It outlives its stream.
+#[derive(Clone)]
+pub struct Event {
+    marker: Arc<Marker>,
+    timeline: Arc<Timeline>,
+    device: Device,
+}
+
+impl Event {
+    pub(super) fn record(stream: &Stream) -> Result<Self> {
+        let marker = stream.timeline.record_timed()?;
+        Ok(Self { marker, timeline: stream.timeline.clone(), device: stream.device().clone() })
+    }
+
+    pub(super) fn precede(&self, stream: &Stream) -> Result<()> {
+        stream.core().check_owns("the event", &self.device.0)?;
+        // SAFETY: `stream` keeps the queue open, and the marker keeps its event.
+        let wait = |context: &dyn gpu_core::Context, queue| unsafe {
+            context.order_after(queue, self.marker.event)
+        };
+        stream.timeline.submit(Work::default(), wait).map(drop)
+    }
+
+    /// Whether the work before it has finished. It does not wait.
+    pub fn is_complete(&self) -> Result<bool> {
+        self.timeline.poll(&self.marker)
+    }
+
+    /// Waits for the work before it.
+    pub fn synchronize(&self) -> Result<()> {
+        self.timeline.wait(&self.marker)
+    }
+
+    /// The time on the device from `start` to this event.
+    ///
+    /// # Errors
+    /// [`NotReady`](ErrorKind::NotReady) until both have completed, and
+    /// [`InvalidValue`](ErrorKind::InvalidValue) if `start` is the later one.
+    pub fn elapsed_since(&self, start: &Self) -> Result<Duration> {
+        self.device.0.check_owns("the start event", &start.device.0)?;
+        for (event, name) in [(start, "start"), (self, "end")] {
+            if !event.is_complete()? {
+                return Err(Error::new(
+                    ErrorKind::NotReady,
+                    format!("the {name} event has not completed"),
+                )
+                .with_hint("synchronize it first"));
+            }
+        }
+        let (from, to) = (&start.marker, &self.marker);
+        // SAFETY: both markers are timed, and were just seen complete.
+        let elapsed = self
+            .device
+            .0
+            .driver
+            .call(|context| unsafe { context.elapsed(from.event, to.event) })?;
+        // On one stream the order is known, however coarse or unsteady the device's clock is.
+        let in_order = (start.timeline.id() == self.timeline.id()).then_some(from.seq <= to.seq);
+        match in_order.unwrap_or(elapsed.is_some()) {
+            true => Ok(elapsed.unwrap_or_default()),
+            false => {
+                Err(Error::new(ErrorKind::InvalidValue, "the start event came after the end event"))
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event")
+            .field("stream", &self.timeline.id())
+            .field("position", &self.marker.seq)
+            .finish()
+    }
+}

@@ -1,0 +1,159 @@
+//! A stream, and the calls that order work on it.
+
+mod event;
+mod memory;
+
+use std::fmt;
+use std::sync::Arc;
+
+use gpu_core::{Result, Resume};
+
+pub use self::event::Event;
+use crate::buffer::Home;
+use crate::device::Core;
+use crate::order::{Clock, Timeline, Work};
+use crate::pool::Lane;
+use crate::{Device, process};
+
+/// A queue of copies and kernels that run in order, while the host goes on.
+///
+/// Work on different streams may overlap. Where two streams touch the same bytes and one of them
+/// writes, the later call waits for the earlier one on the device, with no event needed.
+///
+/// Clones are the same stream, and any thread may use it. Dropping it does not wait for its work.
+#[derive(Clone)]
+pub struct Stream {
+    /// Dropped before `home`, which may be the last to hold the device.
+    _owner: Option<Arc<Owner>>,
+    pub(crate) timeline: Arc<Timeline>,
+    pub(crate) home: Arc<Home>,
+}
+
+/// Closes a stream when its last clone goes. The shared stream has none: the device closes that.
+struct Owner {
+    timeline: Arc<Timeline>,
+    home: Arc<Home>,
+}
+
+/// Holds back a stream's work until it is resumed or dropped. See [`Stream::pause`].
+#[must_use = "dropping it resumes the stream at once"]
+pub struct Pause {
+    resume: Option<Resume>,
+    stream: Stream,
+}
+
+impl Stream {
+    pub(crate) fn shared(device: Device, timeline: Arc<Timeline>, lane: Arc<Lane>) -> Self {
+        Self { _owner: None, timeline, home: Arc::new(Home { device, lane }) }
+    }
+
+    pub(crate) fn owning(device: Device, timeline: Arc<Timeline>, lane: Arc<Lane>) -> Self {
+        let stream = Self::shared(device, timeline, lane);
+        let owner = Owner { timeline: stream.timeline.clone(), home: stream.home.clone() };
+        Self { _owner: Some(Arc::new(owner)), ..stream }
+    }
+
+    #[inline]
+    pub(crate) fn core(&self) -> &Core {
+        &self.home.device.0
+    }
+
+    /// The device that it belongs to.
+    pub fn device(&self) -> &Device {
+        &self.home.device
+    }
+
+    /// Waits for all the work so far on this stream, and reports a kernel's fault.
+    pub fn synchronize(&self) -> Result<()> {
+        self.timeline.synchronize()
+    }
+
+    /// Whether all the work so far has finished. It does not wait.
+    pub fn is_idle(&self) -> Result<bool> {
+        self.timeline.tail().poll()
+    }
+
+    /// Records an event that completes when the work so far has finished.
+    pub fn record(&self) -> Result<Event> {
+        Event::record(self)
+    }
+
+    /// Makes this stream's later work wait for `event`. The host does not wait.
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        event.precede(self)
+    }
+
+    /// Holds back this stream's later work until the result is resumed or dropped. It lets a test show
+    /// what waits for what, and lets a batch be queued before any of it starts.
+    ///
+    /// Until then, whatever needs that work blocks: a download or a large upload on this stream, and on
+    /// some drivers anything that frees device memory or unloads a module.
+    pub fn pause(&self) -> Result<Pause> {
+        // Other streams must still be able to wait for the earlier work alone.
+        self.timeline.marker_for(self.timeline.tail().seq)?;
+        let mut resume = None;
+        self.timeline.submit(Work::default(), |context, queue| {
+            // SAFETY: `self` keeps the queue open.
+            unsafe { context.pause(queue) }.map(|it| resume = Some(it))
+        })?;
+        Ok(Pause { resume, stream: self.clone() })
+    }
+}
+
+impl Pause {
+    /// Lets the stream go on.
+    pub fn resume(mut self) -> Result<()> {
+        self.resume_once()
+    }
+
+    fn resume_once(&mut self) -> Result<()> {
+        let Some(resume) = self.resume.take() else { return Ok(()) };
+        match process::check() {
+            Ok(()) => self.stream.core().driver.call_regardless(|_| resume()),
+            Err(error) => {
+                std::mem::forget(resume);
+                Err(error)
+            }
+        }
+    }
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        if let Err(error) = self.resume_once() {
+            self.stream.core().driver.defer(error);
+        }
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if process::is_running() {
+            self.timeline.close();
+            self.home.device.0.pool.close_lane(&self.home.lane);
+        }
+    }
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        self.timeline.id() == other.timeline.id()
+    }
+}
+
+impl Eq for Stream {}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream")
+            .field("device", self.device())
+            .field("id", &self.timeline.id())
+            .finish()
+    }
+}
+
+impl fmt::Debug for Pause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Pause").field(&self.stream).finish()
+    }
+}

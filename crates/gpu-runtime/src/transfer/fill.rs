@@ -1,0 +1,57 @@
+//! Filling with a value of any size, on drivers that take only a few.
+
+use gpu_core::Result;
+
+use super::Route;
+use crate::buffer::Extent;
+use crate::order::Work;
+
+/// A pattern that the driver cannot take is uploaded up to this size, and then doubled on the device.
+const SEED: usize = 64 << 10;
+
+impl Route<'_> {
+    /// `dst` holds a whole number of `value`s.
+    pub(crate) fn fill(self, dst: Extent<'_>, value: &[u8]) -> Result<()> {
+        let longest = self.transfers.driver.properties.max_fill_pattern;
+        if let Some(pattern) = native_pattern(value, dst.span().offset, longest) {
+            let work = Work { accesses: &[dst.access(true)], ..Work::default() };
+            // SAFETY: the pattern suits the span, and the access keeps the block from reuse.
+            return self
+                .timeline
+                .submit(work, |context, queue| unsafe { context.fill(queue, dst.span(), pattern) })
+                .map(drop);
+        }
+        let seed = value.repeat((SEED.min(dst.bytes) / value.len()).max(1));
+        self.upload(dst.part(0, seed.len()), &seed)?;
+        let mut done = seed.len();
+        while done < dst.bytes {
+            let bytes = done.min(dst.bytes - done);
+            self.copy_on_device(dst.part(done, bytes), dst.part(0, bytes))?;
+            done += bytes;
+        }
+        Ok(())
+    }
+}
+
+/// The shortest start of `value` that repeats to make it, if a driver can fill with it at `offset`.
+fn native_pattern(value: &[u8], offset: usize, longest: usize) -> Option<&[u8]> {
+    let lengths = (0..).map(|power| 1 << power).take_while(|&len| len <= longest.min(value.len()));
+    lengths
+        .filter(|&len| offset.is_multiple_of(len))
+        .map(|len| &value[..len])
+        .find(|pattern| value.chunks(pattern.len()).all(|part| part == *pattern))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_is_shortened_or_refused() {
+        assert_eq!(native_pattern(&[0; 12], 3, 4), Some(&[0][..]));
+        assert_eq!(native_pattern(&[1, 2, 1, 2, 1, 2], 2, 4), Some(&[1, 2][..]));
+        assert_eq!(native_pattern(&[1, 2, 1, 2], 1, 4), None);
+        assert_eq!(native_pattern(&[1, 2, 1], 0, 4), None);
+        assert_eq!(native_pattern(&[1, 2, 3, 4, 5, 6, 7, 8], 0, 4), None);
+    }
+}

@@ -1,0 +1,109 @@
+//! The CPU's side of a staged copy.
+
+use gpu_core::{Error, ErrorKind, Result};
+
+/// From this size, a piece is written past the cache: the device reads it sooner from memory.
+const STREAM_PIECES_FROM: usize = 32 << 10;
+/// A download of this size would not stay in the cache anyway.
+const STREAM_DOWNLOADS_FROM: usize = 8 << 20;
+
+/// # Safety
+/// `slot` may be written for the length of `src`, and does not overlap it.
+#[inline]
+pub(super) unsafe fn copy_to_staging(slot: *mut u8, src: &[u8]) {
+    // SAFETY: passed on to the caller.
+    unsafe { copy(slot, src, src.len() >= STREAM_PIECES_FROM) }
+}
+
+/// Copies one piece of a download of `total` bytes.
+///
+/// # Safety
+/// `dst` may be written for the length of `slot`, and does not overlap it.
+#[inline]
+pub(super) unsafe fn copy_from_staging(dst: *mut u8, slot: &[u8], total: usize) {
+    // SAFETY: passed on to the caller.
+    unsafe { copy(dst, slot, total >= STREAM_DOWNLOADS_FROM) }
+}
+
+/// # Safety
+/// `dst` may be written for the length of `src`, and does not overlap it.
+#[inline]
+unsafe fn copy(dst: *mut u8, src: &[u8], past_the_cache: bool) {
+    // SAFETY: passed on to the caller; the processor has the instructions.
+    unsafe {
+        match past_the_cache {
+            #[cfg(all(target_arch = "x86_64", not(miri)))]
+            true if is_x86_feature_detected!("avx") => stream_avx(dst, src),
+            _ => dst.copy_from_nonoverlapping(src.as_ptr(), src.len()),
+        }
+    }
+}
+
+/// # Safety
+/// As for `copy`, on a processor with AVX.
+#[cfg(all(target_arch = "x86_64", not(miri)))]
+#[target_feature(enable = "avx")]
+unsafe fn stream_avx(dst: *mut u8, src: &[u8]) {
+    use std::arch::x86_64::{_mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
+    const LINE: usize = 64;
+
+    let head = dst.align_offset(LINE).min(src.len());
+    let tail = head + (src.len() - head) / LINE * LINE;
+    // SAFETY: the three parts tile the range, and the stores of the middle one are aligned. The fence
+    // makes them visible before anything else touches the memory.
+    unsafe {
+        dst.copy_from_nonoverlapping(src.as_ptr(), head);
+        for at in (head..tail).step_by(LINE) {
+            let halves =
+                [at, at + LINE / 2].map(|at| (at, _mm256_loadu_si256(src.as_ptr().add(at).cast())));
+            for (at, half) in halves {
+                _mm256_stream_si256(dst.add(at).cast(), half);
+            }
+        }
+        _mm_sfence();
+        dst.add(tail).copy_from_nonoverlapping(src.as_ptr().add(tail), src.len() - tail);
+    }
+}
+
+/// An empty `Vec` with room for `len` elements. A large one asks for huge pages, since faulting in small
+/// ones costs more than the copy that fills them.
+pub(crate) fn fresh_vec<T>(len: usize) -> Result<Vec<T>> {
+    let mut elements = Vec::<T>::new();
+    elements.try_reserve_exact(len).map_err(|_| {
+        Error::new(
+            ErrorKind::OutOfMemory,
+            format!("the host has no memory for a Vec of {len} elements"),
+        )
+    })?;
+    #[cfg(all(target_os = "linux", not(miri)))]
+    {
+        const HUGE_PAGE: usize = 2 << 20;
+        let start = elements.as_mut_ptr().cast::<u8>();
+        let skipped = start.align_offset(HUGE_PAGE);
+        let whole_pages = (len * size_of::<T>()).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+        if whole_pages >= 2 * HUGE_PAGE {
+            // SAFETY: the range lies within the vector, and this advice changes no contents.
+            unsafe { libc::madvise(start.add(skipped).cast(), whole_pages, libc::MADV_HUGEPAGE) };
+        }
+    }
+    Ok(elements)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_past_the_cache_is_exact_at_any_alignment() {
+        let src: Vec<u8> = (1..=255).cycle().take(400).collect();
+        for (offset, len) in
+            (0..70).flat_map(|offset| [0, 1, 63, 64, 65, 300].map(|len| (offset, len)))
+        {
+            let (mut dst, mut expected) = (vec![0; 400], vec![0; 400]);
+            expected[offset..offset + len].copy_from_slice(&src[3..3 + len]);
+            // SAFETY: the range is inside `dst`.
+            unsafe { copy(dst.as_mut_ptr().add(offset), &src[3..3 + len], true) };
+            assert_eq!(dst, expected);
+        }
+    }
+}

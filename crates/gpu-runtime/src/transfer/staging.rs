@@ -1,0 +1,174 @@
+//! The pinned slots that staged copies pass through.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use gpu_core::{Endpoint, ErrorKind, Memory, MemoryKind, Result};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::plan::LARGEST_PIECE as SLOT;
+use crate::driver::Driver;
+use crate::order::{Clock, Stamp, Timeline};
+
+/// One stream may have this many slots queued. That keeps the link busy, and leaves the rest to others.
+const WINDOW: usize = 8;
+
+pub(super) struct Staging {
+    driver: Arc<Driver>,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// Not leased, though copies from them may be unfinished. The latest is last.
+    slots: Vec<Slot>,
+    /// How many more may be made.
+    unmade: usize,
+}
+
+struct Slot {
+    memory: Memory,
+    /// Small copies of one stream are packed one after another, up to here.
+    filled: usize,
+    last_use: Stamp,
+}
+
+/// Exclusive use of a part of a slot, for one copy on one stream.
+pub(super) struct Lease<'a> {
+    staging: &'a Staging,
+    /// `None` only while dropping.
+    slot: Option<Slot>,
+    memory: Memory,
+    offset: usize,
+    seq: Option<u64>,
+}
+
+impl Staging {
+    pub(super) fn new(driver: Arc<Driver>, slots: usize) -> Self {
+        Self { driver, state: Mutex::new(State { slots: Vec::new(), unmade: slots }) }
+    }
+
+    /// Room for `bytes`, a slot's worth at most. It may wait for `timeline`, but never for another
+    /// stream or thread: rather than that, it gives nothing.
+    pub(super) fn lease(
+        &self,
+        timeline: &Arc<Timeline>,
+        bytes: usize,
+    ) -> Result<Option<Lease<'_>>> {
+        self.driver.check()?;
+        let is_ours = |stamp: &Stamp| stamp.timeline.id() == timeline.id();
+        loop {
+            let mut state = self.state.lock();
+            let usable = |slot: &Slot| {
+                slot.last_use.is_finished()
+                    || (is_ours(&slot.last_use) && slot.filled + bytes <= SLOT)
+            };
+            if let Some(index) = state.slots.iter().rposition(usable) {
+                return Ok(Some(self.lend(state.slots.remove(index), timeline, bytes)));
+            }
+
+            let queued = state.slots.iter().filter(|slot| is_ours(&slot.last_use)).count();
+            let oldest = state.oldest_use_of_each_stream();
+            drop(state);
+            let ours = oldest.iter().find(|stamp| is_ours(stamp));
+            if queued < WINDOW {
+                if oldest.iter().try_fold(false, |any, stamp| Ok(any || stamp.poll()?))? {
+                    continue;
+                }
+                if let Some(memory) = self.pin()? {
+                    let last_use = Stamp { timeline: timeline.clone(), seq: 0 };
+                    return Ok(Some(self.lend(
+                        Slot { memory, filled: 0, last_use },
+                        timeline,
+                        bytes,
+                    )));
+                }
+            }
+            let Some(ours) = ours else { return Ok(None) };
+            ours.wait()?;
+        }
+    }
+
+    fn pin(&self) -> Result<Option<Memory>> {
+        let mut state = self.state.lock();
+        let Some(unmade) = state.unmade.checked_sub(1) else { return Ok(None) };
+        state.unmade = unmade;
+        drop(state);
+        match self.driver.allocate(MemoryKind::Pinned, SLOT) {
+            Ok(memory) => Ok(Some(memory)),
+            // The slot stays spent, so that a system that will pin no more is soon left alone.
+            Err(error)
+                if matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::Unsupported) =>
+            {
+                Ok(None)
+            }
+            Err(error) => {
+                self.state.lock().unmade += 1;
+                Err(error)
+            }
+        }
+    }
+
+    #[inline]
+    fn lend(&self, mut slot: Slot, timeline: &Arc<Timeline>, bytes: usize) -> Lease<'_> {
+        let offset = if slot.last_use.is_finished() { 0 } else { slot.filled };
+        slot.filled = (offset + bytes).next_multiple_of(Memory::ALIGNMENT);
+        if slot.last_use.timeline.id() != timeline.id() {
+            slot.last_use = Stamp { timeline: timeline.clone(), seq: 0 };
+        }
+        Lease { staging: self, memory: slot.memory, slot: Some(slot), offset, seq: None }
+    }
+}
+
+impl State {
+    fn oldest_use_of_each_stream(&self) -> SmallVec<[Stamp; 4]> {
+        let mut oldest: SmallVec<[Stamp; 4]> = SmallVec::new();
+        for Slot { last_use, .. } in &self.slots {
+            match oldest.iter_mut().find(|it| it.timeline.id() == last_use.timeline.id()) {
+                Some(known) => known.seq = known.seq.min(last_use.seq),
+                None => oldest.push(last_use.clone()),
+            }
+        }
+        oldest
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        for slot in &self.state.get_mut().slots {
+            // SAFETY: the device has waited for all its work, or leaked the driver, before this is dropped.
+            unsafe { self.driver.free(slot.memory) };
+        }
+    }
+}
+
+impl Lease<'_> {
+    #[inline]
+    pub(super) fn pointer(&self) -> *mut u8 {
+        self.memory
+            .host_pointer()
+            .map_or(std::ptr::null_mut(), NonNull::as_ptr)
+            .wrapping_add(self.offset)
+    }
+
+    #[inline]
+    pub(super) fn endpoint(&self) -> Endpoint<'_> {
+        Endpoint::Memory(&self.memory, self.offset)
+    }
+
+    /// Names the operation that uses the room. Without this, any so far on the stream may.
+    #[inline]
+    pub(super) fn used_by(&mut self, seq: u64) {
+        self.seq = Some(seq);
+    }
+}
+
+impl Drop for Lease<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(mut slot) = self.slot.take() {
+            slot.last_use.seq = self.seq.unwrap_or_else(|| slot.last_use.timeline.tail().seq);
+            self.staging.state.lock().slots.push(slot);
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! One suite, run on every backend.
+
+mod buffers;
+mod contract;
+mod devices;
+mod histogram;
+mod kernels;
+mod ordering;
+mod pool;
+mod processes;
+mod streams;
+mod transfers;
+
+use std::fmt::Debug;
+use std::process::ExitCode;
+
+use gpu_runtime::{Error, ErrorKind};
+
+const MIB: usize = 1 << 20;
+
+fn main() -> ExitCode {
+    processes::run_if_child();
+    let cases = [
+        devices::CASES,
+        contract::CASES,
+        buffers::CASES,
+        transfers::CASES,
+        streams::CASES,
+        kernels::CASES,
+        ordering::CASES,
+        pool::CASES,
+        processes::CASES,
+        histogram::CASES,
+    ];
+    gpu_tests::run(&cases.concat())
+}
+
+/// Asserts that a call failed with `kind`, in words that hold each of `mentions`.
+#[track_caller]
+fn refused<T: Debug>(result: Result<T, Error>, kind: ErrorKind, mentions: &[&str]) -> String {
+    let error = result.unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    for mention in mentions {
+        assert!(error.to_string().contains(mention), "`{mention}` is missing from: {error}");
+    }
+    error.to_string()
+}
+
+fn noise(len: usize, seed: u64) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}

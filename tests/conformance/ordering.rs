@@ -1,0 +1,175 @@
+//! Automatic ordering between streams: what must wait does, and what need not does not.
+
+use gpu_runtime::{Buffer, Device, Grid, Stream};
+use gpu_tests::{Stall, let_mistakes_show};
+
+use crate::kernels::kernel;
+
+fn streams<const N: usize>(device: &Device) -> [Stream; N] {
+    std::array::from_fn(|_| device.new_stream().unwrap())
+}
+
+fn settled<const N: usize>(device: &Device, values: [u32; N]) -> [Buffer<u32>; N] {
+    let buffers = values.map(|value| device.stream().upload(&[value; 1000]).unwrap());
+    device.synchronize().unwrap();
+    buffers
+}
+
+#[track_caller]
+fn assert_all(stream: &Stream, view: &impl gpu_runtime::AsView<u32>, value: u32) {
+    let elements = stream.download(view).unwrap();
+    assert!(
+        elements.iter().all(|&it| it == value),
+        "expected all {value}, found {:?}",
+        &elements[..4]
+    );
+}
+
+gpu_tests::cases! {
+    fn a_read_waits_for_a_write(target) {
+        let device = target.open();
+        let ([a, b], [mut x, mut y]) = (streams(&device), settled(&device, [1, 2]));
+        let stall = Stall::new(&a)?;
+        a.fill(&mut x, 3).unwrap();
+        b.copy(&mut y, &x).unwrap();
+        let_mistakes_show();
+        stall.release();
+        assert_all(&b, &y, 3);
+    }
+
+    fn a_write_waits_for_every_read_and_write(target) {
+        let device = target.open();
+        for stalled in 0..3 {
+            let (all, [mut x, mut y, mut z]) = (streams::<4>(&device), settled(&device, [1, 2, 3]));
+            let stall = Stall::new(&all[stalled])?;
+            all[0].fill(&mut x.slice_mut(500..).unwrap(), 9).unwrap();
+            all[1].copy(&mut y.slice_mut(..500).unwrap(), &x.slice(..500).unwrap()).unwrap();
+            all[2].copy(&mut z.slice_mut(..500).unwrap(), &x.slice(..500).unwrap()).unwrap();
+            all[3].fill(&mut x, 4).unwrap();
+            let_mistakes_show();
+            stall.release();
+            device.synchronize().unwrap();
+            assert_all(&all[0], &x, 4);
+            [y, z].iter().for_each(|copy| assert_all(&all[0], &copy.slice(..500).unwrap(), 1));
+        }
+    }
+
+    fn a_download_waits_for_a_stream_that_is_gone(target) {
+        let device = target.open();
+        let ([a, b], [mut x]) = (streams(&device), settled(&device, [1]));
+        let stall = Stall::new(&a)?;
+        a.fill(&mut x, 2).unwrap();
+        drop(a);
+        std::thread::scope(|scope| {
+            scope.spawn(|| assert_all(&b, &x, 2));
+            let_mistakes_show();
+            stall.release();
+        });
+    }
+
+    fn reads_do_not_wait_for_reads(target) {
+        let device = target.open();
+        let ([a, b], [x, mut y]) = (streams(&device), settled(&device, [1, 2]));
+        let stall = Stall::new(&a)?;
+        a.copy(&mut y, &x).unwrap();
+        assert_all(&b, &x, 1);
+        stall.release();
+    }
+
+    fn disjoint_halves_do_not_wait_for_each_other(target) {
+        let device = target.open();
+        let [a, b] = streams(&device);
+        let mut whole = a.upload(&[1u32; 1001]).unwrap();
+        let (mut left, mut right) = whole.split_at_mut(333).unwrap();
+        let stall = Stall::new(&a)?;
+        a.fill(&mut left, 2).unwrap();
+        assert_all(&b, &right, 1);
+        b.fill(&mut right, 3).unwrap();
+        assert_all(&b, &right, 3);
+        assert!(!a.is_idle().unwrap());
+        stall.release();
+        assert_eq!(b.download(&whole).unwrap(), [vec![2; 333], vec![3; 668]].concat());
+    }
+
+    fn one_half_waits_for_the_whole_but_not_for_the_other_half(target) {
+        let device = target.open();
+        let [a, b, blocker] = streams(&device);
+        let stall = Stall::new(&blocker)?;
+        let late = blocker.upload(&[2u32; 500]).unwrap();
+        let mut whole = a.upload(&[1u32; 1000]).unwrap();
+        let (mut left, right) = whole.split_at_mut(500).unwrap();
+        a.copy(&mut left, &late).unwrap();
+        assert_all(&b, &right, 1);
+        stall.release();
+        assert_all(&b, &left, 2);
+    }
+
+    fn a_buffer_that_has_crossed_streams_does_not_wait_for_the_tail(target) {
+        let device = target.open();
+        let [a, b, blocker] = streams(&device);
+        let mut x = a.upload(&[1u32; 1000]).unwrap();
+        assert_all(&b, &x, 1);
+        let stall = Stall::new(&blocker)?;
+        a.fill(&mut x, 2).unwrap();
+        a.wait(&blocker.record().unwrap()).unwrap();
+        assert_all(&b, &x, 2);
+        stall.release();
+    }
+
+    fn a_kernels_parameters_say_what_it_writes(target) {
+        let device = target.open();
+        let step = kernel(&device, "
+            KERNEL void step(GLOBAL const u32* from, GLOBAL u32* to) { GRID_LOOP(i, 1000) to[i] = from[i] + 10; }");
+        let ([a, b], [x, y, mut z]) = (streams(&device), settled(&device, [1, 2, 3]));
+        let stall = Stall::new(&a)?;
+        // SAFETY: both buffers have 1000 elements. `y` is shared, yet written.
+        unsafe { a.launch(&step, Grid::for_len(1000), (&x, &y)) }.unwrap();
+        assert_all(&b, &x, 1);
+        b.copy(&mut z, &y).unwrap();
+        let_mistakes_show();
+        stall.release();
+        assert_all(&b, &z, 11);
+    }
+
+    fn one_stream_needs_no_events(target) {
+        let (builder, probe) = target.probed();
+        let stream = builder.open().unwrap().stream();
+        for round in 0..100 {
+            let (mut x, mut y) = (stream.upload(&[round; 64]).unwrap(), stream.zeros(64).unwrap());
+            stream.copy(&mut y.slice_mut(1..).unwrap(), &x.slice(1..).unwrap()).unwrap();
+            stream.fill(&mut x, 0u32).unwrap();
+        }
+        stream.synchronize().unwrap();
+        assert_eq!((probe.calls("record_event"), probe.calls("order_after")), (0, 0));
+    }
+
+    fn random_programs_match_a_sequential_model(target) {
+        for seed in 0..8 {
+            let (device, mut rng) = (target.builder().pool_limit(64 << 10).open().unwrap(), fastrand::Rng::with_seed(seed));
+            let mut all = streams::<3>(&device);
+            let (mut buffers, mut model) = (settled(&device, [0; 4]), [[0u32; 1000]; 4]);
+            let stall = Stall::new(&all[0]).ok();
+            for step in 1..=150 {
+                let (on, i, len) = (rng.usize(..3), rng.usize(..4), rng.usize(1..600));
+                let (j, at, from) = ((i + rng.usize(1..4)) % 4, rng.usize(..=1000 - len), rng.usize(..=1000 - len));
+                let (stream, [dst, src]) = (&all[on], buffers.get_disjoint_mut([i, j]).unwrap());
+                let mut part = dst.slice_mut(at..at + len).unwrap();
+                match rng.u8(..10) {
+                    0..2 => stream.fill(&mut part, step).map(|()| model[i][at..at + len].fill(step)),
+                    2..4 => stream.copy(&mut part, &vec![step; len]).map(|()| model[i][at..at + len].fill(step)),
+                    4..8 => stream.copy(&mut part, &src.slice(from..from + len).unwrap()).map(|()| {
+                        let source = model[j];
+                        model[i][at..at + len].copy_from_slice(&source[from..from + len]);
+                    }),
+                    8 => stream.zeros(1000).map(|fresh| (*dst, model[i]) = (fresh, [0; 1000])),
+                    _ => device.new_stream().map(|fresh| all[on] = fresh),
+                }
+                .unwrap();
+            }
+            stall.into_iter().for_each(Stall::release);
+            for (buffer, expected) in buffers.iter().zip(&model) {
+                assert!(all[1].download(buffer).unwrap() == expected, "seed {seed}");
+            }
+        }
+    }
+}

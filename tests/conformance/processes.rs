@@ -1,0 +1,116 @@
+//! What needs a process of its own: exiting, forking, and idle threads.
+
+use std::cell::RefCell;
+use std::process::Command;
+use std::sync::Mutex;
+use std::{env, process};
+
+use gpu_runtime::{Buffer, Device, ErrorKind};
+use gpu_tests::Target;
+
+use crate::{MIB, noise, refused};
+
+pub fn run_if_child() {
+    if let [_, flag, scenario, selector] = &env::args().collect::<Vec<_>>()[..]
+        && flag == "--child"
+    {
+        match scenario.as_str() {
+            "exit" => leave_buffers_for_exit(selector),
+            _ => fork_with_handles(selector),
+        }
+        println!("done");
+        process::exit(0);
+    }
+}
+
+fn assert_silent_success(target: &Target, scenario: &str) {
+    let output = Command::new(env::current_exe().unwrap())
+        .args(["--child", scenario, target.selector])
+        .output()
+        .unwrap();
+    let printed =
+        (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert_eq!((output.status.code(), &*printed.0, &*printed.1), (Some(0), "done\n", ""));
+}
+
+fn leave_buffers_for_exit(selector: &str) {
+    static GLOBAL: Mutex<Option<Buffer<u8>>> = Mutex::new(None);
+    thread_local!(static LOCAL: RefCell<Option<Buffer<u8>>> = const { RefCell::new(None) });
+    extern "C" fn at_exit() {
+        let buffer = GLOBAL.lock().unwrap().take().unwrap();
+        refused(buffer.device().stream().download(&buffer), ErrorKind::ShuttingDown, &[]);
+    }
+    // SAFETY: the handler is an ordinary function. Registered first, it runs after the driver's.
+    unsafe { libc::atexit(at_exit) };
+    let stream = Device::open(selector).unwrap().new_stream().unwrap();
+    *GLOBAL.lock().unwrap() = Some(stream.upload(&noise(4 * MIB, 0)).unwrap());
+    LOCAL.set(Some(stream.zeros(100).unwrap()));
+    stream.synchronize().unwrap();
+}
+
+fn fork_with_handles(selector: &str) {
+    let stream = Device::open(selector).unwrap().new_stream().unwrap();
+    let (buffer, event) = (stream.upload(&[1u8, 2]).unwrap(), stream.record().unwrap());
+    // SAFETY: the child only makes the calls under test, and leaves without running exit handlers.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(20);
+            refused(stream.download(&buffer), ErrorKind::Forked, &["forked"]);
+            refused(stream.alloc::<u8>(1), ErrorKind::Forked, &[]);
+            refused(event.synchronize(), ErrorKind::Forked, &[]);
+            refused(Device::open(selector), ErrorKind::Forked, &[]);
+            drop((buffer, stream, event));
+            libc::_exit(7);
+        }
+        let mut status = 0;
+        libc::waitpid(child, &mut status, 0);
+        assert_eq!((libc::WIFEXITED(status), libc::WEXITSTATUS(status)), (true, 7));
+    }
+    assert_eq!(stream.download(&buffer).unwrap(), [1, 2]);
+}
+
+/// The scheduler's state letter for each helper thread of this process.
+#[cfg(target_os = "linux")]
+fn helper_states() -> Vec<char> {
+    let tasks = std::fs::read_dir("/proc/self/task").unwrap();
+    let stats =
+        tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("stat")).ok());
+    stats.filter_map(|stat| stat.split_once("(gpu-transfer) ")?.1.chars().next()).collect()
+}
+
+#[cfg(target_os = "linux")]
+#[track_caller]
+fn eventually(holds: impl Fn() -> bool) {
+    assert!(
+        (0..500).any(|_| holds() || (gpu_tests::let_mistakes_show(), false).1),
+        "{:?}",
+        helper_states()
+    );
+}
+
+gpu_tests::cases! {
+    fn buffers_left_for_exit_are_silent(target) {
+        (0..2).for_each(|_| assert_silent_success(target, "exit"));
+    }
+
+    fn a_forked_child_gets_errors_and_leaves_the_parent_working(target) {
+        assert_silent_success(target, "fork");
+    }
+
+    fn helper_threads_fit_the_cpus_sleep_when_idle_and_end(target) {
+        #[cfg(not(target_os = "linux"))]
+        Err(gpu_tests::Skip("it reads /proc"))?;
+        #[cfg(target_os = "linux")]
+        {
+            eventually(|| helper_states().is_empty());
+            let stream = target.builder().stage_large_copies(true).transfer_threads(1000).open().unwrap().stream();
+            drop(stream.upload(&noise(32 * MIB, 0)).unwrap());
+            let cpus = std::thread::available_parallelism().unwrap().get();
+            eventually(|| helper_states().is_empty() == (cpus == 1) && helper_states().iter().all(|&it| it == 'S'));
+            assert!(helper_states().len() < cpus);
+            drop(stream);
+            eventually(|| helper_states().is_empty());
+        }
+    }
+}

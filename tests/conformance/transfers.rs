@@ -1,0 +1,124 @@
+//! Copies between host memory and the device, by every path.
+
+use std::thread;
+
+use gpu_core::MemoryKind;
+use gpu_runtime::{ErrorKind, Stream};
+use gpu_tests::Stall;
+
+use crate::{MIB, noise, refused};
+
+/// Both ends are unaligned on both sides, and the bytes around them must not change.
+fn round_trip(stream: &Stream, len: usize) {
+    let data = noise(len + 1, len as u64);
+    let mut buffer = stream.zeros::<u8>(len + 6).unwrap();
+    stream.copy(&mut buffer.slice_mut(3..3 + len).unwrap(), &data[1..]).unwrap();
+    let whole = stream.download(&buffer).unwrap();
+    assert!(whole == [&[0; 3], &data[1..], &[0; 3]].concat(), "upload of {len}");
+    let mut back = vec![9; len + 10];
+    stream.copy(&mut back[5..5 + len], &buffer.slice(3..3 + len).unwrap()).unwrap();
+    assert!(back == [&[9; 5], &data[1..], &[9; 5]].concat(), "download of {len}");
+}
+
+gpu_tests::cases! {
+    fn every_size_makes_the_round_trip(target) {
+        let stream = target.open().stream();
+        for power in 0..=23 {
+            for len in [(1 << power) - 1, 1 << power, (3 << power) / 2 + 1] {
+                round_trip(&stream, len);
+            }
+        }
+    }
+
+    fn every_setting_makes_the_round_trip(target) {
+        for (threads, staging) in [(0, 0), (1, 1), (4, 2 * MIB), (4, 9 * MIB), (usize::MAX, usize::MAX)] {
+            let (builder, probe) = target.probed();
+            let builder = builder.transfer_threads(threads).staging_limit(staging).stage_large_copies(true);
+            let stream = builder.open().unwrap().stream();
+            [5, 300_000, 21 * MIB + 7].into_iter().for_each(|len| round_trip(&stream, len));
+            assert!(probe.held(MemoryKind::Pinned) <= staging);
+        }
+    }
+
+    fn staging_is_lazy_reused_and_bounded(target) {
+        let (builder, probe) = target.probed();
+        let device = builder.stage_large_copies(true).open().unwrap();
+        let (stream, data) = (device.stream(), noise(100 * MIB, 2));
+        let mut buffer = stream.zeros::<u8>(data.len()).unwrap();
+        assert_eq!(probe.held(MemoryKind::Pinned), 0);
+        for _ in 0..3 {
+            stream.copy(&mut buffer, &data).unwrap();
+            assert!(stream.download(&buffer).unwrap() == data);
+        }
+        assert!((1..128 * MIB).contains(&probe.held(MemoryKind::Pinned)));
+        assert_eq!(probe.calls("free"), 0);
+    }
+
+    fn a_small_upload_returns_behind_a_stalled_stream(target) {
+        let stream = target.open().new_stream().unwrap();
+        let stall = Stall::new(&stream)?;
+        let mut source = vec![0u32; 10_000];
+        let mut upload = |round| {
+            source.fill(round);
+            stream.upload(&source).unwrap()
+        };
+        let buffers: Vec<_> = (0..100).map(&mut upload).collect();
+        drop(source);
+        assert!(!stream.is_idle().unwrap());
+        stall.release();
+        for (round, buffer) in (0..).zip(&buffers) {
+            assert!(stream.download(buffer).unwrap() == [round; 10_000]);
+        }
+    }
+
+    fn a_stalled_upload_does_not_hold_up_another_stream(target) {
+        for staging in [2 * MIB, 96 * MIB] {
+            let device = target.builder().stage_large_copies(true).staging_limit(staging).open().unwrap();
+            let (stalled, free) = (device.new_stream().unwrap(), device.new_stream().unwrap());
+            let data = noise(40 * MIB, 3);
+            let (mut first, mut second) = (stalled.alloc(data.len()).unwrap(), free.alloc(data.len()).unwrap());
+            let stall = Stall::new(&stalled)?;
+            thread::scope(|scope| {
+                scope.spawn(|| stalled.copy(&mut first, &data).unwrap());
+                gpu_tests::let_mistakes_show();
+                free.copy(&mut second, &data).unwrap();
+                assert!(free.download(&second).unwrap() == data);
+                stall.release();
+            });
+            assert!(free.download(&first).unwrap() == data);
+        }
+    }
+
+    fn threads_copy_at_once_on_shared_and_own_streams(target) {
+        let device = target.open();
+        thread::scope(|scope| {
+            for index in 0..6 {
+                let stream = if index % 2 == 0 { device.stream() } else { device.new_stream().unwrap() };
+                scope.spawn(move || [7, 50_000, 5 * MIB, 999, MIB].map(|len| round_trip(&stream, len + index)));
+            }
+        });
+    }
+
+    fn a_copy_that_fails_midway_leaves_the_device_working(target) {
+        let (builder, probe) = target.probed();
+        let stream = builder.stage_large_copies(true).open().unwrap().stream();
+        let mut buffer = stream.alloc::<u8>(12 * MIB).unwrap();
+        for passing in [0, 1, 5] {
+            probe.fail("copy", passing, ErrorKind::Driver);
+            refused(stream.copy(&mut buffer, &noise(12 * MIB, 4)), ErrorKind::Driver, &["injected"]);
+            probe.fail("copy", passing, ErrorKind::Driver);
+            refused(stream.download(&buffer), ErrorKind::Driver, &["injected"]);
+            round_trip(&stream, 6 * MIB);
+        }
+    }
+
+    fn a_copy_works_when_no_memory_can_be_pinned(target) {
+        let (builder, probe) = target.probed();
+        let stream = builder.open().unwrap().stream();
+        let mut buffer = stream.alloc::<u8>(3).unwrap();
+        probe.fail("allocate", 0, ErrorKind::OutOfMemory);
+        stream.copy(&mut buffer, &[1, 2, 3]).unwrap();
+        assert_eq!(probe.held(MemoryKind::Pinned), 0);
+        assert_eq!(stream.download(&buffer).unwrap(), [1, 2, 3]);
+    }
+}

@@ -1,0 +1,99 @@
+//! Running every case on every target.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use gpu_runtime::{Device, ErrorKind};
+use libtest_mimic::{Arguments, Completion, Trial};
+
+use crate::Target;
+
+/// Names, with commas between, the targets whose absence is a failure rather than a skip.
+const REQUIRE: &str = "GPU_RUNTIME_TEST_REQUIRE";
+
+/// A test for any target.
+#[derive(Clone, Copy)]
+pub struct Case {
+    /// Its path within the suite.
+    pub name: &'static str,
+    /// It panics to fail.
+    pub run: fn(&Target) -> Result<(), Skip>,
+}
+
+/// Why a case cannot run on a target that is present.
+#[derive(Debug)]
+pub struct Skip(pub &'static str);
+
+/// Defines a module's cases and lists them as `CASES`. A body may use `?` on a `Result<_, Skip>`.
+#[macro_export]
+macro_rules! cases {
+    ($(fn $name:ident($target:ident) $body:block)*) => {
+        pub const CASES: &[$crate::Case] = &[$($crate::Case {
+            name: concat!(module_path!(), "::", stringify!($name)),
+            run: |$target| {
+                $body
+                Ok(())
+            },
+        }),*];
+    };
+}
+
+/// Runs `cases` as a test binary's `main`.
+pub fn run(cases: &[Case]) -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    // One test's stalled stream would block another's call that waits for the whole device.
+    arguments.test_threads = Some(1);
+    let required = env::var(REQUIRE).unwrap_or_default();
+    let required: Vec<&str> =
+        required.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
+    if let Some(unknown) =
+        required.iter().find(|&&name| Target::ALL.iter().all(|it| it.name != name))
+    {
+        eprintln!(
+            "{REQUIRE} names `{unknown}`; the targets are {:?}",
+            Target::ALL.map(|it| it.name)
+        );
+        return ExitCode::FAILURE;
+    }
+
+    // Held open, so that a driver does not build its context anew for every test.
+    let opened = Target::ALL.map(|target| Device::open(target.selector));
+    let mut trials = Vec::new();
+    for (target, device) in Target::ALL.into_iter().zip(&opened) {
+        let absence = device.as_ref().err();
+        let skipped = absence.is_some_and(|it| it.kind() == ErrorKind::NoDevice)
+            && !required.contains(&target.name);
+        match device {
+            Ok(device) => eprintln!("{}: {}", target.name, device.info()),
+            Err(error) => eprintln!(
+                "{}: {}: {error}",
+                target.name,
+                if skipped { "skipped" } else { "FAILED" }
+            ),
+        }
+        for &case in cases {
+            let name = format!(
+                "{}::{}",
+                target.name,
+                case.name.split_once("::").map_or(case.name, |it| it.1)
+            );
+            let absence = absence.cloned();
+            let trial = Trial::ignorable_test(name, move || match absence {
+                Some(error) => Err(error.into()),
+                None => Ok((case.run)(&target).map_or_else(
+                    |Skip(why)| Completion::ignored_with(why),
+                    |()| Completion::Completed,
+                )),
+            });
+            trials.push(trial.with_ignored_flag(skipped));
+        }
+    }
+    libtest_mimic::run(&arguments, trials).exit_code()
+}
+
+/// A binary of this package. It lies one folder above a test, both under `target` and in the bundle.
+pub fn sibling_binary(name: &str) -> PathBuf {
+    let test = env::current_exe().expect("a test knows its own path");
+    test.ancestors().nth(2).expect("a test lies in a folder").join(name)
+}

@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# Runs the bundle on a host with an NVIDIA GPU.
+# usage: run.sh [tests] [histogram] [bench]      all three by default
+# HISTOGRAM_FILE names the file to count; by default it is the CUDA toolkit's libraries, joined.
+set -uo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+tests() {
+    GPU_RUNTIME_TEST_REQUIRE=${GPU_RUNTIME_TEST_REQUIRE:-host,staged,cuda} "$here/tests/conformance" --format terse
+}
+
+histogram() {
+    local file=${HISTOGRAM_FILE:-$scratch/libraries}
+    if [ -z "${HISTOGRAM_FILE:-}" ]; then
+        find "${CUDA_PATH:-/usr/local/cuda}/lib64/" -type f -name '*.so*' -exec cat {} + >"$file" || return
+    fi
+    python3 -c '
+import sys, numpy
+counts = numpy.zeros(256, numpy.int64)
+with open(sys.argv[1], "rb") as file:
+    while chunk := file.read(1 << 20):
+        counts += numpy.bincount(numpy.frombuffer(chunk, numpy.uint8), minlength=256)
+print(*counts, sep="\n")' "$file" >"$scratch/expected" || return
+    for device in cuda host; do
+        GPU_RUNTIME_DEVICE=$device "$here/histogram" --counts "$file" | cmp - "$scratch/expected" || return
+        echo "$device agrees with NumPy's count"
+    done
+}
+
+bench() {
+    "$here/gpu-bench"
+}
+
+[ $# -gt 0 ] || set -- tests histogram bench
+failed=()
+for step in "$@"; do
+    echo "== $step"
+    case $step in
+        tests | histogram | bench) "$step" || failed+=("$step") ;;
+        *) echo "run.sh: no step '$step'; there are tests, histogram and bench" >&2 && exit 2 ;;
+    esac
+done
+[ ${#failed[@]} -eq 0 ] || { echo "FAILED: ${failed[*]}" >&2 && exit 1; }

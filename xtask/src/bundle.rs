@@ -1,0 +1,54 @@
+//! Gathering release binaries for a GPU host that has no Rust.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use xshell::{Cmd, Shell, cmd};
+
+use crate::BENCH;
+
+const BUNDLE: &str = "target/bundle";
+const MAX_BYTES: u64 = 60 << 20;
+
+pub fn run(sh: &Shell) -> Result<()> {
+    sh.remove_path(BUNDLE)?;
+    let bundle = Path::new(BUNDLE);
+    let builds = [
+        cmd!(
+            sh,
+            "cargo build --release --locked --workspace --exclude xtask --bins --examples --test conformance"
+        ),
+        cmd!(sh, "cargo build --release --locked {BENCH...}"),
+    ];
+    let mut bytes = 0;
+    for build in builds {
+        for (name, executable) in executables(build)? {
+            let destination = bundle.join(name);
+            sh.create_dir(destination.parent().unwrap_or(bundle))?;
+            cmd!(sh, "strip -o {destination} {executable}").quiet().run()?;
+            bytes += sh.current_dir().join(destination).metadata()?.len();
+        }
+    }
+    sh.copy_file("xtask/run-bundle.sh", bundle.join("run.sh"))?;
+    ensure!(bytes <= MAX_BYTES, "the bundle has {bytes} bytes, over its limit of {MAX_BYTES}");
+    println!(
+        "{BUNDLE} has {:.1} MiB; on the GPU host, run {BUNDLE}/run.sh",
+        bytes as f64 / f64::from(1 << 20)
+    );
+    Ok(())
+}
+
+/// Runs a build, and gives each program's path in the bundle and its path now.
+fn executables(build: Cmd<'_>) -> Result<Vec<(String, PathBuf)>> {
+    let mut found = Vec::new();
+    for line in build.arg("--message-format=json-render-diagnostics").read()?.lines() {
+        let message: Value = serde_json::from_str(line)?;
+        if let Some(path) = message["executable"].as_str() {
+            let name = message["target"]["name"].as_str().context("a target has a name")?;
+            let folder = if message["target"]["kind"][0] == "test" { "tests/" } else { "" };
+            found.push((format!("{folder}{name}"), path.into()));
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,37 @@
+//! The project's automation.
+
+mod bundle;
+mod ci;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use xshell::Shell;
+
+/// The benchmarks' own workspace, built into the main one's folder so that they share dependencies.
+const BENCH: [&str; 4] =
+    ["--manifest-path", "crates/gpu-bench/Cargo.toml", "--target-dir", "target"];
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about)]
+enum Task {
+    /// Runs what CI runs: formatting, lints, each set of backends, docs and tests
+    Ci {
+        /// Only these steps
+        steps: Vec<ci::Step>,
+    },
+    /// Gathers the tests, examples and benchmarks into target/bundle, for a GPU host with no Rust
+    Bundle,
+}
+
+fn main() -> Result<()> {
+    let sh = Shell::new()?;
+    sh.change_dir(
+        Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask lies in the workspace")?,
+    );
+    match Task::parse() {
+        Task::Ci { steps } => ci::run(&sh, &steps),
+        Task::Bundle => bundle::run(&sh),
+    }
+}
