@@ -9,10 +9,8 @@ fn main() -> io::Result<()> {
     // An empty library would hide a real one from other crates that link it.
     if env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") && !real_library_exists() {
         let out = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default());
-        fs::write(
-            out.join("libcuda.so"),
-            "/* An empty linker script: the driver is loaded at run time. */\n",
-        )?;
+        // An archive, since Cargo puts this folder on the run-time search path too.
+        fs::write(out.join("libcuda.a"), "!<arch>\n")?;
         println!("cargo:rustc-link-search=native={}", out.display());
     }
     Ok(())

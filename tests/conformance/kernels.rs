@@ -162,7 +162,7 @@ gpu_tests::cases! {
 
     fn an_unknown_kernel_lists_the_known(target) {
         let device = target.open();
-        let module = device.compile("int unused_helper(int);\nKERNEL void two() {}\nKERNEL void one() {}").unwrap();
+        let module = device.compile("DEVICE int helper() { return 1; }\nKERNEL void two() {}\nKERNEL void one() {}").unwrap();
         refused(module.kernel("three"), ErrorKind::NotFound, &["`three`", "one, two"]);
         refused(device.compile("").unwrap().kernel("k"), ErrorKind::NotFound, &["no KERNEL"]);
     }

@@ -31,7 +31,7 @@ gpu_tests::cases! {
     }
 
     fn every_setting_makes_the_round_trip(target) {
-        for (threads, staging) in [(0, 0), (1, 1), (4, 2 * MIB), (4, 9 * MIB), (usize::MAX, usize::MAX)] {
+        for (threads, staging) in [(0, 0), (1, 1), (4, 4 * MIB), (4, 9 * MIB), (usize::MAX, usize::MAX)] {
             let (builder, probe) = target.probed();
             let builder = builder.transfer_threads(threads).staging_limit(staging).stage_large_copies(true);
             let stream = builder.open().unwrap().stream();
@@ -72,7 +72,7 @@ gpu_tests::cases! {
     }
 
     fn a_stalled_upload_does_not_hold_up_another_stream(target) {
-        for staging in [2 * MIB, 96 * MIB] {
+        for staging in [4 * MIB, 96 * MIB] {
             let device = target.builder().stage_large_copies(true).staging_limit(staging).open().unwrap();
             let (stalled, free) = (device.new_stream().unwrap(), device.new_stream().unwrap());
             let data = noise(40 * MIB, 3);

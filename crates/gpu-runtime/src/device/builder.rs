@@ -65,14 +65,14 @@ impl DeviceBuilder {
         self
     }
 
-    /// The most threads that work on one large copy, the caller's included. It is held between one and
+    /// The most threads that work on one large copy, the caller's included: 12 by default. It is held between one and
     /// the number of CPUs that the process may use.
     pub fn transfer_threads(mut self, threads: usize) -> Self {
         self.transfers.threads = Some(threads);
         self
     }
 
-    /// The most pinned memory used for staging copies: 96 MiB by default, in steps of 2 MiB. With none,
+    /// The most pinned memory used for staging copies: 96 MiB by default, in steps of 4 MiB. With none,
     /// every copy from or to host memory goes straight to the driver, and waits for its stream.
     pub fn staging_limit(mut self, bytes: usize) -> Self {
         self.transfers.staging_limit = Some(bytes);
@@ -80,7 +80,7 @@ impl DeviceBuilder {
     }
 
     /// Whether large copies go through staging memory. By default they do unless the device's memory is
-    /// the host's.
+    /// the host's, or there is only one thread to copy with.
     pub fn stage_large_copies(mut self, stage: bool) -> Self {
         self.transfers.stage_large_copies = Some(stage);
         self

@@ -85,14 +85,6 @@ impl Clock for Arc<Timeline> {
     }
 }
 
-impl Access<'_> {
-    /// Whether it would have to come after work that is not known to have finished.
-    pub(crate) fn has_conflicts(&self) -> bool {
-        process::is_running()
-            && self.usage.lock().conflicts(self.range.clone(), self.write).next().is_some()
-    }
-}
-
 impl Stamp {
     /// Asks no driver, so it may lag.
     #[inline]

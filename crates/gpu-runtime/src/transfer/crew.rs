@@ -1,32 +1,36 @@
 //! Helper threads for large copies.
 //!
 //! A general thread pool would make the caller wait for every task that it had spawned, even one that
-//! starts after the copy is done or is queued behind another stream's stalled copy. Here the caller does
-//! the work itself, helpers join if they are free, and it waits only for those who did.
+//! starts after the copy is done. Here the caller can do all the work itself, helpers join if they are
+//! free, and it waits only for those who did.
 
-use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::*};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::process;
 
-/// How long a thread stays awake for what comes next. It is about what waking one costs.
-const LINGER: Duration = Duration::from_micros(100);
+/// How long a thread stays awake for what comes next.
+const LINGER: Duration = Duration::from_micros(200);
+/// How many others each helper wakes as it joins.
+const FAN_OUT: usize = 3;
 
 pub(super) struct Crew {
     shared: Arc<Shared>,
-    size: usize,
 }
 
-#[derive(Default)]
+/// One caller's claim on the crew. Dropping it waits until its helpers have left.
+pub(super) struct Helpers<'a> {
+    shared: &'a Arc<Shared>,
+    job: Arc<Job>,
+    wanted: usize,
+}
+
 struct Shared {
     state: Mutex<State>,
-    posted: Condvar,
     /// The length of `State::seats`, to watch without the lock.
     open_seats: AtomicUsize,
 }
@@ -35,16 +39,19 @@ struct Shared {
 struct State {
     /// A job appears once for each helper that it still wants.
     seats: Vec<Arc<Job>>,
-    started: usize,
+    /// Threads with no job that are awake, or are being woken or started.
+    looking: usize,
+    asleep: Vec<Thread>,
+    unstarted: usize,
     dismissed: bool,
 }
 
 struct Job {
-    /// Valid while the job has a seat or a helper.
+    /// Valid while `invited` is not zero.
     work: *const (dyn Fn() + Sync),
-    helpers: AtomicUsize,
+    /// Its open seats and its helpers together.
+    invited: AtomicUsize,
     caller: Thread,
-    panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 // SAFETY: the pointer is to a `Sync` closure.
@@ -54,105 +61,156 @@ unsafe impl Sync for Job {}
 
 impl Crew {
     pub(super) fn new(size: usize) -> Self {
-        Self { shared: Arc::default(), size }
+        let state = Mutex::new(State { unstarted: size, ..State::default() });
+        Self { shared: Arc::new(Shared { state, open_seats: 0.into() }) }
     }
 
-    /// Runs `work` on this thread, and on up to `helpers` others. It must be complete when any one call
-    /// has returned and the others that had begun have too.
-    pub(super) fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
-        let helpers = helpers.min(self.size);
-        if helpers == 0 || !process::is_running() {
-            return work();
-        }
-        // SAFETY: only the lifetime changes, and `withdraw` below ends every use before this returns.
-        let erased =
+    /// Runs `lead`, which may invite up to `wanted` other threads at a time to run `work`. That must
+    /// not panic.
+    pub(super) fn with_helpers<T>(
+        &self,
+        wanted: usize,
+        work: &(dyn Fn() + Sync),
+        lead: impl FnOnce(&Helpers<'_>) -> T,
+    ) -> T {
+        // SAFETY: only the lifetime changes, and dropping the `Helpers`, which `lead` cannot prevent, ends
+        // every use.
+        let work =
             unsafe { std::mem::transmute::<&(dyn Fn() + Sync), *const (dyn Fn() + Sync)>(work) };
-        let job = Arc::new(Job {
-            work: erased,
-            helpers: 0.into(),
-            caller: thread::current(),
-            panic: None.into(),
-        });
-        let outcome = catch_unwind(AssertUnwindSafe(|| {
-            self.post(&job, helpers);
-            work();
-        }));
-        self.withdraw(&job);
-        if let Some(panic) = outcome.err().or_else(|| job.panic.lock().take()) {
-            resume_unwind(panic);
-        }
-    }
-
-    fn post(&self, job: &Arc<Job>, helpers: usize) {
-        let mut state = self.shared.state.lock();
-        state.seats.extend(std::iter::repeat_n(job, helpers).cloned());
-        self.shared.open_seats.store(state.seats.len(), Relaxed);
-        let missing = state.seats.len().min(self.size).saturating_sub(state.started);
-        state.started += missing;
-        drop(state);
-        for _ in 0..missing {
-            let shared = self.shared.clone();
-            // With no more threads to be had, the copy is only slower.
-            let _ =
-                thread::Builder::new().name("gpu-transfer".into()).spawn(move || shared.serve());
-        }
-        for _ in 0..helpers {
-            if self.shared.open_seats.load(Relaxed) == 0 || !self.shared.posted.notify_one() {
-                break;
-            }
-        }
-    }
-
-    fn withdraw(&self, job: &Arc<Job>) {
-        let mut state = self.shared.state.lock();
-        state.seats.retain(|seat| !Arc::ptr_eq(seat, job));
-        self.shared.open_seats.store(state.seats.len(), Relaxed);
-        drop(state);
-        let all_left = || job.helpers.load(Acquire) == 0;
-        linger_until(all_left);
-        while !all_left() {
-            thread::park();
-        }
+        let job = Arc::new(Job { work, invited: 0.into(), caller: thread::current() });
+        lead(&Helpers { shared: &self.shared, job, wanted })
     }
 }
 
 impl Drop for Crew {
     fn drop(&mut self) {
         if process::is_running() {
-            self.shared.state.lock().dismissed = true;
-            self.shared.posted.notify_all();
+            let mut state = self.shared.lock();
+            state.dismissed = true;
+            state.asleep.iter().for_each(Thread::unpark);
+        }
+    }
+}
+
+impl Helpers<'_> {
+    /// Asks for as many helpers as are missing. It costs nothing when none is.
+    pub(super) fn invite(&self) {
+        let missing = self.wanted - self.present();
+        if missing > 0 {
+            self.job.invited.fetch_add(missing, Relaxed);
+            let mut state = self.shared.lock();
+            state.seats.extend(std::iter::repeat_n(&self.job, missing).cloned());
+            // Waking a thread takes tens of microseconds, so the caller leaves all but one to the helpers.
+            let rouse = usize::from(state.looking == 0);
+            self.shared.publish(state, rouse);
+        }
+    }
+
+    /// How many helpers are at work or invited.
+    pub(super) fn present(&self) -> usize {
+        self.job.invited.load(Acquire)
+    }
+}
+
+impl Drop for Helpers<'_> {
+    fn drop(&mut self) {
+        if self.present() == 0 {
+            return;
+        }
+        let mut state = self.shared.lock();
+        let unused = state.seats.extract_if(.., |seat| Arc::ptr_eq(seat, &self.job)).count();
+        self.shared.publish(state, 0);
+        self.job.invited.fetch_sub(unused, Relaxed);
+        linger_until(|| self.present() == 0);
+        while self.present() > 0 {
+            thread::park();
         }
     }
 }
 
 impl Shared {
-    fn serve(&self) {
-        while let Some(job) = self.take_seat() {
-            // SAFETY: this thread counts among the job's helpers, so the closure is still there.
-            if let Err(panic) = catch_unwind(AssertUnwindSafe(unsafe { &*job.work })) {
-                *job.panic.lock() = Some(panic);
+    /// It is held for nanoseconds, and sleeping on it would cost a thousand times that.
+    fn lock(&self) -> MutexGuard<'_, State> {
+        let mut guard = None;
+        linger_until(|| {
+            guard = self.state.try_lock();
+            guard.is_some()
+        });
+        guard.unwrap_or_else(|| self.state.lock())
+    }
+
+    /// Unlocks, and wakes or starts up to `most` threads for seats that no one is on the way to.
+    fn publish(self: &Arc<Self>, mut state: MutexGuard<'_, State>, most: usize) {
+        self.open_seats.store(state.seats.len(), Relaxed);
+        let needed = state.seats.len().saturating_sub(state.looking).min(most);
+        let still_asleep = state.asleep.len().saturating_sub(needed);
+        let woken = state.asleep.split_off(still_asleep);
+        let started = (needed - woken.len()).min(state.unstarted);
+        state.unstarted -= started;
+        state.looking += woken.len() + started;
+        drop(state);
+        woken.iter().for_each(Thread::unpark);
+        for _ in 0..started {
+            let shared = self.clone();
+            // With no more threads to be had, copies are only slower.
+            if thread::Builder::new()
+                .name("gpu-transfer".into())
+                .spawn(move || shared.serve())
+                .is_err()
+            {
+                self.lock().looking -= 1;
             }
-            if job.helpers.fetch_sub(1, Release) == 1 {
-                job.caller.unpark();
-            }
-            linger_until(|| self.open_seats.load(Relaxed) > 0);
         }
     }
 
-    fn take_seat(&self) -> Option<Arc<Job>> {
-        let mut state = self.state.lock();
-        self.posted.wait_while(&mut state, |state| state.seats.is_empty() && !state.dismissed);
-        let job = state.seats.pop()?;
-        self.open_seats.store(state.seats.len(), Relaxed);
-        job.helpers.fetch_add(1, Relaxed);
-        Some(job)
+    fn serve(self: Arc<Self>) {
+        loop {
+            let in_demand = linger_until(|| self.open_seats.load(Relaxed) > 0);
+            let mut state = self.lock();
+            if let Some(job) = state.seats.pop() {
+                state.looking -= 1;
+                self.publish(state, FAN_OUT);
+                // SAFETY: this thread counts among the job's invited, so the closure is still there.
+                unsafe { (*job.work)() };
+                self.lock().looking += 1;
+                if job.invited.fetch_sub(1, Release) == 1 {
+                    job.caller.unpark();
+                }
+            } else if !in_demand && !self.sleep(state) {
+                return;
+            }
+        }
+    }
+
+    /// Returns whether there may be more work.
+    fn sleep<'a>(&'a self, mut state: MutexGuard<'a, State>) -> bool {
+        let me = thread::current();
+        state.looking -= 1;
+        state.asleep.push(me.clone());
+        while !state.dismissed && state.asleep.iter().any(|thread| thread.id() == me.id()) {
+            drop(state);
+            thread::park();
+            state = self.lock();
+        }
+        !state.dismissed
     }
 }
 
-fn linger_until(done: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !done() && start.elapsed() < LINGER {
-        std::hint::spin_loop();
+/// Stays awake until `done`, but no longer than it would take to be woken. Returns whether it came true.
+pub(super) fn linger_until(mut done: impl FnMut() -> bool) -> bool {
+    let mut start = None;
+    loop {
+        for _ in 0..32 {
+            if done() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        if start.get_or_insert_with(Instant::now).elapsed() > LINGER {
+            return false;
+        }
+        // The thread that is waited for may have been put on this very CPU.
+        thread::yield_now();
     }
 }
 
@@ -163,25 +221,27 @@ mod tests {
     use super::*;
 
     #[test]
-    fn helpers_join_and_have_left_on_return() {
-        let crew = Crew::new(3);
-        for _ in 0..50 {
-            let (together, finished) = (Barrier::new(4), AtomicUsize::new(0));
-            crew.run(9, &|| {
+    fn helpers_join_awake_or_asleep_and_have_left_on_return() {
+        let crew = Crew::new(7);
+        for round in 0..40 {
+            let (together, finished) = (Barrier::new(8), AtomicUsize::new(0));
+            let work = || {
                 together.wait();
                 finished.fetch_add(1, Relaxed);
+            };
+            crew.with_helpers(7, &work, |helpers| {
+                helpers.invite();
+                together.wait();
             });
-            assert_eq!(finished.into_inner(), 4);
+            assert_eq!(finished.into_inner(), 7);
+            thread::sleep(Duration::from_millis(round % 2 * 5));
         }
     }
 
     #[test]
-    fn a_helpers_panic_reaches_the_caller() {
-        let (crew, together, caller) = (Crew::new(1), Barrier::new(2), thread::current().id());
-        let work = || {
-            together.wait();
-            assert_eq!(thread::current().id(), caller);
-        };
-        assert!(catch_unwind(AssertUnwindSafe(|| crew.run(1, &work))).is_err());
+    fn an_invitation_that_no_one_takes_is_withdrawn() {
+        let crew = Crew::new(0);
+        crew.with_helpers(3, &|| {}, |helpers| helpers.invite());
+        assert!(crew.shared.lock().seats.is_empty());
     }
 }

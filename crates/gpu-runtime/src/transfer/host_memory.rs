@@ -8,21 +8,21 @@ const STREAM_PIECES_FROM: usize = 32 << 10;
 const STREAM_DOWNLOADS_FROM: usize = 8 << 20;
 
 /// # Safety
-/// `slot` may be written for the length of `src`, and does not overlap it.
+/// As for `std::ptr::copy_nonoverlapping`.
 #[inline]
-pub(super) unsafe fn copy_to_staging(slot: *mut u8, src: &[u8]) {
+pub(super) unsafe fn copy_to_staging(slot: *mut u8, src: *const u8, bytes: usize) {
     // SAFETY: passed on to the caller.
-    unsafe { copy(slot, src, src.len() >= STREAM_PIECES_FROM) }
+    unsafe { copy(slot, std::slice::from_raw_parts(src, bytes), bytes >= STREAM_PIECES_FROM) }
 }
 
-/// Copies one piece of a download of `total` bytes.
+/// Copies `bytes` of a download of `total`.
 ///
 /// # Safety
-/// `dst` may be written for the length of `slot`, and does not overlap it.
+/// As for `std::ptr::copy_nonoverlapping`.
 #[inline]
-pub(super) unsafe fn copy_from_staging(dst: *mut u8, slot: &[u8], total: usize) {
+pub(super) unsafe fn copy_from_staging(dst: *mut u8, slot: *const u8, bytes: usize, total: usize) {
     // SAFETY: passed on to the caller.
-    unsafe { copy(dst, slot, total >= STREAM_DOWNLOADS_FROM) }
+    unsafe { copy(dst, std::slice::from_raw_parts(slot, bytes), total >= STREAM_DOWNLOADS_FROM) }
 }
 
 /// # Safety

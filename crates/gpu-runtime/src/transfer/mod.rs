@@ -3,6 +3,7 @@
 //! A driver copies ordinary host memory through its own pinned buffer on one thread, at a fraction of
 //! the link's rate. `pipeline` does the same with several threads.
 
+mod conveyor;
 mod crew;
 mod fill;
 mod host_memory;
@@ -16,7 +17,7 @@ use gpu_core::{Endpoint, Result, Transfer};
 
 use self::crew::Crew;
 pub(crate) use self::host_memory::fresh_vec;
-use self::staging::Staging;
+use self::staging::{Lease, Staging};
 use crate::buffer::Extent;
 use crate::driver::Driver;
 use crate::order::{Access, Timeline, Work};
@@ -51,15 +52,12 @@ pub(crate) struct Route<'a> {
 
 impl Transfers {
     pub(crate) fn new(driver: Arc<Driver>, settings: &Settings) -> Self {
-        let slots = settings.staging_limit.unwrap_or(DEFAULT_STAGING) / plan::LARGEST_PIECE;
+        let slots = settings.staging_limit.unwrap_or(DEFAULT_STAGING) / plan::SLOT;
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = settings
-            .threads
-            .unwrap_or(DEFAULT_THREADS)
-            .min(cpus)
-            .min(slots / pipeline::DEPTH)
-            .max(1);
-        let wanted = settings.stage_large_copies.unwrap_or(!driver.properties.unified_memory);
+        let threads = settings.threads.unwrap_or(DEFAULT_THREADS).clamp(1, cpus);
+        // One thread cannot beat the driver's own staging.
+        let wanted =
+            settings.stage_large_copies.unwrap_or(!driver.properties.unified_memory && threads > 1);
         Self {
             staging: Staging::new(driver.clone(), slots),
             crew: Crew::new(threads - 1),
@@ -75,7 +73,7 @@ impl Transfers {
     }
 }
 
-impl Route<'_> {
+impl<'a> Route<'a> {
     /// `src` is as long as `dst`.
     pub(crate) fn upload(self, dst: Extent<'_>, src: &[u8]) -> Result<()> {
         assert_eq!(dst.bytes, src.len());
@@ -104,6 +102,11 @@ impl Route<'_> {
         // SAFETY: both sides are blocks of the pool, which the accesses keep from reuse.
         unsafe { self.enqueue(&accesses, false, dst.endpoint(), src.endpoint(), dst.bytes) }
             .map(drop)
+    }
+
+    #[inline]
+    fn lease(self, bytes: usize) -> Result<Option<Lease<'a>>> {
+        self.transfers.staging.lease(self.timeline, bytes)
     }
 
     fn upload_directly(self, dst: Extent<'_>, src: &[u8]) -> Result<()> {

@@ -1,144 +1,232 @@
-//! Staged copies. Each thread moves pieces between the user's memory and pinned slots, and submits them
-//! to the user's own stream, so a staged copy is ordered like any other work.
+//! Staged copies. The caller's thread leases slots and submits pieces to its own stream, so a staged copy
+//! is ordered like any other work. Helpers only move memory: threads that meet in the driver's locks put
+//! each other to sleep, and waking one costs more than copying a block.
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use gpu_core::Result;
 
-use super::Route;
-use super::host_memory;
-use super::plan::{LARGEST_PIECE, Plan};
+use super::conveyor::{Conveyor, Direction, RING};
+use super::crew::{Helpers, linger_until};
+use super::plan::{self, BLOCK, SLOT, WHOLE};
 use super::staging::Lease;
+use super::{Route, host_memory};
 use crate::buffer::Extent;
 use crate::order::Stamp;
 
-/// Pieces that a downloading thread has in hand: the link fills one while the thread empties the other.
-pub(super) const DEPTH: usize = 2;
-
-pub(super) fn upload(route: Route<'_>, dst: Extent<'_>, src: &[u8]) -> Result<()> {
-    if Plan::is_whole(src.len()) {
-        return send(route, dst, src, 0..src.len());
-    }
-    let plan = Plan::new(src.len(), route.transfers.threads);
-    // Behind unfinished work, helpers would only fill the window and spin.
-    let earlier = route.timeline.tail();
-    while plan.threads() > 1 && !earlier.poll()? {
-        let Some(piece) = plan.claim() else { return Ok(()) };
-        send(route, dst, src, piece)?;
-    }
-    share(route, &plan, || {
-        std::iter::from_fn(|| plan.claim()).try_for_each(|piece| send(route, dst, src, piece))
-    })
-}
-
+/// `src` is as long as `dst`.
 #[inline]
-fn send(route: Route<'_>, dst: Extent<'_>, src: &[u8], piece: Range<usize>) -> Result<()> {
-    let (part, bytes) = (dst.part(piece.start, piece.len()), &src[piece]);
-    let Some(mut lease) = route.transfers.staging.lease(route.timeline, bytes.len())? else {
-        return route.upload_directly(part, bytes);
+pub(super) fn upload(route: Route<'_>, dst: Extent<'_>, src: &[u8]) -> Result<()> {
+    let staged = if src.len() > WHOLE {
+        // SAFETY: the slice is borrowed throughout, and only read.
+        unsafe { Pipeline::run(route, dst, Direction::IntoSlots, src.as_ptr().cast_mut()) }?
+    } else if let Some(mut lease) = route.lease(src.len())? {
+        // SAFETY: the lease has room for the slice.
+        unsafe { host_memory::copy_to_staging(lease.pointer(), src.as_ptr(), src.len()) };
+        submit(route, dst, Direction::IntoSlots, &mut lease, 0..src.len(), false)?;
+        src.len()
+    } else {
+        0
     };
-    // The copy's later pieces will want this slot back.
-    let mark = src.len() > LARGEST_PIECE;
-    // SAFETY: the lease has room for the piece, and is not lent again until the copy has finished.
-    let seq = unsafe {
-        host_memory::copy_to_staging(lease.pointer(), bytes);
-        // The whole range is stamped, so that the pieces do not splinter the block's record of uses.
-        route.enqueue(&[dst.access(true)], mark, part.endpoint(), lease.endpoint(), part.bytes)?
-    };
-    lease.used_by(seq);
-    Ok(())
+    match &src[staged..] {
+        [] => Ok(()),
+        rest => route.upload_directly(dst.part(staged, rest.len()), rest),
+    }
 }
 
 /// # Safety
 /// `dst` may be written for the extent's length, and nothing else uses it meanwhile.
+#[inline]
 pub(super) unsafe fn download(route: Route<'_>, dst: *mut u8, src: Extent<'_>) -> Result<()> {
-    let download = Download { route, dst, src };
-    if Plan::is_whole(src.bytes) {
-        return download.request(0..src.bytes)?.map_or(Ok(()), |piece| download.receive(piece));
+    // SAFETY: passed on to the caller. The lease is read only once the device has filled it.
+    unsafe {
+        let staged = if src.bytes > WHOLE {
+            Pipeline::run(route, src, Direction::OutOfSlots, dst)?
+        } else if let Some(mut lease) = route.lease(src.bytes)? {
+            submit(route, src, Direction::OutOfSlots, &mut lease, 0..src.bytes, false)?;
+            route.timeline.drain()?;
+            host_memory::copy_from_staging(dst, lease.pointer(), src.bytes, src.bytes);
+            src.bytes
+        } else {
+            0
+        };
+        match src.bytes - staged {
+            0 => Ok(()),
+            rest => route.download_directly(dst.add(staged), src.part(staged, rest)),
+        }
     }
-    let plan = Plan::new(src.bytes, route.transfers.threads);
-    // Behind unfinished work, helpers would only spin. The first piece waits for all of it.
-    if plan.threads() > 1
-        && (!route.timeline.tail().is_finished() || src.access(false).has_conflicts())
-        && let Some(first) = plan.claim()
-        && let Some(first) = download.request(first)?
-    {
-        download.receive(first)?;
-    }
-    share(route, &plan, || download.work_through(&plan))
 }
 
-struct Download<'a> {
-    route: Route<'a>,
-    dst: *mut u8,
-    src: Extent<'a>,
-}
-
-// SAFETY: threads write through `dst` only in the disjoint pieces that they have claimed.
-unsafe impl Sync for Download<'_> {}
-
-struct Requested<'a> {
+/// Has the driver move `piece` of `whole` from or to the lease that stages it.
+#[inline]
+fn submit(
+    route: Route<'_>,
+    whole: Extent<'_>,
+    direction: Direction,
+    lease: &mut Lease<'_>,
     piece: Range<usize>,
-    lease: Lease<'a>,
-    seq: u64,
+    mark: bool,
+) -> Result<u64> {
+    let uploading = direction == Direction::IntoSlots;
+    let device = whole.part(piece.start, piece.len()).endpoint();
+    lease.submit(piece.start % SLOT..piece.start % SLOT + piece.len(), |staged| {
+        let (dst, src) = if uploading { (device, staged) } else { (staged, device) };
+        // SAFETY: the lease is not lent again until the copy has finished. The whole extent is stamped,
+        // which covers the piece without splintering the block's record of uses.
+        unsafe { route.enqueue(&[whole.access(uploading)], mark, dst, src, piece.len()) }
+    })
 }
 
-impl<'a> Download<'a> {
-    fn work_through(&self, plan: &Plan) -> Result<()> {
-        let mut in_hand = VecDeque::with_capacity(DEPTH);
-        while let Some(piece) = plan.claim() {
-            in_hand.extend(self.request(piece)?);
-            if in_hand.len() == DEPTH {
-                in_hand.pop_front().map_or(Ok(()), |oldest| self.receive(oldest))?;
+/// The caller's side of a copy of several pieces.
+struct Pipeline<'a, 'b> {
+    route: Route<'a>,
+    device: Extent<'a>,
+    conveyor: &'b Conveyor,
+    helpers: &'b Helpers<'b>,
+    /// The slots in hand, of which the last ends at byte `leased` of the copy.
+    leases: &'b mut VecDeque<Lease<'a>>,
+    leased: usize,
+}
+
+impl<'a> Pipeline<'a, '_> {
+    /// Returns how many bytes it copied: all, unless there came a point with no slot to be had.
+    ///
+    /// # Safety
+    /// As for `Conveyor::new`.
+    unsafe fn run(
+        route: Route<'a>,
+        device: Extent<'a>,
+        direction: Direction,
+        user: *mut u8,
+    ) -> Result<usize> {
+        // SAFETY: passed on to the caller.
+        let conveyor = &unsafe { Conveyor::new(direction, user, device.bytes) };
+        // Declared out here, so that no slot is given back before the helpers have left.
+        let leases = &mut VecDeque::with_capacity(RING);
+        let threads = plan::threads(device.bytes).min(route.transfers.threads);
+        route.transfers.driver.check()?;
+        route.transfers.crew.with_helpers(threads - 1, &|| conveyor.help(), |helpers| {
+            let mut pipeline = Pipeline { route, device, conveyor, helpers, leases, leased: 0 };
+            if direction == Direction::IntoSlots { pipeline.upload() } else { pipeline.download() }
+        })
+    }
+
+    fn upload(&mut self) -> Result<usize> {
+        let (total, mut moved, mut sent) = (self.device.bytes, 0, 0);
+        while sent < total {
+            moved = self.conveyor.moved(moved);
+            if moved >= plan::end_of_piece(sent, total)
+                && let Some(lease) = self.leases.front_mut()
+            {
+                let slot_end = plan::end_of_slot(sent, total);
+                let end = moved.min(slot_end);
+                // The copy's later pieces will want this slot back.
+                submit(
+                    self.route,
+                    self.device,
+                    Direction::IntoSlots,
+                    lease,
+                    sent..end,
+                    end == slot_end && total > SLOT,
+                )?;
+                sent = end;
+                if end == slot_end {
+                    self.leases.pop_front();
+                }
+            } else if self.conveyor.backlog() <= SLOT / 2
+                && let Some(slot) = self.lease_next()?
+            {
+                // SAFETY: a slot is kept until it has been moved and sent, and at most `RING` are in hand.
+                unsafe { self.conveyor.open(self.leased, slot) };
+                self.helpers.invite();
+            } else if self.leases.is_empty() {
+                break;
+            } else {
+                self.move_or_wait(moved);
             }
         }
-        in_hand.into_iter().try_for_each(|requested| self.receive(requested))
+        Ok(sent)
     }
 
-    /// Starts a piece on its way to a slot; or, with no slot to be had, copies it now.
-    #[inline]
-    fn request(&self, piece: Range<usize>) -> Result<Option<Requested<'a>>> {
-        let (route, part) = (self.route, self.src.part(piece.start, piece.len()));
-        // SAFETY: the piece is this thread's own part of the destination. The lease has room for it, and
-        // is not lent again until the copy has finished.
-        unsafe {
-            let Some(mut lease) = route.transfers.staging.lease(route.timeline, part.bytes)? else {
-                return route.download_directly(self.dst.add(piece.start), part).map(|()| None);
-            };
-            let seq = route.enqueue(
-                &[self.src.access(false)],
-                true,
-                lease.endpoint(),
-                part.endpoint(),
-                part.bytes,
-            )?;
-            lease.used_by(seq);
-            Ok(Some(Requested { piece, lease, seq }))
+    fn download(&mut self) -> Result<usize> {
+        let (total, mut requested, mut moved, mut released) = (self.device.bytes, 0, 0, 0);
+        let mut on_the_way: VecDeque<(Stamp, usize, *mut u8)> = VecDeque::new();
+        while moved < total {
+            let first = requested == 0;
+            if (requested < self.leased || self.lease_next()?.is_some())
+                && let Some(lease) = self.leases.back_mut()
+            {
+                let end = plan::end_of_piece(requested, total);
+                let seq = submit(
+                    self.route,
+                    self.device,
+                    Direction::OutOfSlots,
+                    lease,
+                    requested..end,
+                    true,
+                )?;
+                on_the_way.push_back((
+                    Stamp { timeline: self.route.timeline.clone(), seq },
+                    end,
+                    lease.pointer(),
+                ));
+                requested = end;
+                if first {
+                    self.helpers.invite();
+                }
+                if on_the_way.len() < 3 {
+                    continue;
+                }
+            } else if self.leases.is_empty() {
+                break;
+            }
+
+            // Asking the driver takes a sixth as long as moving a block, so it waits until work is short.
+            let backlog = self.conveyor.backlog();
+            match on_the_way.front() {
+                Some((stamp, end, slot))
+                    if backlog <= 2 * BLOCK * (1 + self.helpers.present())
+                        && arrived(stamp, backlog == 0)? =>
+                {
+                    // SAFETY: the device has filled the piece. A slot is kept until it has been moved, and
+                    // at most `RING` are in hand.
+                    unsafe { self.conveyor.open(*end, *slot) };
+                    on_the_way.pop_front();
+                    self.helpers.invite();
+                }
+                _ => self.move_or_wait(moved),
+            }
+            moved = self.conveyor.moved(moved);
+            while released < moved && plan::end_of_slot(released, total) <= moved {
+                released = plan::end_of_slot(released, total);
+                self.leases.pop_front();
+            }
         }
+        Ok(moved)
     }
 
-    #[inline]
-    fn receive(&self, Requested { piece, lease, seq }: Requested<'_>) -> Result<()> {
-        Stamp { timeline: self.route.timeline.clone(), seq }.wait()?;
-        // SAFETY: the device has filled the lease, and the piece is this thread's own.
-        unsafe {
-            let arrived = std::slice::from_raw_parts(lease.pointer(), piece.len());
-            host_memory::copy_from_staging(self.dst.add(piece.start), arrived, self.src.bytes);
+    /// Takes the copy's next slot in hand, if it needs one, may hold one more, and can get one.
+    fn lease_next(&mut self) -> Result<Option<*mut u8>> {
+        if self.leased == self.device.bytes || self.leases.len() == RING {
+            return Ok(None);
         }
-        Ok(())
+        let end = plan::end_of_slot(self.leased, self.device.bytes);
+        let Some(lease) = self.route.lease(end - self.leased)? else { return Ok(None) };
+        let slot = lease.pointer();
+        self.leases.push_back(lease);
+        self.leased = end;
+        Ok(Some(slot))
+    }
+
+    /// Moves a block, or else waits a little for the helpers to get past `moved`.
+    fn move_or_wait(&self, moved: usize) {
+        if !self.conveyor.step() {
+            linger_until(|| self.conveyor.moved(moved) > moved);
+        }
     }
 }
 
-/// Runs `work` on as many threads as the plan is worth. The first failure stops them all.
-fn share(route: Route<'_>, plan: &Plan, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
-    let failure = OnceLock::new();
-    route.transfers.crew.run(plan.threads() - 1, &|| {
-        if let Err(error) = work() {
-            plan.abandon();
-            let _ = failure.set(error);
-        }
-    });
-    failure.into_inner().map_or(Ok(()), Err)
+fn arrived(stamp: &Stamp, may_wait: bool) -> Result<bool> {
+    if may_wait { stamp.wait().map(|()| true) } else { stamp.poll() }
 }

@@ -1,65 +1,34 @@
 //! How a staged copy is cut up. It calls no driver.
 
-use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+/// The size of a staging slot, and so of the largest piece. Each piece idles the link for about 2 µs.
+pub(super) const SLOT: usize = 4 << 20;
+/// Up to this size, cutting a copy up costs more in driver calls than the overlap gains.
+pub(super) const WHOLE: usize = 768 << 10;
+const SMALLEST_PIECE: usize = 256 << 10;
+/// What one thread copies at a time. Pieces are whole numbers of these.
+pub(super) const BLOCK: usize = 64 << 10;
 
-/// Also the size of a staging slot. Each piece idles the link for about 2 µs, so this loses 5%.
-pub(super) const LARGEST_PIECE: usize = 2 << 20;
-/// Below this, a second call to the driver costs more than the overlap gains.
-const SMALLEST_PIECE: usize = 128 << 10;
 /// A thread that has less than this to copy is not worth waking.
-const BYTES_PER_THREAD: usize = 512 << 10;
-const PAGE: usize = 4096;
+const BYTES_PER_THREAD: usize = 256 << 10;
 
-/// Hands out the pieces of one copy, in order, to any thread that asks.
-///
-/// Pieces are small at both ends, so that the link starts early and the last thread finishes soon after
-/// it stops, and large in the middle, so that it is seldom interrupted.
-pub(super) struct Plan {
-    total: usize,
-    threads: usize,
-    next: AtomicUsize,
+/// How many threads a copy of `total` bytes is worth.
+pub(super) fn threads(total: usize) -> usize {
+    (total / BYTES_PER_THREAD).max(1)
 }
 
-impl Plan {
-    #[inline]
-    pub(super) fn new(total: usize, max_threads: usize) -> Self {
-        Self {
-            total,
-            threads: (total / BYTES_PER_THREAD).clamp(1, max_threads),
-            next: AtomicUsize::new(0),
-        }
-    }
+/// Where the piece that starts at `start` ends, for the driver to move in one call. It stays in one slot.
+///
+/// Pieces are small at both ends of a copy, where the link and the CPUs cannot overlap, and large in the
+/// middle, so that the link is seldom interrupted.
+pub(super) fn end_of_piece(start: usize, total: usize) -> usize {
+    let size = (start.min(total - start) / 2).max(SMALLEST_PIECE) / BLOCK * BLOCK;
+    let limit = end_of_slot(start, total);
+    if limit - start < size + SMALLEST_PIECE / 2 { limit } else { start + size }
+}
 
-    /// Whether a copy of `total` is a single piece.
-    #[inline]
-    pub(super) fn is_whole(total: usize) -> bool {
-        total < SMALLEST_PIECE * 3 / 2
-    }
-
-    pub(super) fn threads(&self) -> usize {
-        self.threads
-    }
-
-    pub(super) fn claim(&self) -> Option<Range<usize>> {
-        let end = |start| (start < self.total).then(|| self.end_of_piece(start));
-        self.next
-            .fetch_update(Relaxed, Relaxed, end)
-            .ok()
-            .map(|start| start..self.end_of_piece(start))
-    }
-
-    /// Leaves nothing to claim.
-    pub(super) fn abandon(&self) {
-        self.next.store(self.total, Relaxed);
-    }
-
-    fn end_of_piece(&self, start: usize) -> usize {
-        let left = self.total - start;
-        let smallest = (self.total / 32).clamp(SMALLEST_PIECE, LARGEST_PIECE / 4);
-        let size = (start.min(left) / self.threads).clamp(smallest, LARGEST_PIECE) / PAGE * PAGE;
-        start + if left < (size * 3 / 2).min(LARGEST_PIECE) { left } else { size }
-    }
+/// Where the part of the copy that shares a slot with byte `at` ends.
+pub(super) fn end_of_slot(at: usize, total: usize) -> usize {
+    total.min(at / SLOT * SLOT + SLOT)
 }
 
 #[cfg(test)]
@@ -70,16 +39,14 @@ mod tests {
 
     proptest! {
         #[test]
-        fn pieces_tile_the_copy_and_fit_a_slot(bits in 1..34u32, seed in any::<usize>(), threads in 1..20usize) {
-            let total = seed % (1 << bits) + 1;
-            let plan = Plan::new(total, threads);
-            let (mut covered, mut count) = (0, 0);
-            while let Some(piece) = plan.claim() {
-                prop_assert!(piece.start == covered && (1..=LARGEST_PIECE).contains(&piece.len()));
-                (covered, count) = (piece.end, count + 1);
+        fn pieces_are_whole_blocks_that_tile_the_copy_within_slots(bits in 1..34u32, seed in any::<usize>()) {
+            let (total, mut start) = (seed % (1 << bits) + 1, 0);
+            while start < total {
+                let end = end_of_piece(start, total);
+                prop_assert!(start < end && end <= total && start / SLOT == (end - 1) / SLOT);
+                prop_assert!(end == total || end % BLOCK == 0);
+                start = end;
             }
-            prop_assert_eq!((covered, count == 1), (total, Plan::is_whole(total)));
-            prop_assert!(plan.threads() <= threads);
         }
     }
 }

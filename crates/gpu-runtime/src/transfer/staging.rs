@@ -1,5 +1,6 @@
 //! The pinned slots that staged copies pass through.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -7,12 +8,12 @@ use gpu_core::{Endpoint, ErrorKind, Memory, MemoryKind, Result};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::plan::LARGEST_PIECE as SLOT;
+use super::plan::SLOT;
 use crate::driver::Driver;
 use crate::order::{Clock, Stamp, Timeline};
 
 /// One stream may have this many slots queued. That keeps the link busy, and leaves the rest to others.
-const WINDOW: usize = 8;
+const WINDOW: usize = 4;
 
 pub(super) struct Staging {
     driver: Arc<Driver>,
@@ -39,7 +40,8 @@ pub(super) struct Lease<'a> {
     /// `None` only while dropping.
     slot: Option<Slot>,
     memory: Memory,
-    offset: usize,
+    room: Range<usize>,
+    /// The last operation that uses the room; `None` if any so far on the stream may.
     seq: Option<u64>,
 }
 
@@ -116,7 +118,14 @@ impl Staging {
         if slot.last_use.timeline.id() != timeline.id() {
             slot.last_use = Stamp { timeline: timeline.clone(), seq: 0 };
         }
-        Lease { staging: self, memory: slot.memory, slot: Some(slot), offset, seq: None }
+        let seq = Some(slot.last_use.seq);
+        Lease {
+            staging: self,
+            memory: slot.memory,
+            slot: Some(slot),
+            room: offset..offset + bytes,
+            seq,
+        }
     }
 }
 
@@ -148,18 +157,20 @@ impl Lease<'_> {
         self.memory
             .host_pointer()
             .map_or(std::ptr::null_mut(), NonNull::as_ptr)
-            .wrapping_add(self.offset)
+            .wrapping_add(self.room.start)
     }
 
+    /// Has `enqueue` submit a copy from or to `part` of the room, and keeps that operation's number.
     #[inline]
-    pub(super) fn endpoint(&self) -> Endpoint<'_> {
-        Endpoint::Memory(&self.memory, self.offset)
-    }
-
-    /// Names the operation that uses the room. Without this, any so far on the stream may.
-    #[inline]
-    pub(super) fn used_by(&mut self, seq: u64) {
-        self.seq = Some(seq);
+    pub(super) fn submit(
+        &mut self,
+        part: Range<usize>,
+        enqueue: impl FnOnce(Endpoint<'_>) -> Result<u64>,
+    ) -> Result<u64> {
+        assert!(part.end <= self.room.len());
+        self.seq = None;
+        let seq = enqueue(Endpoint::Memory(&self.memory, self.room.start + part.start))?;
+        Ok(*self.seq.insert(seq))
     }
 }
 
