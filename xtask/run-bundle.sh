@@ -1,14 +1,30 @@
 #!/usr/bin/env bash
 # Runs the bundle on a host with an NVIDIA GPU.
-# usage: run.sh [tests] [histogram] [bench]      all three by default
+# usage: run.sh [info] [tests] [histogram] [bench]      all four by default
 # HISTOGRAM_FILE names the file to count; by default it is the CUDA toolkit's libraries, joined.
 set -uo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
+# HIP runs on a fixture over CUDA, and NVIDIA's OpenCL is often installed but not registered.
+export LD_LIBRARY_PATH=$here/hip-on-cuda${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+export OCL_ICD_FILENAMES=${OCL_ICD_FILENAMES:-libnvidia-opencl.so.1}
+gpus=(cuda hip opencl:gpu)
+
+info() {
+    "$here/gpu-runtime" info || return
+    for device in "${gpus[@]}"; do
+        "$here/gpu-runtime" check --device "$device" || return
+    done
+    if CUDA_VISIBLE_DEVICES=-1 "$here/gpu-runtime" check --device gpu; then
+        echo "a GPU that CUDA_VISIBLE_DEVICES hides was opened" >&2 && return 1
+    fi
+    echo "as it should be: CUDA_VISIBLE_DEVICES hides the GPU"
+}
+
 tests() {
-    GPU_RUNTIME_TEST_REQUIRE=${GPU_RUNTIME_TEST_REQUIRE:-host,staged,cuda} "$here/tests/conformance" --format terse
+    GPU_RUNTIME_TEST_REQUIRE=${GPU_RUNTIME_TEST_REQUIRE:-host,staged,cuda,hip,opencl,nosvm} "$here/tests/conformance" --format terse
 }
 
 histogram() {
@@ -23,7 +39,7 @@ with open(sys.argv[1], "rb") as file:
     while chunk := file.read(1 << 20):
         counts += numpy.bincount(numpy.frombuffer(chunk, numpy.uint8), minlength=256)
 print(*counts, sep="\n")' "$file" >"$scratch/expected" || return
-    for device in cuda host; do
+    for device in "${gpus[@]}" host; do
         GPU_RUNTIME_DEVICE=$device "$here/histogram" --counts "$file" | cmp - "$scratch/expected" || return
         echo "$device agrees with NumPy's count"
     done
@@ -33,13 +49,13 @@ bench() {
     "$here/gpu-bench"
 }
 
-[ $# -gt 0 ] || set -- tests histogram bench
+[ $# -gt 0 ] || set -- info tests histogram bench
 failed=()
 for step in "$@"; do
     echo "== $step"
     case $step in
-        tests | histogram | bench) "$step" || failed+=("$step") ;;
-        *) echo "run.sh: no step '$step'; there are tests, histogram and bench" >&2 && exit 2 ;;
+        info | tests | histogram | bench) "$step" || failed+=("$step") ;;
+        *) echo "run.sh: no step '$step'; there are info, tests, histogram and bench" >&2 && exit 2 ;;
     esac
 done
 [ ${#failed[@]} -eq 0 ] || { echo "FAILED: ${failed[*]}" >&2 && exit 1; }

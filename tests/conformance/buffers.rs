@@ -111,7 +111,7 @@ gpu_tests::cases! {
     fn another_devices_buffer_is_refused(target) {
         let (ours, theirs) = (target.open().stream(), target.open().stream());
         let (mut own, mut foreign) = (ours.upload(&[1u8]).unwrap(), theirs.upload(&[2u8]).unwrap());
-        refused(ours.download(&foreign), ErrorKind::WrongDevice, &["the source", target.selector]);
+        refused(ours.download(&foreign), ErrorKind::WrongDevice, &["the source", target.backend]);
         refused(ours.fill(&mut foreign, 0), ErrorKind::WrongDevice, &["the destination"]);
         refused(ours.copy(&mut own, &foreign), ErrorKind::WrongDevice, &[]);
         refused(ours.copy(&mut foreign, &[0]), ErrorKind::WrongDevice, &[]);

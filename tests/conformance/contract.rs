@@ -39,8 +39,9 @@ unsafe impl Copier for Logging {
 
 gpu_tests::cases! {
     fn every_memory_kind_is_aligned_and_takes_copies(target) {
-        let backend = target.backend();
-        let context = backend.open(&backend.discover().unwrap().devices[0]).unwrap();
+        let (backend, name) = (target.bare_backend(), target.open().info().name().to_owned());
+        let device = backend.discover().unwrap().devices.into_iter().find(|it| it.name == name).unwrap();
+        let context = backend.open(&device).unwrap();
         let queue = context.create_queue(Priority::Normal).unwrap();
         for kind in [MemoryKind::Device, MemoryKind::Pinned, MemoryKind::Mapped, MemoryKind::Managed] {
             let memory = match context.allocate(kind, 1000) {
@@ -49,6 +50,11 @@ gpu_tests::cases! {
             };
             assert_eq!((memory.kind(), memory.host_pointer().is_some()), (kind, kind.is_host_accessible()));
             assert!(memory.size() >= 1000 && memory.device_address().is_none_or(|at| at % 256 == 0));
+            if kind == MemoryKind::Pinned && device.argument_alignment.is_some() {
+                // SAFETY: nothing has used it. Without addresses a queue cannot copy from host to host.
+                unsafe { context.free(memory) }.unwrap();
+                continue;
+            }
             let (mut sent, mut back) = ([1u8, 2, 3], [0u8; 3]);
             let there = Endpoint::Memory(&memory, 997);
             // SAFETY: the ranges are in bounds, and outlive the wait.

@@ -11,7 +11,7 @@ gpu_tests::cases! {
     fn describes_itself(target) {
         let device = target.open();
         let info = device.info();
-        assert_eq!(info.backend(), target.selector);
+        assert_eq!(info.backend(), target.backend);
         assert!(!info.name().is_empty() && !info.architecture().is_empty() && !info.driver_version().is_empty());
         assert!(info.compute_units() >= 1 && info.max_group_size() >= 64 && info.shared_memory() >= 16 << 10);
         assert!(info.max_allocation() <= info.total_memory());
@@ -43,7 +43,7 @@ gpu_tests::cases! {
 
     fn a_wrong_name_lists_what_exists(target) {
         let present = target.open().info().selector().to_owned();
-        for name in ["cdua:0", "", &format!("{}:99", target.selector), &format!("{}:x", target.selector)] {
+        for name in ["cdua:0", "", &format!("{}:99", target.backend), &format!("{}:x", target.backend)] {
             refused(Device::open(name), ErrorKind::NoDevice, &[&format!("`{name}`"), &present]);
         }
     }

@@ -41,6 +41,9 @@ gpu_tests::cases! {
     }
 
     fn counts_a_file_of_several_chunks(target) {
+        if target.open().info().name().contains("Oclgrind") {
+            Err(gpu_tests::Skip("the simulator would take hours"))?;
+        }
         assert_counts(target, &noise(130 * MIB + 3, 6));
     }
 
@@ -58,6 +61,6 @@ gpu_tests::cases! {
             assert!(!succeeded && out.is_empty() && err.contains(path.to_str().unwrap()), "{err}");
         }
         let (succeeded, _, err) = histogram("cdua", &std::env::current_exe().unwrap(), &[]);
-        assert!(!succeeded && ["GPU_RUNTIME_DEVICE", "`cdua`", target.selector].iter().all(|it| err.contains(it)), "{err}");
+        assert!(!succeeded && ["GPU_RUNTIME_DEVICE", "`cdua`", target.backend].iter().all(|it| err.contains(it)), "{err}");
     }
 }

@@ -44,23 +44,19 @@ pub fn run(cases: &[Case]) -> ExitCode {
     let mut arguments = Arguments::from_args();
     // One test's stalled stream would block another's call that waits for the whole device.
     arguments.test_threads = Some(1);
+    let targets = Target::all();
     let required = env::var(REQUIRE).unwrap_or_default();
     let required: Vec<&str> =
         required.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
-    if let Some(unknown) =
-        required.iter().find(|&&name| Target::ALL.iter().all(|it| it.name != name))
-    {
-        eprintln!(
-            "{REQUIRE} names `{unknown}`; the targets are {:?}",
-            Target::ALL.map(|it| it.name)
-        );
+    if let Some(unknown) = required.iter().find(|&&name| targets.iter().all(|it| it.name != name)) {
+        eprintln!("{REQUIRE} names `{unknown}`; the targets are {:?}", targets.map(|it| it.name));
         return ExitCode::FAILURE;
     }
 
     // Held open, so that a driver does not build its context anew for every test.
-    let opened = Target::ALL.map(|target| Device::open(target.selector));
+    let opened = targets.map(|target| Device::open(target.selector));
     let mut trials = Vec::new();
-    for (target, device) in Target::ALL.into_iter().zip(&opened) {
+    for (target, device) in targets.into_iter().zip(&opened) {
         let absence = device.as_ref().err();
         let skipped = absence.is_some_and(|it| it.kind() == ErrorKind::NoDevice)
             && !required.contains(&target.name);

@@ -20,6 +20,9 @@ pub struct Stall {
 impl Stall {
     /// Pauses `stream`.
     pub fn new(stream: &Stream) -> Result<Self, Skip> {
+        if !stream.device().info().can_pause_streams() {
+            return Err(Skip("the driver cannot pause a stream"));
+        }
         let pause = stream.pause().expect("the stream pauses");
         let (release, released) = channel();
         let watchdog = thread::spawn(move || {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gpu_core::Backend;
-use gpu_runtime::{Device, DeviceBuilder};
+use gpu_runtime::{Device, DeviceBuilder, DeviceKind};
 
 use crate::Probe;
 
@@ -12,27 +12,43 @@ use crate::Probe;
 pub struct Target {
     /// The prefix of its tests' names.
     pub name: &'static str,
-    /// The name that opens it, which is its backend's.
+    /// Its backend's name.
+    pub backend: &'static str,
+    /// The name that opens it.
     pub selector: &'static str,
-    force_staging: bool,
 }
 
 impl Target {
-    pub(crate) const ALL: [Self; 3] = [
-        Self::plain("host"),
-        // The host copies directly by default; this runs the GPUs' transfer path with no GPU.
-        Self { name: "staged", selector: "host", force_staging: true },
-        Self::plain("cuda"),
-    ];
-
-    const fn plain(name: &'static str) -> Self {
-        Self { name, selector: name, force_staging: false }
+    /// `staged` runs the GPUs' transfer path with no GPU, since the host copies directly by default.
+    /// `nosvm` runs OpenCL 1.2's path on a device that has better.
+    pub(crate) fn all() -> [Self; 6] {
+        let has_gpu = || {
+            gpu_runtime::backends()
+                .iter()
+                .filter(|it| it.name() == "opencl")
+                .flat_map(|it| it.devices())
+                .any(|it| it.kind() == DeviceKind::Gpu)
+        };
+        let opencl = if has_gpu() { "opencl:gpu" } else { "opencl" };
+        [
+            ("host", "host", "host"),
+            ("staged", "host", "host"),
+            ("cuda", "cuda", "cuda"),
+            ("hip", "hip", "hip"),
+            ("opencl", "opencl", opencl),
+            ("nosvm", "opencl", opencl),
+        ]
+        .map(|(name, backend, selector)| Self { name, backend, selector })
     }
 
     /// A builder for a private device.
     pub fn builder(&self) -> DeviceBuilder {
         let builder = Device::builder().select(self.selector);
-        if self.force_staging { builder.stage_large_copies(true) } else { builder }
+        match self.name {
+            "staged" => builder.stage_large_copies(true),
+            "nosvm" => builder.backend(self.bare_backend()).stage_large_copies(true),
+            _ => builder,
+        }
     }
 
     /// A private device, with an empty pool.
@@ -42,17 +58,23 @@ impl Target {
 
     /// A builder for a private device whose backend calls pass through the probe.
     pub fn probed(&self) -> (DeviceBuilder, Probe) {
-        let probe = Probe::new(self.backend());
+        let probe = Probe::new(self.bare_backend());
         (self.builder().backend(Arc::new(probe.clone())), probe)
     }
 
-    /// The bare backend.
-    pub fn backend(&self) -> Arc<dyn Backend> {
-        match self.selector {
+    /// The backend, with no runtime around it.
+    pub fn bare_backend(&self) -> Arc<dyn Backend> {
+        match self.name {
             #[cfg(feature = "cuda")]
             "cuda" => Arc::new(gpu_cuda::Cuda::default()),
             #[cfg(feature = "host")]
-            "host" => Arc::new(gpu_host::Host::default()),
+            "host" | "staged" => Arc::new(gpu_host::Host::default()),
+            #[cfg(feature = "hip")]
+            "hip" => Arc::new(gpu_hip::Hip::default()),
+            #[cfg(feature = "opencl")]
+            "opencl" => Arc::new(gpu_opencl::OpenCl::default()),
+            #[cfg(feature = "opencl")]
+            "nosvm" => Arc::new(gpu_opencl::OpenCl::without_svm()),
             other => panic!("{other} is not compiled in, so its tests are skipped"),
         }
     }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
 use crate::BENCH;
+use crate::vendors::HIP_FIXTURE;
 
 const BUNDLE: &str = "target/bundle";
 const MAX_BYTES: u64 = 60 << 20;
@@ -29,6 +30,13 @@ pub fn run(sh: &Shell) -> Result<()> {
             cmd!(sh, "strip -o {destination} {executable}").quiet().run()?;
             bytes += sh.current_dir().join(destination).metadata()?.len();
         }
+    }
+    // The HIP backend finds these in place of ROCm's, when `run.sh` puts the folder on its path.
+    let fixture = sh.create_dir(bundle.join("hip-on-cuda"))?;
+    for name in ["libamdhip64.so.6", "libhiprtc.so.6"] {
+        cmd!(sh, "cc -std=gnu11 -O2 -shared -fPIC {HIP_FIXTURE} -o {fixture}/{name}")
+            .quiet()
+            .run()?;
     }
     sh.copy_file("xtask/run-bundle.sh", bundle.join("run.sh"))?;
     ensure!(bytes <= MAX_BYTES, "the bundle has {bytes} bytes, over its limit of {MAX_BYTES}");

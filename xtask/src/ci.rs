@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
-use crate::BENCH;
+use crate::{BENCH, vendors};
 
-const BACKENDS: [&str; 2] = ["host", "cuda"];
+const BACKENDS: [&str; 4] = ["host", "cuda", "hip", "opencl"];
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Step {
@@ -18,8 +18,12 @@ pub enum Step {
     Matrix,
     /// rustdoc, with warnings as errors
     Docs,
-    /// The README's test command
+    /// The README's test command, which must find the host and PoCL
     Test,
+    /// The suite on Oclgrind, and AMD's real libraries
+    Vendors,
+    /// The command with every backend, which must link no driver and run with none
+    Binary,
 }
 
 pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
@@ -30,6 +34,8 @@ pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
             Step::Matrix => matrix(sh),
             Step::Docs => docs(sh),
             Step::Test => test(sh),
+            Step::Vendors => vendors::run(sh),
+            Step::Binary => binary(sh),
         }?;
     }
     Ok(())
@@ -67,5 +73,20 @@ fn docs(sh: &Shell) -> Result<()> {
 }
 
 fn test(sh: &Shell) -> Result<()> {
-    Ok(cmd!(sh, "cargo test").env("GPU_RUNTIME_TEST_REQUIRE", "host,staged").run()?)
+    Ok(cmd!(sh, "cargo test").env("GPU_RUNTIME_TEST_REQUIRE", "host,staged,opencl,nosvm").run()?)
+}
+
+fn binary(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo build --locked --release -p gpu-cli --features hip,cuda,opencl").run()?;
+    let needed = cmd!(sh, "readelf --dynamic target/release/gpu-runtime").read()?;
+    for driver in ["libcuda", "libnvrtc", "libamdhip64", "libhiprtc", "libOpenCL"] {
+        ensure!(!needed.contains(driver), "the command links {driver}:\n{needed}");
+    }
+    let no_platforms = sh.create_temp_dir()?;
+    for command in ["info", "check"] {
+        cmd!(sh, "target/release/gpu-runtime {command}")
+            .env("OCL_ICD_VENDORS", no_platforms.path())
+            .run()?;
+    }
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod bundle;
 mod ci;
+mod vendors;
 
 use std::path::Path;
 

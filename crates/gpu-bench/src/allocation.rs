@@ -18,11 +18,11 @@ pub fn run(peers: &Peers, rounds: usize) -> Result<()> {
         (0..4000).map(|_| 2_f64.powf(8.0 + 16.0 * rng.f64()) as usize).collect();
     let fixed = [4 << 10, 1 << 20, 64 << 20].map(|size| (size_name(size), vec![size; mixed.len()]));
 
-    print_heading("Allocate and free", &["Size", "gpu-runtime", "cudarc", "cust", "× cudarc"]);
+    print_heading("Allocate and free", "Size | gpu-runtime | cudarc | cust | × cudarc");
     for (name, sizes) in fixed.into_iter().chain([("256 B to 16 MiB".to_owned(), mixed)]) {
         verify(peers, &sizes[..100])?;
         let mut samples: [Samples; 3] = Default::default();
-        for (_, index) in interleaved(rounds, samples.len()) {
+        for index in interleaved(rounds, samples.len()) {
             // cust goes to the driver every time, and would take minutes over the whole list.
             let sizes = if index == 2 { &sizes[..100] } else { &sizes[..] };
             // SAFETY: the peers' uninitialised buffers are never read.
@@ -55,7 +55,7 @@ pub fn run(peers: &Peers, rounds: usize) -> Result<()> {
     Ok(())
 }
 
-fn churn<B>(
+pub fn churn<B>(
     sizes: &[usize],
     alloc: impl Fn(usize) -> Result<B>,
     finish: impl Fn() -> Result<()>,

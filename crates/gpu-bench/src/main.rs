@@ -1,6 +1,7 @@
 //! gpu-runtime's ordinary calls beside its peers', on one GPU in one run. It prints Markdown tables.
 
 mod allocation;
+mod opencl;
 mod peers;
 mod sampling;
 mod transfer;
@@ -31,6 +32,8 @@ enum Suite {
     ColdTransfer,
     /// Allocating and freeing
     Allocation,
+    /// Copies and allocations on OpenCL, beside opencl3
+    Opencl,
 }
 
 fn main() -> Result<()> {
@@ -55,6 +58,9 @@ fn main() -> Result<()> {
     }
     if wanted(Suite::Allocation) {
         allocation::run(&peers, rounds)?;
+    }
+    if wanted(Suite::Opencl) {
+        opencl::run(&sizes, rounds)?;
     }
     Ok(())
 }

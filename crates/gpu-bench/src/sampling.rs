@@ -35,11 +35,9 @@ impl Samples {
     }
 }
 
-/// `(round, contender)` for a warm-up and `rounds` more. Each round starts with another contender.
-pub fn interleaved(rounds: usize, contenders: usize) -> impl Iterator<Item = (usize, usize)> {
-    (0..=rounds).flat_map(move |round| {
-        (0..contenders).map(move |turn| (round, (round + turn) % contenders))
-    })
+/// Whose turn it is, through a warm-up round and `rounds` more. Each round starts with another contender.
+pub fn interleaved(rounds: usize, contenders: usize) -> impl Iterator<Item = usize> {
+    (0..=rounds).flat_map(move |round| (0..contenders).map(move |turn| (round + turn) % contenders))
 }
 
 pub fn size_name(bytes: usize) -> String {
@@ -52,6 +50,7 @@ pub fn size_name(bytes: usize) -> String {
     }
 }
 
-pub fn print_heading(title: &str, columns: &[&str]) {
-    println!("\n### {title}\n\n| {} |\n|{}", columns.join(" | "), "--:|".repeat(columns.len()));
+/// `columns` has ` | ` between the names.
+pub fn print_heading(title: &str, columns: &str) {
+    println!("\n### {title}\n\n| {columns} |\n|{}", "--:|".repeat(columns.split('|').count()));
 }

@@ -15,10 +15,13 @@ pub enum Pace {
 }
 
 /// One library's device buffer. Both copies return when the device has finished.
-trait Contender {
+pub trait Contender {
     fn upload(&mut self, src: &[u8]) -> Result<()>;
     fn download(&mut self, dst: &mut [u8]) -> Result<()>;
 }
+
+/// Samples by contender, then by direction.
+pub type Row = Vec<[Samples; 2]>;
 
 pub fn usual_sizes() -> Vec<usize> {
     let powers =
@@ -29,78 +32,100 @@ pub fn usual_sizes() -> Vec<usize> {
 }
 
 pub fn run(peers: &Peers, sizes: &[usize], rounds: usize, pace: Pace) -> Result<()> {
-    let rows: Vec<_> =
-        sizes.iter().map(|&size| measure(peers, size, rounds, pace)).collect::<Result<_>>()?;
+    let measure_size = |size: usize| {
+        let mut ours = (&peers.ours, peers.ours.alloc::<u8>(size)?);
+        let mut cudarc = (peers, peers.cudarc.alloc_zeros::<u8>(size)?);
+        // SAFETY: each buffer is uploaded to before it is read.
+        let cust_buffer = || unsafe { DeviceBuffer::<u8>::uninitialized(size) };
+        let (mut cust, mut limit) = ((peers, cust_buffer()?), (peers, cust_buffer()?));
+        let (mut src, mut dst) = (LockedBuffer::new(&0, size)?, LockedBuffer::new(&0, size)?);
+        measure(
+            &mut [&mut ours, &mut cudarc, &mut cust, &mut limit],
+            Some([&mut src, &mut dst]),
+            size,
+            rounds,
+            pace,
+        )
+    };
+    let rows: Vec<_> = sizes.iter().copied().map(measure_size).collect::<Result<_>>()?;
     let suffix = if pace == Pace::AfterPause { ", after a pause" } else { "" };
+    print(suffix, &["gpu-runtime", "cudarc", "cust", "Pinned limit"], 2, sizes, &rows);
+    Ok(())
+}
+
+/// One table for each direction. The first contender is ours, and the next `peers` are compared with it.
+pub fn print(suffix: &str, names: &[&str], peers: usize, sizes: &[usize], rows: &[Row]) {
+    let ratios = names[1..=peers].iter().map(|name| format!(" | × {name}")).collect::<String>();
     for (direction, title) in ["Upload from a Vec", "Download into a Vec"].into_iter().enumerate() {
-        let columns =
-            ["Size", "gpu-runtime", "cudarc", "cust", "Pinned limit", "× cudarc", "× cust"];
-        print_heading(&format!("{title}{suffix}"), &columns);
-        for (&size, row) in sizes.iter().zip(&rows) {
+        print_heading(
+            &format!("{title}{suffix}"),
+            &format!("Size | {}{ratios}", names.join(" | ")),
+        );
+        for (&size, row) in sizes.iter().zip(rows) {
             let unit = |seconds: f64| match size < 1 << 20 {
                 true => format!("{:.1} µs", seconds * 1e6),
                 false => format!("{:.1} GB/s", size as f64 / seconds / 1e9),
             };
-            let figures = row.each_ref().map(|samples| samples[direction].show(unit)).join(" | ");
-            let [ours, cudarc, cust, _] = row.each_ref().map(|samples| samples[direction].median());
+            let figures = row.iter().map(|samples| samples[direction].show(unit));
+            let ours = row[0][direction].median();
+            let ratios = row[1..=peers]
+                .iter()
+                .map(|samples| format!("{:.2}", samples[direction].median() / ours));
             println!(
-                "| {} | {figures} | {:.2} | {:.2} |",
+                "| {} | {} |",
                 size_name(size),
-                cudarc / ours,
-                cust / ours
+                figures.chain(ratios).collect::<Vec<_>>().join(" | ")
             );
         }
     }
-    Ok(())
 }
 
-/// Samples by contender, then by direction.
-fn measure(peers: &Peers, size: usize, rounds: usize, pace: Pace) -> Result<[[Samples; 2]; 4]> {
-    let mut ours = (peers, peers.ours.alloc::<u8>(size)?);
-    let mut cudarc = (peers, peers.cudarc.alloc_zeros::<u8>(size)?);
-    // SAFETY: the buffer is uploaded to before it is read.
-    let mut cust = (peers, unsafe { DeviceBuffer::<u8>::uninitialized(size) }?);
-    let mut pageable = [vec![0; size], vec![0; size]];
-    let mut pinned = [LockedBuffer::new(&0, size)?, LockedBuffer::new(&0, size)?];
-    fastrand::fill(&mut pageable[0]);
-    pinned[0].copy_from_slice(&pageable[0]);
+/// The last contender copies from and to `pinned`, if that is given; the others use `Vec`s.
+pub fn measure(
+    contenders: &mut [&mut dyn Contender],
+    mut pinned: Option<[&mut [u8]; 2]>,
+    size: usize,
+    rounds: usize,
+    pace: Pace,
+) -> Result<Row> {
+    let (mut src, mut dst) = (vec![0; size], vec![0; size]);
+    fastrand::fill(&mut src);
+    pinned.iter_mut().for_each(|[pinned, _]| pinned.copy_from_slice(&src));
 
     let batch = ((16 << 20) / size).clamp(1, 100);
     let (rounds, batch) =
-        if pace == Pace::AfterPause { (rounds * batch.min(4), 1) } else { (rounds, batch) };
+        if pace == Pace::AfterPause { (rounds * batch.min(8), 1) } else { (rounds, batch) };
     let rest = || {
         if pace == Pace::AfterPause {
             std::thread::sleep(Duration::from_millis(2));
         }
     };
-    let mut samples: [[Samples; 2]; 4] = Default::default();
-    for (_, index) in interleaved(rounds, samples.len()) {
-        let (contender, [src, dst]): (&mut dyn Contender, _) = match index {
-            0 => (&mut ours, pageable.each_mut().map(|it| it.as_mut_slice())),
-            1 => (&mut cudarc, pageable.each_mut().map(|it| it.as_mut_slice())),
-            2 => (&mut cust, pageable.each_mut().map(|it| it.as_mut_slice())),
-            _ => (&mut cust, pinned.each_mut().map(|it| it.as_mut_slice())),
+    let mut row: Row = vec![Default::default(); contenders.len()];
+    for index in interleaved(rounds, row.len()) {
+        let (src, dst) = match &mut pinned {
+            Some([src, dst]) if index == row.len() - 1 => (&mut **src, &mut **dst),
+            _ => (&mut src[..], &mut dst[..]),
         };
         // Every byte changes, so that neither the device's copy nor `dst` is right by being left alone.
         src.iter_mut().for_each(|byte| *byte = byte.wrapping_add(1));
-        let [uploads, downloads] = &mut samples[index];
+        let (contender, [uploads, downloads]) = (&mut contenders[index], &mut row[index]);
         rest();
         uploads.time(batch, || (0..batch).try_for_each(|_| contender.upload(src)))?;
         rest();
         downloads.time(batch, || (0..batch).try_for_each(|_| contender.download(dst)))?;
         ensure!(src == dst, "contender {index} got {size} bytes wrong");
     }
-    Ok(samples)
+    Ok(row)
 }
 
-impl Contender for (&Peers, gpu_runtime::Buffer<u8>) {
+impl Contender for (&gpu_runtime::Stream, gpu_runtime::Buffer<u8>) {
     fn upload(&mut self, src: &[u8]) -> Result<()> {
-        self.0.ours.copy(&mut self.1, src)?;
-        Ok(self.0.ours.synchronize()?)
+        self.0.copy(&mut self.1, src)?;
+        Ok(self.0.synchronize()?)
     }
 
     fn download(&mut self, dst: &mut [u8]) -> Result<()> {
-        Ok(self.0.ours.copy(dst, &self.1)?)
+        Ok(self.0.copy(dst, &self.1)?)
     }
 }
 

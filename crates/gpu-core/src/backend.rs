@@ -86,12 +86,19 @@ pub struct Properties {
     pub max_group_dims: [u32; 3],
     /// The most groups along each axis of a grid.
     pub max_grid_dims: [u32; 3],
+    /// The most items along an axis of a grid, where that is less than groups times their size.
+    pub max_axis_items: Option<u64>,
     /// The group size to use when the caller has no preference.
     pub preferred_group_size: u32,
     /// Bytes of `SHARED` memory that a group may declare.
     pub shared_memory: u64,
     /// The longest pattern that [`Queues::fill`] takes: a power of two.
     pub max_fill_pattern: usize,
+    /// What the offset of a pointer argument must be a multiple of, on a device with no addresses: a
+    /// power of two.
+    pub argument_alignment: Option<usize>,
+    /// Whether [`Queues::pause`] works.
+    pub can_pause: bool,
     /// Whether the device's memory is the host's, so that staging a copy would only add work.
     pub unified_memory: bool,
     /// Whether [`Priority`](crate::Priority) has any effect.

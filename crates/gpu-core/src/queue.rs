@@ -60,7 +60,8 @@ pub unsafe trait Queues: Send + Sync + 'static {
     /// Enqueues a kernel. The arguments are read before this returns.
     ///
     /// # Safety
-    /// The arguments match the kernel's parameters and the geometry is within the limits. The kernel is
+    /// The arguments match the kernel's parameters and are aligned as the device asks, and the geometry
+    /// is within the limits. The kernel is
     /// sound on them. Its module and its memory stay valid until it has finished.
     unsafe fn launch(
         &self,

@@ -97,6 +97,7 @@ fn describe(ordinal: u32, driver_version: &str) -> Result<Properties> {
     it.preferred_group_size = 256;
     it.shared_memory = get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?.into();
     it.max_fill_pattern = 4;
+    it.can_pause = true;
     it.unified_memory = get(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
     it.stream_priorities = get(CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED)? != 0;
     Ok(it)

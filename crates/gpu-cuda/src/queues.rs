@@ -96,8 +96,8 @@ unsafe impl Queues for CudaContext {
     unsafe fn pause(&self, queue: QueueHandle) -> Result<Resume> {
         // SAFETY: the stream is live, and calls a host function at most once.
         self.bound(|| unsafe {
-            gpu_loader::pause_with(|block, data| {
-                call!(cuLaunchHostFunc(queue.0 as _, Some(block), data))
+            gpu_loader::pause_with(|data| {
+                call!(cuLaunchHostFunc(queue.0 as _, Some(gpu_loader::block_until_resumed), data))
             })
         })
     }

@@ -50,6 +50,7 @@ impl Backend for Host {
         it.shared_memory = 48 << 10;
         it.preferred_group_size = 256;
         it.max_fill_pattern = 128;
+        it.can_pause = true;
         it.unified_memory = true;
         Ok(vec![it].into())
     }

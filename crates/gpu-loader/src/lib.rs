@@ -4,7 +4,9 @@
 mod forward;
 mod library;
 mod pause;
+mod placeholder;
 
 pub use forward::{Driver, Failure};
 pub use library::{Library, under_roots};
-pub use pause::{HostFunction, pause_with};
+pub use pause::{block_until_resumed, pause_with};
+pub use placeholder::link_placeholder_unless_found;

@@ -5,27 +5,26 @@ use std::sync::mpsc::{Receiver, channel};
 
 use gpu_core::{Result, Resume};
 
-/// The function that a driver calls in stream order.
-pub type HostFunction = unsafe extern "C" fn(*mut c_void);
-
-/// Has `enqueue` put a host function on a stream, which returns once the result is called or dropped.
+/// Has `enqueue` put [`block_until_resumed`] on a stream, with the pointer that it is given.
 ///
 /// # Safety
-/// The driver calls the function at most once, with the pointer, and never if `enqueue` fails.
-pub unsafe fn pause_with(
-    enqueue: impl FnOnce(HostFunction, *mut c_void) -> Result<()>,
-) -> Result<Resume> {
-    unsafe extern "C" fn block(receiver: *mut c_void) {
-        // SAFETY: this is the box below, and the only call that gets it.
-        let _ = unsafe { Box::from_raw(receiver.cast::<Receiver<()>>()) }.recv();
-    }
-
+/// If `enqueue` fails, the driver does not keep the pointer.
+pub unsafe fn pause_with(enqueue: impl FnOnce(*mut c_void) -> Result<()>) -> Result<Resume> {
     let (sender, receiver) = channel::<()>();
     let receiver = Box::into_raw(Box::new(receiver));
     // SAFETY: after a failure the driver does not have the box.
-    enqueue(block, receiver.cast()).inspect_err(|_| drop(unsafe { Box::from_raw(receiver) }))?;
+    enqueue(receiver.cast()).inspect_err(|_| drop(unsafe { Box::from_raw(receiver) }))?;
     Ok(Box::new(move || {
         drop(sender);
         Ok(())
     }))
+}
+
+/// Returns once the result of [`pause_with`] is called or dropped.
+///
+/// # Safety
+/// `data` came from `pause_with`, and is passed here only once.
+pub unsafe extern "C" fn block_until_resumed(data: *mut c_void) {
+    // SAFETY: this is the box that `pause_with` made, and the only call that gets it.
+    let _ = unsafe { Box::from_raw(data.cast::<Receiver<()>>()) }.recv();
 }

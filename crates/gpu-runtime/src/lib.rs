@@ -30,7 +30,7 @@
 //!   automatically, and a [`Buffer`] may be dropped while work on it is unfinished.
 //! - Everything is safe except [`Stream::launch`].
 //!
-//! Cargo features choose the backends. They are additive, and at least one must be on.
+//! The Cargo features `hip`, `cuda`, `opencl` and `host` choose the backends. They are additive, and at least one must be on.
 
 mod backends;
 mod buffer;

@@ -90,6 +90,17 @@ impl DeviceInfo {
         self.properties.unified_memory
     }
 
+    /// Whether memory has addresses that kernels can use. OpenCL without SVM has none, and there a view
+    /// that does not start on the device's alignment reaches a kernel through a temporary copy.
+    pub fn has_addresses(&self) -> bool {
+        self.properties.argument_alignment.is_none()
+    }
+
+    /// Whether [`Stream::pause`](crate::Stream::pause) works.
+    pub fn can_pause_streams(&self) -> bool {
+        self.properties.can_pause
+    }
+
     /// Whether a stream's [`Priority`](crate::Priority) has any effect.
     pub fn has_stream_priorities(&self) -> bool {
         self.properties.stream_priorities

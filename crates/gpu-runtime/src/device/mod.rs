@@ -52,7 +52,7 @@ impl Device {
     ///
     /// | Selector | Device |
     /// |---|---|
-    /// | `cuda:1`, `host` | That one. With numbers left off, the backend's first. |
+    /// | `cuda:1`, `hip:0`, `opencl:0:1`, `host` | That one; for OpenCL, platform and device. With numbers left off, the backend's first. |
     /// | `gpu`, `cpu` | The first of that kind. |
     /// | `GPU-5f2c…`, `0000:3b:00.0` | The one with that UUID or PCI address. |
     ///

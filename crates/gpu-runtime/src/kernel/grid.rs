@@ -17,7 +17,7 @@ enum Layout {
 impl Grid {
     /// At least `len` items along one axis, in groups of a size that suits the device.
     ///
-    /// Past the device's largest grid (2^39 items on CUDA) there are fewer, which `GRID_LOOP` allows for.
+    /// Past the device's largest grid (2^39 items on CUDA, 2^32 on HIP) there are fewer, which `GRID_LOOP` allows for.
     pub fn for_len(len: usize) -> Self {
         Self(Layout::ForLen(len))
     }
@@ -43,12 +43,14 @@ impl Grid {
         kernel_limit: u32,
     ) -> Result<Option<Geometry>> {
         let limit = kernel_limit.min(device.max_group_size);
+        let axis_limit = device.max_axis_items.unwrap_or(u64::MAX);
         let (groups, group_size) = match self.0 {
             Layout::ForLen(len) => {
                 let size =
                     device.preferred_group_size.min(limit).min(device.max_group_dims[0]).max(1)
                         as usize;
-                ([len.div_ceil(size).min(device.max_grid_dims[0] as usize), 1, 1], [size, 1, 1])
+                let most = u64::from(device.max_grid_dims[0]).min(axis_limit / size as u64);
+                ([len.div_ceil(size).min(most as usize), 1, 1], [size, 1, 1])
             }
             Layout::Explicit { groups, group_size } => (groups, group_size),
         };
@@ -60,6 +62,14 @@ impl Grid {
         let items = group_size.iter().map(|&size| u128::from(size)).product::<u128>();
         if items > limit.into() {
             let message = format!("{items} items in a group, where this kernel allows {limit}");
+            return Err(Error::new(ErrorKind::InvalidGrid, message));
+        }
+        let longest = (0..3)
+            .map(|axis| u64::from(groups[axis]) * u64::from(group_size[axis]))
+            .fold(0, u64::max);
+        if longest > axis_limit {
+            let message =
+                format!("{longest} items along an axis, where the device allows {axis_limit}");
             return Err(Error::new(ErrorKind::InvalidGrid, message));
         }
         Ok(Some(Geometry::new(groups, group_size)))

@@ -5,8 +5,12 @@ use smallvec::SmallVec;
 
 use super::args::{self, Given, Passed};
 use super::{Grid, Kernel, KernelArgs};
-use crate::Stream;
+use crate::buffer::Extent;
 use crate::order::{Access, Work};
+use crate::{Buffer, Stream};
+
+/// For each argument that is memory, its bytes and whether they are written.
+type Extents<'a> = [Option<(Extent<'a>, bool)>];
 
 impl Stream {
     /// Runs `kernel` once for each item of `grid`, without waiting for it.
@@ -23,7 +27,7 @@ impl Stream {
     /// # Safety
     /// - The kernel ends, has no undefined behaviour, and stays within the buffers and views that it is
     ///   given. On the host it is native code in this process.
-    /// - It does not cast `const` away to write.
+    /// - It does not cast `const` away to write, nor write bytes that another of its arguments covers.
     /// - What is not checked is right: the layout of a struct, and all the arguments of an `extern "C"`
     ///   kernel.
     #[inline]
@@ -42,34 +46,73 @@ impl Stream {
         let params = info.params.as_deref();
         params.map_or(Ok(()), |params| args::check(params, given))?;
 
-        let mut arguments: SmallVec<[Argument<'_>; 8]> = SmallVec::new();
-        let mut accesses: SmallVec<[Access<'_>; 8]> = SmallVec::new();
+        let mut extents: SmallVec<[Option<(Extent<'_>, bool)>; 8]> = SmallVec::new();
         for (index, given) in given.iter().enumerate() {
-            arguments.push(match given.passed {
-                Passed::Value(bytes) => Argument::Value(bytes),
-                Passed::Null => Argument::Null,
+            extents.push(match given.passed {
                 Passed::Region { region, exclusive } => {
                     core.check_owns("a buffer", region.device)?;
                     let declared_const =
                         params.is_some_and(|it| it[index].kind == ParamKind::ConstPointer);
-                    region.extent().map_or(Argument::Null, |extent| {
-                        accesses.push(extent.access(exclusive || !declared_const));
-                        Argument::Pointer(extent.span())
-                    })
+                    region.extent().map(|extent| (extent, exclusive || !declared_const))
                 }
+                Passed::Value(_) | Passed::Null => None,
             });
         }
-
         let Some(geometry) = grid.resolve(&core.driver.properties, loaded.max_group_size)? else {
             return Ok(());
         };
-        let work = Work { accesses: &accesses, hold: Some(&kernel.module.code), mark: false };
-        // SAFETY: the caller vouches for the kernel. The grid and the arguments are checked, and the
-        // submit path keeps the module and the blocks until it has finished.
-        self.timeline
-            .submit(work, |context, queue| unsafe {
-                context.launch(queue, loaded.handle, &geometry, &arguments)
-            })
-            .map(drop)
+
+        let submit = |extents: &Extents<'_>| {
+            let accesses: SmallVec<[Access<'_>; 8]> =
+                extents.iter().flatten().map(|(extent, write)| extent.access(*write)).collect();
+            let arguments: SmallVec<[Argument<'_>; 8]> = std::iter::zip(given, extents)
+                .map(|(given, extent)| match (&given.passed, extent) {
+                    (Passed::Value(bytes), _) => Argument::Value(bytes),
+                    (_, Some((extent, _))) => Argument::Pointer(extent.span()),
+                    (_, None) => Argument::Null,
+                })
+                .collect();
+            let work = Work { accesses: &accesses, hold: Some(&kernel.module.code), mark: false };
+            // SAFETY: the caller vouches for the kernel. The grid and the arguments are checked and aligned,
+            // and the submit path keeps the module and the blocks until it has finished.
+            self.timeline
+                .submit(work, |context, queue| unsafe {
+                    context.launch(queue, loaded.handle, &geometry, &arguments)
+                })
+                .map(drop)
+        };
+        match core.driver.properties.argument_alignment {
+            None => submit(&extents),
+            Some(alignment) => self.with_aligned(&extents, alignment, submit),
+        }
+    }
+
+    /// Calls `submit` with a temporary copy in place of each misaligned extent, and copies the written
+    /// ones back.
+    fn with_aligned(
+        &self,
+        extents: &Extents<'_>,
+        alignment: usize,
+        submit: impl FnOnce(&Extents<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let misaligned =
+            |(extent, _): &(Extent<'_>, bool)| !extent.span().offset.is_multiple_of(alignment);
+        let scratch: Vec<Buffer<u8>> = extents
+            .iter()
+            .map(|it| self.alloc(it.filter(misaligned).map_or(0, |(extent, _)| extent.bytes)))
+            .collect::<Result<_>>()?;
+        let mut aligned = extents.to_vec();
+        let mut to_copy_back = Vec::new();
+        for (slot, buffer) in aligned.iter_mut().zip(&scratch) {
+            if let (Some((extent, write)), Some(copy)) = (slot, buffer.as_view().region.extent()) {
+                let original = std::mem::replace(extent, copy);
+                self.route().copy_on_device(copy, original)?;
+                to_copy_back.extend(write.then_some((original, copy)));
+            }
+        }
+        submit(&aligned)?;
+        to_copy_back
+            .into_iter()
+            .try_for_each(|(original, copy)| self.route().copy_on_device(original, copy))
     }
 }

@@ -50,6 +50,8 @@ impl PoolStats {
 pub(crate) struct Pool {
     driver: Arc<Driver>,
     limit: usize,
+    /// Of every block, so that a whole buffer can always be a kernel's argument as it is.
+    alignment: usize,
     state: Mutex<State>,
 }
 
@@ -71,7 +73,8 @@ pub(crate) struct Block {
 
 impl Pool {
     pub(crate) fn new(driver: Arc<Driver>, limit: usize) -> Self {
-        Self { driver, limit, state: Mutex::default() }
+        let alignment = driver.properties.argument_alignment.unwrap_or(1).max(Memory::ALIGNMENT);
+        Self { driver, limit, alignment, state: Mutex::default() }
     }
 
     pub(crate) fn open_lane(&self, timeline: &Arc<Timeline>) -> Arc<Lane> {
@@ -90,7 +93,8 @@ impl Pool {
     #[inline]
     pub(crate) fn take(&self, lane: &Lane, bytes: usize) -> Result<Box<Block>> {
         self.driver.check()?;
-        match class::of(bytes).and_then(|(class, _)| lane.pop(class)) {
+        let aligned = ((bytes - 1) | (self.alignment - 1)).saturating_add(1);
+        match class::of(aligned).and_then(|(class, _)| lane.pop(class)) {
             Some(block) => Ok(block),
             None => self.take_from_heap(lane.timeline_id, bytes),
         }
@@ -124,16 +128,15 @@ impl Pool {
 
     fn take_from_heap(&self, id: u64, bytes: usize) -> Result<Box<Block>> {
         let largest = self.driver.properties.max_allocation;
-        let exact = bytes
-            .checked_next_multiple_of(Memory::ALIGNMENT)
-            .filter(|&size| size as u64 <= largest);
+        let exact =
+            bytes.checked_next_multiple_of(self.alignment).filter(|&size| size as u64 <= largest);
         let Some(exact) = exact else {
             let message = format!(
                 "{bytes} bytes can never fit: this device's largest allocation is {largest}"
             );
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         };
-        let size = class::of(bytes).map_or(exact, |(_, size)| size);
+        let size = class::of(exact).map_or(exact, |(_, size)| size);
         let mut state = self.state.lock();
         let piece = match state.reuse(size, id)? {
             Some(piece) => piece,
@@ -165,8 +168,8 @@ impl Pool {
             .checked_next_multiple_of(PAGE)
             .unwrap_or(size);
         let largest = usize::try_from(self.driver.properties.max_allocation).unwrap_or(usize::MAX);
-        let allowed = roomy.min(largest).min(self.limit - state.reserved) / Memory::ALIGNMENT
-            * Memory::ALIGNMENT;
+        let allowed =
+            roomy.min(largest).min(self.limit - state.reserved) / self.alignment * self.alignment;
         if allowed >= size {
             match self.grow(state, allowed, size) {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => {}

@@ -6,7 +6,7 @@ mod memory;
 use std::fmt;
 use std::sync::Arc;
 
-use gpu_core::{Result, Resume};
+use gpu_core::{Error, ErrorKind, Result, Resume};
 
 pub use self::event::Event;
 use crate::buffer::Home;
@@ -88,7 +88,14 @@ impl Stream {
     ///
     /// Until then, whatever needs that work blocks: a download or a large upload on this stream, and on
     /// some drivers anything that frees device memory or unloads a module.
+    ///
+    /// # Errors
+    /// [`Unsupported`](ErrorKind::Unsupported) unless the device
+    /// [can pause streams](crate::DeviceInfo::can_pause_streams).
     pub fn pause(&self) -> Result<Pause> {
+        if !self.device().info().can_pause_streams() {
+            return Err(Error::new(ErrorKind::Unsupported, "this driver cannot pause a stream"));
+        }
         // Other streams must still be able to wait for the earlier work alone.
         self.timeline.marker_for(self.timeline.tail().seq)?;
         let mut resume = None;

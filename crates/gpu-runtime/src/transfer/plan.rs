@@ -44,7 +44,7 @@ mod tests {
             while start < total {
                 let end = end_of_piece(start, total);
                 prop_assert!(start < end && end <= total && start / SLOT == (end - 1) / SLOT);
-                prop_assert!(end == total || end % BLOCK == 0);
+                prop_assert!(end == total || end.is_multiple_of(BLOCK));
                 start = end;
             }
         }

@@ -1,0 +1,86 @@
+//! The `gpu-runtime` command.
+
+mod bench;
+mod check;
+mod info;
+mod plot;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser};
+use gpu_runtime::Device;
+
+#[derive(Parser)]
+#[command(name = "gpu-runtime", version, about)]
+enum Command {
+    /// Lists every backend with its devices, or why it has none
+    Info {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Tests a device's memory, copies, streams and kernels; exits non-zero on a failure
+    Check(Choice),
+    /// Measures a device's transfers, allocations and launches
+    Bench {
+        #[command(flatten)]
+        choice: Choice,
+        /// Print JSON in place of the table
+        #[arg(long)]
+        json: bool,
+        /// Also write a plot of bandwidth against size
+        #[arg(long, value_name = "FILE")]
+        svg: Option<PathBuf>,
+        /// The largest transfer, in MiB
+        #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = clap::value_parser!(u16).range(1..))]
+        max_size: u16,
+    },
+}
+
+#[derive(Args)]
+struct Choice {
+    /// cuda:0, hip:0, opencl:0:1, host, gpu, a UUID or a PCI address [default: GPU_RUNTIME_DEVICE, else the best]
+    #[arg(short, long, value_name = "SELECTOR")]
+    device: Option<String>,
+}
+
+impl Choice {
+    fn open(&self) -> gpu_runtime::Result<Device> {
+        self.device.as_deref().map_or_else(Device::open_default, Device::open)
+    }
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Command::parse(), &mut io::stdout().lock()) else {
+        return ExitCode::SUCCESS;
+    };
+    if error
+        .downcast_ref::<io::Error>()
+        .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
+    {
+        eprintln!("gpu-runtime: {error:#}");
+    }
+    ExitCode::FAILURE
+}
+
+fn run(command: Command, out: &mut impl Write) -> Result<()> {
+    match command {
+        Command::Info { json: true } => print_json(&info::Report::gather(), out),
+        Command::Info { json: false } => Ok(info::Report::gather().print(out)?),
+        Command::Check(choice) => check::run(&choice.open()?, out),
+        Command::Bench { choice, json, svg, max_size } => {
+            let report = bench::Report::measure(&choice.open()?, u64::from(max_size) << 20)?;
+            if json { print_json(&report, out) } else { Ok(report.print(out)?) }?;
+            let Some(path) = svg else { return Ok(()) };
+            std::fs::write(&path, plot::draw(&report)?)
+                .with_context(|| format!("cannot write {}", path.display()))
+        }
+    }
+}
+
+fn print_json(report: &impl serde::Serialize, out: &mut impl Write) -> Result<()> {
+    Ok(writeln!(out, "{}", serde_json::to_string_pretty(report)?)?)
+}

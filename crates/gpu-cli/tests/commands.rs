@@ -1,0 +1,103 @@
+//! The command, run as a user runs it.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+/// Whether it succeeded, its standard output, and its standard error.
+fn run(args: &[&str], variables: &[(&str, &str)]) -> (bool, String, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_gpu-runtime"));
+    let output = command
+        .args(args)
+        .env_remove("GPU_RUNTIME_DEVICE")
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
+    (
+        output.status.success(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+fn succeed(args: &[&str], variables: &[(&str, &str)]) -> String {
+    let (succeeded, out, err) = run(args, variables);
+    assert!(succeeded, "{out}{err}");
+    out
+}
+
+#[test]
+fn info_gives_each_backend_its_devices_or_a_reason() {
+    let report: Value = serde_json::from_str(&succeed(&["info", "--json"], &[])).unwrap();
+    let (backends, text) = (report["backends"].as_array().unwrap(), succeed(&["info"], &[]));
+    assert_eq!(
+        backends.iter().map(|it| &it["name"]).collect::<Vec<_>>(),
+        ["hip", "cuda", "opencl", "host"]
+    );
+    for backend in backends {
+        let shown = backend["devices"][0]["name"]
+            .as_str()
+            .or(backend["problems"][0]["message"].as_str())
+            .unwrap();
+        assert!(text.contains(shown), "`{shown}` is missing from:\n{text}");
+    }
+    assert!(backends[3]["devices"][0]["memory_bytes"].as_u64().unwrap() > 0);
+    assert!(
+        text.contains(&format!("default device: {}", report["default_device"].as_str().unwrap()))
+    );
+}
+
+#[test]
+fn info_explains_a_default_that_cannot_be_opened() {
+    let text = succeed(&["info"], &[("GPU_RUNTIME_DEVICE", "cdua")]);
+    assert!(text.contains("default device: none") && text.contains("GPU_RUNTIME_DEVICE"), "{text}");
+}
+
+#[test]
+fn check_passes_skips_and_fails() {
+    assert_eq!(succeed(&["check"], &[]).matches(" ok\n").count(), 4);
+    let out = succeed(&["check", "--device", " HOST "], &[("CXX", "no-such-compiler")]);
+    assert!(out.contains("kernel   skipped") && out.contains("no-such-compiler"), "{out}");
+    let (succeeded, out, err) = run(&["check", "-d", "host"], &[("CXX", "false")]);
+    assert!(!succeeded && out.contains("kernel   FAILED") && err.contains("1 of 4"), "{out}{err}");
+}
+
+#[test]
+fn an_absent_device_is_an_error() {
+    for command in ["check", "bench"] {
+        let (succeeded, out, err) = run(&[command, "--device", "cuda:99"], &[]);
+        assert!(
+            !succeeded && out.is_empty() && err.contains("`cuda:99`") && err.contains("host ("),
+            "{err}"
+        );
+    }
+}
+
+#[test]
+fn bench_gives_a_table_json_and_a_plot() {
+    let bench =
+        |more: &[&str]| run(&[&["bench", "-d", "host", "--max-size", "1"], more].concat(), &[]);
+    let folder = tempfile::tempdir().unwrap();
+    let plot = folder.path().join("plot.svg");
+    let (succeeded, table, _) = bench(&["--svg", plot.to_str().unwrap()]);
+    assert!(
+        succeeded
+            && ["1 KiB", "1 MiB", "allocate and free", "launch and wait"]
+                .iter()
+                .all(|it| table.contains(it))
+    );
+    let svg = std::fs::read_to_string(plot).unwrap();
+    assert!(
+        svg.starts_with("<svg")
+            && ["upload", "download", "1 MiB"].iter().all(|it| svg.contains(it))
+    );
+
+    let (succeeded, json, err) =
+        bench(&["--json", "--svg", folder.path().join("absent/plot.svg").to_str().unwrap()]);
+    assert!(!succeeded && err.contains("absent/plot.svg"), "{err}");
+    let report: Value = serde_json::from_str(&json).unwrap();
+    assert_eq!(report["transfers"][5]["bytes"], 1 << 20);
+    assert!(
+        report["transfers"][5]["upload_gb_per_s"].is_f64() && report["launch_queued_us"].is_f64()
+    );
+}

@@ -1,0 +1,124 @@
+//! Compiling with hiprtc, and loading the result.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::ptr::null_mut;
+use std::sync::LazyLock;
+
+use gpu_core::{
+    Binary, Compiler, Error, ErrorKind, KernelHandle, KernelInfo, LoadedKernel, ModuleHandle,
+    Result, Source,
+};
+use gpu_cxx::Rtc;
+use hip_runtime_sys::{self as sys, hipFunction_attribute, hipModule_t};
+
+use crate::context::HipContext;
+use crate::driver::{DRIVER, open_in_rocm};
+use crate::status::call;
+
+static HIPRTC: LazyLock<Result<Rtc>> = LazyLock::new(open_hiprtc);
+static KNOWN_PROCESSORS: LazyLock<Result<Vec<String>>> = LazyLock::new(known_processors);
+
+/// Compiles `source` for an `architecture` such as `gfx90a`. It needs ROCm's libraries, but no GPU.
+///
+/// # Errors
+/// [`Unsupported`](ErrorKind::Unsupported) if hiprtc is missing or does not know the architecture.
+pub fn compile_for(architecture: &str, source: &Source<'_>) -> Result<Binary> {
+    let hiprtc = HIPRTC.clone()?;
+    let processor = architecture.split(':').next().unwrap_or_default();
+    // hiprtc crashes on a name that it does not know.
+    if let Ok(known) = &*KNOWN_PROCESSORS
+        && !known.iter().any(|it| it == processor)
+    {
+        let message =
+            format!("this ROCm cannot compile for `{architecture}`; it knows {}", known.join(", "));
+        return Err(Error::new(ErrorKind::Unsupported, message).with_hint("update ROCm"));
+    }
+    let code = hiprtc.compile(source, &[format!("--gpu-architecture={architecture}")], "Code")?;
+    let kernels = gpu_cxx::kernels_in_object(&code)?;
+    Ok(Binary::new(code, kernels))
+}
+
+// SAFETY: hiprtc makes only device code, and the signatures are read from its symbols.
+unsafe impl Compiler for HipContext {
+    fn compile(&self, source: &Source<'_>) -> Result<Binary> {
+        self.bound(|| compile_for(&self.architecture, source))
+    }
+
+    unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {
+        // The runtime may read the image as late as a kernel's first launch.
+        let mut loaded = Box::new(Loaded { module: null_mut(), image: binary.image.clone() });
+        // SAFETY: the caller vouches for the image, and the module is unloaded only if it is not handed out.
+        let kernels = self.bound(|| unsafe {
+            call!(hipModuleLoadData(&mut loaded.module, loaded.image.as_ptr().cast())).map_err(
+                |error| error.with_context(format_args!("loading for {}", self.architecture)),
+            )?;
+            let kernels: Result<Vec<_>> =
+                binary.kernels.iter().map(|info| find(loaded.module, info)).collect();
+            kernels.inspect_err(|_| _ = sys::hipModuleUnload(loaded.module))
+        })?;
+        Ok((ModuleHandle(Box::into_raw(loaded) as usize), kernels))
+    }
+
+    unsafe fn unload(&self, module: ModuleHandle) -> Result<()> {
+        // SAFETY: this is the box that `load` made, and its module is idle.
+        unsafe {
+            let loaded = Box::from_raw(module.0 as *mut Loaded);
+            self.bound(|| call!(hipModuleUnload(loaded.module)))
+        }
+    }
+}
+
+struct Loaded {
+    module: hipModule_t,
+    image: Vec<u8>,
+}
+
+/// # Safety
+/// The module is live and its device is current.
+unsafe fn find(module: hipModule_t, kernel: &KernelInfo) -> Result<LoadedKernel> {
+    let symbol = CString::new(kernel.symbol.as_str()).unwrap_or_default();
+    let limit = hipFunction_attribute::HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
+    let (mut function, mut max_group_size) = (null_mut(), 0);
+    // SAFETY: the module is live, and the pointers are to locals.
+    unsafe {
+        call!(hipModuleGetFunction(&mut function, module, symbol.as_ptr()))?;
+        call!(hipFuncGetAttribute(&mut max_group_size, limit, function))?;
+    }
+    Ok(LoadedKernel::new(KernelHandle(function as usize), max_group_size as u32))
+}
+
+fn open_hiprtc() -> Result<Rtc> {
+    let (major, minor) = crate::backend::runtime_version()?;
+    let versioned = match cfg!(windows) {
+        true => format!("hiprtc{major:02}{minor:02}.dll"),
+        false => format!("libhiprtc.so.{major}"),
+    };
+    let library = open_in_rocm("hiprtc", &[&versioned, "libhiprtc.so"], ErrorKind::Unsupported)
+        // In ROCm 5 it is a part of the runtime too.
+        .or_else(|error| if major == 5 { DRIVER.library() } else { Err(error) })?;
+    // SAFETY: this is hiprtc, whose functions mirror NVRTC's.
+    Ok(unsafe { Rtc::new(library, "hiprtc") })
+}
+
+/// Asks the library that does hiprtc's work. Without it, hiprtc reports its own failure.
+fn known_processors() -> Result<Vec<String>> {
+    let names = ["libamd_comgr.so.3", "libamd_comgr.so.2", "libamd_comgr.so"];
+    let comgr = open_in_rocm("the code object manager", &names, ErrorKind::Unsupported)?;
+    // SAFETY: the functions have these types, and a name that one gives is a static string.
+    unsafe {
+        let get_count: unsafe extern "C" fn(*mut usize) -> c_int =
+            comgr.function("amd_comgr_get_isa_count")?;
+        let get_name: unsafe extern "C" fn(usize, *mut *const c_char) -> c_int =
+            comgr.function("amd_comgr_get_isa_name")?;
+        let (mut count, mut name) = (0, std::ptr::null());
+        get_count(&mut count);
+        let names = (0..count).filter_map(|index| match get_name(index, &mut name) {
+            0 => Some(CStr::from_ptr(name)),
+            _ => None,
+        });
+        // As in `amdgcn-amd-amdhsa--gfx90a`.
+        Ok(names
+            .filter_map(|name| Some(name.to_str().ok()?.split_once("--")?.1.to_owned()))
+            .collect())
+    }
+}

@@ -1,0 +1,40 @@
+//! An open GPU. HIP has no context to hold: each thread has a current device.
+
+use gpu_core::{Context, MemoryInfo, Result};
+
+use crate::status::call;
+
+pub(crate) struct HipContext {
+    pub(crate) ordinal: i32,
+    /// With its feature flags, as in `gfx90a:sramecc+:xnack-`.
+    pub(crate) architecture: String,
+}
+
+impl HipContext {
+    /// Runs `calls` with this device current, and leaves the thread as it was found.
+    #[inline]
+    pub(crate) fn bound<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut current = 0;
+        // SAFETY: the pointer is to a local; the runtime checks the ordinals.
+        unsafe {
+            call!(hipGetDevice(&mut current))?;
+            if current == self.ordinal {
+                return calls();
+            }
+            call!(hipSetDevice(self.ordinal))?;
+            let result = calls();
+            // That device was current a moment ago, so only a shutdown can make this fail.
+            hip_runtime_sys::hipSetDevice(current);
+            result
+        }
+    }
+}
+
+impl Context for HipContext {
+    fn memory_info(&self) -> Result<MemoryInfo> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        self.bound(|| unsafe { call!(hipMemGetInfo(&mut free, &mut total)) })?;
+        Ok(MemoryInfo::new(total as u64, Some(free as u64)))
+    }
+}

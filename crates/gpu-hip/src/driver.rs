@@ -1,0 +1,83 @@
+//! The HIP runtime library, and the forwarders through which `hip-runtime-sys` reaches it.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+use gpu_core::{ErrorKind, Result};
+use gpu_loader::{Driver, Library};
+use hip_runtime_sys::{
+    self as sys, hipDeviceProp_t, hipEvent_t, hipFunction_attribute, hipFunction_t, hipMemcpyKind,
+    hipModule_t, hipStream_t, hipStreamCallback_t, hipUUID,
+};
+
+pub(crate) static DRIVER: Driver = Driver::new(open, is_listed);
+
+fn open() -> Result<Library> {
+    let names: &[&str] = match cfg!(windows) {
+        true => &["amdhip64_7.dll", "amdhip64_6.dll", "amdhip64.dll"],
+        false => &["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"],
+    };
+    open_in_rocm("AMD's HIP runtime", names, ErrorKind::NoDriver)
+}
+
+pub(crate) fn open_in_rocm(what: &str, names: &[&str], kind: ErrorKind) -> Result<Library> {
+    let candidates = gpu_loader::under_roots(names, &["ROCM_PATH", "HIP_PATH"], "/opt/rocm");
+    Library::open(what, &candidates, kind).map_err(|error| {
+        error.with_hint("install ROCm, and set ROCM_PATH if it is not in /opt/rocm")
+    })
+}
+
+/// The statuses that the bindings' enum has.
+fn is_listed(status: i32) -> bool {
+    matches!(
+        status,
+        0..=9 | 12 | 13 | 17 | 21 | 35 | 52 | 53 | 98 | 100 | 101 | 200..=202 | 205..=219 | 300..=304
+            | 400 | 401 | 500 | 600 | 700..=702 | 704 | 705 | 708..=710 | 712 | 713 | 719 | 720 | 801
+            | 900..=908 | 910 | 1052..=1054
+    )
+}
+
+gpu_loader::forwarders! {
+    DRIVER, sys;
+    fn hipInit(flags: c_uint);
+    fn hipRuntimeGetVersion(version: *mut c_int);
+    fn hipGetLastError();
+    fn hipGetDeviceCount(count: *mut c_int);
+    fn hipGetDeviceProperties(properties: *mut hipDeviceProp_t, device: c_int);
+    fn hipDeviceGetUuid(uuid: *mut hipUUID, device: c_int);
+    fn hipGetDevice(device: *mut c_int);
+    fn hipSetDevice(device: c_int);
+    fn hipDeviceGetStreamPriorityRange(least: *mut c_int, greatest: *mut c_int);
+
+    fn hipMemGetInfo(free: *mut usize, total: *mut usize);
+    fn hipMalloc(pointer: *mut *mut c_void, bytes: usize);
+    fn hipMallocManaged(pointer: *mut *mut c_void, bytes: usize, flags: c_uint);
+    fn hipHostMalloc(pointer: *mut *mut c_void, bytes: usize, flags: c_uint);
+    fn hipFree(pointer: *mut c_void);
+    fn hipHostFree(pointer: *mut c_void);
+    fn hipMemcpyAsync(dst: *mut c_void, src: *const c_void, bytes: usize, kind: hipMemcpyKind, stream: hipStream_t);
+    fn hipMemsetD8Async(dst: *mut c_void, value: u8, count: usize, stream: hipStream_t);
+    fn hipMemsetD16Async(dst: *mut c_void, value: u16, count: usize, stream: hipStream_t);
+    fn hipMemsetD32Async(dst: *mut c_void, value: c_int, count: usize, stream: hipStream_t);
+
+    fn hipStreamCreateWithPriority(stream: *mut hipStream_t, flags: c_uint, priority: c_int);
+    fn hipStreamDestroy(stream: hipStream_t);
+    fn hipStreamSynchronize(stream: hipStream_t);
+    fn hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint);
+    fn hipStreamAddCallback(stream: hipStream_t, callback: hipStreamCallback_t, data: *mut c_void, flags: c_uint);
+    fn hipEventCreateWithFlags(event: *mut hipEvent_t, flags: c_uint);
+    fn hipEventRecord(event: hipEvent_t, stream: hipStream_t);
+    fn hipEventQuery(event: hipEvent_t);
+    fn hipEventSynchronize(event: hipEvent_t);
+    fn hipEventElapsedTime(milliseconds: *mut f32, start: hipEvent_t, end: hipEvent_t);
+    fn hipEventDestroy(event: hipEvent_t);
+
+    fn hipModuleLoadData(module: *mut hipModule_t, image: *const c_void);
+    fn hipModuleUnload(module: hipModule_t);
+    fn hipModuleGetFunction(function: *mut hipFunction_t, module: hipModule_t, name: *const c_char);
+    fn hipFuncGetAttribute(value: *mut c_int, attribute: hipFunction_attribute, function: hipFunction_t);
+    fn hipModuleLaunchKernel(
+        function: hipFunction_t, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
+        block_x: c_uint, block_y: c_uint, block_z: c_uint, shared_bytes: c_uint,
+        stream: hipStream_t, params: *mut *mut c_void, extra: *mut *mut c_void,
+    );
+}

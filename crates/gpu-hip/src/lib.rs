@@ -1,0 +1,17 @@
+//! The HIP backend of `gpu-runtime`, on `hip-runtime-sys` and hiprtc.
+//!
+//! It builds with no ROCm and starts with no driver: the libraries are loaded at first use. The bindings
+//! are those of ROCm 5.4, so it keeps to the calls and layouts that ROCm 6 and 7 left unchanged.
+
+mod backend;
+mod compiler;
+mod context;
+mod driver;
+mod memory;
+mod queues;
+mod status;
+
+pub use backend::Hip;
+pub use compiler::compile_for;
+
+const NAME: &str = "hip";

@@ -1,0 +1,168 @@
+//! Streams and events. Handles are the runtime's own.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::time::Duration;
+
+use gpu_core::{
+    Argument, Error, ErrorKind, EventHandle, Geometry, KernelHandle, MemcpyKind, Priority,
+    QueueHandle, Queues, Result, Resume, Span, Transfer,
+};
+use hip_runtime_sys::{self as sys, hipError_t, hipMemcpyKind, hipStream_t};
+
+use crate::context::HipContext;
+use crate::status::{call, check};
+
+// SAFETY: HIP streams and events are ordered as the trait asks. A wait on a live handle fails only once
+// the device is dead.
+unsafe impl Queues for HipContext {
+    fn create_queue(&self, priority: Priority) -> Result<QueueHandle> {
+        let (mut stream, mut least, mut level) = (null_mut(), 0, 0);
+        // SAFETY: the pointers are to locals.
+        self.bound(|| unsafe {
+            if priority == Priority::High {
+                call!(hipDeviceGetStreamPriorityRange(&mut least, &mut level))?;
+            }
+            call!(hipStreamCreateWithPriority(&mut stream, sys::hipStreamNonBlocking, level))
+        })?;
+        Ok(QueueHandle(stream as usize))
+    }
+
+    unsafe fn release_queue(&self, queue: QueueHandle) -> Result<()> {
+        // SAFETY: the stream is live, and its work still runs.
+        self.bound(|| unsafe { call!(hipStreamDestroy(queue.0 as _)) })
+    }
+
+    unsafe fn copy(&self, transfer: &Transfer<'_>) -> Result<()> {
+        let kind = match transfer.kind() {
+            MemcpyKind::HostToDevice => hipMemcpyKind::hipMemcpyHostToDevice,
+            MemcpyKind::DeviceToHost => hipMemcpyKind::hipMemcpyDeviceToHost,
+            MemcpyKind::DeviceToDevice => hipMemcpyKind::hipMemcpyDeviceToDevice,
+            _ => hipMemcpyKind::hipMemcpyDefault,
+        };
+        let (dst, src, bytes) =
+            (transfer.dst.address(), transfer.src.address(), transfer.linear_bytes()?);
+        // SAFETY: the caller keeps both ranges valid.
+        self.bound(|| unsafe {
+            call!(hipMemcpyAsync(dst as _, src as _, bytes, kind, transfer.queue.0 as _))
+        })
+    }
+
+    unsafe fn fill(&self, queue: QueueHandle, dst: Span<'_>, pattern: &[u8]) -> Result<()> {
+        let (at, count, stream) = (dst.address() as _, dst.bytes / pattern.len(), queue.0 as _);
+        // SAFETY: the caller keeps the span valid, and has aligned it to the pattern.
+        self.bound(|| unsafe {
+            match *pattern {
+                [a] => call!(hipMemsetD8Async(at, a, count, stream)),
+                [a, b] => call!(hipMemsetD16Async(at, u16::from_ne_bytes([a, b]), count, stream)),
+                [a, b, c, d] => {
+                    call!(hipMemsetD32Async(at, i32::from_ne_bytes([a, b, c, d]), count, stream))
+                }
+                _ => Err(Error::new(ErrorKind::Unsupported, "HIP fills with 1, 2 or 4 bytes")),
+            }
+        })
+    }
+
+    unsafe fn launch(
+        &self,
+        queue: QueueHandle,
+        kernel: KernelHandle,
+        geometry: &Geometry,
+        arguments: &[Argument<'_>],
+    ) -> Result<()> {
+        let ([gx, gy, gz], [bx, by, bz]) = (geometry.groups, geometry.group_size);
+        let (function, stream) = (kernel.0 as _, queue.0 as _);
+        gpu_cxx::with_argument_pointers(arguments, |params| {
+            // SAFETY: the caller vouches for the kernel and its arguments, which the runtime copies.
+            self.bound(|| unsafe {
+                call!(hipModuleLaunchKernel(
+                    function,
+                    gx,
+                    gy,
+                    gz,
+                    bx,
+                    by,
+                    bz,
+                    0,
+                    stream,
+                    params,
+                    null_mut()
+                ))
+            })
+        })
+    }
+
+    // `hipLaunchHostFunc` would do, but early ROCm 5 lacks it.
+    unsafe fn pause(&self, queue: QueueHandle) -> Result<Resume> {
+        type Callback<Status> = unsafe extern "C" fn(hipStream_t, Status, *mut c_void);
+        unsafe extern "C" fn block(_: hipStream_t, _: i32, data: *mut c_void) {
+            // SAFETY: the stream calls this once, with the pointer from `pause_with`.
+            unsafe { gpu_loader::block_until_resumed(data) }
+        }
+        // SAFETY: the stream is live. The status is passed as a 32-bit number, which the callback takes
+        // as such because the enum may lack it.
+        self.bound(|| unsafe {
+            let block = std::mem::transmute::<Callback<i32>, Callback<hipError_t>>(block);
+            gpu_loader::pause_with(|data| {
+                call!(hipStreamAddCallback(queue.0 as _, Some(block), data, 0))
+            })
+        })
+    }
+
+    unsafe fn wait_for_queue(&self, queue: QueueHandle) -> Result<()> {
+        // SAFETY: the stream is live.
+        self.bound(|| unsafe { call!(hipStreamSynchronize(queue.0 as _)) })
+    }
+
+    unsafe fn record_event(&self, queue: QueueHandle, timed: bool) -> Result<EventHandle> {
+        let mut event = null_mut();
+        // SAFETY: the stream is live, and the event is destroyed only if it is not handed out.
+        self.bound(|| unsafe {
+            call!(hipEventCreateWithFlags(
+                &mut event,
+                if timed { 0 } else { sys::hipEventDisableTiming }
+            ))?;
+            call!(hipEventRecord(event, queue.0 as _))
+                .inspect_err(|_| _ = sys::hipEventDestroy(event))
+        })?;
+        Ok(EventHandle(event as usize))
+    }
+
+    unsafe fn order_after(&self, queue: QueueHandle, event: EventHandle) -> Result<()> {
+        // SAFETY: both handles are live.
+        self.bound(|| unsafe { call!(hipStreamWaitEvent(queue.0 as _, event.0 as _, 0)) })
+    }
+
+    unsafe fn query_event(&self, event: EventHandle) -> Result<bool> {
+        // SAFETY: the event is live.
+        self.bound(|| unsafe {
+            match sys::hipEventQuery(event.0 as _) {
+                hipError_t::hipErrorNotReady => {
+                    // Before ROCm 7 this too is kept as the thread's last error.
+                    sys::hipGetLastError();
+                    Ok(false)
+                }
+                status => check(status, "hipEventQuery").map(|()| true),
+            }
+        })
+    }
+
+    unsafe fn wait_for_event(&self, event: EventHandle) -> Result<()> {
+        // SAFETY: the event is live.
+        self.bound(|| unsafe { call!(hipEventSynchronize(event.0 as _)) })
+    }
+
+    unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>> {
+        let mut milliseconds = 0.0;
+        // SAFETY: both events are live, and the pointer is to a local.
+        self.bound(|| unsafe {
+            call!(hipEventElapsedTime(&mut milliseconds, start.0 as _, end.0 as _))
+        })?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).ok())
+    }
+
+    unsafe fn release_event(&self, event: EventHandle) -> Result<()> {
+        // SAFETY: the event is live; the runtime keeps what waits on it working.
+        self.bound(|| unsafe { call!(hipEventDestroy(event.0 as _)) })
+    }
+}

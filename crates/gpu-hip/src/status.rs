@@ -1,0 +1,77 @@
+//! Turning the runtime's statuses into errors.
+
+use std::ffi::{CStr, c_char, c_int};
+
+use gpu_core::{Error, ErrorKind, Result};
+use gpu_loader::Failure;
+use hip_runtime_sys::hipError_t;
+
+use crate::driver::DRIVER;
+
+/// Calls a function of `hip-runtime-sys` and checks its status. It needs an `unsafe` block around it.
+macro_rules! call {
+    ($name:ident($($arg:expr),* $(,)?)) => {
+        $crate::status::check(hip_runtime_sys::$name($($arg),*), stringify!($name))
+    };
+}
+pub(crate) use call;
+
+#[inline]
+pub(crate) fn check(status: hipError_t, operation: &'static str) -> Result<()> {
+    if status == hipError_t::hipSuccess { Ok(()) } else { Err(error(status, operation)) }
+}
+
+#[cold]
+fn error(status: hipError_t, operation: &'static str) -> Error {
+    let error = match DRIVER.failure(status as i32) {
+        Failure::NotCalled(error) => error,
+        Failure::Status(code) => {
+            // HIP keeps the failure for the thread's next caller who asks, who would blame its own call.
+            // SAFETY: the call has no conditions.
+            unsafe { hip_runtime_sys::hipGetLastError() };
+            let (kind, hint) = classify(code);
+            let text = describe("hipGetErrorString", code)
+                .unwrap_or("the runtime does not say why".into());
+            let name = describe("hipGetErrorName", code).unwrap_or("hipErrorUnknown".into());
+            hint.into_iter().fold(Error::new(kind, text).with_status(code, name), Error::with_hint)
+        }
+    };
+    error.with_backend(crate::NAME).with_operation(operation)
+}
+
+fn classify(code: i32) -> (ErrorKind, Option<&'static str>) {
+    use ErrorKind::*;
+    match code {
+        1 => (InvalidValue, None),
+        2 => (OutOfMemory, Some("drop buffers, or see what else is using the GPU with rocm-smi")),
+        4 | 709 => (ShuttingDown, None),
+        9 | 701 => (InvalidGrid, Some("use smaller groups")),
+        35 => (NoDriver, Some("update the amdgpu driver")),
+        // ROCm 5.2 answers "invalid device" when there is none.
+        100 | 101 => (
+            NoDevice,
+            Some(
+                "check rocminfo, access to /dev/kfd, HIP_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES",
+            ),
+        ),
+        98 | 200 | 209 | 218 | 303 => (InvalidBinary, None),
+        500 => (NotFound, None),
+        600 => (NotReady, None),
+        214 | 700 | 702 | 710 | 719 => {
+            (DeviceLost, Some("an earlier kernel may have faulted; rocgdb shows where"))
+        }
+        801 => (Unsupported, None),
+        _ => (Driver, None),
+    }
+}
+
+/// Bypasses the bindings, whose enum cannot carry a code newer than themselves.
+fn describe(getter: &str, code: i32) -> Option<String> {
+    // SAFETY: both getters have this type, and return a static string or null.
+    unsafe {
+        let getter: unsafe extern "C" fn(c_int) -> *const c_char =
+            DRIVER.library().ok()?.function(getter).ok()?;
+        let text = getter(code);
+        (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
+    }
+}

@@ -1,0 +1,135 @@
+//! Allocating. A handle is an SVM address if the memory has a device address, and a `cl_mem` otherwise.
+
+use std::ptr::{null, null_mut};
+
+use gpu_core::{Allocator, Error, ErrorKind, Memory, MemoryKind, Result, Span};
+use opencl3::command_queue::{enqueue_map_buffer, enqueue_unmap_mem_object, finish};
+use opencl3::error_codes::CL_OUT_OF_RESOURCES;
+use opencl3::memory::*;
+use opencl3::types::{CL_BLOCKING, cl_mem_flags};
+
+use crate::context::ClContext;
+use crate::queues::{discard, enqueue_fill};
+use crate::status::Checked;
+
+// SAFETY: allocations are distinct and live until freed. SVM is aligned here. A buffer object has no
+// address to misalign, and the runtime relies on no alignment of a pinned one's mapping.
+unsafe impl Allocator for ClContext {
+    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {
+        let _turn = self.turn();
+        let fine = if self.device.has_fine_grained_svm { CL_MEM_SVM_FINE_GRAIN_BUFFER } else { 0 };
+        let memory = match (kind, self.uses_svm) {
+            (MemoryKind::Pinned, _) => return self.pin(bytes).map_err(as_out_of_memory),
+            (MemoryKind::Device, false) => self.buffer(kind, bytes, 0),
+            (MemoryKind::Device, true) => self.svm(kind, bytes, 0),
+            (MemoryKind::Managed, true) => self.svm(kind, bytes, fine),
+            (MemoryKind::Mapped, true) if fine != 0 => self.svm(kind, bytes, fine),
+            _ => Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("this device lacks the SVM for {kind:?} memory"),
+            )),
+        }?;
+        // Drivers find the memory only at its first use, and running out must be reported now.
+        // SAFETY: the byte is the new allocation's, which is freed only if it is not handed out.
+        unsafe {
+            enqueue_fill(self.service_queue(), Span { memory: &memory, offset: 0, bytes: 1 }, &[0])
+                .and_then(|()| finish(self.service_queue()).during("clFinish"))
+                .inspect_err(|_| _ = self.release(memory))
+                .map_err(as_out_of_memory)?;
+        }
+        Ok(memory)
+    }
+
+    unsafe fn free(&self, memory: Memory) -> Result<()> {
+        let _turn = self.turn();
+        // SAFETY: passed on to the caller.
+        unsafe { self.release(memory) }
+    }
+}
+
+impl ClContext {
+    fn buffer(&self, kind: MemoryKind, bytes: usize, flags: cl_mem_flags) -> Result<Memory> {
+        // SAFETY: the context is live, and no host pointer is given.
+        let buffer =
+            unsafe { create_buffer(self.raw(), CL_MEM_READ_WRITE | flags, bytes, null_mut()) };
+        Ok(Memory::new(
+            buffer.during("clCreateBuffer").map_err(as_out_of_memory)? as usize,
+            bytes,
+            kind,
+        ))
+    }
+
+    fn svm(&self, kind: MemoryKind, bytes: usize, flags: cl_mem_flags) -> Result<Memory> {
+        // A driver need not offer an alignment above 128 bytes, so it is done here.
+        let padded = bytes.saturating_add(Memory::ALIGNMENT);
+        // SAFETY: the context is live.
+        let base = unsafe { svm_alloc(self.raw(), CL_MEM_READ_WRITE | flags, padded, 0) }.map_err(
+            |_| {
+                // The call gives no reason for a null pointer, and the arguments are valid.
+                Error::new(ErrorKind::OutOfMemory, "the driver returned a null pointer")
+                    .with_operation("clSVMAlloc")
+            },
+        )? as usize;
+        let address = base.next_multiple_of(Memory::ALIGNMENT);
+        self.svm_bases.lock().insert(address, base);
+        Ok(Memory::at_address(address, bytes, kind))
+    }
+
+    /// A buffer in host memory that stays mapped, which drivers lock in RAM.
+    fn pin(&self, bytes: usize) -> Result<Memory> {
+        let memory = self.buffer(MemoryKind::Pinned, bytes, CL_MEM_ALLOC_HOST_PTR)?;
+        let (buffer, access, mut pointer) =
+            (memory.handle() as _, CL_MAP_READ | CL_MAP_WRITE, null_mut());
+        // SAFETY: the range is the whole buffer, which is released only if it is not handed out.
+        unsafe {
+            discard(enqueue_map_buffer(
+                self.service_queue(),
+                buffer,
+                CL_BLOCKING,
+                access,
+                0,
+                bytes,
+                &mut pointer,
+                0,
+                null(),
+            ))
+            .inspect_err(|_| _ = release_mem_object(buffer))
+            .during("clEnqueueMapBuffer")?;
+        }
+        Ok(memory.with_host_pointer(pointer.cast()))
+    }
+
+    /// # Safety
+    /// As for `free`.
+    unsafe fn release(&self, memory: Memory) -> Result<()> {
+        let (handle, queue) = (memory.handle() as _, self.service_queue());
+        // SAFETY: the handle is of the sort that the description says, and is no longer in use.
+        unsafe {
+            if let Some(base) = self.svm_bases.lock().remove(&memory.handle()) {
+                return svm_free(self.raw(), base as _).during("clSVMFree");
+            }
+            if let Some(pointer) = memory.host_pointer() {
+                discard(enqueue_unmap_mem_object(
+                    queue,
+                    handle,
+                    pointer.as_ptr().cast(),
+                    0,
+                    null(),
+                ))
+                .and_then(|()| finish(queue))
+                .during("clEnqueueUnmapMemObject")?;
+            }
+            release_mem_object(handle).during("clReleaseMemObject")
+        }
+    }
+}
+
+fn as_out_of_memory(error: Error) -> Error {
+    match error.code() {
+        Some(CL_OUT_OF_RESOURCES) => {
+            Error::new(ErrorKind::OutOfMemory, "the device has no memory for the buffer")
+                .with_status(CL_OUT_OF_RESOURCES, "CL_OUT_OF_RESOURCES")
+        }
+        _ => error,
+    }
+}

@@ -1,0 +1,68 @@
+//! Folders of fake driver libraries, and running a test's body in a process that loads from one.
+
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs, thread};
+
+const IN_CHILD: &str = "FAKE_DRIVERS_CHILD";
+
+/// A library's file name, its source in `fixtures`, and flags for the compiler.
+pub type Library = (&'static str, &'static str, &'static [&'static str]);
+
+pub const CUDA: Library = ("libcuda.so.1", "fake_cuda.c", &[]);
+pub const NVRTC: Library = ("libnvrtc.so.13", "fake_nvrtc.c", &[]);
+pub const HIP: Library = ("libamdhip64.so.7", "hip_on_cuda.c", &["-DROCM_MAJOR=7"]);
+pub const HIPRTC: Library = ("libhiprtc.so.7", "hip_on_cuda.c", &[]);
+pub const OPENCL: Library = ("libOpenCL.so.1", "fake_opencl.c", &[]);
+
+/// Drivers load once for a process, so this runs the calling test again in a child, where it calls `body`.
+/// A test may call it several times. The child never sees the machine's own OpenCL platforms.
+#[track_caller]
+pub fn with(libraries: &[Library], variables: &[(&str, &str)], body: impl FnOnce()) {
+    let scenario = format!("{} {libraries:?} {variables:?}", std::panic::Location::caller());
+    if let Ok(wanted) = env::var(IN_CHILD) {
+        if wanted == scenario {
+            body();
+            println!("the body ran");
+        }
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    for (name, source, flags) in [OPENCL].iter().chain(libraries) {
+        compile(&folder.path().join(name), source, &[&["-shared"], *flags].concat());
+    }
+    let cubin = folder.path().join("report.o");
+    compile(&cubin, "fake_nvrtc.c", &["-c", "-DKERNEL_OBJECT"]);
+
+    let output = Command::new(env::current_exe().unwrap())
+        .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
+        .env(IN_CHILD, &scenario)
+        .env("LD_LIBRARY_PATH", folder.path())
+        .env("FAKE_CUBIN", cubin)
+        .env_remove("GPU_RUNTIME_DEVICE")
+        .env_remove("OPENCL_DYLIB_PATH")
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
+    let (out, err) =
+        (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success() && out.contains("the body ran"), "{scenario}\n{out}\n{err}");
+}
+
+/// A real ROCm would rightly be loaded ahead of an older fake one.
+pub fn machine_has_rocm() -> bool {
+    let is_absent = |hip: &gpu_runtime::BackendInfo| {
+        hip.problems().iter().any(|it| it.kind() == gpu_runtime::ErrorKind::NoDriver)
+    };
+    env::var(IN_CHILD).is_err()
+        && !gpu_runtime::backends().iter().filter(|it| it.name() == "hip").all(is_absent)
+}
+
+fn compile(output: &Path, source: &str, flags: &[&str]) {
+    let source =
+        fs::canonicalize(Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(source))
+            .unwrap();
+    let mut command = Command::new("cc");
+    command.args(["-std=gnu11", "-Wall", "-Werror", "-fPIC", "-pthread"]).args(flags).arg(source);
+    assert!(command.arg("-o").arg(output).status().unwrap().success());
+}

@@ -1,0 +1,64 @@
+//! AMD's real libraries on a machine with no GPU. `cargo xtask ci vendors` installs them and
+//! runs these, so they are ignored otherwise.
+
+use gpu_core::{ParamKind, Scalar, Source};
+use gpu_runtime::{Device, ErrorKind};
+
+const HISTOGRAM: &str = include_str!("../crates/gpu-runtime/examples/histogram.c");
+
+const WHOLE_PRELUDE: &str = "
+CONSTANT i16 TABLE[2] = {1, 2};
+DEVICE u32 ids(u32 axis) { return local_id(axis) + local_size(axis) + group_id(axis) + group_count(axis); }
+KERNEL void everything(i8 a, u16 b, i64 c, GLOBAL const u8* bytes, GLOBAL u32* total, GLOBAL i32* signed_total) {
+    SHARED u32 tile[64];
+    tile[local_id(0)] = ids(0) + ids(1) + ids(2) + global_id(1) + global_size(2);
+    group_barrier();
+    GRID_LOOP(i, c) atomic_add(total, tile[i % 64] + bytes[i] + b);
+    atomic_add(signed_total, a + TABLE[b % 2]);
+}";
+
+#[test]
+#[ignore = "needs ROCm's libraries and no AMD GPU"]
+fn amds_runtime_says_that_it_has_no_device() {
+    let hip = gpu_runtime::backends().into_iter().find(|it| it.name() == "hip").unwrap();
+    let problem = &hip.problems()[0];
+    assert!(hip.devices().is_empty() && problem.kind() == ErrorKind::NoDevice, "{problem}");
+    assert!(
+        problem.name().unwrap().starts_with("hipError") && problem.hint().is_some(),
+        "{problem}"
+    );
+    assert_eq!(Device::open("hip").unwrap_err().kind(), ErrorKind::NoDevice);
+}
+
+#[test]
+#[ignore = "needs ROCm's libraries"]
+fn hiprtc_compiles_the_prelude_and_the_examples() {
+    for architecture in ["gfx90a", "gfx942", "gfx1100", "gfx90a:sramecc+:xnack-"] {
+        let source = [HISTOGRAM, WHOLE_PRELUDE].concat();
+        let binary = gpu_hip::compile_for(architecture, &Source::new(&source)).unwrap();
+        let names: Vec<&str> = binary.kernels.iter().map(|it| it.name.as_str()).collect();
+        assert_eq!(names, ["count_bytes", "everything"]);
+        let words = &binary.kernels[0].params.as_ref().unwrap()[0];
+        assert_eq!((words.kind, words.scalar), (ParamKind::ConstPointer, Some(Scalar::U64)));
+        assert!(
+            String::from_utf8_lossy(&binary.image)
+                .contains(&format!("amdgcn-amd-amdhsa--{architecture}"))
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm's libraries"]
+fn hiprtc_refuses_bad_input_clearly() {
+    let error = gpu_hip::compile_for("gfx9999", &Source::new(HISTOGRAM)).unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::Unsupported && error.message().contains("gfx90a"),
+        "{error}"
+    );
+    let error = gpu_hip::compile_for("gfx90a", &Source::new("\nKERNEL void k() { undeclared; }"))
+        .unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::Compile && error.message().contains("kernel.c:2"),
+        "{error}"
+    );
+}
