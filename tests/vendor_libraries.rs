@@ -8,7 +8,7 @@ const HISTOGRAM: &str = include_str!("../crates/gpu-runtime/examples/histogram.c
 
 const WHOLE_PRELUDE: &str = "
 CONSTANT i16 TABLE[2] = {1, 2};
-DEVICE u32 ids(u32 axis) { return local_id(axis) + local_size(axis) + group_id(axis) + group_count(axis); }
+DEVICE __attribute__((noinline)) u32 ids(u32 axis) { return local_id(axis) + local_size(axis) + group_id(axis) + group_count(axis); }
 KERNEL void everything(i8 a, u16 b, i64 c, GLOBAL const u8* bytes, GLOBAL u32* total, GLOBAL i32* signed_total) {
     SHARED u32 tile[64];
     tile[local_id(0)] = ids(0) + ids(1) + ids(2) + global_id(1) + global_size(2);

@@ -15,7 +15,7 @@ gpus=(cuda hip opencl:gpu)
 info() {
     "$here/gpu-runtime" info || return
     for device in "${gpus[@]}"; do
-        "$here/gpu-runtime" check --device "$device" || return
+        "$here/gpu-runtime" check --device "$device" | tee "$scratch/check" && ! grep -q skipped "$scratch/check" || return
     done
     if CUDA_VISIBLE_DEVICES=-1 "$here/gpu-runtime" check --device gpu; then
         echo "a GPU that CUDA_VISIBLE_DEVICES hides was opened" >&2 && return 1

@@ -119,6 +119,22 @@ gpu_tests::cases! {
         assert_eq!(stream.download(&out).unwrap(), expected);
     }
 
+    fn subroutines_are_not_taken_for_kernels(target) {
+        let device = target.open();
+        let module = device.compile("
+            DEVICE __attribute__((noinline)) u64 divide(u64 a, u64 b) { return a / b; }
+            KERNEL void quotients(GLOBAL u64* whole, GLOBAL float* real) {
+                whole[0] = divide(whole[0], whole[1]);
+                real[0] /= real[1];
+            }").unwrap();
+        assert_eq!(module.kernel_names().collect::<Vec<_>>(), ["quotients"]);
+        let stream = device.stream();
+        let (mut whole, mut real) = (stream.upload(&[7u64 << 50, 7 << 10]).unwrap(), stream.upload(&[3.0f32, 2.0]).unwrap());
+        // SAFETY: one item touches two elements of each.
+        unsafe { stream.launch(&module.kernel("quotients").unwrap(), Grid::new([1], [1]), (&mut whole, &mut real)) }.unwrap();
+        assert_eq!((stream.download(&whole).unwrap()[0], stream.download(&real).unwrap()[0]), (1 << 40, 1.5));
+    }
+
     fn bad_launches_are_refused_and_empty_ones_do_nothing(target) {
         let device = target.open();
         let (stream, saxpy, grid) = (device.stream(), kernel(&device, SAXPY), Grid::for_len(1));
@@ -162,7 +178,7 @@ gpu_tests::cases! {
 
     fn an_unknown_kernel_lists_the_known(target) {
         let device = target.open();
-        let module = device.compile("DEVICE int helper() { return 1; }\nKERNEL void two() {}\nKERNEL void one() {}").unwrap();
+        let module = device.compile("DEVICE int helper() { return 1; }\nKERNEL void two(int a) {}\nKERNEL void one(int a) {}").unwrap();
         refused(module.kernel("three"), ErrorKind::NotFound, &["`three`", "one, two"]);
         refused(device.compile("").unwrap().kernel("k"), ErrorKind::NotFound, &["no KERNEL"]);
     }

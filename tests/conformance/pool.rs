@@ -66,12 +66,12 @@ gpu_tests::cases! {
 
     fn a_full_pool_reports_it_and_recovers(target) {
         let (builder, probe) = target.probed();
-        let device = builder.pool_limit(8 * MIB + 256).open().unwrap();
+        let device = builder.pool_limit(8 * MIB + 4096).open().unwrap();
         let stream = device.stream();
         let all: Vec<_> = (0..8).map(|_| stream.zeros::<u8>(MIB).unwrap()).collect();
         refused(stream.alloc::<u8>(MIB), ErrorKind::OutOfMemory, &["1048576 bytes", "limit"]);
         drop(all);
-        let whole = stream.zeros::<u8>(8 * MIB + 256).unwrap();
+        let whole = stream.zeros::<u8>(8 * MIB + 4096).unwrap();
         assert_eq!(probe.held(MemoryKind::Device), whole.len());
     }
 

@@ -13,10 +13,11 @@ pub const CUDA: Library = ("libcuda.so.1", "fake_cuda.c", &[]);
 pub const NVRTC: Library = ("libnvrtc.so.13", "fake_nvrtc.c", &[]);
 pub const HIP: Library = ("libamdhip64.so.7", "hip_on_cuda.c", &["-DROCM_MAJOR=7"]);
 pub const HIPRTC: Library = ("libhiprtc.so.7", "hip_on_cuda.c", &[]);
-pub const OPENCL: Library = ("libOpenCL.so.1", "fake_opencl.c", &[]);
+const COMGR: Library = ("libamd_comgr.so.3", "hip_on_cuda.c", &[]);
+const OPENCL: Library = ("libOpenCL.so.1", "fake_opencl.c", &[]);
 
 /// Drivers load once for a process, so this runs the calling test again in a child, where it calls `body`.
-/// A test may call it several times. The child never sees the machine's own OpenCL platforms.
+/// A test may call it several times. The child never sees the machine's own OpenCL platforms or comgr.
 #[track_caller]
 pub fn with(libraries: &[Library], variables: &[(&str, &str)], body: impl FnOnce()) {
     let scenario = format!("{} {libraries:?} {variables:?}", std::panic::Location::caller());
@@ -28,7 +29,7 @@ pub fn with(libraries: &[Library], variables: &[(&str, &str)], body: impl FnOnce
         return;
     }
     let folder = tempfile::tempdir().unwrap();
-    for (name, source, flags) in [OPENCL].iter().chain(libraries) {
+    for (name, source, flags) in [OPENCL, COMGR].iter().chain(libraries) {
         compile(&folder.path().join(name), source, &[&["-shared"], *flags].concat());
     }
     let cubin = folder.path().join("report.o");

@@ -33,7 +33,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     }
     // The HIP backend finds these in place of ROCm's, when `run.sh` puts the folder on its path.
     let fixture = sh.create_dir(bundle.join("hip-on-cuda"))?;
-    for name in ["libamdhip64.so.6", "libhiprtc.so.6"] {
+    for name in ["libamdhip64.so.6", "libhiprtc.so.6", "libamd_comgr.so.3"] {
         cmd!(sh, "cc -std=gnu11 -O2 -shared -fPIC {HIP_FIXTURE} -o {fixture}/{name}")
             .quiet()
             .run()?;

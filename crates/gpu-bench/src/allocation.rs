@@ -11,15 +11,18 @@ use crate::sampling::{Samples, interleaved, print_heading, size_name};
 
 const ALIVE: usize = 8;
 
+/// Named lists of `len` sizes: some fixed, and one spread evenly on a logarithmic scale.
+pub fn workloads(len: usize) -> impl Iterator<Item = (String, Vec<usize>)> {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mixed = (0..len).map(|_| 2_f64.powf(8.0 + 16.0 * rng.f64()) as usize).collect();
+    let fixed = [4 << 10, 1 << 20, 64 << 20].map(|size| (size_name(size), vec![size; len]));
+    fixed.into_iter().chain([("256 B to 16 MiB".to_owned(), mixed)])
+}
+
 pub fn run(peers: &Peers, rounds: usize) -> Result<()> {
     keep_freed_memory_in_the_drivers_pool(peers)?;
-    let mut rng = fastrand::Rng::with_seed(1);
-    let mixed: Vec<usize> =
-        (0..4000).map(|_| 2_f64.powf(8.0 + 16.0 * rng.f64()) as usize).collect();
-    let fixed = [4 << 10, 1 << 20, 64 << 20].map(|size| (size_name(size), vec![size; mixed.len()]));
-
     print_heading("Allocate and free", "Size | gpu-runtime | cudarc | cust | × cudarc");
-    for (name, sizes) in fixed.into_iter().chain([("256 B to 16 MiB".to_owned(), mixed)]) {
+    for (name, sizes) in workloads(4000) {
         verify(peers, &sizes[..100])?;
         let mut samples: [Samples; 3] = Default::default();
         for index in interleaved(rounds, samples.len()) {

@@ -9,8 +9,8 @@ use opencl3::device::{CL_DEVICE_TYPE_GPU, Device, get_all_devices};
 use opencl3::memory::{Buffer, CL_MEM_READ_WRITE};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
 
-use crate::allocation::churn;
-use crate::sampling::{Samples, interleaved, print_heading, size_name};
+use crate::allocation::{churn, workloads};
+use crate::sampling::{Samples, interleaved, print_heading};
 use crate::transfer::{self, Contender, Pace};
 
 struct Plain {
@@ -41,7 +41,8 @@ fn allocation(ours: &gpu_runtime::Stream, plain: &Plain, rounds: usize) -> Resul
         "Allocate, touch and free, on OpenCL",
         "Size | gpu-runtime | opencl3 | × opencl3",
     );
-    for size in [4 << 10, 1 << 20, 16 << 20, 64 << 20] {
+    for (name, sizes) in workloads(200) {
+        let size = sizes[0];
         let touch_ours = |size| {
             let mut buffer = ours.alloc::<u8>(size)?;
             ours.copy(&mut buffer.slice_mut(..TOUCH.len())?, &TOUCH)?;
@@ -62,7 +63,7 @@ fn allocation(ours: &gpu_runtime::Stream, plain: &Plain, rounds: usize) -> Resul
             "a touch was lost"
         );
 
-        let (sizes, mut samples) = ([size; 100], <[Samples; 2]>::default());
+        let mut samples: [Samples; 2] = Default::default();
         for index in interleaved(rounds, samples.len()) {
             samples[index].time(sizes.len(), || match index {
                 0 => churn(&sizes, touch_ours, || Ok(ours.synchronize()?)),
@@ -72,8 +73,7 @@ fn allocation(ours: &gpu_runtime::Stream, plain: &Plain, rounds: usize) -> Resul
         let figures =
             samples.each_ref().map(|it| it.show(|seconds| format!("{:.1} µs", seconds * 1e6)));
         println!(
-            "| {} | {} | {:.1} |",
-            size_name(size),
+            "| {name} | {} | {:.1} |",
             figures.join(" | "),
             samples[1].median() / samples[0].median()
         );

@@ -1,9 +1,13 @@
 //! Listing the kernels in compiled code.
 
 use gpu_core::{Error, ErrorKind, KernelInfo, Result};
-use object::{BinaryFormat, Object, ObjectSymbol, SymbolKind, SymbolScope};
+use object::{BinaryFormat, Object, ObjectSymbol, Symbol, SymbolFlags, SymbolKind, SymbolScope};
 
 use crate::signature::describe;
+
+/// ELF's number for NVIDIA's machine code, and the flag with which that marks a kernel.
+const MACHINE_CUDA: [u8; 2] = 190_u16.to_le_bytes();
+const CUDA_ENTRY: u8 = 0x10;
 
 /// The kernels of a cubin, a code object or a host object file: the functions that it exports.
 pub fn kernels_in_object(image: &[u8]) -> Result<Vec<KernelInfo>> {
@@ -14,13 +18,17 @@ pub fn kernels_in_object(image: &[u8]) -> Result<Vec<KernelInfo>> {
         )
     })?;
     let prefix = if file.format() == BinaryFormat::MachO { "_" } else { "" };
-    let exported = file
-        .symbols()
-        .filter(|symbol| {
-            symbol.kind() == SymbolKind::Text && symbol.scope() == SymbolScope::Dynamic
-        })
-        .filter_map(|symbol| symbol.name().ok()?.strip_prefix(prefix));
-    Ok(sorted(exported))
+    // A cubin exports the compiler's own subroutines too, such as division's slow path.
+    let is_cubin = image.get(18..20) == Some(&MACHINE_CUDA);
+    let is_kernel = |symbol: &Symbol<'_, '_>| match symbol.flags() {
+        SymbolFlags::Elf { st_other, .. } if is_cubin => st_other.0 & CUDA_ENTRY != 0,
+        _ => symbol.kind() == SymbolKind::Text && symbol.scope() == SymbolScope::Dynamic,
+    };
+    Ok(sorted(
+        file.symbols()
+            .filter(is_kernel)
+            .filter_map(|symbol| symbol.name().ok()?.strip_prefix(prefix)),
+    ))
 }
 
 /// The kernels of PTX that a compiler wrote.

@@ -9,10 +9,11 @@ use gpu_core::{
     Result, Source,
 };
 use gpu_cxx::Rtc;
+use gpu_loader::Library;
 use hip_runtime_sys::{self as sys, hipFunction_attribute, hipModule_t};
 
 use crate::context::HipContext;
-use crate::driver::{DRIVER, open_in_rocm};
+use crate::driver::DRIVER;
 use crate::status::call;
 
 static HIPRTC: LazyLock<Result<Rtc>> = LazyLock::new(open_hiprtc);
@@ -93,9 +94,20 @@ fn open_hiprtc() -> Result<Rtc> {
         true => format!("hiprtc{major:02}{minor:02}.dll"),
         false => format!("libhiprtc.so.{major}"),
     };
-    let library = open_in_rocm("hiprtc", &[&versioned, "libhiprtc.so"], ErrorKind::Unsupported)
-        // In ROCm 5 it is a part of the runtime too.
-        .or_else(|error| if major == 5 { DRIVER.library() } else { Err(error) })?;
+    let runtime = DRIVER.library()?;
+    let library = Library::open(
+        "hiprtc",
+        &runtime.siblings(&[&versioned, "libhiprtc.so"]),
+        ErrorKind::Unsupported,
+    )
+    // In ROCm 5 it is a part of the runtime too.
+    .or_else(|error| {
+        if major == 5 {
+            Ok(runtime)
+        } else {
+            Err(error.with_hint("kernels need it: install all of ROCm's HIP"))
+        }
+    })?;
     // SAFETY: this is hiprtc, whose functions mirror NVRTC's.
     Ok(unsafe { Rtc::new(library, "hiprtc") })
 }
@@ -103,7 +115,8 @@ fn open_hiprtc() -> Result<Rtc> {
 /// Asks the library that does hiprtc's work. Without it, hiprtc reports its own failure.
 fn known_processors() -> Result<Vec<String>> {
     let names = ["libamd_comgr.so.3", "libamd_comgr.so.2", "libamd_comgr.so"];
-    let comgr = open_in_rocm("the code object manager", &names, ErrorKind::Unsupported)?;
+    let comgr =
+        Library::open("comgr", &DRIVER.library()?.siblings(&names), ErrorKind::Unsupported)?;
     // SAFETY: the functions have these types, and a name that one gives is a static string.
     unsafe {
         let get_count: unsafe extern "C" fn(*mut usize) -> c_int =

@@ -16,12 +16,8 @@ fn open() -> Result<Library> {
         true => &["amdhip64_7.dll", "amdhip64_6.dll", "amdhip64.dll"],
         false => &["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"],
     };
-    open_in_rocm("AMD's HIP runtime", names, ErrorKind::NoDriver)
-}
-
-pub(crate) fn open_in_rocm(what: &str, names: &[&str], kind: ErrorKind) -> Result<Library> {
     let candidates = gpu_loader::under_roots(names, &["ROCM_PATH", "HIP_PATH"], "/opt/rocm");
-    Library::open(what, &candidates, kind).map_err(|error| {
+    Library::open("AMD's HIP runtime", &candidates, ErrorKind::NoDriver).map_err(|error| {
         error.with_hint("install ROCm, and set ROCM_PATH if it is not in /opt/rocm")
     })
 }

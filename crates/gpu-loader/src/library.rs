@@ -7,7 +7,7 @@ use gpu_core::{Error, ErrorKind, Result};
 
 /// A vendor's library. It is never unloaded, since drivers leave threads and exit handlers behind.
 #[derive(Clone, Copy, Debug)]
-pub struct Library(&'static libloading::Library);
+pub struct Library(&'static (libloading::Library, PathBuf));
 
 impl Library {
     /// Loads the first of `candidates` that loads.
@@ -19,7 +19,7 @@ impl Library {
         for path in candidates {
             // SAFETY: the candidates are vendors' libraries, whose initialisers are sound to run.
             match unsafe { libloading::Library::new(path) } {
-                Ok(library) => return Ok(Self(Box::leak(Box::new(library)))),
+                Ok(library) => return Ok(Self(Box::leak(Box::new((library, path.clone()))))),
                 Err(error) => {
                     let reason = error.source().map_or(error.to_string(), ToString::to_string);
                     let name = path.display().to_string();
@@ -31,13 +31,18 @@ impl Library {
         Err(Error::new(kind, format!("{what} could not be loaded; tried {}", tried.join(", "))))
     }
 
+    /// Each of `names` where this library was found, so that one installation's parts stay together.
+    pub fn siblings(&self, names: &[&str]) -> Vec<PathBuf> {
+        names.iter().map(|name| self.0.1.with_file_name(name)).collect()
+    }
+
     /// Looks up a function.
     ///
     /// # Safety
     /// `F` is a pointer type that matches the symbol.
     pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
         // SAFETY: the caller vouches for the type, and the library is never unloaded.
-        unsafe { self.0.get::<F>(name) }.map(|symbol| *symbol).map_err(|_| missing(name))
+        unsafe { self.0.0.get::<F>(name) }.map(|symbol| *symbol).map_err(|_| missing(name))
     }
 }
 

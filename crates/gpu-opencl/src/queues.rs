@@ -1,10 +1,11 @@
-//! Command queues and events. Handles are the platform's own.
+//! Command queues and events.
 //!
-//! Every command is flushed: some drivers start nothing until then, so that a poll, or another queue's
-//! wait, would never end.
+//! Some drivers start nothing until a queue is flushed. So every event is, or a poll or another queue's
+//! wait would never end; and so is any command that is long enough to overlap with the host.
 
 use std::ffi::c_void;
 use std::ptr::null;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use gpu_core::{
@@ -16,11 +17,24 @@ use opencl3::error_codes::CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST;
 use opencl3::event::{
     self, CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_PROFILING_COMMAND_END,
 };
-use opencl3::types::{CL_NON_BLOCKING, cl_command_queue, cl_event, cl_mem};
+use opencl3::types::{
+    CL_NON_BLOCKING, cl_command_queue, cl_command_queue_properties, cl_event, cl_mem,
+};
 
 use crate::compiler::Kernel;
 use crate::context::ClContext;
 use crate::status::Checked;
+
+/// A copy or a fill below this size takes less time than a flush.
+const WORTH_STARTING: usize = 64 << 10;
+
+/// What a queue's handle points to.
+struct Queue {
+    commands: usize,
+    /// Profiling makes every command of a queue several times slower to issue, so only timed events pass
+    /// through a queue that has it. That is made at the first.
+    clock: OnceLock<Result<usize>>,
+}
 
 enum Place {
     Pointer(*mut c_void),
@@ -73,8 +87,56 @@ pub(crate) unsafe fn enqueue_fill(
     }
 }
 
-fn start(queue: QueueHandle) -> Result<()> {
-    flush(queue.0 as _).during("clFlush")
+/// # Safety
+/// The handle is live for `'a`.
+unsafe fn state<'a>(queue: QueueHandle) -> &'a Queue {
+    // SAFETY: a live handle is the box that `create_queue` made.
+    unsafe { &*(queue.0 as *const Queue) }
+}
+
+/// # Safety
+/// The handle is live.
+unsafe fn commands(queue: QueueHandle) -> cl_command_queue {
+    // SAFETY: passed on to the caller.
+    unsafe { state(queue) }.commands as _
+}
+
+fn start(queue: cl_command_queue) -> Result<()> {
+    flush(queue).during("clFlush")
+}
+
+fn start_if_long(queue: cl_command_queue, bytes: usize) -> Result<()> {
+    if bytes < WORTH_STARTING { Ok(()) } else { start(queue) }
+}
+
+/// Enqueues a marker, which also waits for `after`.
+///
+/// # Safety
+/// The handles are live.
+unsafe fn mark(queue: cl_command_queue, after: Option<cl_event>) -> Result<cl_event> {
+    let (count, list) = after.as_ref().map_or((0, null()), |event| (1, event));
+    // SAFETY: passed on to the caller; the marker is released only if it is not handed out.
+    unsafe {
+        let marker = enqueue_marker_with_wait_list(queue, count, list)
+            .during("clEnqueueMarkerWithWaitList")?;
+        start(queue).inspect_err(|_| _ = event::release_event(marker)).map(|()| marker)
+    }
+}
+
+/// # Safety
+/// The handles are live.
+unsafe fn barrier(queue: cl_command_queue, after: cl_event) -> Result<()> {
+    // SAFETY: passed on to the caller.
+    unsafe { discard(enqueue_barrier_with_wait_list(queue, 1, &after)) }
+        .during("clEnqueueBarrierWithWaitList")
+}
+
+impl ClContext {
+    fn new_queue(&self, properties: cl_command_queue_properties) -> Result<usize> {
+        // SAFETY: the context has this device.
+        let queue = unsafe { create_command_queue(self.raw(), self.device.id(), properties) };
+        Ok(queue.during("clCreateCommandQueue")? as usize)
+    }
 }
 
 // SAFETY: the queues are in-order ones, and a marker completes after all earlier commands. A wait on a
@@ -82,26 +144,28 @@ fn start(queue: QueueHandle) -> Result<()> {
 unsafe impl Queues for ClContext {
     fn create_queue(&self, _: Priority) -> Result<QueueHandle> {
         let _turn = self.turn();
-        // SAFETY: the context has this device.
-        let queue = unsafe {
-            create_command_queue(self.raw(), self.device.id(), CL_QUEUE_PROFILING_ENABLE)
-        };
-        Ok(QueueHandle(queue.during("clCreateCommandQueue")? as usize))
+        let queue = Queue { commands: self.new_queue(0)?, clock: OnceLock::new() };
+        Ok(QueueHandle(Box::into_raw(Box::new(queue)) as usize))
     }
 
     unsafe fn release_queue(&self, queue: QueueHandle) -> Result<()> {
         let _turn = self.turn();
-        // SAFETY: the queue is live; it is deleted once its commands have finished.
-        unsafe { release_command_queue(queue.0 as _) }.during("clReleaseCommandQueue")
+        // SAFETY: this is the box that `create_queue` made. A queue is deleted once its commands have finished.
+        unsafe {
+            let Queue { commands, clock } = *Box::from_raw(queue.0 as *mut Queue);
+            let release =
+                |queue: usize| release_command_queue(queue as _).during("clReleaseCommandQueue");
+            release(commands).and(clock.into_inner().and_then(Result::ok).map_or(Ok(()), release))
+        }
     }
 
     unsafe fn copy(&self, transfer: &Transfer<'_>) -> Result<()> {
         use Place::{Buffer, Pointer};
         let _turn = self.turn();
-        let (queue, bytes, later) =
-            (transfer.queue.0 as _, transfer.linear_bytes()?, CL_NON_BLOCKING);
-        // SAFETY: the caller keeps both ranges valid.
+        let (bytes, later) = (transfer.linear_bytes()?, CL_NON_BLOCKING);
+        // SAFETY: the queue is live, and the caller keeps both ranges valid.
         unsafe {
+            let queue = commands(transfer.queue);
             match (transfer.dst.into(), transfer.src.into()) {
                 (Buffer(dst, to), Buffer(src, from)) => {
                     discard(enqueue_copy_buffer(queue, src, dst, from, to, bytes, 0, null()))
@@ -124,14 +188,17 @@ unsafe impl Queues for ClContext {
                     "a queue copies from host to host only with SVM",
                 )),
             }?;
+            start_if_long(queue, bytes)
         }
-        start(transfer.queue)
     }
 
     unsafe fn fill(&self, queue: QueueHandle, dst: Span<'_>, pattern: &[u8]) -> Result<()> {
         let _turn = self.turn();
         // SAFETY: passed on to the caller.
-        unsafe { enqueue_fill(queue.0 as _, dst, pattern) }.and_then(|()| start(queue))
+        unsafe {
+            enqueue_fill(commands(queue), dst, pattern)
+                .and_then(|()| start_if_long(commands(queue), dst.bytes))
+        }
     }
 
     unsafe fn launch(
@@ -147,9 +214,10 @@ unsafe impl Queues for ClContext {
             std::array::from_fn(|axis| local[axis] * geometry.groups[axis] as usize);
         // SAFETY: a live handle points into its module. The caller vouches for the kernel and its arguments.
         unsafe {
+            let queue = commands(queue);
             (*(kernel.0 as *const Kernel)).with_arguments(arguments, |kernel| {
                 discard(enqueue_nd_range_kernel(
-                    queue.0 as _,
+                    queue,
                     kernel,
                     3,
                     null(),
@@ -180,25 +248,35 @@ unsafe impl Queues for ClContext {
 
     unsafe fn wait_for_queue(&self, queue: QueueHandle) -> Result<()> {
         let _turn = self.turn();
-        finish(queue.0 as _).during("clFinish")
+        // SAFETY: the handle is live.
+        finish(unsafe { commands(queue) }).during("clFinish")
     }
 
-    unsafe fn record_event(&self, queue: QueueHandle, _timed: bool) -> Result<EventHandle> {
+    unsafe fn record_event(&self, queue: QueueHandle, timed: bool) -> Result<EventHandle> {
         let _turn = self.turn();
-        // SAFETY: the queue is live, and the event is released only if it is not handed out.
+        // SAFETY: the queue is live, and an event is released only if it is not handed out.
         unsafe {
-            let marker = enqueue_marker_with_wait_list(queue.0 as _, 0, null())
-                .during("clEnqueueMarkerWithWaitList")?;
-            start(queue).inspect_err(|_| _ = event::release_event(marker))?;
-            Ok(EventHandle(marker as usize))
+            if !timed {
+                return Ok(EventHandle(mark(commands(queue), None)? as usize));
+            }
+            let clock = state(queue)
+                .clock
+                .get_or_init(|| self.new_queue(CL_QUEUE_PROFILING_ENABLE))
+                .clone()?;
+            let reached = mark(commands(queue), None)?;
+            let stamped = mark(clock as _, Some(reached));
+            let _ = event::release_event(reached);
+            let stamped = stamped?;
+            // Later commands must not start before the time is taken.
+            barrier(commands(queue), stamped).inspect_err(|_| _ = event::release_event(stamped))?;
+            Ok(EventHandle(stamped as usize))
         }
     }
 
     unsafe fn order_after(&self, queue: QueueHandle, event: EventHandle) -> Result<()> {
         let _turn = self.turn();
         // SAFETY: both handles are live.
-        unsafe { discard(enqueue_barrier_with_wait_list(queue.0 as _, 1, &(event.0 as cl_event))) }
-            .during("clEnqueueBarrierWithWaitList")
+        unsafe { barrier(commands(queue), event.0 as _) }
     }
 
     unsafe fn query_event(&self, event: EventHandle) -> Result<bool> {
