@@ -1,7 +1,6 @@
 //! The `histogram` example, run as a user runs it.
 
 use std::path::Path;
-use std::process::Command;
 
 use gpu_tests::{Target, sibling_binary};
 
@@ -9,7 +8,7 @@ use crate::{MIB, noise};
 
 /// Whether it succeeded, its standard output, and its standard error.
 fn histogram(device: &str, file: &Path, flags: &[&str]) -> (bool, String, String) {
-    let mut command = Command::new(sibling_binary("histogram-under-test"));
+    let mut command = gpu_tests::command(&sibling_binary("histogram-under-test"));
     let output = command.env("GPU_RUNTIME_DEVICE", device).arg(file).args(flags).output().unwrap();
     (
         output.status.success(),

@@ -1,7 +1,6 @@
 //! What needs a process of its own: exiting, forking, and idle threads.
 
 use std::cell::RefCell;
-use std::process::Command;
 use std::sync::Mutex;
 use std::{env, process};
 
@@ -24,7 +23,7 @@ pub fn run_if_child() {
 }
 
 fn assert_silent_success(target: &Target, scenario: &str) {
-    let output = Command::new(env::current_exe().unwrap())
+    let output = gpu_tests::command(&env::current_exe().unwrap())
         .args(["--child", scenario, target.selector])
         .output()
         .unwrap();

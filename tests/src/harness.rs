@@ -1,8 +1,10 @@
 //! Running every case on every target.
 
 use std::env;
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::sync::LazyLock;
 
 use gpu_runtime::{Device, ErrorKind};
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -11,6 +13,10 @@ use crate::Target;
 
 /// Names, with commas between, the targets whose absence is a failure rather than a skip.
 const REQUIRE: &str = "GPU_RUNTIME_TEST_REQUIRE";
+
+/// As it was before any driver started: an OpenCL loader may cut `OCL_ICD_FILENAMES` short in place.
+static ENVIRONMENT: LazyLock<Vec<(OsString, OsString)>> =
+    LazyLock::new(|| env::vars_os().collect());
 
 /// A test for any target.
 #[derive(Clone, Copy)]
@@ -41,6 +47,7 @@ macro_rules! cases {
 
 /// Runs `cases` as a test binary's `main`.
 pub fn run(cases: &[Case]) -> ExitCode {
+    LazyLock::force(&ENVIRONMENT);
     let mut arguments = Arguments::from_args();
     // One test's stalled stream would block another's call that waits for the whole device.
     arguments.test_threads = Some(1);
@@ -86,6 +93,13 @@ pub fn run(cases: &[Case]) -> ExitCode {
         }
     }
     libtest_mimic::run(&arguments, trials).exit_code()
+}
+
+/// A command for a child that sees the same devices as this process.
+pub fn command(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.envs(ENVIRONMENT.iter().cloned());
+    command
 }
 
 /// A binary of this package. It lies one folder above a test, both under `target` and in the bundle.

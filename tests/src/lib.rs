@@ -5,7 +5,14 @@ mod probe;
 mod stall;
 mod target;
 
-pub use harness::{Case, Skip, run, sibling_binary};
+pub use harness::{Case, Skip, command, run, sibling_binary};
 pub use probe::Probe;
 pub use stall::{Stall, let_mistakes_show};
 pub use target::Target;
+
+/// The manual's examples, so that they are compiled and run.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/guide.md")]
+#[doc = include_str!("../../docs/kernels.md")]
+struct Manual;

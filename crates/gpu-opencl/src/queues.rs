@@ -4,7 +4,7 @@
 //! wait would never end; and so is any command that is long enough to overlap with the host.
 
 use std::ffi::c_void;
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use opencl3::error_codes::CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST;
 use opencl3::event::{
     self, CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_PROFILING_COMMAND_END,
 };
+use opencl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object};
 use opencl3::types::{
     CL_NON_BLOCKING, cl_command_queue, cl_command_queue_properties, cl_event, cl_mem,
 };
@@ -33,7 +34,14 @@ struct Queue {
     commands: usize,
     /// Profiling makes every command of a queue several times slower to issue, so only timed events pass
     /// through a queue that has it. That is made at the first.
-    clock: OnceLock<Result<usize>>,
+    clock: OnceLock<Result<Clock>>,
+}
+
+/// Times are read from a write of one byte, since some drivers give a marker none worth having.
+#[derive(Clone, Copy)]
+struct Clock {
+    queue: usize,
+    buffer: usize,
 }
 
 enum Place {
@@ -109,18 +117,13 @@ fn start_if_long(queue: cl_command_queue, bytes: usize) -> Result<()> {
     if bytes < WORTH_STARTING { Ok(()) } else { start(queue) }
 }
 
-/// Enqueues a marker, which also waits for `after`.
+/// Flushes the queue that has just returned `event`.
 ///
 /// # Safety
-/// The handles are live.
-unsafe fn mark(queue: cl_command_queue, after: Option<cl_event>) -> Result<cl_event> {
-    let (count, list) = after.as_ref().map_or((0, null()), |event| (1, event));
-    // SAFETY: passed on to the caller; the marker is released only if it is not handed out.
-    unsafe {
-        let marker = enqueue_marker_with_wait_list(queue, count, list)
-            .during("clEnqueueMarkerWithWaitList")?;
-        start(queue).inspect_err(|_| _ = event::release_event(marker)).map(|()| marker)
-    }
+/// Nothing else has the event.
+unsafe fn started(queue: cl_command_queue, event: cl_event) -> Result<cl_event> {
+    // SAFETY: the event is released only if it is not handed out.
+    start(queue).inspect_err(|_| _ = unsafe { event::release_event(event) }).map(|()| event)
 }
 
 /// # Safety
@@ -136,6 +139,18 @@ impl ClContext {
         // SAFETY: the context has this device.
         let queue = unsafe { create_command_queue(self.raw(), self.device.id(), properties) };
         Ok(queue.during("clCreateCommandQueue")? as usize)
+    }
+
+    fn new_clock(&self) -> Result<Clock> {
+        // SAFETY: no host pointer is given, and the buffer is released only if it is not handed out.
+        unsafe {
+            let buffer = create_buffer(self.raw(), CL_MEM_READ_WRITE, 1, null_mut())
+                .during("clCreateBuffer")?;
+            let queue = self
+                .new_queue(CL_QUEUE_PROFILING_ENABLE)
+                .inspect_err(|_| _ = release_mem_object(buffer))?;
+            Ok(Clock { queue, buffer: buffer as usize })
+        }
     }
 }
 
@@ -155,7 +170,11 @@ unsafe impl Queues for ClContext {
             let Queue { commands, clock } = *Box::from_raw(queue.0 as *mut Queue);
             let release =
                 |queue: usize| release_command_queue(queue as _).during("clReleaseCommandQueue");
-            release(commands).and(clock.into_inner().and_then(Result::ok).map_or(Ok(()), release))
+            let release_clock = |Clock { queue, buffer }| {
+                release(queue).and(release_mem_object(buffer as _).during("clReleaseMemObject"))
+            };
+            release(commands)
+                .and(clock.into_inner().and_then(Result::ok).map_or(Ok(()), release_clock))
         }
     }
 
@@ -256,17 +275,17 @@ unsafe impl Queues for ClContext {
         let _turn = self.turn();
         // SAFETY: the queue is live, and an event is released only if it is not handed out.
         unsafe {
-            if !timed {
-                return Ok(EventHandle(mark(commands(queue), None)? as usize));
-            }
-            let clock = state(queue)
-                .clock
-                .get_or_init(|| self.new_queue(CL_QUEUE_PROFILING_ENABLE))
-                .clone()?;
-            let reached = mark(commands(queue), None)?;
-            let stamped = mark(clock as _, Some(reached));
+            let clock = timed
+                .then(|| state(queue).clock.get_or_init(|| self.new_clock()).clone())
+                .transpose()?;
+            let marker = enqueue_marker_with_wait_list(commands(queue), 0, null());
+            let reached = started(commands(queue), marker.during("clEnqueueMarkerWithWaitList")?)?;
+            let Some(clock) = clock else { return Ok(EventHandle(reached as usize)) };
+            let (clock, buffer, tick) = (clock.queue as _, clock.buffer as _, b"t".as_ptr().cast());
+            let write =
+                enqueue_write_buffer(clock, buffer, CL_NON_BLOCKING, 0, 1, tick, 1, &reached);
             let _ = event::release_event(reached);
-            let stamped = stamped?;
+            let stamped = started(clock, write.during("clEnqueueWriteBuffer")?)?;
             // Later commands must not start before the time is taken.
             barrier(commands(queue), stamped).inspect_err(|_| _ = event::release_event(stamped))?;
             Ok(EventHandle(stamped as usize))
