@@ -225,7 +225,7 @@ fn a_driver_that_fails_is_no_reason_to_fall_to_the_cpu() {
     with(&[CUDA, HIP], &[("FAKE_FAIL", "cuInit 999")], || {
         assert_eq!(Device::open_default().unwrap_err().code(), Some(999));
         assert_eq!(problems("cuda")[0].operation(), Some("cuInit"));
-        assert_eq!(Device::open("host").unwrap().info().selector(), "host");
+        assert_eq!(Device::open("cpu").unwrap().info().selector(), "host");
     });
 }
 

@@ -5,6 +5,7 @@
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use gpu_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
 
 const RUNNING: u8 = 0;
 const EXITING: u8 = 1;
@@ -12,9 +13,16 @@ const FORKED: u8 = 2;
 
 static STATE: AtomicU8 = AtomicU8::new(RUNNING);
 
-/// Starts watching. Exit handlers run last first, so a call after a driver has started puts ours ahead
-/// of that driver's.
-pub(crate) fn watch() {
+/// Starts watching. Exit handlers run last first, so a call after each backend has started puts ours
+/// ahead of its driver's.
+pub(crate) fn watch(backend: &'static str) {
+    static WATCHED: Mutex<Vec<&str>> = Mutex::new(Vec::new());
+    let mut watched = WATCHED.lock();
+    if watched.contains(&backend) {
+        return;
+    }
+    watched.push(backend);
+
     extern "C" fn exiting() {
         STATE.fetch_max(EXITING, Relaxed);
     }

@@ -39,6 +39,11 @@ impl Selector {
         self.backend.as_deref().is_none_or(|backend| backend == name)
     }
 
+    /// Whoever asks for any CPU is not let down by a broken GPU driver.
+    pub(super) fn wants_a_cpu(&self) -> bool {
+        *self == Self::of_kind(DeviceKind::Cpu)
+    }
+
     pub(super) fn matches(&self, device: &Properties) -> bool {
         match &self.which {
             Which::Kind(kind) => device.kind == *kind,
