@@ -2,18 +2,37 @@
 //! runs these, so they are ignored otherwise.
 
 use gpu_core::{ParamKind, Scalar, Source};
-use gpu_runtime::{Device, ErrorKind};
+use gpu_runtime::{Device, ErrorKind, Mirror};
 
 const HISTOGRAM: &str = include_str!("../crates/gpu-runtime/examples/histogram.c");
 
+const BIGNUM: &str = include_str!("../crates/gpu-runtime/examples/bignum_axpy.c");
+const STENCIL: &str = include_str!("../crates/gpu-runtime/examples/brick_stencil.c");
+const MOVERS: &str = include_str!("../crates/gpu-runtime/src/transfer/movers.c");
+
+/// As in the stencil example.
+#[derive(Mirror)]
+struct Field {
+    adjacency: Vec<[i32; 6]>,
+    bricks: Vec<[f32; 512]>,
+}
+
+#[derive(Mirror)]
+struct Problem {
+    weights: [f32; 2],
+    fields: [Field; 2],
+}
+
 const WHOLE_PRELUDE: &str = "
 CONSTANT i16 TABLE[2] = {1, 2};
+VARIABLE u32 counter;
+UNIFORM u32 setting;
 DEVICE __attribute__((noinline)) u32 ids(u32 axis) { return local_id(axis) + local_size(axis) + group_id(axis) + group_count(axis); }
 KERNEL void everything(i8 a, u16 b, i64 c, GLOBAL const u8* bytes, GLOBAL u32* total, GLOBAL i32* signed_total) {
     SHARED u32 tile[64];
     tile[local_id(0)] = ids(0) + ids(1) + ids(2) + global_id(1) + global_size(2);
     group_barrier();
-    GRID_LOOP(i, c) atomic_add(total, tile[i % 64] + bytes[i] + b);
+    GRID_LOOP(i, c) atomic_add(total, tile[i % 64] + bytes[i] + b + counter + setting);
     atomic_add(signed_total, a + TABLE[b % 2]);
 }";
 
@@ -34,11 +53,15 @@ fn amds_runtime_says_that_it_has_no_device() {
 #[ignore = "needs ROCm's libraries"]
 fn hiprtc_compiles_the_prelude_and_the_examples() {
     for architecture in ["gfx90a", "gfx942", "gfx1100", "gfx90a:sramecc+:xnack-"] {
-        let source = [HISTOGRAM, WHOLE_PRELUDE].concat();
+        let source =
+            [&Problem::c_declaration(), HISTOGRAM, BIGNUM, STENCIL, MOVERS, WHOLE_PRELUDE].concat();
         let binary = gpu_hip::compile_for(architecture, &Source::new(&source)).unwrap();
         let names: Vec<&str> = binary.kernels.iter().map(|it| it.name.as_str()).collect();
-        assert_eq!(names, ["count_bytes", "everything"]);
-        let words = &binary.kernels[0].params.as_ref().unwrap()[0];
+        assert_eq!(
+            (&names[..4], names.len()),
+            (&["axpy", "count_bytes", "everything", "pieces"][..], 10)
+        );
+        let words = &binary.kernels[1].params.as_ref().unwrap()[0];
         assert_eq!((words.kind, words.scalar), (ParamKind::ConstPointer, Some(Scalar::U64)));
         assert!(
             String::from_utf8_lossy(&binary.image)

@@ -118,4 +118,23 @@ gpu_tests::cases! {
         refused(ours.wait(&theirs.record().unwrap()), ErrorKind::WrongDevice, &["the event"]);
         assert_eq!((ours.download(&own).unwrap(), theirs.download(&foreign).unwrap()), (vec![1], vec![2]));
     }
+
+    fn one_element_is_written_and_read(target) {
+        let stream = target.open().stream();
+        let mut buffer = stream.zeros::<f64>(3).unwrap();
+        stream.set(&mut buffer, 2, 1.5).unwrap();
+        assert_eq!([1, 2].map(|at| stream.get(&buffer, at).unwrap()), [0.0, 1.5]);
+        refused(stream.set(&mut buffer, 3, 0.0), ErrorKind::OutOfBounds, &["3 elements"]);
+        refused(stream.get(&buffer, usize::MAX), ErrorKind::OutOfBounds, &[]);
+    }
+
+    fn shared_storage_lives_until_its_last_owner_goes(target) {
+        let device = target.open();
+        let first = std::sync::Arc::new(device.stream().upload(&[1u8, 2, 3]).unwrap());
+        let second = first.clone();
+        std::thread::spawn(move || drop(first)).join().unwrap();
+        assert_eq!(device.stream().download(&second.slice(1..).unwrap()).unwrap(), [2, 3]);
+        drop(second);
+        assert_eq!(device.pool_stats().unwrap().used(), 0);
+    }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use gpu_core::{
     Allocator, Copier, Endpoint, MemcpyKind, Memory, MemoryKind, Priority, Result, Transfer,
 };
-use gpu_runtime::ErrorKind;
+use gpu_runtime::{ErrorKind, Layout, Rect, RectMut};
 
 struct Counting(Arc<dyn Allocator>, Arc<AtomicUsize>);
 
@@ -23,7 +23,7 @@ unsafe impl Allocator for Counting {
     }
 }
 
-struct Logging(Arc<Mutex<Vec<(MemcpyKind, usize)>>>);
+struct Logging(Arc<Mutex<Vec<(MemcpyKind, usize, usize)>>>);
 
 // SAFETY: every copy is the default one.
 unsafe impl Copier for Logging {
@@ -32,7 +32,7 @@ unsafe impl Copier for Logging {
         transfer: &Transfer<'_>,
         default: &dyn Fn(&Transfer<'_>) -> Result<()>,
     ) -> Result<()> {
-        self.0.lock().unwrap().push((transfer.kind(), transfer.linear_bytes()?));
+        self.0.lock().unwrap().push((transfer.kind(), transfer.rows().width, transfer.rows().rows));
         default(transfer)
     }
 }
@@ -80,13 +80,21 @@ gpu_tests::cases! {
         assert_eq!(live.load(Relaxed), 0);
     }
 
-    fn a_replaced_copier_sees_each_direction(target) {
+    fn a_replaced_copier_sees_each_direction_and_shape(target) {
         let log = Arc::default();
         let stream = target.builder().copier(Logging(Arc::clone(&log))).open().unwrap().stream();
         let mut buffer = stream.upload(&[1u16, 2, 3]).unwrap();
         stream.copy_within(&mut buffer, ..1, 2).unwrap();
         assert_eq!(stream.download(&buffer).unwrap(), [1, 2, 1]);
-        let expected = [(MemcpyKind::HostToDevice, 6), (MemcpyKind::DeviceToDevice, 2), (MemcpyKind::DeviceToHost, 6)];
-        assert_eq!(*log.lock().unwrap(), expected);
+
+        let (mut tall, mut host, column) = (stream.alloc::<u8>(2000).unwrap(), [0u8; 2000], Layout::new([1, 1000]).pitch(2));
+        stream.copy_rect(RectMut::new(&mut tall, column).unwrap(), Rect::new(&[5; 2000], column).unwrap()).unwrap();
+        stream.copy_rect_within(RectMut::new(&mut tall, Layout::new([2, 1000])).unwrap(), [0..1, 0..1000, 0..1], [1, 0, 0]).unwrap();
+        stream.copy_rect(RectMut::new(&mut host, column).unwrap(), Rect::new(&tall.slice(1..).unwrap(), column).unwrap()).unwrap();
+        assert!(host == *[5, 0].repeat(1000));
+
+        let kinds = [MemcpyKind::HostToDevice, MemcpyKind::DeviceToDevice, MemcpyKind::DeviceToHost];
+        let expected = kinds.iter().cycle().zip([(6, 1), (2, 1), (6, 1), (1, 1000), (1, 1000), (1, 1000)]);
+        assert_eq!(*log.lock().unwrap(), expected.map(|(&kind, (width, rows))| (kind, width, rows)).collect::<Vec<_>>());
     }
 }

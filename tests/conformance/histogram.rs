@@ -40,9 +40,7 @@ gpu_tests::cases! {
     }
 
     fn counts_a_file_of_several_chunks(target) {
-        if target.open().info().name().contains("Oclgrind") {
-            Err(gpu_tests::Skip("the simulator would take hours"))?;
-        }
+        target.needs_speed()?;
         assert_counts(target, &noise(130 * MIB + 3, 6));
     }
 

@@ -1,13 +1,19 @@
 //! One suite, run on every backend.
 
+mod adaptors;
+mod addresses;
 mod buffers;
 mod contract;
 mod devices;
+mod examples;
 mod histogram;
 mod kernels;
+mod mirrors;
 mod ordering;
 mod pool;
 mod processes;
+mod shapes;
+mod shared;
 mod streams;
 mod transfers;
 
@@ -29,7 +35,13 @@ fn main() -> ExitCode {
         kernels::CASES,
         ordering::CASES,
         pool::CASES,
+        shared::CASES,
+        addresses::CASES,
+        shapes::CASES,
+        adaptors::CASES,
+        mirrors::CASES,
         processes::CASES,
+        examples::CASES,
         histogram::CASES,
     ];
     gpu_tests::run(&cases.concat())

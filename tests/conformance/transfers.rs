@@ -121,4 +121,34 @@ gpu_tests::cases! {
         assert_eq!(probe.held(MemoryKind::Pinned), 0);
         assert_eq!(stream.download(&buffer).unwrap(), [1, 2, 3]);
     }
+
+    fn a_buffer_and_its_copies_pass_4_gib(target) {
+        let device = target.open();
+        if device.info().has_unified_memory() || device.info().max_allocation() < 16 << 30 {
+            Err(gpu_tests::Skip("it needs a discrete device of 16 GiB"))?;
+        }
+        let (stream, len) = (device.stream(), (1 << 29) + 1000);
+        let mut words = stream.download(&stream.zeros::<u64>(len).unwrap()).unwrap();
+        let marks = [1, 1 << 28, 1 << 29, len - 1];
+        marks.iter().for_each(|&at| words[at] = at as u64);
+        let mut copy = stream.alloc(len).unwrap();
+        stream.fill(&mut copy, 7).unwrap();
+        assert_eq!(stream.get(&copy, len - 1).unwrap(), 7);
+        stream.copy(&mut copy, &stream.upload(&words).unwrap()).unwrap();
+        marks.iter().for_each(|&at| words[at] = 0);
+        stream.copy(&mut words, &copy).unwrap();
+        assert!(words.iter().enumerate().filter(|(_, word)| **word != 0).map(|(at, &word)| (at, word as usize)).eq(marks.map(|at| (at, at))));
+    }
+
+    fn buffers_pass_between_devices_and_backends(target) {
+        let (stream, data) = (target.open().stream(), noise(33 * MIB + 1, 9));
+        for other in [target.open(), gpu_runtime::Device::open("host").unwrap(), stream.device().clone()] {
+            let theirs = other.new_stream().unwrap();
+            let (mut here, mut there) = (stream.zeros(data.len()).unwrap(), theirs.zeros(data.len() - 1).unwrap());
+            stream.copy_peer(&mut here, &theirs.upload(&data).unwrap()).unwrap();
+            theirs.copy_peer(&mut there, &here.slice(1..).unwrap()).unwrap();
+            refused(stream.copy_peer(&mut here, &there), ErrorKind::LengthMismatch, &[]);
+            assert!(theirs.download(&there).unwrap() == data[1..]);
+        }
+    }
 }

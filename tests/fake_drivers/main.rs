@@ -82,7 +82,16 @@ fn both_devices_work_from_any_thread_and_leave_it_as_it_was() {
                 error.kind() == ErrorKind::WrongDevice && error.message().contains(":0, and"),
                 "{error}"
             );
-            drop(buffer);
+            let [near, far] = devices.each_ref().map(Device::stream);
+            let (mut there, mut back, enabled) =
+                (far.alloc(1).unwrap(), near.alloc(1).unwrap(), ask(CUDA, "fake_peers_enabled").1);
+            far.copy_peer(&mut there, &buffer).unwrap();
+            near.copy_peer(&mut back, &there).unwrap();
+            assert_eq!(
+                (near.download(&back).unwrap(), ask(CUDA, "fake_peers_enabled").1),
+                (vec![1], enabled + 1)
+            );
+            drop((buffer, there, back, near, far));
             thread::spawn(|| devices.map(|device| device.close().unwrap())).join().unwrap();
         }
     });

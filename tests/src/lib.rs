@@ -15,4 +15,5 @@ pub use target::Target;
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/guide.md")]
 #[doc = include_str!("../../docs/kernels.md")]
+#[doc = include_str!("../../docs/memory.md")]
 struct Manual;

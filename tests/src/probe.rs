@@ -136,6 +136,20 @@ unsafe impl Compiler for Probed {
     pass_on! {
         [compile](source: &Source<'_>) -> Binary;
         unsafe [load](binary: &Binary) -> (ModuleHandle, Vec<LoadedKernel>);
+        unsafe [global](module: ModuleHandle, name: &std::ffi::CStr) -> Memory;
         unsafe [unload](module: ModuleHandle) -> ();
+    }
+}
+
+// SAFETY: each call is the inner context's, or does nothing.
+unsafe impl Sharing for Probed {
+    pass_on! {
+        unsafe [map](span: Span<'_>, write: bool) -> ();
+        unsafe [unmap](span: Span<'_>) -> ();
+        unsafe [register](start: *mut u8, bytes: usize) -> Memory;
+        unsafe [unregister](memory: Memory) -> ();
+        unsafe [prefetch](queue: QueueHandle, span: Span<'_>, to: Location) -> ();
+        unsafe [advise](span: Span<'_>, advice: Advice) -> ();
+        [enable_peer](peer: &Properties) -> bool;
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gpu_core::Backend;
 use gpu_runtime::{Device, DeviceBuilder, DeviceKind};
 
-use crate::Probe;
+use crate::{Probe, Skip};
 
 /// A device, with the settings to open it with.
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +54,16 @@ impl Target {
     /// A private device, with an empty pool.
     pub fn open(&self) -> Device {
         self.builder().open().expect("the target opens")
+    }
+
+    /// Whether it is Oclgrind, which interprets kernels.
+    pub fn is_simulated(&self) -> bool {
+        self.open().info().name().contains("Oclgrind")
+    }
+
+    /// Skips a test that runs kernels over megabytes.
+    pub fn needs_speed(&self) -> Result<(), Skip> {
+        if self.is_simulated() { Err(Skip("the simulator would take hours")) } else { Ok(()) }
     }
 
     /// A builder for a private device whose backend calls pass through the probe.

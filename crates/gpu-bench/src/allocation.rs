@@ -3,7 +3,6 @@
 use std::hint::black_box;
 
 use anyhow::{Result, ensure};
-use cudarc::driver::{result, sys};
 use cust::memory::DeviceBuffer;
 
 use crate::peers::Peers;
@@ -20,7 +19,6 @@ pub fn workloads(len: usize) -> impl Iterator<Item = (String, Vec<usize>)> {
 }
 
 pub fn run(peers: &Peers, rounds: usize) -> Result<()> {
-    keep_freed_memory_in_the_drivers_pool(peers)?;
     print_heading("Allocate and free", "Size | gpu-runtime | cudarc | cust | × cudarc");
     for (name, sizes) in workloads(4000) {
         verify(peers, &sizes[..100])?;
@@ -87,15 +85,4 @@ fn verify(peers: &Peers, sizes: &[usize]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// By default the pool behind cudarc gives its memory back at every wait, which would flatter us.
-fn keep_freed_memory_in_the_drivers_pool(peers: &Peers) -> Result<()> {
-    let mut threshold = u64::MAX;
-    let attribute = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-    // SAFETY: the device is open, and the attribute is a 64-bit number.
-    unsafe {
-        let pool = result::device::get_default_mem_pool(peers.cudarc.context().cu_device())?;
-        Ok(sys::cuMemPoolSetAttribute(pool, attribute, (&raw mut threshold).cast()).result()?)
-    }
 }

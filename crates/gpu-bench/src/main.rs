@@ -1,8 +1,11 @@
 //! gpu-runtime's ordinary calls beside its peers', on one GPU in one run. It prints Markdown tables.
 
 mod allocation;
+mod batches;
 mod opencl;
+mod overlap;
 mod peers;
+mod rows;
 mod sampling;
 mod transfer;
 
@@ -32,6 +35,12 @@ enum Suite {
     ColdTransfer,
     /// Allocating and freeing
     Allocation,
+    /// 2D copies, beside the driver's own
+    Rows,
+    /// Many small uploads, and a mirror of many small vectors
+    Batches,
+    /// An upload, kernel and download loop on one stream and on three
+    Overlap,
     /// Copies and allocations on OpenCL, beside opencl3
     Opencl,
 }
@@ -58,6 +67,15 @@ fn main() -> Result<()> {
     }
     if wanted(Suite::Allocation) {
         allocation::run(&peers, rounds)?;
+    }
+    if wanted(Suite::Rows) {
+        rows::run(&peers, rounds)?;
+    }
+    if wanted(Suite::Batches) {
+        batches::run(&peers, rounds)?;
+    }
+    if wanted(Suite::Overlap) {
+        overlap::run(peers.ours.device(), rounds)?;
     }
     if wanted(Suite::Opencl) {
         opencl::run(&sizes, rounds)?;

@@ -22,11 +22,24 @@ impl Peers {
         let context = CudaContext::new(0)?;
         // SAFETY: cudarc's buffers are used on one stream only. Tracking would cost it events on every call.
         unsafe { context.disable_event_tracking() };
+        keep_freed_memory_in_the_drivers_pool(&context)?;
         let cudarc = context.new_stream()?;
 
         let _cust_context = cust::context::Context::new(cust::device::Device::get_device(0)?)?;
         let cust = cust::stream::Stream::new(StreamFlags::NON_BLOCKING, None)?;
         Ok(Self { ours, cudarc, cust, _cust_context })
+    }
+}
+
+/// By default the pool behind cudarc gives its memory back at every wait, which would flatter us.
+fn keep_freed_memory_in_the_drivers_pool(context: &CudaContext) -> Result<()> {
+    use cudarc::driver::{result, sys};
+    let mut threshold = u64::MAX;
+    let attribute = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+    // SAFETY: the device is open, and the attribute is a 64-bit number.
+    unsafe {
+        let pool = result::device::get_default_mem_pool(context.cu_device())?;
+        Ok(sys::cuMemPoolSetAttribute(pool, attribute, (&raw mut threshold).cast()).result()?)
     }
 }
 

@@ -54,3 +54,21 @@ pub fn size_name(bytes: usize) -> String {
 pub fn print_heading(title: &str, columns: &str) {
     println!("\n### {title}\n\n| {columns} |\n|{}", "--:|".repeat(columns.split('|').count()));
 }
+
+/// A row of two times and their ratio.
+pub fn print_pair(name: &str, samples: &[Samples; 2]) {
+    let unit = |seconds: f64| {
+        if seconds < 1e-3 {
+            format!("{:.1} µs", seconds * 1e6)
+        } else {
+            format!("{:.2} ms", seconds * 1e3)
+        }
+    };
+    let [ours, theirs] = samples;
+    println!(
+        "| {name} | {} | {} | {:.2} |",
+        ours.show(unit),
+        theirs.show(unit),
+        theirs.median() / ours.median()
+    );
+}

@@ -1,13 +1,15 @@
 //! `bench`: what the ordinary calls reach on this machine. Each figure is a median, timed until the
 //! device has finished, and the results are verified.
 
+use std::fs::File;
 use std::hint::black_box;
-use std::io::{self, Write};
+use std::io::{self, BufReader, Write};
+use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use gpu_runtime::{Device, Grid, Stream};
-use indicatif::{ProgressBar, ProgressFinish, ProgressIterator};
+use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressIterator};
 use serde::Serialize;
 
 const SAMPLES: usize = 5;
@@ -85,6 +87,25 @@ impl Report {
             }
         }
     }
+}
+
+pub fn replay(device: &Device, log: &Path, out: &mut impl Write) -> Result<()> {
+    let cannot = || format!("cannot replay {}", log.display());
+    let replayed = gpu_runtime::adaptors::replay(
+        BufReader::new(File::open(log).with_context(cannot)?),
+        device,
+    )
+    .with_context(cannot)?;
+    let (peak, reserved) =
+        (HumanBytes(replayed.peak_used as u64), HumanBytes(device.pool_stats()?.reserved() as u64));
+    writeln!(
+        out,
+        "{}\n{} operations in {:.2?}",
+        device.info(),
+        replayed.operations,
+        replayed.elapsed
+    )?;
+    Ok(writeln!(out, "at most {peak} in use; {reserved} of device memory reserved at the end")?)
 }
 
 /// For a whole number of KiB.

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use gpu_runtime::{BackendInfo, DeviceInfo, Error};
+use gpu_runtime::{BackendInfo, DeviceInfo, Error, MemoryKind};
 use indicatif::HumanBytes;
 use serde::Serialize;
 
@@ -124,6 +124,11 @@ impl From<&DeviceInfo> for Device {
     fn from(info: &DeviceInfo) -> Self {
         let capabilities = [
             ("addresses", info.has_addresses()),
+            ("globals", info.has_globals()),
+            ("managed-memory", info.has_memory_kind(MemoryKind::Managed)),
+            ("mapped-memory", info.has_memory_kind(MemoryKind::Mapped)),
+            ("memory-advice", info.takes_memory_advice()),
+            ("register-memory", info.can_register_memory()),
             ("pause-streams", info.can_pause_streams()),
             ("stream-priorities", info.has_stream_priorities()),
             ("unified-memory", info.has_unified_memory()),

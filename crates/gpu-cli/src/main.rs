@@ -38,6 +38,13 @@ enum Command {
         #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = clap::value_parser!(u16).range(1..))]
         max_size: u16,
     },
+    /// Replays an allocation log on a device, as a benchmark
+    Replay {
+        #[command(flatten)]
+        choice: Choice,
+        /// What an AllocationLog wrote
+        log: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -70,6 +77,7 @@ fn run(command: Command, out: &mut impl Write) -> Result<()> {
     match command {
         Command::Info { json: true } => print_json(&info::Report::gather(), out),
         Command::Info { json: false } => Ok(info::Report::gather().print(out)?),
+        Command::Replay { choice, log } => bench::replay(&choice.open()?, &log, out),
         Command::Check(choice) => check::run(&choice.open()?, out),
         Command::Bench { choice, json, svg, max_size } => {
             let report = bench::Report::measure(&choice.open()?, u64::from(max_size) << 20)?;

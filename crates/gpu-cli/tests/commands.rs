@@ -101,3 +101,15 @@ fn bench_gives_a_table_json_and_a_plot() {
         report["transfers"][5]["upload_gb_per_s"].is_f64() && report["launch_queued_us"].is_f64()
     );
 }
+
+#[test]
+fn replay_runs_a_log_and_names_a_bad_one() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let args = ["replay", "-d", "host", file.path().to_str().unwrap()];
+    std::fs::write(&file, "gpu-runtime allocation log 1\nalloc 1 1 device 2048\nfree 1\n").unwrap();
+    let out = succeed(&args, &[]);
+    assert!(out.contains("2 operations") && out.contains("2.00 KiB in use"), "{out}");
+    std::fs::write(&file, "free 1\n").unwrap();
+    let (succeeded, _, err) = run(&args, &[]);
+    assert!(!succeeded && err.contains(args[3]) && err.contains("line 1"), "{err}");
+}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Allocator, Compiler, Error, Queues, Result};
+use crate::{Allocator, Compiler, Error, Queues, Result, Sharing};
 
 /// A driver: the way to a family of devices.
 pub trait Backend: Send + Sync + 'static {
@@ -22,7 +22,7 @@ pub trait Backend: Send + Sync + 'static {
 }
 
 /// An open device. Dropping it closes the device; everything made from it has been released by then.
-pub trait Context: Allocator + Queues + Compiler {
+pub trait Context: Allocator + Queues + Sharing + Compiler {
     /// How much memory the device has, and how much is free.
     fn memory_info(&self) -> Result<MemoryInfo>;
 }
@@ -97,6 +97,21 @@ pub struct Properties {
     /// What the offset of a pointer argument must be a multiple of, on a device with no addresses: a
     /// power of two.
     pub argument_alignment: Option<usize>,
+    /// Whether it can allocate [`Mapped`](crate::MemoryKind::Mapped) memory.
+    pub has_mapped_memory: bool,
+    /// Whether it can allocate [`Managed`](crate::MemoryKind::Managed) memory that the host may use while
+    /// kernels use other allocations.
+    pub has_managed_memory: bool,
+    /// Whether [`Sharing::map`] does something, so that the device cannot even read what the host has open.
+    pub maps_managed_memory: bool,
+    /// Whether [`Sharing::register`] works.
+    pub can_register: bool,
+    /// Whether [`Sharing::prefetch`] and [`Sharing::advise`] work.
+    pub takes_advice: bool,
+    /// Whether [`Compiler::global`] works.
+    pub has_globals: bool,
+    /// Whether a pitched copy is one command, rather than one for each row.
+    pub has_pitched_copies: bool,
     /// Whether [`Queues::pause`] works.
     pub can_pause: bool,
     /// Whether the device's memory is the host's, so that staging a copy would only add work.

@@ -30,6 +30,12 @@ pub enum ErrorKind {
     WrongDevice,
     /// A value is unusable for a reason that no other kind covers.
     InvalidValue,
+    /// The host has the memory open, through a guard.
+    InUse,
+    /// Something has written past the end or the start of a buffer.
+    Overrun,
+    /// A file could not be read or written.
+    Io,
     /// Kernel source does not compile; the message holds the compiler's log.
     Compile,
     /// The device cannot load a compiled kernel.
@@ -86,6 +92,12 @@ impl Error {
             operation: None,
             hint: None,
         }))
+    }
+
+    /// The error for a device that cannot do `what`, which starts with a verb.
+    #[cold]
+    pub fn unsupported(what: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Unsupported, format!("this device cannot {what}"))
     }
 
     /// Names the backend.

@@ -1,8 +1,9 @@
 //! Compiling kernels, and what a launch hands to one.
 
+use std::ffi::CStr;
 use std::fmt;
 
-use crate::{Error, ErrorKind, Result, Span};
+use crate::{Error, ErrorKind, Memory, Result, Span};
 
 /// A backend's name for a loaded module.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +27,14 @@ pub unsafe trait Compiler: Send + Sync + 'static {
     /// # Safety
     /// The binary is well formed and truly described.
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)>;
+
+    /// The memory of a module's variable. It lives as long as the module, and is never freed on its own.
+    ///
+    /// # Safety
+    /// The module is live, and its initialisers are sound to run.
+    unsafe fn global(&self, _module: ModuleHandle, _name: &CStr) -> Result<Memory> {
+        Err(Error::unsupported("reach a module's variables from the host"))
+    }
 
     /// Unloads a module.
     ///
@@ -194,6 +203,8 @@ impl Geometry {
 pub enum Argument<'a> {
     /// The bytes of a value, at any alignment.
     Value(&'a [u8]),
+    /// The bytes of a value that holds addresses within a span.
+    Reaching(&'a [u8], Span<'a>),
     /// A pointer to the start of a span.
     Pointer(Span<'a>),
     /// A null pointer.

@@ -15,7 +15,7 @@
 //! | Trait | Job |
 //! |---|---|
 //! | [`Backend`] | Finds and opens devices. |
-//! | [`Context`] | One open device: an [`Allocator`], [`Queues`] and a [`Compiler`] together. |
+//! | [`Context`] | One open device: an [`Allocator`], [`Queues`], [`Sharing`] and a [`Compiler`] together. |
 //! | [`Copier`] | Replaces some or all of a device's copies. |
 //!
 //! # What every call may assume
@@ -28,6 +28,7 @@ mod error;
 mod kernel;
 mod memory;
 mod queue;
+mod sharing;
 mod transfer;
 
 pub use backend::{Backend, Context, DeviceKind, Inventory, MemoryInfo, Properties};
@@ -38,4 +39,5 @@ pub use kernel::{
 };
 pub use memory::{Allocator, Memory, MemoryKind, Span};
 pub use queue::{EventHandle, Priority, QueueHandle, Queues, Resume};
-pub use transfer::{Copier, Endpoint, MemcpyKind, Shape, Transfer};
+pub use sharing::{Advice, Location, Sharing};
+pub use transfer::{Copier, Endpoint, MemcpyKind, Pitched, Shape, Transfer};

@@ -139,6 +139,12 @@ pub unsafe trait Allocator: Send + Sync + 'static {
     /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) makes the pool release what it can and ask again.
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory>;
 
+    /// The distance in bytes between the rows of a pitched buffer whose rows have `width`. The runtime
+    /// rounds it up to a whole number of elements, and to at least the width.
+    fn pitch(&self, width: usize) -> usize {
+        width.checked_next_multiple_of(Memory::ALIGNMENT).unwrap_or(width)
+    }
+
     /// Frees an allocation.
     ///
     /// # Safety

@@ -1,6 +1,6 @@
 //! The description of a copy, and the routine that can replace one.
 
-use crate::{Error, ErrorKind, Memory, QueueHandle, Result};
+use crate::{Memory, QueueHandle, Result};
 
 /// The direction of a copy. Pinned and mapped memory count as the host's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,6 +36,16 @@ impl Endpoint<'_> {
         }
     }
 
+    /// The place `bytes` further on.
+    #[must_use]
+    #[inline]
+    pub fn advanced(self, bytes: usize) -> Self {
+        match self {
+            Self::Host(pointer) => Self::Host(pointer.wrapping_add(bytes)),
+            Self::Memory(memory, offset) => Self::Memory(memory, offset + bytes),
+        }
+    }
+
     /// The address of the first byte, on a backend whose handles are addresses.
     #[inline]
     pub fn address(&self) -> usize {
@@ -52,6 +62,21 @@ impl Endpoint<'_> {
 pub enum Shape {
     /// This many, with no gaps.
     Linear(usize),
+    /// Rows with gaps between them.
+    Pitched(Pitched),
+}
+
+/// The rows of a 2D copy, in bytes. Neither pitch is below the width.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pitched {
+    /// The length of a row.
+    pub width: usize,
+    /// The number of rows.
+    pub rows: usize,
+    /// From the start of one row of the destination to the next.
+    pub dst_pitch: usize,
+    /// The same in the source.
+    pub src_pitch: usize,
 }
 
 /// One copy, as a queue takes it. The two sides do not overlap.
@@ -86,22 +111,43 @@ impl<'a> Transfer<'a> {
         }
     }
 
-    /// The length of a linear copy.
-    ///
-    /// # Errors
-    /// [`Unsupported`](ErrorKind::Unsupported) for any other shape.
+    /// A copy of rows with gaps between them.
+    pub fn pitched(
+        queue: QueueHandle,
+        dst: Endpoint<'a>,
+        src: Endpoint<'a>,
+        rows: Pitched,
+    ) -> Self {
+        Self { queue, dst, src, shape: Shape::Pitched(rows) }
+    }
+
+    /// Its rows: one, if it is linear.
     #[inline]
-    pub fn linear_bytes(&self) -> Result<usize> {
-        #[allow(unreachable_patterns, reason = "a backend must refuse shapes newer than itself")]
+    pub fn rows(&self) -> Pitched {
         match self.shape {
-            Shape::Linear(bytes) => Ok(bytes),
-            _ => Err(Error::new(ErrorKind::Unsupported, "this backend takes only linear copies")),
+            Shape::Linear(width) => Pitched { width, rows: 1, dst_pitch: width, src_pitch: width },
+            Shape::Pitched(rows) => rows,
         }
+    }
+
+    /// The same copy as several of at most `most` rows each. With one row, they are linear.
+    pub fn split_rows(&self, most: usize) -> impl Iterator<Item = Self> {
+        let (whole, all) = (*self, self.rows());
+        (0..all.rows).step_by(most.max(1)).map(move |first| {
+            let (dst, src) = (
+                whole.dst.advanced(first * all.dst_pitch),
+                whole.src.advanced(first * all.src_pitch),
+            );
+            match most.min(all.rows - first) {
+                0 | 1 => Self::linear(whole.queue, dst, src, all.width),
+                rows => Self::pitched(whole.queue, dst, src, Pitched { rows, ..all }),
+            }
+        })
     }
 }
 
 /// Replaces some or all of a device's copies. It sees each copy that would reach the driver, so a
-/// staged transfer arrives as its chunks.
+/// staged transfer arrives as its chunks. While one is installed, no copy is done by a kernel.
 ///
 /// # Safety
 /// A copy that returns `Ok` has the effect that `default` would have had, in the same place in the

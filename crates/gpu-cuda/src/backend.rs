@@ -44,9 +44,13 @@ impl Backend for Cuda {
     }
 
     fn open(&self, properties: &Properties) -> Result<Arc<dyn Context>> {
-        let device = device_at(properties.path.first().copied().unwrap_or(0))?;
-        Ok(Arc::new(CudaContext::retain(device, compute_capability(device)?)?))
+        Ok(Arc::new(open(properties)?))
     }
+}
+
+pub(crate) fn open(properties: &Properties) -> Result<CudaContext> {
+    let device = device_at(properties.path.first().copied().unwrap_or(0))?;
+    CudaContext::retain(device, compute_capability(device)?)
 }
 
 /// As 1000 x major + 10 x minor.
@@ -97,7 +101,12 @@ fn describe(ordinal: u32, driver_version: &str) -> Result<Properties> {
     it.preferred_group_size = 256;
     it.shared_memory = get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?.into();
     it.max_fill_pattern = 4;
-    it.can_pause = true;
+    it.has_mapped_memory = get(CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY)? != 0;
+    // Without this, the host crashes if it touches any managed memory while any kernel runs.
+    it.has_managed_memory = get(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0;
+    it.takes_advice = it.has_managed_memory;
+    it.can_register = get(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED)? != 0;
+    (it.can_pause, it.has_globals, it.has_pitched_copies) = (true, true, true);
     it.unified_memory = get(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
     it.stream_priorities = get(CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED)? != 0;
     Ok(it)

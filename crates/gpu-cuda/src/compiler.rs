@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 
 use cust::sys::{self, CUfunction_attribute, CUjit_option, CUmodule};
 use gpu_core::{
-    Binary, Compiler, Error, ErrorKind, KernelHandle, KernelInfo, LoadedKernel, ModuleHandle,
-    Result, Source,
+    Binary, Compiler, Error, ErrorKind, KernelHandle, KernelInfo, LoadedKernel, Memory, MemoryKind,
+    ModuleHandle, Result, Source,
 };
 use gpu_cxx::Rtc;
 use gpu_loader::Library;
@@ -71,6 +71,15 @@ unsafe impl Compiler for CudaContext {
             let kernels = kernels.inspect_err(|_| _ = sys::cuModuleUnload(module))?;
             Ok((ModuleHandle(module as usize), kernels))
         })
+    }
+
+    unsafe fn global(&self, module: ModuleHandle, name: &CStr) -> Result<Memory> {
+        let (mut address, mut bytes) = (0, 0);
+        // SAFETY: the module is live, and the pointers are to locals.
+        self.bound(|| unsafe {
+            call!(cuModuleGetGlobal_v2(&mut address, &mut bytes, module.0 as _, name.as_ptr()))
+        })?;
+        Ok(Memory::at_address(address as usize, bytes, MemoryKind::Device))
     }
 
     unsafe fn unload(&self, module: ModuleHandle) -> Result<()> {

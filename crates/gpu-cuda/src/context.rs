@@ -8,8 +8,8 @@ use gpu_core::{Context, MemoryInfo, Result};
 use crate::status::call;
 
 pub(crate) struct CudaContext {
-    device: CUdevice,
-    context: CUcontext,
+    pub(crate) device: CUdevice,
+    pub(crate) context: CUcontext,
     /// As 10 x major + minor.
     pub(crate) compute_capability: u32,
 }

@@ -3,10 +3,10 @@
 use std::ptr::null_mut;
 use std::time::Duration;
 
-use cust::sys::{self, CUevent_flags, CUresult, CUstream_flags};
+use cust::sys::{self, CUDA_MEMCPY2D, CUevent_flags, CUmemorytype, CUresult, CUstream_flags};
 use gpu_core::{
-    Argument, Error, ErrorKind, EventHandle, Geometry, KernelHandle, MemcpyKind, Priority,
-    QueueHandle, Queues, Result, Resume, Span, Transfer,
+    Argument, Error, ErrorKind, EventHandle, Geometry, KernelHandle, MemcpyKind, Pitched, Priority,
+    QueueHandle, Queues, Result, Resume, Shape, Span, Transfer,
 };
 
 use crate::context::CudaContext;
@@ -34,7 +34,11 @@ unsafe impl Queues for CudaContext {
 
     unsafe fn copy(&self, transfer: &Transfer<'_>) -> Result<()> {
         let (dst, src) = (transfer.dst.address(), transfer.src.address());
-        let (bytes, stream) = (transfer.linear_bytes()?, transfer.queue.0 as _);
+        let stream = transfer.queue.0 as _;
+        let Shape::Linear(bytes) = transfer.shape else {
+            // SAFETY: passed on to the caller.
+            return unsafe { self.copy_rows(transfer) };
+        };
         // SAFETY: the caller keeps both ranges valid.
         self.bound(|| unsafe {
             match transfer.kind() {
@@ -149,5 +153,46 @@ unsafe impl Queues for CudaContext {
     unsafe fn release_event(&self, event: EventHandle) -> Result<()> {
         // SAFETY: the event is live; the driver defers the release until it has completed.
         self.bound(|| unsafe { call!(cuEventDestroy_v2(event.0 as _)) })
+    }
+}
+
+impl CudaContext {
+    /// # Safety
+    /// As for `Queues::copy`.
+    unsafe fn copy_rows(&self, transfer: &Transfer<'_>) -> Result<()> {
+        const MAX_PITCH: usize = i32::MAX as usize;
+        let Pitched { width, rows, dst_pitch, src_pitch } = transfer.rows();
+        if dst_pitch.max(src_pitch) > MAX_PITCH {
+            // SAFETY: passed on to the caller.
+            return transfer.split_rows(1).try_for_each(|row| unsafe { self.copy(&row) });
+        }
+        let sort = |on_host| {
+            if on_host {
+                CUmemorytype::CU_MEMORYTYPE_HOST
+            } else {
+                CUmemorytype::CU_MEMORYTYPE_UNIFIED
+            }
+        };
+        let (dst, src) = (transfer.dst, transfer.src);
+        let copy = CUDA_MEMCPY2D {
+            srcXInBytes: 0,
+            srcY: 0,
+            srcMemoryType: sort(src.is_host()),
+            srcHost: src.address() as _,
+            srcDevice: src.address() as _,
+            srcArray: null_mut(),
+            srcPitch: src_pitch,
+            dstXInBytes: 0,
+            dstY: 0,
+            dstMemoryType: sort(dst.is_host()),
+            dstHost: dst.address() as _,
+            dstDevice: dst.address() as _,
+            dstArray: null_mut(),
+            dstPitch: dst_pitch,
+            WidthInBytes: width,
+            Height: rows,
+        };
+        // SAFETY: the caller keeps both sides valid.
+        self.bound(|| unsafe { call!(cuMemcpy2DAsync_v2(&copy, transfer.queue.0 as _)) })
     }
 }

@@ -21,7 +21,9 @@ pub fn with_argument_pointers<R>(
         .iter()
         .zip(&addresses)
         .map(|(argument, address)| match argument {
-            Argument::Value(bytes) => bytes.as_ptr().cast_mut().cast(),
+            Argument::Value(bytes) | Argument::Reaching(bytes, _) => {
+                bytes.as_ptr().cast_mut().cast()
+            }
             Argument::Pointer(_) | Argument::Null => std::ptr::from_ref(address).cast_mut().cast(),
         })
         .collect();

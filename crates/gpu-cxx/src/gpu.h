@@ -4,6 +4,9 @@
 #define GLOBAL
 #define SHARED __shared__
 #define CONSTANT __constant__ const
+#define VARIABLE __device__
+#define UNIFORM __constant__
+#define OVERLOADED DEVICE
 
 #define GPU_AXIS(vector, axis) ((axis) == 0 ? (u32)vector.x : (axis) == 1 ? (u32)vector.y : (u32)vector.z)
 DEVICE u32 local_id(u32 axis) { return GPU_AXIS(threadIdx, axis); }

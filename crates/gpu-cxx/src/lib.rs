@@ -9,7 +9,7 @@ mod symbols;
 
 pub use arguments::with_argument_pointers;
 pub use rtc::Rtc;
-pub use symbols::{kernels_in_object, kernels_in_ptx};
+pub use symbols::{kernels_in_object, kernels_in_ptx, variable_size};
 
 /// The part of the prelude that is the same in any C++ dialect.
 pub const TYPES: &str = include_str!("types.h");

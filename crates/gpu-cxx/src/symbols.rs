@@ -31,6 +31,15 @@ pub fn kernels_in_object(image: &[u8]) -> Result<Vec<KernelInfo>> {
     ))
 }
 
+/// The size of the variable that a host library exports as `name`.
+pub fn variable_size(image: &[u8], name: &str) -> Option<usize> {
+    let file = object::File::parse(image).ok()?;
+    let variable = file
+        .dynamic_symbols()
+        .find(|it| it.kind() == SymbolKind::Data && it.is_definition() && it.name() == Ok(name))?;
+    usize::try_from(variable.size()).ok()
+}
+
 /// The kernels of PTX that a compiler wrote.
 pub fn kernels_in_ptx(ptx: &str) -> Vec<KernelInfo> {
     let entries = ptx.lines().filter(|line| line.starts_with('.'));

@@ -39,9 +39,15 @@ impl Backend for Hip {
     }
 
     fn open(&self, device: &Properties) -> Result<Arc<dyn Context>> {
-        let ordinal = device.path.first().map_or(0, |&ordinal| ordinal as i32);
-        Ok(Arc::new(HipContext { ordinal, architecture: device.architecture.clone() }))
+        Ok(Arc::new(HipContext {
+            ordinal: ordinal(device),
+            architecture: device.architecture.clone(),
+        }))
     }
+}
+
+pub(crate) fn ordinal(device: &Properties) -> i32 {
+    device.path.first().map_or(0, |&ordinal| ordinal as i32)
 }
 
 pub(crate) fn runtime_version() -> Result<(i32, i32)> {
@@ -79,6 +85,10 @@ fn describe(ordinal: i32, driver_version: String) -> Result<Properties> {
     it.shared_memory = raw.sharedMemPerBlock as u64;
     it.max_fill_pattern = 4;
     it.unified_memory = raw.integrated != 0;
+    it.has_mapped_memory = raw.canMapHostMemory != 0;
+    it.has_managed_memory = raw.managedMemory != 0;
+    it.takes_advice = it.has_managed_memory;
+    (it.can_register, it.has_globals, it.has_pitched_copies) = (true, true, true);
     (it.can_pause, it.stream_priorities) = (true, true);
     Ok(it)
 }

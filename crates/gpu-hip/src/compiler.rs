@@ -5,8 +5,8 @@ use std::ptr::null_mut;
 use std::sync::LazyLock;
 
 use gpu_core::{
-    Binary, Compiler, Error, ErrorKind, KernelHandle, KernelInfo, LoadedKernel, ModuleHandle,
-    Result, Source,
+    Binary, Compiler, Error, ErrorKind, KernelHandle, KernelInfo, LoadedKernel, Memory, MemoryKind,
+    ModuleHandle, Result, Source,
 };
 use gpu_cxx::Rtc;
 use gpu_loader::Library;
@@ -58,6 +58,16 @@ unsafe impl Compiler for HipContext {
             kernels.inspect_err(|_| _ = sys::hipModuleUnload(loaded.module))
         })?;
         Ok((ModuleHandle(Box::into_raw(loaded) as usize), kernels))
+    }
+
+    unsafe fn global(&self, module: ModuleHandle, name: &CStr) -> Result<Memory> {
+        let (mut pointer, mut bytes) = (null_mut(), 0);
+        // SAFETY: a live handle is the box that `load` made, and the pointers are to locals.
+        self.bound(|| unsafe {
+            let module = (*(module.0 as *const Loaded)).module;
+            call!(hipModuleGetGlobal(&mut pointer, &mut bytes, module, name.as_ptr()))
+        })?;
+        Ok(Memory::at_address(pointer as usize, bytes, MemoryKind::Device))
     }
 
     unsafe fn unload(&self, module: ModuleHandle) -> Result<()> {

@@ -51,6 +51,16 @@ gpu_loader::forwarders! {
     fn hipFree(pointer: *mut c_void);
     fn hipHostFree(pointer: *mut c_void);
     fn hipMemcpyAsync(dst: *mut c_void, src: *const c_void, bytes: usize, kind: hipMemcpyKind, stream: hipStream_t);
+    fn hipMemcpy2DAsync(
+        dst: *mut c_void, dst_pitch: usize, src: *const c_void, src_pitch: usize,
+        width: usize, rows: usize, kind: hipMemcpyKind, stream: hipStream_t,
+    );
+    fn hipHostRegister(pointer: *mut c_void, bytes: usize, flags: c_uint);
+    fn hipHostUnregister(pointer: *mut c_void);
+    fn hipMemPrefetchAsync(pointer: *const c_void, bytes: usize, to: c_int, stream: hipStream_t);
+    fn hipMemAdvise(pointer: *const c_void, bytes: usize, advice: sys::hipMemoryAdvise, device: c_int);
+    fn hipDeviceCanAccessPeer(can: *mut c_int, device: c_int, peer: c_int);
+    fn hipDeviceEnablePeerAccess(peer: c_int, flags: c_uint);
     fn hipMemsetD8Async(dst: *mut c_void, value: u8, count: usize, stream: hipStream_t);
     fn hipMemsetD16Async(dst: *mut c_void, value: u16, count: usize, stream: hipStream_t);
     fn hipMemsetD32Async(dst: *mut c_void, value: c_int, count: usize, stream: hipStream_t);
@@ -70,6 +80,7 @@ gpu_loader::forwarders! {
     fn hipModuleLoadData(module: *mut hipModule_t, image: *const c_void);
     fn hipModuleUnload(module: hipModule_t);
     fn hipModuleGetFunction(function: *mut hipFunction_t, module: hipModule_t, name: *const c_char);
+    fn hipModuleGetGlobal(pointer: *mut *mut c_void, bytes: *mut usize, module: hipModule_t, name: *const c_char);
     fn hipFuncGetAttribute(value: *mut c_int, attribute: hipFunction_attribute, function: hipFunction_t);
     fn hipModuleLaunchKernel(
         function: hipFunction_t, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,

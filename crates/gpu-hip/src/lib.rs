@@ -9,6 +9,7 @@ mod context;
 mod driver;
 mod memory;
 mod queues;
+mod sharing;
 mod status;
 
 pub use backend::Hip;

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::time::Duration;
 
 use gpu_core::{
-    Argument, Error, ErrorKind, EventHandle, Geometry, KernelHandle, MemcpyKind, Priority,
+    Argument, Error, ErrorKind, EventHandle, Geometry, KernelHandle, MemcpyKind, Pitched, Priority,
     QueueHandle, Queues, Result, Resume, Span, Transfer,
 };
 use hip_runtime_sys::{self as sys, hipError_t, hipMemcpyKind, hipStream_t};
@@ -37,14 +37,23 @@ unsafe impl Queues for HipContext {
         let kind = match transfer.kind() {
             MemcpyKind::HostToDevice => hipMemcpyKind::hipMemcpyHostToDevice,
             MemcpyKind::DeviceToHost => hipMemcpyKind::hipMemcpyDeviceToHost,
-            MemcpyKind::DeviceToDevice => hipMemcpyKind::hipMemcpyDeviceToDevice,
+            // The source may be a peer's, which the runtime tells from its address.
             _ => hipMemcpyKind::hipMemcpyDefault,
         };
-        let (dst, src, bytes) =
-            (transfer.dst.address(), transfer.src.address(), transfer.linear_bytes()?);
-        // SAFETY: the caller keeps both ranges valid.
-        self.bound(|| unsafe {
-            call!(hipMemcpyAsync(dst as _, src as _, bytes, kind, transfer.queue.0 as _))
+        // HIP refuses about a million rows.
+        transfer.split_rows(1 << 19).try_for_each(|part| {
+            let (dst, src, stream) =
+                (part.dst.address() as _, part.src.address() as _, part.queue.0 as _);
+            let Pitched { width, rows, dst_pitch, src_pitch } = part.rows();
+            // SAFETY: the caller keeps both sides valid.
+            self.bound(|| unsafe {
+                match rows {
+                    1 => call!(hipMemcpyAsync(dst, src, width, kind, stream)),
+                    _ => call!(hipMemcpy2DAsync(
+                        dst, dst_pitch, src, src_pitch, width, rows, kind, stream
+                    )),
+                }
+            })
         })
     }
 

@@ -50,7 +50,9 @@ impl Backend for Host {
         it.shared_memory = 48 << 10;
         it.preferred_group_size = 256;
         it.max_fill_pattern = 128;
-        it.can_pause = true;
+        (it.has_mapped_memory, it.has_managed_memory, it.can_register) = (true, true, true);
+        (it.can_pause, it.has_pitched_copies) = (true, true);
+        it.has_globals = cfg!(target_os = "linux");
         it.unified_memory = true;
         Ok(vec![it].into())
     }

@@ -3,11 +3,14 @@
 //! A first, unoptimised pass checks the source and shows which kernels it has. The second adds a table
 //! with a loop over items for each, into which the kernel is inlined.
 
+use std::ffi::CStr;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, fs, io};
 
-use gpu_core::{Binary, Compiler, Error, ErrorKind, LoadedKernel, ModuleHandle, Result, Source};
+use gpu_core::{
+    Binary, Compiler, Error, ErrorKind, LoadedKernel, Memory, ModuleHandle, Result, Source,
+};
 
 use crate::backend::{HostContext, system_error};
 use crate::module::{Module, TABLE_SYMBOL};
@@ -26,7 +29,7 @@ const FLAGS: [&str; 7] = [
     "-fstack-clash-protection",
 ];
 
-// SAFETY: the library, whose constructors are the user's code, is opened only by a launch. Signatures
+// SAFETY: the library, whose constructors are the user's code, is opened only by an unsafe call. Signatures
 // are read from the compiler's symbols.
 unsafe impl Compiler for HostContext {
     fn compile(&self, source: &Source<'_>) -> Result<Binary> {
@@ -58,6 +61,11 @@ unsafe impl Compiler for HostContext {
         let module = Box::new(Module::new(binary));
         let kernels = module.kernels();
         Ok((ModuleHandle(Box::into_raw(module) as usize), kernels))
+    }
+
+    unsafe fn global(&self, module: ModuleHandle, name: &CStr) -> Result<Memory> {
+        // SAFETY: a live handle is the box that `load` made. The caller vouches for the constructors.
+        unsafe { (*(module.0 as *const Module)).global(&name.to_string_lossy()) }
     }
 
     unsafe fn unload(&self, module: ModuleHandle) -> Result<()> {

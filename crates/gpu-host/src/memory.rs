@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use gpu_core::{Allocator, Error, ErrorKind, Memory, MemoryKind, Result};
+use gpu_core::{Allocator, Error, ErrorKind, Memory, MemoryKind, Properties, Result, Sharing};
 use memmap2::{MmapMut, MmapRaw};
 use parking_lot::Mutex;
 
@@ -43,5 +43,16 @@ unsafe impl Allocator for HostContext {
     unsafe fn free(&self, memory: Memory) -> Result<()> {
         self.mappings.live.lock().remove(&memory.handle());
         Ok(())
+    }
+}
+
+// SAFETY: all memory is the process's own, which the host and every queue reach as it is.
+unsafe impl Sharing for HostContext {
+    unsafe fn register(&self, start: *mut u8, bytes: usize) -> Result<Memory> {
+        Ok(Memory::at_address(start.expose_provenance(), bytes, MemoryKind::Pinned))
+    }
+
+    fn enable_peer(&self, _: &Properties) -> Result<bool> {
+        Ok(true)
     }
 }

@@ -1,8 +1,11 @@
-//! A compiled library. Opening it runs its constructors, so that waits for the first launch.
+//! A compiled library. Opening it runs its constructors, so that waits for the first unsafe call.
 
 use std::sync::{Arc, OnceLock};
 
-use gpu_core::{Argument, Binary, Error, ErrorKind, Geometry, KernelHandle, LoadedKernel, Result};
+use gpu_core::{
+    Argument, Binary, Error, ErrorKind, Geometry, KernelHandle, LoadedKernel, Memory, MemoryKind,
+    Result,
+};
 use libloading::Library;
 
 use crate::backend::{MAX_GROUP_SIZE, system_error};
@@ -12,6 +15,7 @@ use crate::execute::{Entry, Launch};
 pub(crate) const TABLE_SYMBOL: &str = "gpu_host_kernels";
 
 pub(crate) struct Module {
+    image: Arc<Image>,
     kernels: Vec<Kernel>,
 }
 
@@ -38,7 +42,20 @@ impl Module {
     pub(crate) fn new(binary: &Binary) -> Self {
         let image = Arc::new(Image { bytes: binary.image.clone(), opened: OnceLock::new() });
         let kernels = (0..binary.kernels.len()).map(|index| Kernel { image: image.clone(), index });
-        Self { kernels: kernels.collect() }
+        Self { kernels: kernels.collect(), image }
+    }
+
+    /// # Safety
+    /// The library's constructors are sound to run.
+    pub(crate) unsafe fn global(&self, name: &str) -> Result<Memory> {
+        let absent = || Error::new(ErrorKind::NotFound, "the module exports no such variable");
+        let bytes = gpu_cxx::variable_size(&self.image.bytes, name)
+            .filter(|_| name != TABLE_SYMBOL)
+            .ok_or_else(absent)?;
+        // SAFETY: the caller vouches for the constructors, and the symbol is taken as a plain address.
+        let address =
+            unsafe { *self.image.opened()?.0.get::<*mut u8>(name).map_err(|_| absent())? };
+        Ok(Memory::at_address(address.expose_provenance(), bytes, MemoryKind::Device))
     }
 
     pub(crate) fn kernels(&self) -> Vec<LoadedKernel> {
@@ -61,15 +78,14 @@ impl Kernel {
         // SAFETY: the caller vouches for the constructors. The table has a row for each kernel, and
         // the row's sizes start with their count.
         let (entry, sizes) = unsafe {
-            let opened = self.image.opened.get_or_init(|| self.image.open());
-            let &(_, table) = opened.as_ref().map_err(Error::clone)?;
+            let &(_, table) = self.image.opened()?;
             let export = &*(table as *const Export).add(self.index);
             (export.call, std::slice::from_raw_parts(export.sizes.add(1), *export.sizes as usize))
         };
         let values: Vec<Vec<u8>> = arguments
             .iter()
             .map(|argument| match argument {
-                Argument::Value(bytes) => bytes.to_vec(),
+                Argument::Value(bytes) | Argument::Reaching(bytes, _) => bytes.to_vec(),
                 Argument::Pointer(span) => span.address().to_ne_bytes().to_vec(),
                 Argument::Null => 0_usize.to_ne_bytes().to_vec(),
             })
@@ -86,6 +102,13 @@ impl Kernel {
 }
 
 impl Image {
+    /// # Safety
+    /// The library's constructors are sound to run.
+    unsafe fn opened(&self) -> Result<&(Library, usize)> {
+        // SAFETY: passed on to the caller.
+        self.opened.get_or_init(|| unsafe { self.open() }).as_ref().map_err(Error::clone)
+    }
+
     /// # Safety
     /// The library's constructors are sound to run.
     unsafe fn open(&self) -> Result<(Library, usize)> {

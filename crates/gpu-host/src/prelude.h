@@ -1,10 +1,13 @@
-// Only kernels are exported: that is how they are found.
+// Only kernels and variables are exported: that is how they are found.
 #define KERNEL __attribute__((visibility("default")))
 #define DEVICE inline
 #define GLOBAL
 // A worker thread runs one group at a time.
 #define SHARED static thread_local
 #define CONSTANT const
+#define VARIABLE __attribute__((visibility("default")))
+#define UNIFORM VARIABLE
+#define OVERLOADED DEVICE
 typedef __SIZE_TYPE__ size_t;
 
 namespace gpu_host {

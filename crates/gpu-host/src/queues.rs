@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use gpu_core::{
-    Argument, Error, ErrorKind, EventHandle, Geometry, KernelHandle, Priority, QueueHandle, Queues,
-    Result, Resume, Span, Transfer,
+    Argument, Error, ErrorKind, EventHandle, Geometry, KernelHandle, Pitched, Priority,
+    QueueHandle, Queues, Result, Resume, Span, Transfer,
 };
 use rayon::ThreadPool;
 use rayon::prelude::*;
@@ -95,14 +95,21 @@ unsafe impl Queues for HostContext {
     }
 
     unsafe fn copy(&self, transfer: &Transfer<'_>) -> Result<()> {
-        let (dst, src, total) =
-            (transfer.dst.address(), transfer.src.address(), transfer.linear_bytes()?);
-        // SAFETY: the caller keeps both ranges valid and apart, and the pieces are disjoint.
+        let (dst, src) = (transfer.dst.address(), transfer.src.address());
+        let Pitched { width, rows, dst_pitch, src_pitch } = transfer.rows();
+        // SAFETY: the caller keeps both sides valid and apart, and the pieces are disjoint.
         unsafe {
-            let copy = move |offset, bytes| {
-                at::<u8>(dst + offset).copy_from_nonoverlapping(at(src + offset), bytes)
+            let copy = move |mut offset: usize, bytes: usize| {
+                let end = offset + bytes;
+                while offset < end {
+                    let (row, column) = (offset / width, offset % width);
+                    let run = (width - column).min(end - offset);
+                    at::<u8>(dst + row * dst_pitch + column)
+                        .copy_from_nonoverlapping(at(src + row * src_pitch + column), run);
+                    offset += run;
+                }
             };
-            run(transfer.queue, move |workers| in_pieces(workers, total, copy))
+            run(transfer.queue, move |workers| in_pieces(workers, width * rows, copy))
         }
     }
 

@@ -44,7 +44,12 @@ impl Backend for OpenCl {
         inventory.skipped.clone_from(&found.skipped);
         for device in &found.devices {
             let mut properties = device.properties.clone();
-            properties.argument_alignment.take_if(|_| device.has_svm && !self.avoid_svm);
+            if device.has_svm && !self.avoid_svm {
+                properties.argument_alignment = None;
+                properties.has_managed_memory = true;
+                properties.has_mapped_memory = device.has_fine_grained_svm;
+                properties.maps_managed_memory = !device.has_fine_grained_svm;
+            }
             inventory.devices.push(properties);
         }
         Ok(inventory)

@@ -145,7 +145,7 @@ impl Kernel {
             // SAFETY: passed on to the caller. Each value is copied before the call returns.
             unsafe {
                 match argument {
-                    Argument::Value(bytes) => {
+                    Argument::Value(bytes) | Argument::Reaching(bytes, _) => {
                         set_kernel_arg(kernel.0, index, bytes.len(), bytes.as_ptr().cast())
                     }
                     Argument::Null => set_kernel_arg(kernel.0, index, HANDLE, null()),
@@ -162,6 +162,22 @@ impl Kernel {
             }
             .during("clSetKernelArg")
             .map_err(|error| error.with_context(format_args!("parameter {}", index + 1)))?;
+        }
+        let reached = arguments.iter().filter_map(|it| {
+            if let Argument::Reaching(_, span) = it { Some(span.address()) } else { None }
+        });
+        let reached: SmallVec<[usize; 2]> = reached.collect();
+        if !reached.is_empty() {
+            // SAFETY: the list is of live SVM addresses, and is copied before the call returns.
+            unsafe {
+                set_kernel_exec_info(
+                    kernel.0,
+                    CL_KERNEL_EXEC_INFO_SVM_PTRS,
+                    reached.len() * HANDLE,
+                    reached.as_ptr().cast(),
+                )
+            }
+            .during("clSetKernelExecInfo")?;
         }
         enqueue(kernel.0)
     }

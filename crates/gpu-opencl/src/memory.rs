@@ -2,8 +2,10 @@
 
 use std::ptr::{null, null_mut};
 
-use gpu_core::{Allocator, Error, ErrorKind, Memory, MemoryKind, Result, Span};
-use opencl3::command_queue::{enqueue_map_buffer, enqueue_unmap_mem_object, finish};
+use gpu_core::{Allocator, Error, ErrorKind, Memory, MemoryKind, Result, Sharing, Span};
+use opencl3::command_queue::{
+    enqueue_map_buffer, enqueue_svm_map, enqueue_svm_unmap, enqueue_unmap_mem_object, finish,
+};
 use opencl3::error_codes::CL_OUT_OF_RESOURCES;
 use opencl3::memory::*;
 use opencl3::types::{CL_BLOCKING, cl_mem_flags};
@@ -44,6 +46,35 @@ unsafe impl Allocator for ClContext {
         let _turn = self.turn();
         // SAFETY: passed on to the caller.
         unsafe { self.release(memory) }
+    }
+}
+
+// SAFETY: fine-grained SVM needs no mapping, and coarse-grained SVM is mapped here.
+unsafe impl Sharing for ClContext {
+    unsafe fn map(&self, span: Span<'_>, write: bool) -> Result<()> {
+        let (_turn, access) =
+            (self.turn(), if write { CL_MAP_READ | CL_MAP_WRITE } else { CL_MAP_READ });
+        // SAFETY: the span is live SVM that no command uses.
+        unsafe {
+            discard(enqueue_svm_map(
+                self.service_queue(),
+                CL_BLOCKING,
+                access,
+                span.address() as _,
+                span.bytes,
+                0,
+                null(),
+            ))
+        }
+        .during("clEnqueueSVMMap")
+    }
+
+    unsafe fn unmap(&self, span: Span<'_>) -> Result<()> {
+        let _turn = self.turn();
+        // SAFETY: the span is mapped.
+        unsafe { discard(enqueue_svm_unmap(self.service_queue(), span.address() as _, 0, null())) }
+            .and_then(|()| finish(self.service_queue()))
+            .during("clEnqueueSVMUnmap")
     }
 }
 

@@ -12,6 +12,7 @@ typedef ulong u64;
 #define GLOBAL __global
 #define SHARED __local
 #define CONSTANT __constant
+#define OVERLOADED DEVICE __attribute__((overloadable))
 
 #define local_id(axis) ((u32)get_local_id(axis))
 #define local_size(axis) ((u32)get_local_size(axis))

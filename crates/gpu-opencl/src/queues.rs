@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use gpu_core::{
-    Argument, Endpoint, Error, ErrorKind, EventHandle, Geometry, KernelHandle, Priority,
+    Argument, Endpoint, Error, ErrorKind, EventHandle, Geometry, KernelHandle, Pitched, Priority,
     QueueHandle, Queues, Result, Resume, Span, Transfer,
 };
 use opencl3::command_queue::*;
@@ -181,11 +181,12 @@ unsafe impl Queues for ClContext {
     unsafe fn copy(&self, transfer: &Transfer<'_>) -> Result<()> {
         use Place::{Buffer, Pointer};
         let _turn = self.turn();
-        let (bytes, later) = (transfer.linear_bytes()?, CL_NON_BLOCKING);
+        let (Pitched { width: bytes, rows, .. }, later) = (transfer.rows(), CL_NON_BLOCKING);
         // SAFETY: the queue is live, and the caller keeps both ranges valid.
         unsafe {
             let queue = commands(transfer.queue);
-            match (transfer.dst.into(), transfer.src.into()) {
+            // SVM has no rectangular copy, so the runtime uses a kernel for all but a few rows.
+            transfer.split_rows(1).try_for_each(|row| match (row.dst.into(), row.src.into()) {
                 (Buffer(dst, to), Buffer(src, from)) => {
                     discard(enqueue_copy_buffer(queue, src, dst, from, to, bytes, 0, null()))
                         .during("clEnqueueCopyBuffer")
@@ -206,8 +207,8 @@ unsafe impl Queues for ClContext {
                     ErrorKind::Unsupported,
                     "a queue copies from host to host only with SVM",
                 )),
-            }?;
-            start_if_long(queue, bytes)
+            })?;
+            start_if_long(queue, bytes * rows)
         }
     }
 

@@ -14,7 +14,7 @@ use crate::process;
 /// An open backend context. Every handle made from it keeps it alive.
 pub(crate) struct Driver {
     routines: ManuallyDrop<Routines>,
-    backend: &'static str,
+    pub(crate) backend: &'static str,
     pub(crate) properties: Properties,
     pub(crate) open_queues: AtomicUsize,
     /// The fault that killed the device.
@@ -99,6 +99,14 @@ impl Driver {
 
     pub(crate) fn is_leaked(&self) -> bool {
         self.leaked.load(Relaxed)
+    }
+
+    pub(crate) fn has_copier(&self) -> bool {
+        self.routines.copier.is_some()
+    }
+
+    pub(crate) fn pitch(&self, width: usize) -> usize {
+        self.routines.allocator.pitch(width)
     }
 
     pub(crate) fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {

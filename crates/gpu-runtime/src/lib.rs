@@ -28,15 +28,18 @@
 //! - A [`Device`] compiles kernels and owns a pool of memory.
 //! - A [`Stream`] runs copies and kernels in order. Streams that touch the same bytes are ordered
 //!   automatically, and a [`Buffer`] may be dropped while work on it is unfinished.
-//! - Everything is safe except [`Stream::launch`].
+//! - Everything is safe except running a module's code, and copying between bare addresses.
 //!
 //! The Cargo features `hip`, `cuda`, `opencl` and `host` choose the backends. They are additive, and at least one must be on.
 
+pub mod adaptors;
 mod backends;
 mod buffer;
+mod code;
 mod device;
 mod driver;
 mod kernel;
+mod mirror;
 mod order;
 mod pool;
 mod process;
@@ -44,12 +47,24 @@ mod stream;
 mod transfer;
 
 pub use backends::DEFAULT_BACKEND;
-pub use buffer::{AsView, AsViewMut, Buffer, CopyDestination, CopySource, View, ViewMut};
+pub use buffer::{
+    AsView, AsViewMut, Buffer, CopyDestination, CopySource, Layout, PitchedBuffer, ReadGuard, Rect,
+    RectMut, SharedBuffer, View, ViewMut, WriteGuard,
+};
 pub use bytemuck::Pod;
 pub use device::{BackendInfo, Device, DeviceBuilder, DeviceInfo, backends};
 pub use gpu_core::{
-    DeviceKind, Error, ErrorKind, MemcpyKind, MemoryInfo, MemoryKind, Priority, Result,
+    Advice, DeviceKind, Error, ErrorKind, Location, MemcpyKind, MemoryInfo, MemoryKind, Priority,
+    Result,
 };
+pub use gpu_derive::Mirror;
 pub use kernel::{ByValue, Grid, Kernel, KernelArg, KernelArgs, Module};
-pub use pool::PoolStats;
+pub use mirror::{Mirror, Mirrored};
+pub use pool::{Allocation, PoolStats, allocation_at};
 pub use stream::{Event, Pause, Stream};
+
+/// What `#[derive(Mirror)]` expands to. It is no part of the API.
+#[doc(hidden)]
+pub mod __derive {
+    pub use crate::mirror::{Declarations, Packer, Unpacker, lay_out};
+}

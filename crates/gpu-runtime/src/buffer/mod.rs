@@ -1,22 +1,35 @@
 //! Typed device memory.
 
+mod guard_bytes;
+mod host_access;
+mod lifecycle;
 mod operand;
+mod pitched;
+mod rect;
 mod region;
+mod shared;
 mod view;
 
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
+use std::panic::Location;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use gpu_core::{Error, ErrorKind, Memory, Result};
+use gpu_core::{Error, ErrorKind, Memory, MemoryKind, Result};
 
+pub(crate) use self::host_access::HostAccess;
+pub(crate) use self::lifecycle::Home;
 pub(crate) use self::operand::sealed::Side;
 pub use self::operand::{AsView, AsViewMut, CopyDestination, CopySource};
+pub use self::pitched::PitchedBuffer;
+pub(crate) use self::rect::Start;
+pub use self::rect::{Layout, Rect, RectMut};
 pub(crate) use self::region::{Extent, Region};
+pub use self::shared::{ReadGuard, SharedBuffer, WriteGuard};
 pub use self::view::{View, ViewMut};
-use crate::pool::{Block, Lane};
+use crate::pool::Block;
 use crate::{Device, process};
 
 /// Elements in a device's memory: the device's `Box<[T]>`. It starts at a multiple of 256 bytes.
@@ -30,17 +43,15 @@ pub struct Buffer<T: Pod> {
     elements: PhantomData<T>,
 }
 
-/// Where a stream's buffers come from and go back to. Each stream has its own, so that threads do not
-/// contend for the device's reference count.
-#[repr(align(128))]
-pub(crate) struct Home {
-    pub(crate) device: Device,
-    pub(crate) lane: Arc<Lane>,
-}
-
 impl<T: Pod> Buffer<T> {
+    /// One with no `call_site` is the runtime's own scratch.
     #[inline]
-    pub(crate) fn allocate(home: &Arc<Home>, len: usize) -> Result<Self> {
+    pub(crate) fn allocate(
+        home: &Arc<Home>,
+        kind: MemoryKind,
+        len: usize,
+        call_site: Option<&'static Location<'static>>,
+    ) -> Result<Self> {
         const {
             assert!(
                 align_of::<T>() <= Memory::ALIGNMENT,
@@ -49,10 +60,27 @@ impl<T: Pod> Buffer<T> {
         };
         let block = match len.checked_mul(size_of::<T>()) {
             Some(0) => None,
-            Some(bytes) => Some(home.device.0.pool.take(&home.lane, bytes)?),
+            Some(bytes) => Some(home.take(kind, bytes, call_site)?),
             None => return Err(overflow(len, size_of::<T>())),
         };
         Ok(Self { block, len, home: home.clone(), elements: PhantomData })
+    }
+
+    /// A buffer over memory that is not the pool's.
+    fn adopt(home: &Arc<Home>, block: Option<Box<Block>>, len: usize) -> Self {
+        block
+            .iter()
+            .flat_map(|block| &block.listing)
+            .for_each(|listing| listing.show(0, len * size_of::<T>()));
+        Self { block, len, home: home.clone(), elements: PhantomData }
+    }
+
+    /// Waits for its work, and fails with [`Overrun`](ErrorKind::Overrun) if its
+    /// [guard bytes](crate::DeviceBuilder::guard_bytes) have changed. Without any, it does nothing.
+    pub fn check_guards(&self) -> Result<()> {
+        self.block
+            .as_ref()
+            .map_or(Ok(()), |block| self.home.check_guards(block, self.len * size_of::<T>()))
     }
 
     /// The device that it belongs to.
@@ -82,7 +110,7 @@ impl<T: Pod> Drop for Buffer<T> {
     #[inline]
     fn drop(&mut self) {
         if let Some(block) = self.block.take().filter(|_| process::is_running()) {
-            self.home.device.0.pool.give(&self.home.lane, block);
+            self.home.give(block, self.len * size_of::<T>());
         }
     }
 }

@@ -3,15 +3,15 @@
 use bytemuck::Pod;
 
 use self::sealed::{Input, Output, Side};
-use super::{Buffer, View, ViewMut};
+use super::{Buffer, SharedBuffer, View, ViewMut};
 
-/// Device elements that can be read: a [`Buffer`], a [`View`] or a [`ViewMut`].
+/// Device elements that can be read: a [`Buffer`], a [`SharedBuffer`], a [`View`] or a [`ViewMut`].
 pub trait AsView<T: Pod>: CopySource<T> {
     /// All the elements.
     fn as_view(&self) -> View<'_, T>;
 }
 
-/// Device elements that can be written: a [`Buffer`] or a [`ViewMut`].
+/// Device elements that can be written: a [`Buffer`], a [`SharedBuffer`] or a [`ViewMut`].
 pub trait AsViewMut<T: Pod>: AsView<T> + CopyDestination<T> {
     /// All the elements.
     fn as_view_mut(&mut self) -> ViewMut<'_, T>;
@@ -60,7 +60,7 @@ macro_rules! readable_on_device {
         }
     )*};
 }
-readable_on_device!(Buffer<T> => |it| it.as_view(), ViewMut<'_, T> => |it| it.0, View<'_, T> => |it| *it);
+readable_on_device!(Buffer<T> => |it| it.as_view(), SharedBuffer<T> => |it| it.as_view(), ViewMut<'_, T> => |it| it.0, View<'_, T> => |it| *it);
 
 macro_rules! writable_on_device {
     ($($type:ty),*) => {$(
@@ -79,7 +79,7 @@ macro_rules! writable_on_device {
         }
     )*};
 }
-writable_on_device!(Buffer<T>, ViewMut<'_, T>);
+writable_on_device!(Buffer<T>, SharedBuffer<T>, ViewMut<'_, T>);
 
 macro_rules! on_host {
     ($([$($generics:tt)*] $type:ty),*) => {$(

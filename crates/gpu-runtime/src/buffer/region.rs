@@ -1,6 +1,6 @@
 //! An untyped range of a buffer: what every operation works on.
 
-use gpu_core::{Endpoint, Span};
+use gpu_core::{Endpoint, MemoryKind, Span};
 
 use crate::device::Core;
 use crate::order::Access;
@@ -12,7 +12,7 @@ pub struct Region<'a> {
     pub(crate) device: &'a Core,
     /// An empty buffer has none.
     block: Option<&'a Block>,
-    /// From the start of the block.
+    /// From the buffer's first element.
     pub(crate) offset: usize,
     pub(crate) bytes: usize,
 }
@@ -42,11 +42,31 @@ impl<'a> Region<'a> {
     #[inline]
     pub(crate) fn extent(&self) -> Option<Extent<'a>> {
         let block = self.block.filter(|_| self.bytes > 0)?;
-        Some(Extent { block, start: block.range.start + self.offset, bytes: self.bytes })
+        Some(Extent {
+            block,
+            start: block.range.start + block.lead + self.offset,
+            bytes: self.bytes,
+        })
     }
 }
 
 impl<'a> Extent<'a> {
+    /// All of a block, guard bytes too.
+    pub(crate) fn whole(block: &'a Block) -> Self {
+        Self { block, start: block.range.start, bytes: block.range.len() }
+    }
+
+    #[inline]
+    pub(crate) fn kind(&self) -> MemoryKind {
+        self.block.memory.kind()
+    }
+
+    /// Whether it is pinned or mapped, so that the host is the one to copy between it and other RAM.
+    #[inline]
+    pub(crate) fn is_in_host_ram(&self) -> bool {
+        self.endpoint().is_host()
+    }
+
     /// The caller has checked the bounds, and that `bytes` is not zero.
     #[inline]
     pub(crate) fn part(self, offset: usize, bytes: usize) -> Self {

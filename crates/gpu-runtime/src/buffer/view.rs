@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds};
 
 use bytemuck::Pod;
 use gpu_core::{Error, ErrorKind, Result};
@@ -40,28 +40,30 @@ impl<'a, T: Pod> View<'a, T> {
 
     /// The elements in `range`, or [`OutOfBounds`](ErrorKind::OutOfBounds).
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'a, T>> {
-        // In a wider type, so that a bound of `usize::MAX` cannot wrap.
-        let start = match range.start_bound() {
-            Bound::Included(&start) => start as u128,
-            Bound::Excluded(&start) => start as u128 + 1,
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&end) => end as u128 + 1,
-            Bound::Excluded(&end) => end as u128,
-            Bound::Unbounded => self.len as u128,
-        };
-        if start > end || end > self.len as u128 {
-            let message = format!("the range {start}..{end} is not within {} elements", self.len);
-            return Err(Error::new(ErrorKind::OutOfBounds, message));
-        }
-        let (start, len) = (start as usize, (end - start) as usize);
+        let range = within(range, self.len, "elements")?;
+        let (start, len) = (range.start, range.len());
         Ok(Self::new(self.region.part(start * size_of::<T>(), len * size_of::<T>()), len))
     }
 
     /// The elements before `mid`, and those from it on.
     pub fn split_at(&self, mid: usize) -> Result<(View<'a, T>, View<'a, T>)> {
         Ok((self.slice(..mid)?, self.slice(mid..)?))
+    }
+
+    /// The address at which kernels see its first element. An empty view has none, and nor has pinned
+    /// memory, or a device that [has no addresses](crate::DeviceInfo::has_addresses).
+    pub fn device_address(&self) -> Option<u64> {
+        let span = self.region.extent()?.span();
+        Some(span.memory.device_address()? + span.offset as u64)
+    }
+
+    /// Consecutive parts of `len` elements, of which the last may be shorter. With zero there are none.
+    pub fn chunks(self, len: usize) -> impl Iterator<Item = View<'a, T>> {
+        let starts = (0..if len == 0 { 0 } else { self.len }).step_by(len.max(1));
+        starts.map(move |start| {
+            let len = len.min(self.len - start);
+            Self::new(self.region.part(start * size_of::<T>(), len * size_of::<T>()), len)
+        })
     }
 
     /// The same bytes as elements of another type, or [`Misaligned`](ErrorKind::Misaligned) if they do
@@ -78,6 +80,33 @@ impl<'a, T: Pod> View<'a, T> {
         };
         Err(Error::new(ErrorKind::Misaligned, message))
     }
+}
+
+/// `range`, once it is known to lie within `len` of `what`.
+#[inline]
+pub(super) fn within(
+    range: impl RangeBounds<usize>,
+    len: usize,
+    what: &str,
+) -> Result<Range<usize>> {
+    // In a wider type, so that a bound of `usize::MAX` cannot wrap.
+    let start = match range.start_bound() {
+        Bound::Included(&start) => start as u128,
+        Bound::Excluded(&start) => start as u128 + 1,
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&end) => end as u128 + 1,
+        Bound::Excluded(&end) => end as u128,
+        Bound::Unbounded => len as u128,
+    };
+    if start > end || end > len as u128 {
+        return Err(Error::new(
+            ErrorKind::OutOfBounds,
+            format!("the range {start}..{end} is not within {len} {what}"),
+        ));
+    }
+    Ok(start as usize..end as usize)
 }
 
 /// The methods of a type that holds its elements exclusively, given `as_view`.
@@ -121,6 +150,11 @@ macro_rules! exclusive_view_methods {
             self.split_at(mid).map(|(left, right)| (ViewMut(left), ViewMut(right)))
         }
 
+        /// Consecutive parts for writing, as for [`View::chunks`].
+        pub fn chunks_mut(&mut self, len: usize) -> impl Iterator<Item = ViewMut<'_, T>> {
+            self.as_view().chunks(len).map(ViewMut)
+        }
+
         /// The same bytes as another type, as for [`View::cast`].
         pub fn cast<U: Pod>(&self) -> Result<View<'_, U>> {
             self.as_view().cast()
@@ -134,7 +168,12 @@ macro_rules! exclusive_view_methods {
 }
 pub(super) use exclusive_view_methods;
 
-impl<T: Pod> ViewMut<'_, T> {
+impl<'a, T: Pod> ViewMut<'a, T> {
+    #[inline]
+    pub(crate) fn into_view(self) -> View<'a, T> {
+        self.0
+    }
+
     /// All the elements, for reading.
     #[inline]
     pub fn as_view(&self) -> View<'_, T> {

@@ -7,6 +7,7 @@ use gpu_core::{Allocator, Backend, Copier, Result};
 
 use super::discovery::{self, BUILT_IN, Candidate, Chosen};
 use super::{Core, Device};
+use crate::adaptors::{Adaptor, Stack};
 use crate::driver::{Driver, Routines};
 use crate::transfer::Settings;
 
@@ -25,6 +26,8 @@ pub struct DeviceBuilder {
     backend: Option<Arc<dyn Backend>>,
     allocators: Vec<WrapAllocator>,
     copier: Option<Arc<dyn Copier>>,
+    adaptors: Stack,
+    guard_bytes: usize,
     pool_limit: Option<usize>,
     transfers: Settings,
 }
@@ -59,7 +62,21 @@ impl DeviceBuilder {
         self
     }
 
-    /// The most bytes that the pool may take from the driver. By default there is no limit.
+    /// Adds an [adaptor](crate::adaptors), behind those added before.
+    pub fn adaptor(mut self, adaptor: Arc<dyn Adaptor>) -> Self {
+        self.adaptors.0.push(adaptor);
+        self
+    }
+
+    /// Puts at least `bytes` of a known value on both sides of every buffer, to catch a kernel that
+    /// writes past its ends. [`Buffer::check_guards`](crate::Buffer::check_guards) looks at them, and so
+    /// does a drop, which then waits for the buffer's work and reports to [`Device::take_error`].
+    pub fn guard_bytes(mut self, bytes: usize) -> Self {
+        self.guard_bytes = bytes;
+        self
+    }
+
+    /// The most device memory that the pool may take from the driver. By default there is no limit.
     pub fn pool_limit(mut self, bytes: usize) -> Self {
         self.pool_limit = Some(bytes);
         self
@@ -106,7 +123,14 @@ impl DeviceBuilder {
         let allocator = self.allocators.into_iter().fold(default, |inner, wrap| wrap(inner));
         let routines = Routines { allocator, copier: self.copier, context };
         let driver = Arc::new(Driver::new(info.backend(), info.properties.clone(), routines));
-        let core = Core::new(driver, info, self.pool_limit.unwrap_or(usize::MAX), &self.transfers)?;
+        let core = Core::new(
+            driver,
+            info,
+            self.pool_limit.unwrap_or(usize::MAX),
+            self.adaptors,
+            self.guard_bytes,
+            &self.transfers,
+        )?;
         Ok(Device(Arc::new(core)))
     }
 }

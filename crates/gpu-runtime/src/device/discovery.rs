@@ -124,7 +124,9 @@ fn first_match(candidates: &[Candidate], selector: &Selector) -> Result<Option<C
     process::check()?;
     for candidate in candidates.iter().filter(|candidate| selector.allows_backend(candidate.name)) {
         let info = candidate.info();
-        if let Some(failure) = info.problems.first().filter(|_| info.broken && !selector.wants_a_cpu()) {
+        if let Some(failure) =
+            info.problems.first().filter(|_| info.broken && !selector.wants_a_cpu())
+        {
             return Err(failure.clone());
         }
         let device = info.devices.iter().find(|device| selector.matches(&device.properties));

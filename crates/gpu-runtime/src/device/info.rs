@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use gpu_core::{DeviceKind, Properties};
+use gpu_core::{DeviceKind, MemoryKind, Properties};
 
 /// What a device is and what it can do. It prints as its name and selector.
 #[derive(Clone, Debug)]
@@ -94,6 +94,31 @@ impl DeviceInfo {
     /// that does not start on the device's alignment reaches a kernel through a temporary copy.
     pub fn has_addresses(&self) -> bool {
         self.properties.argument_alignment.is_none()
+    }
+
+    /// Whether it can allocate memory of that kind.
+    pub fn has_memory_kind(&self, kind: MemoryKind) -> bool {
+        match kind {
+            MemoryKind::Device | MemoryKind::Pinned => true,
+            MemoryKind::Mapped => self.properties.has_mapped_memory,
+            MemoryKind::Managed => self.properties.has_managed_memory,
+            _ => false,
+        }
+    }
+
+    /// Whether [`Stream::register`](crate::Stream::register) works.
+    pub fn can_register_memory(&self) -> bool {
+        self.properties.can_register
+    }
+
+    /// Whether [`Stream::prefetch`](crate::Stream::prefetch) and [`Stream::advise`](crate::Stream::advise) work.
+    pub fn takes_memory_advice(&self) -> bool {
+        self.properties.takes_advice
+    }
+
+    /// Whether the host can write and read a module's variables.
+    pub fn has_globals(&self) -> bool {
+        self.properties.has_globals
     }
 
     /// Whether [`Stream::pause`](crate::Stream::pause) works.

@@ -15,10 +15,11 @@ pub use self::builder::DeviceBuilder;
 use self::discovery::{BUILT_IN, Chosen};
 pub use self::discovery::{BackendInfo, backends};
 pub use self::info::DeviceInfo;
+use crate::adaptors::Stack;
 use crate::driver::Driver;
 use crate::order::Timeline;
-use crate::pool::{Lane, Pool, PoolStats};
-use crate::transfer::{Settings, Transfers};
+use crate::pool::{Lane, PoolStats, Pools};
+use crate::transfer::{Route, Settings, Transfers};
 use crate::{Module, Stream, process};
 
 /// A GPU, or the CPU standing in for one.
@@ -30,7 +31,10 @@ pub struct Device(pub(crate) Arc<Core>);
 
 pub(crate) struct Core {
     pub(crate) driver: Arc<Driver>,
-    pub(crate) pool: Pool,
+    pub(crate) pools: Pools,
+    pub(crate) adaptors: Stack,
+    /// On each side of a buffer.
+    pub(crate) guard_bytes: usize,
     pub(crate) transfers: Transfers,
     info: DeviceInfo,
     shared: (Arc<Timeline>, Arc<Lane>),
@@ -108,7 +112,7 @@ impl Device {
     /// Makes a stream of the given priority.
     pub fn new_stream_with_priority(&self, priority: Priority) -> Result<Stream> {
         let timeline = Timeline::open(&self.0.driver, priority)?;
-        let lane = self.0.pool.open_lane(&timeline);
+        let lane = self.0.pools.device().open_lane(&timeline);
         self.0.forget_dead_timelines();
         self.0.timelines.lock().push(timeline.clone());
         Ok(Stream::owning(self.clone(), timeline, lane))
@@ -130,13 +134,13 @@ impl Device {
 
     /// How much memory the pool holds.
     pub fn pool_stats(&self) -> Result<PoolStats> {
-        process::check().map(|()| self.0.pool.stats())
+        process::check().map(|()| self.0.pools.device().stats())
     }
 
-    /// Gives the pool's unused chunks back to the driver, waiting for work on them. The pool does this by
+    /// Gives the pool's unused chunks, of every kind, back to the driver, waiting for work on them. The pool does this by
     /// itself before it reports that memory has run out.
     pub fn trim_pool(&self) -> Result<()> {
-        self.0.pool.trim()
+        self.0.pools.trim()
     }
 
     /// Takes the first error that a drop has met since the last call.
@@ -158,18 +162,34 @@ impl Core {
         driver: Arc<Driver>,
         info: DeviceInfo,
         pool_limit: usize,
+        adaptors: Stack,
+        guard_bytes: usize,
         settings: &Settings,
     ) -> Result<Self> {
         let timeline = Timeline::open(&driver, Priority::Normal)?;
-        let pool = Pool::new(driver.clone(), pool_limit);
+        let pools = Pools::new(&driver, pool_limit);
         Ok(Self {
             transfers: Transfers::new(driver.clone(), settings),
-            shared: (timeline.clone(), pool.open_lane(&timeline)),
+            shared: (timeline.clone(), pools.device().open_lane(&timeline)),
+            guard_bytes: guard_bytes
+                .checked_next_multiple_of(pools.device().alignment())
+                .unwrap_or(usize::MAX),
+            adaptors,
             timelines: Mutex::new(vec![timeline]),
             driver,
-            pool,
+            pools,
             info,
         })
+    }
+
+    /// Whether allocations must take the slow path.
+    #[inline]
+    pub(crate) fn is_watched(&self) -> bool {
+        !self.adaptors.0.is_empty() || self.guard_bytes > 0
+    }
+
+    pub(crate) fn shared_route(&self) -> Route<'_> {
+        self.transfers.on(&self.shared.0)
     }
 
     /// Fails unless `what`, which belongs to `owner`, belongs to this device.

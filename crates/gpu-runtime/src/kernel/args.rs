@@ -7,7 +7,7 @@ use gpu_core::{Error, ErrorKind, Param, ParamKind, Result, Scalar};
 use smallvec::SmallVec;
 
 pub(super) use self::sealed::{Given, Passed};
-use crate::{Buffer, View, ViewMut};
+use crate::{Buffer, Mirror, Mirrored, PitchedBuffer, SharedBuffer, View, ViewMut};
 
 /// One argument of a launch.
 ///
@@ -17,6 +17,7 @@ use crate::{Buffer, View, ViewMut};
 /// | [`ByValue`] | a struct |
 /// | `&Buffer<T>`, [`View`] | `GLOBAL const T*` |
 /// | `&mut Buffer<T>`, [`ViewMut`] | `GLOBAL T*` |
+/// | a reference to a [`Mirrored`] | its struct, or a pointer to that |
 /// | an `Option` of a buffer or a view | the pointer, or null |
 pub trait KernelArg: sealed::Arg {}
 impl<A: sealed::Arg + ?Sized> KernelArg for A {}
@@ -44,7 +45,12 @@ mod sealed {
 
     pub enum Passed<'a> {
         Value(&'a [u8]),
-        Region { region: Region<'a>, exclusive: bool },
+        Region {
+            region: Region<'a>,
+            exclusive: bool,
+        },
+        /// Its top struct's bytes, and all its memory.
+        Mirror(&'a [u8], Region<'a>),
         Null,
     }
 
@@ -68,6 +74,7 @@ impl<'a> Given<'a> {
     fn fits(&self, param: &Param) -> bool {
         let agree = self.scalar.zip(param.scalar).map(|(ours, theirs)| ours == theirs);
         match (&self.passed, param.kind) {
+            (Passed::Mirror(..), _) => param.scalar.is_none(),
             (Passed::Value(_), ParamKind::Value) => agree.unwrap_or(param.scalar.is_none()),
             (Passed::Value(_), _) | (_, ParamKind::Value) => false,
             _ => agree.unwrap_or(true),
@@ -92,8 +99,11 @@ fn mismatch(params: &[Param], given: &[Given<'_>]) -> Error {
         given.iter().zip(params).enumerate().find(|(_, (given, param))| !given.fits(param));
     let message = match misfit.filter(|_| params.len() == given.len()) {
         Some((index, (given, param))) => {
-            let what =
-                if matches!(given.passed, Passed::Value(_)) { "a value" } else { "a buffer" };
+            let what = match given.passed {
+                Passed::Value(_) => "a value",
+                Passed::Mirror(..) => "a mirror",
+                _ => "a buffer",
+            };
             format!(
                 "parameter {} is `{}`, and was given {what} of {}",
                 index + 1,
@@ -166,8 +176,19 @@ macro_rules! pointers {
         }
     )*};
 }
-pointers!(false: &Buffer<T>, View<'_, T>, &View<'_, T>, &ViewMut<'_, T>);
-pointers!(true: &mut Buffer<T>, ViewMut<'_, T>, &mut ViewMut<'_, T>);
+pointers!(false: &Buffer<T>, &SharedBuffer<T>, &PitchedBuffer<T>, View<'_, T>, &View<'_, T>, &ViewMut<'_, T>);
+pointers!(true: &mut Buffer<T>, &mut SharedBuffer<T>, &mut PitchedBuffer<T>, ViewMut<'_, T>, &mut ViewMut<'_, T>);
+
+macro_rules! mirrors {
+    ($($type:ty),*) => {$(
+        impl<T: Mirror> sealed::Arg for $type {
+            fn given(&self) -> Given<'_> {
+                Given { passed: Passed::Mirror(&self.root, self.arena.as_view().region), scalar: None, type_name: type_name::<T>() }
+            }
+        }
+    )*};
+}
+mirrors!(&Mirrored<T>, &mut Mirrored<T>);
 
 impl sealed::Args for &[&dyn KernelArg] {
     fn list(&self) -> List<'_> {

@@ -1,6 +1,6 @@
 //! Launching a kernel.
 
-use gpu_core::{Argument, ParamKind, Result};
+use gpu_core::{Argument, Error, ErrorKind, ParamKind, Result};
 use smallvec::SmallVec;
 
 use super::args::{self, Given, Passed};
@@ -19,15 +19,16 @@ impl Stream {
     /// otherwise. An empty buffer arrives as a null pointer.
     ///
     /// # Errors
-    /// [`ArgumentMismatch`](crate::ErrorKind::ArgumentMismatch) if the number of arguments, or the type of
+    /// [`ArgumentMismatch`](ErrorKind::ArgumentMismatch) if the number of arguments, or the type of
     /// a number or of a buffer's numbers, is not the kernel's;
-    /// [`InvalidGrid`](crate::ErrorKind::InvalidGrid) if the grid exceeds a limit. A fault in the kernel
+    /// [`InvalidGrid`](ErrorKind::InvalidGrid) if the grid exceeds a limit. A fault in the kernel
     /// is reported by a later call.
     ///
     /// # Safety
     /// - The kernel ends, has no undefined behaviour, and stays within the buffers and views that it is
     ///   given. On the host it is native code in this process.
     /// - It does not cast `const` away to write, nor write bytes that another of its arguments covers.
+    /// - No other thread opens, on the host, a shared buffer that it writes, while this call runs.
     /// - What is not checked is right: the layout of a struct, and all the arguments of an `extern "C"`
     ///   kernel.
     #[inline]
@@ -55,24 +56,44 @@ impl Stream {
                         params.is_some_and(|it| it[index].kind == ParamKind::ConstPointer);
                     region.extent().map(|extent| (extent, exclusive || !declared_const))
                 }
+                Passed::Mirror(_, region) => {
+                    core.check_owns("a mirror", region.device)?;
+                    region.extent().map(|extent| (extent, true))
+                }
                 Passed::Value(_) | Passed::Null => None,
             });
+            if extents[index].is_some_and(|(extent, _)| !extent.kind().is_device_accessible()) {
+                let message = format!(
+                    "parameter {} was given pinned memory, which kernels cannot reach",
+                    index + 1
+                );
+                return Err(
+                    Error::new(ErrorKind::ArgumentMismatch, message).with_hint("use mapped memory")
+                );
+            }
         }
         let Some(geometry) = grid.resolve(&core.driver.properties, loaded.max_group_size)? else {
             return Ok(());
         };
 
+        let globals = kernel.module.globals.blocks();
+        let by_value = |index: usize| params.is_some_and(|it| it[index].kind == ParamKind::Value);
         let submit = |extents: &Extents<'_>| {
-            let accesses: SmallVec<[Access<'_>; 8]> =
+            let mut accesses: SmallVec<[Access<'_>; 8]> =
                 extents.iter().flatten().map(|(extent, write)| extent.access(*write)).collect();
+            accesses.extend(globals.iter().map(|block| Extent::whole(block).access(true)));
             let arguments: SmallVec<[Argument<'_>; 8]> = std::iter::zip(given, extents)
-                .map(|(given, extent)| match (&given.passed, extent) {
+                .enumerate()
+                .map(|(index, (given, extent))| match (&given.passed, extent) {
+                    (Passed::Mirror(root, _), Some((all, _))) if by_value(index) => {
+                        Argument::Reaching(root, all.span())
+                    }
                     (Passed::Value(bytes), _) => Argument::Value(bytes),
                     (_, Some((extent, _))) => Argument::Pointer(extent.span()),
                     (_, None) => Argument::Null,
                 })
                 .collect();
-            let work = Work { accesses: &accesses, hold: Some(&kernel.module.code), mark: false };
+            let work = Work { accesses: &accesses, hold: Some(&kernel.module.keeper), mark: false };
             // SAFETY: the caller vouches for the kernel. The grid and the arguments are checked and aligned,
             // and the submit path keeps the module and the blocks until it has finished.
             self.timeline
@@ -99,7 +120,7 @@ impl Stream {
             |(extent, _): &(Extent<'_>, bool)| !extent.span().offset.is_multiple_of(alignment);
         let scratch: Vec<Buffer<u8>> = extents
             .iter()
-            .map(|it| self.alloc(it.filter(misaligned).map_or(0, |(extent, _)| extent.bytes)))
+            .map(|it| self.scratch(it.filter(misaligned).map_or(0, |(extent, _)| extent.bytes)))
             .collect::<Result<_>>()?;
         let mut aligned = extents.to_vec();
         let mut to_copy_back = Vec::new();

@@ -5,7 +5,7 @@ mod timeline;
 mod usage;
 
 pub(crate) use marker::Marker;
-pub(crate) use timeline::{Access, Stamp, Timeline, Work};
+pub(crate) use timeline::{Access, Resource, Stamp, Timeline, Work};
 #[cfg(test)]
 pub(crate) use usage::tests::TestClock;
 pub(crate) use usage::{Clock, Usage};

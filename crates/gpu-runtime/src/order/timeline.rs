@@ -22,7 +22,7 @@ const POLL_AFTER: usize = 32;
 /// With this many unfinished markers, every other one is dropped: a later one stands in.
 const MAX_MARKERS: usize = 256;
 
-type Resource = Arc<dyn Any + Send + Sync>;
+pub(crate) type Resource = Arc<dyn Any + Send + Sync>;
 
 /// It outlives its stream, which leaves a final marker in it.
 pub(crate) struct Timeline {
@@ -82,6 +82,19 @@ impl Clock for Arc<Timeline> {
     #[inline]
     fn finished(&self) -> u64 {
         self.finished.load(Acquire)
+    }
+}
+
+impl Access<'_> {
+    /// Blocks until the work that it conflicts with has finished.
+    pub(crate) fn wait_on_host(&self) -> Result<()> {
+        process::check()?;
+        let usage = self.usage.lock();
+        let earlier = usage.conflicts(self.range.clone(), self.write);
+        let stamps: SmallVec<[_; 2]> =
+            earlier.map(|it| Stamp { timeline: it.clock.clone(), seq: it.seq }).collect();
+        drop(usage);
+        stamps.iter().try_for_each(Stamp::wait)
     }
 }
 
@@ -158,6 +171,10 @@ impl Timeline {
         let alone = self.driver.open_queues.load(Relaxed) == 1;
         for access in accesses {
             let usage = access.usage.lock();
+            if usage.conflicts_with_host(&access.range, access.write) {
+                return Err(Error::new(ErrorKind::InUse, "the host has this memory open")
+                    .with_hint("drop its guard first"));
+            }
             for earlier in usage.conflicts(access.range.clone(), access.write) {
                 if earlier.clock.id != self.id && !state.follows(earlier.clock.id, earlier.seq) {
                     needed.push(Stamp { timeline: earlier.clock.clone(), seq: earlier.seq });

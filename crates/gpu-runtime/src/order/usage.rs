@@ -30,11 +30,13 @@ pub(crate) struct Usage<C> {
     /// The clock of the present owner's first use, or zero.
     first_user: u64,
     crossed: bool,
+    /// The ranges that the host has open, each with whether even a read conflicts with it.
+    on_host: Vec<(Range<usize>, bool)>,
 }
 
 impl<C> Default for Usage<C> {
     fn default() -> Self {
-        Self { uses: SmallVec::new(), first_user: 0, crossed: false }
+        Self { uses: SmallVec::new(), first_user: 0, crossed: false, on_host: Vec::new() }
     }
 }
 
@@ -78,6 +80,31 @@ impl<C: Clock> Usage<C> {
     #[inline]
     pub(crate) fn is_busy_elsewhere(&self, id: u64) -> bool {
         self.uses.iter().any(|it| it.clock.id() != id && it.is_pending())
+    }
+
+    pub(crate) fn open_on_host(&mut self, range: Range<usize>, exclusive: bool) {
+        self.on_host.push((range, exclusive));
+    }
+
+    pub(crate) fn close_on_host(&mut self, range: Range<usize>, exclusive: bool) {
+        if let Some(index) =
+            self.on_host.iter().position(|open| *open == (range.clone(), exclusive))
+        {
+            self.on_host.swap_remove(index);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_open_on_host(&self) -> bool {
+        !self.on_host.is_empty()
+    }
+
+    /// Whether a read or a write of `range` by the device conflicts with what the host has open.
+    #[inline]
+    pub(crate) fn conflicts_with_host(&self, range: &Range<usize>, write: bool) -> bool {
+        self.on_host.iter().any(|(open, exclusive)| {
+            (write || *exclusive) && open.start < range.end && range.start < open.end
+        })
     }
 
     /// Whether the present owner has used it on more than one clock.

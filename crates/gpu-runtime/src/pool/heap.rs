@@ -48,6 +48,10 @@ impl<C: Clock, M: Copy> Heap<C, M> {
         self.free
     }
 
+    pub(super) fn largest_free(&self) -> usize {
+        self.by_size.last().map_or(0, |&(len, ..)| len)
+    }
+
     /// Adds a chunk of `size`, and hands out its first `taken` bytes.
     pub(super) fn grow(&mut self, memory: M, size: usize, taken: usize) -> Piece<C, M> {
         let chunk = self.next_id;

@@ -45,8 +45,4 @@ impl Lane {
     pub(super) fn close(&self) -> Bin {
         self.bins.lock().take().into_iter().flatten().flatten().collect()
     }
-
-    pub(super) fn bytes(&self) -> usize {
-        self.bins.lock().iter().flatten().flatten().map(|block| block.range.len()).sum()
-    }
 }

@@ -3,20 +3,23 @@
 //! A freed block keeps its unfinished uses, and its next owner inherits them, so freeing neither blocks
 //! nor records an event. A request tries its stream's [`Lane`], then the shared heap, then the driver.
 
+mod block;
 mod class;
 mod heap;
 mod lane;
+mod listing;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use gpu_core::{Error, ErrorKind, Memory, MemoryKind, Result};
 use parking_lot::{Mutex, MutexGuard};
 
-use self::heap::{ChunkId, Heap, Piece};
+pub(crate) use self::block::Block;
+use self::heap::{Heap, Piece};
 pub(crate) use self::lane::Lane;
+pub use self::listing::{Allocation, allocation_at};
 use crate::driver::Driver;
-use crate::order::{Clock, Stamp, Timeline, Usage};
+use crate::order::{Clock, Stamp, Timeline};
 
 /// Drivers map memory in pages of this size.
 const PAGE: usize = 2 << 20;
@@ -28,11 +31,12 @@ const SLACK: usize = 32 << 20;
 /// Idle chunks that are too small for a request go back to the driver once they add up to this.
 const MAX_IDLE: usize = 256 << 20;
 
-/// How much memory a device's pool holds.
+/// How much device memory a device's pool holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PoolStats {
     used: usize,
     reserved: usize,
+    largest_free: usize,
 }
 
 impl PoolStats {
@@ -45,10 +49,43 @@ impl PoolStats {
     pub fn reserved(&self) -> usize {
         self.reserved
     }
+
+    /// Bytes in the largest range that it could hand out without growing.
+    pub fn largest_free(&self) -> usize {
+        self.largest_free
+    }
+}
+
+/// One pool for each kind of memory. Only the device's has lanes, and a limit.
+pub(crate) struct Pools([Pool; 4]);
+
+impl Pools {
+    pub(crate) fn new(driver: &Arc<Driver>, limit: usize) -> Self {
+        use MemoryKind::*;
+        Self(
+            [(Device, limit), (Pinned, usize::MAX), (Mapped, usize::MAX), (Managed, usize::MAX)]
+                .map(|(kind, limit)| Pool::new(driver.clone(), kind, limit)),
+        )
+    }
+
+    #[inline]
+    pub(crate) fn device(&self) -> &Pool {
+        &self.0[0]
+    }
+
+    #[inline]
+    pub(crate) fn of(&self, kind: MemoryKind) -> &Pool {
+        self.0.iter().find(|pool| pool.kind == kind).unwrap_or(self.device())
+    }
+
+    pub(crate) fn trim(&self) -> Result<()> {
+        self.0.iter().try_for_each(Pool::trim)
+    }
 }
 
 pub(crate) struct Pool {
     driver: Arc<Driver>,
+    kind: MemoryKind,
     limit: usize,
     /// Of every block, so that a whole buffer can always be a kernel's argument as it is.
     alignment: usize,
@@ -62,19 +99,10 @@ struct State {
     reserved: usize,
 }
 
-/// A range of a chunk, owned by one buffer or one lane.
-pub(crate) struct Block {
-    pub(crate) memory: Memory,
-    pub(crate) range: Range<usize>,
-    pub(crate) usage: Mutex<Usage<Arc<Timeline>>>,
-    chunk: ChunkId,
-    class: Option<usize>,
-}
-
 impl Pool {
-    pub(crate) fn new(driver: Arc<Driver>, limit: usize) -> Self {
+    fn new(driver: Arc<Driver>, kind: MemoryKind, limit: usize) -> Self {
         let alignment = driver.properties.argument_alignment.unwrap_or(1).max(Memory::ALIGNMENT);
-        Self { driver, limit, alignment, state: Mutex::default() }
+        Self { driver, kind, limit, alignment, state: Mutex::default() }
     }
 
     pub(crate) fn open_lane(&self, timeline: &Arc<Timeline>) -> Arc<Lane> {
@@ -94,7 +122,7 @@ impl Pool {
     pub(crate) fn take(&self, lane: &Lane, bytes: usize) -> Result<Box<Block>> {
         self.driver.check()?;
         let aligned = ((bytes - 1) | (self.alignment - 1)).saturating_add(1);
-        match class::of(aligned).and_then(|(class, _)| lane.pop(class)) {
+        match self.class_of(aligned).and_then(|(class, _)| lane.pop(class)) {
             Some(block) => Ok(block),
             None => self.take_from_heap(lane.timeline_id, bytes),
         }
@@ -102,6 +130,7 @@ impl Pool {
 
     #[inline]
     pub(crate) fn give(&self, lane: &Lane, mut block: Box<Block>) {
+        block.lead = 0;
         let usage = block.usage.get_mut();
         usage.change_owner();
         let refused = match block.class {
@@ -114,14 +143,24 @@ impl Pool {
     }
 
     pub(crate) fn stats(&self) -> PoolStats {
-        let state = self.state.lock();
-        let cached: usize = state.lanes.iter().map(|lane| lane.bytes()).sum();
-        let used = (state.reserved - state.heap.free_bytes()).saturating_sub(cached);
-        PoolStats { used, reserved: state.reserved }
+        let mut state = self.state.lock();
+        state.drain_lanes();
+        let (reserved, largest_free) = (state.reserved, state.heap.largest_free());
+        PoolStats { used: reserved - state.heap.free_bytes(), reserved, largest_free }
+    }
+
+    /// What a guard or a kernel's argument must be a multiple of, to keep buffers aligned.
+    pub(crate) fn alignment(&self) -> usize {
+        self.alignment
+    }
+
+    #[inline]
+    fn class_of(&self, bytes: usize) -> Option<(usize, usize)> {
+        class::of(bytes).filter(|_| self.kind == MemoryKind::Device)
     }
 
     /// Returns every chunk that holds no buffer to the driver, once work on it has finished.
-    pub(crate) fn trim(&self) -> Result<()> {
+    fn trim(&self) -> Result<()> {
         self.driver.check()?;
         self.trim_locked(&mut self.state.lock())
     }
@@ -148,9 +187,10 @@ impl Pool {
             })?,
         };
         let Piece { chunk, memory, range, usage } = piece;
-        let class =
-            class::of(range.len()).filter(|&(_, size)| size == range.len()).map(|(class, _)| class);
-        Ok(Box::new(Block { memory, range, usage: Mutex::new(usage), chunk, class }))
+        let class = self.class_of(range.len()).filter(|&(_, size)| size == range.len());
+        let mut block = Block::new(&self.driver, memory, range, usage);
+        (block.chunk, block.class) = (Some(chunk), class.map(|(class, _)| class));
+        Ok(block)
     }
 
     fn grow_or_scavenge(
@@ -195,7 +235,7 @@ impl Pool {
         chunk: usize,
         taken: usize,
     ) -> Result<Piece<Arc<Timeline>, Memory>> {
-        let memory = self.driver.allocate(MemoryKind::Device, chunk)?;
+        let memory = self.driver.allocate(self.kind, chunk)?;
         state.reserved += chunk;
         Ok(state.heap.grow(memory, chunk, taken))
     }
@@ -224,7 +264,9 @@ impl Pool {
 
 impl State {
     fn give(&mut self, block: Block) {
-        self.heap.give(block.chunk, block.range, block.usage.into_inner());
+        if let Some(chunk) = block.chunk {
+            self.heap.give(chunk, block.range, block.usage.into_inner());
+        }
     }
 
     fn drain_lanes(&mut self) {

@@ -1,9 +1,10 @@
 //! A stream's calls that allocate, fill and copy. They check their input; `transfer` moves the bytes.
 
 use std::ops::RangeBounds;
+use std::panic::Location;
 
 use bytemuck::Pod;
-use gpu_core::{Error, ErrorKind, Result};
+use gpu_core::{Error, ErrorKind, MemoryKind, Result};
 
 use crate::buffer::{Extent, Side};
 use crate::transfer::{self, Route};
@@ -16,11 +17,14 @@ impl Stream {
     /// [`OutOfMemory`](ErrorKind::OutOfMemory) and [`SizeOverflow`](ErrorKind::SizeOverflow). The device
     /// goes on working after either.
     #[inline]
+    #[track_caller]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        Buffer::allocate(&self.home, len).map_err(|error| error.with_operation("alloc"))
+        Buffer::allocate(&self.home, MemoryKind::Device, len, Some(Location::caller()))
+            .map_err(|error| error.with_operation("alloc"))
     }
 
     /// Allocates `len` elements whose bytes are all zero.
+    #[track_caller]
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let mut buffer = self.alloc(len)?;
         self.fill(&mut buffer.cast_mut::<u8>()?, 0)?;
@@ -28,6 +32,7 @@ impl Stream {
     }
 
     /// Allocates a buffer and copies `elements` into it, as [`copy`](Self::copy) does.
+    #[track_caller]
     pub fn upload<T: Pod>(&self, elements: &[T]) -> Result<Buffer<T>> {
         let mut buffer = self.alloc(elements.len())?;
         self.copy(&mut buffer, elements)?;
@@ -50,6 +55,18 @@ impl Stream {
         Ok(elements)
     }
 
+    /// Reads one element, after the work that writes it.
+    pub fn get<T: Pod>(&self, src: &impl AsView<T>, index: usize) -> Result<T> {
+        let mut element = [T::zeroed()];
+        self.copy(&mut element, &src.as_view().slice(index..=index)?)?;
+        Ok(element[0])
+    }
+
+    /// Writes one element.
+    pub fn set<T: Pod>(&self, dst: &mut impl AsViewMut<T>, index: usize, value: T) -> Result<()> {
+        self.copy(&mut dst.as_view_mut().slice_mut(index..=index)?, &[value])
+    }
+
     /// Sets every element of `dst` to `value`.
     pub fn fill<T: Pod>(&self, dst: &mut impl AsViewMut<T>, value: T) -> Result<()> {
         let extent = self.own(dst.as_view(), "the destination")?;
@@ -59,7 +76,8 @@ impl Stream {
     /// Copies `src` to `dst`. Each is a buffer, a view or a host slice, and the types give the direction.
     ///
     /// It is finished with a host slice when it returns. So a download waits for the stream's earlier
-    /// work, while a small upload is staged and returns at once. A copy on the device never waits.
+    /// work, while a small upload is staged and returns at once. A copy on the device never waits, and nor
+    /// does one between it and a [`SharedBuffer`](crate::SharedBuffer).
     ///
     /// # Errors
     /// [`LengthMismatch`](ErrorKind::LengthMismatch) and [`WrongDevice`](ErrorKind::WrongDevice), with
@@ -121,7 +139,11 @@ impl Stream {
 
     /// The view's bytes, if it has any, once it is known to be this device's.
     #[inline]
-    fn own<'a, T: Pod>(&self, view: View<'a, T>, what: &str) -> Result<Option<Extent<'a>>> {
+    pub(crate) fn own<'a, T: Pod>(
+        &self,
+        view: View<'a, T>,
+        what: &str,
+    ) -> Result<Option<Extent<'a>>> {
         self.core().check_owns(what, view.region.device)?;
         Ok(view.region.extent())
     }
@@ -141,7 +163,7 @@ fn length<T: Pod>(side: &Side<'_, T, impl AsRef<[T]>>) -> usize {
 }
 
 #[inline]
-fn check_lengths(dst: usize, src: usize) -> Result<()> {
+pub(super) fn check_lengths(dst: usize, src: usize) -> Result<()> {
     if dst == src {
         return Ok(());
     }

@@ -2,6 +2,9 @@
 
 mod event;
 mod memory;
+mod peer;
+mod raw;
+mod shaped;
 
 use std::fmt;
 use std::sync::Arc;
@@ -30,10 +33,7 @@ pub struct Stream {
 }
 
 /// Closes a stream when its last clone goes. The shared stream has none: the device closes that.
-struct Owner {
-    timeline: Arc<Timeline>,
-    home: Arc<Home>,
-}
+struct Owner(Arc<Home>);
 
 /// Holds back a stream's work until it is resumed or dropped. See [`Stream::pause`].
 #[must_use = "dropping it resumes the stream at once"]
@@ -44,12 +44,16 @@ pub struct Pause {
 
 impl Stream {
     pub(crate) fn shared(device: Device, timeline: Arc<Timeline>, lane: Arc<Lane>) -> Self {
-        Self { _owner: None, timeline, home: Arc::new(Home { device, lane }) }
+        Self {
+            _owner: None,
+            timeline: timeline.clone(),
+            home: Arc::new(Home { device, timeline, lane }),
+        }
     }
 
     pub(crate) fn owning(device: Device, timeline: Arc<Timeline>, lane: Arc<Lane>) -> Self {
         let stream = Self::shared(device, timeline, lane);
-        let owner = Owner { timeline: stream.timeline.clone(), home: stream.home.clone() };
+        let owner = Owner(stream.home.clone());
         Self { _owner: Some(Arc::new(owner)), ..stream }
     }
 
@@ -136,8 +140,8 @@ impl Drop for Pause {
 impl Drop for Owner {
     fn drop(&mut self) {
         if process::is_running() {
-            self.timeline.close();
-            self.home.device.0.pool.close_lane(&self.home.lane);
+            self.0.timeline.close();
+            self.0.device.0.pools.device().close_lane(&self.0.lane);
         }
     }
 }

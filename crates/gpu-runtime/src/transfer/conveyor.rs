@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
 
 use super::crew::linger_until;
-use super::host_memory;
+use super::host_side::{Direction, HostSide};
 use super::plan::{BLOCK, SLOT};
 
 /// The most slots that one copy has in hand. A download cycles through them all, and with fewer it would
@@ -12,15 +12,9 @@ use super::plan::{BLOCK, SLOT};
 pub(super) const RING: usize = 12;
 const BLOCKS: usize = RING * SLOT / BLOCK;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Direction {
-    IntoSlots,
-    OutOfSlots,
-}
-
-pub(super) struct Conveyor {
+pub(super) struct Conveyor<'a> {
     direction: Direction,
-    user: *mut u8,
+    user: HostSide<'a>,
     total: usize,
     /// Byte `at` of the copy is staged in `slots[at / SLOT % RING]`.
     slots: [AtomicPtr<u8>; RING],
@@ -36,13 +30,13 @@ pub(super) struct Conveyor {
 struct Apart<T>(T);
 
 // SAFETY: threads reach memory through `user` only in the disjoint blocks that they have claimed.
-unsafe impl Sync for Conveyor {}
+unsafe impl Sync for Conveyor<'_> {}
 
-impl Conveyor {
+impl<'a> Conveyor<'a> {
     /// # Safety
-    /// While the conveyor lives, `total` bytes at `user` may be read if they go into slots, and are its
+    /// While the conveyor lives, the `total` bytes of `user` may be read if they go into slots, and are its
     /// alone to write otherwise.
-    pub(super) unsafe fn new(direction: Direction, user: *mut u8, total: usize) -> Self {
+    pub(super) unsafe fn new(direction: Direction, user: HostSide<'a>, total: usize) -> Self {
         let (open, next, moved) =
             (Apart(0.into()), Apart(0.into()), [const { AtomicUsize::new(0) }; BLOCKS]);
         Self { direction, user, total, slots: Default::default(), open, next, moved }
@@ -78,16 +72,8 @@ impl Conveyor {
         let bytes = BLOCK.min(self.total - start);
         // SAFETY: the block is open, so both sides are valid, and no other thread has claimed it.
         unsafe {
-            let (user, slot) = (
-                self.user.add(start),
-                self.slots[start / SLOT % RING].load(Relaxed).add(start % SLOT),
-            );
-            match self.direction {
-                Direction::IntoSlots => host_memory::copy_to_staging(slot, user, bytes),
-                Direction::OutOfSlots => {
-                    host_memory::copy_from_staging(user, slot, bytes, self.total)
-                }
-            }
+            let slot = self.slots[start / SLOT % RING].load(Relaxed).add(start % SLOT);
+            self.user.exchange(self.direction, start, slot, bytes, self.total);
         }
         self.moved[start / BLOCK % BLOCKS].store(start + bytes, Release);
         true

@@ -13,7 +13,10 @@ impl Route<'_> {
     /// `dst` holds a whole number of `value`s.
     pub(crate) fn fill(self, dst: Extent<'_>, value: &[u8]) -> Result<()> {
         let longest = self.transfers.driver.properties.max_fill_pattern;
-        if let Some(pattern) = native_pattern(value, dst.span().offset, longest) {
+        // Not every driver can fill host memory, and there the way below is the host's own copies.
+        if let Some(pattern) =
+            native_pattern(value, dst.span().offset, longest).filter(|_| !dst.is_in_host_ram())
+        {
             let work = Work { accesses: &[dst.access(true)], ..Work::default() };
             // SAFETY: the pattern suits the span, and the access keeps the block from reuse.
             return self

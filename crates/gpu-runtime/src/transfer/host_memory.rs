@@ -2,39 +2,18 @@
 
 use gpu_core::{Error, ErrorKind, Result};
 
-/// From this size, a piece is written past the cache: the device reads it sooner from memory.
-const STREAM_PIECES_FROM: usize = 32 << 10;
-/// A download of this size would not stay in the cache anyway.
-const STREAM_DOWNLOADS_FROM: usize = 8 << 20;
-
 /// # Safety
-/// As for `std::ptr::copy_nonoverlapping`.
+/// As for `std::ptr::copy_nonoverlapping`, and the source is initialised.
 #[inline]
-pub(super) unsafe fn copy_to_staging(slot: *mut u8, src: *const u8, bytes: usize) {
-    // SAFETY: passed on to the caller.
-    unsafe { copy(slot, std::slice::from_raw_parts(src, bytes), bytes >= STREAM_PIECES_FROM) }
-}
-
-/// Copies `bytes` of a download of `total`.
-///
-/// # Safety
-/// As for `std::ptr::copy_nonoverlapping`.
-#[inline]
-pub(super) unsafe fn copy_from_staging(dst: *mut u8, slot: *const u8, bytes: usize, total: usize) {
-    // SAFETY: passed on to the caller.
-    unsafe { copy(dst, std::slice::from_raw_parts(slot, bytes), total >= STREAM_DOWNLOADS_FROM) }
-}
-
-/// # Safety
-/// `dst` may be written for the length of `src`, and does not overlap it.
-#[inline]
-unsafe fn copy(dst: *mut u8, src: &[u8], past_the_cache: bool) {
+pub(super) unsafe fn copy(dst: *mut u8, src: *const u8, bytes: usize, past_the_cache: bool) {
     // SAFETY: passed on to the caller; the processor has the instructions.
     unsafe {
         match past_the_cache {
             #[cfg(all(target_arch = "x86_64", not(miri)))]
-            true if is_x86_feature_detected!("avx") => stream_avx(dst, src),
-            _ => dst.copy_from_nonoverlapping(src.as_ptr(), src.len()),
+            true if is_x86_feature_detected!("avx") => {
+                stream_avx(dst, std::slice::from_raw_parts(src, bytes))
+            }
+            _ => dst.copy_from_nonoverlapping(src, bytes),
         }
     }
 }
@@ -102,7 +81,7 @@ mod tests {
             let (mut dst, mut expected) = (vec![0; 400], vec![0; 400]);
             expected[offset..offset + len].copy_from_slice(&src[3..3 + len]);
             // SAFETY: the range is inside `dst`.
-            unsafe { copy(dst.as_mut_ptr().add(offset), &src[3..3 + len], true) };
+            unsafe { copy(dst.as_mut_ptr().add(offset), src[3..].as_ptr(), len, true) };
             assert_eq!(dst, expected);
         }
     }

@@ -3,22 +3,31 @@
 //! A driver copies ordinary host memory through its own pinned buffer on one thread, at a fraction of
 //! the link's rate. `pipeline` does the same with several threads.
 
+mod batch;
 mod conveyor;
 mod crew;
 mod fill;
 mod host_memory;
+mod host_side;
+mod movers;
 mod pipeline;
 mod plan;
+mod shape;
 mod staging;
+mod strided;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use gpu_core::{Endpoint, Result, Transfer};
 
 use self::crew::Crew;
 pub(crate) use self::host_memory::fresh_vec;
+use self::host_side::{Direction, HostSide};
+pub(crate) use self::shape::{Size, Strides};
 use self::staging::{Lease, Staging};
-use crate::buffer::Extent;
+pub(crate) use self::strided::Place;
+use crate::buffer::{Buffer, Extent};
+use crate::code::Code;
 use crate::driver::Driver;
 use crate::order::{Access, Timeline, Work};
 
@@ -26,6 +35,9 @@ const DEFAULT_THREADS: usize = 12;
 const DEFAULT_STAGING: usize = 96 << 20;
 /// An upload up to this size is staged on any device, so that it need not wait for its stream.
 const SMALL_UPLOAD: usize = 256 << 10;
+
+/// Device memory for a copy's own use, if there is room.
+type Scratch<'a> = &'a dyn Fn(usize) -> Option<Buffer<u8>>;
 
 #[derive(Default)]
 pub(crate) struct Settings {
@@ -39,6 +51,7 @@ pub(crate) struct Transfers {
     driver: Arc<Driver>,
     staging: Staging,
     crew: Crew,
+    movers: OnceLock<Option<Code>>,
     threads: usize,
     stage_large_copies: bool,
 }
@@ -60,6 +73,7 @@ impl Transfers {
             settings.stage_large_copies.unwrap_or(!driver.properties.unified_memory && threads > 1);
         Self {
             staging: Staging::new(driver.clone(), slots),
+            movers: OnceLock::new(),
             crew: Crew::new(threads - 1),
             stage_large_copies: wanted && slots > 0,
             threads,
@@ -77,10 +91,16 @@ impl<'a> Route<'a> {
     /// `src` is as long as `dst`.
     pub(crate) fn upload(self, dst: Extent<'_>, src: &[u8]) -> Result<()> {
         assert_eq!(dst.bytes, src.len());
-        if self.transfers.stage_large_copies || src.len() <= SMALL_UPLOAD {
-            pipeline::upload(self, dst, src)
-        } else {
-            self.upload_directly(dst, src)
+        let src = src.as_ptr().cast_mut();
+        // SAFETY: the slice is borrowed throughout, and only read.
+        unsafe {
+            if dst.is_in_host_ram() {
+                self.linear_in_ram(Place::Device(dst), Place::Host(src), dst.bytes)
+            } else if self.transfers.stage_large_copies || dst.bytes <= SMALL_UPLOAD {
+                pipeline::run(self, dst, Direction::IntoSlots, HostSide::Linear(src))
+            } else {
+                self.directly(dst, Direction::IntoSlots, src)
+            }
         }
     }
 
@@ -89,15 +109,24 @@ impl<'a> Route<'a> {
     pub(crate) unsafe fn download(self, dst: *mut u8, src: Extent<'_>) -> Result<()> {
         // SAFETY: passed on to the caller.
         unsafe {
-            match self.transfers.stage_large_copies {
-                true => pipeline::download(self, dst, src),
-                false => self.download_directly(dst, src),
+            if src.is_in_host_ram() {
+                self.linear_in_ram(Place::Host(dst), Place::Device(src), src.bytes)
+            } else if self.transfers.stage_large_copies {
+                pipeline::run(self, src, Direction::OutOfSlots, HostSide::Linear(dst))
+            } else {
+                self.directly(src, Direction::OutOfSlots, dst)
             }
         }
     }
 
     /// The extents are equally long and do not overlap.
     pub(crate) fn copy_on_device(self, dst: Extent<'_>, src: Extent<'_>) -> Result<()> {
+        if dst.is_in_host_ram() && src.is_in_host_ram() {
+            // SAFETY: neither side is bare host memory.
+            return unsafe {
+                self.linear_in_ram(Place::Device(dst), Place::Device(src), dst.bytes)
+            };
+        }
         let accesses = [src.access(false), dst.access(true)];
         // SAFETY: both sides are blocks of the pool, which the accesses keep from reuse.
         unsafe { self.enqueue(&accesses, false, dst.endpoint(), src.endpoint(), dst.bytes) }
@@ -109,21 +138,49 @@ impl<'a> Route<'a> {
         self.transfers.staging.lease(self.timeline, bytes)
     }
 
-    fn upload_directly(self, dst: Extent<'_>, src: &[u8]) -> Result<()> {
-        let host = Endpoint::Host(src.as_ptr().cast_mut());
-        // SAFETY: the slice is only read, and stays borrowed until the stream has drained.
-        self.then_drain(|| unsafe {
-            self.enqueue(&[dst.access(true)], false, dst.endpoint(), host, dst.bytes)
-        })
+    /// # Safety
+    /// As for `copy_in_ram`.
+    #[cold]
+    unsafe fn linear_in_ram(self, dst: Place<'_>, src: Place<'_>, bytes: usize) -> Result<()> {
+        let size = Size { width: bytes, rows: 1, layers: 1 };
+        // SAFETY: passed on to the caller.
+        unsafe { self.copy_in_ram((dst, size.packed()), (src, size.packed()), size) }
+    }
+
+    /// Has the driver copy between `device` and ordinary memory, and waits for it.
+    ///
+    /// # Safety
+    /// `host` may be read or written, as the direction needs, for the extent's length.
+    unsafe fn directly(
+        self,
+        device: Extent<'_>,
+        direction: Direction,
+        host: *mut u8,
+    ) -> Result<()> {
+        let host = Endpoint::Host(host);
+        // SAFETY: the caller lends `host` until the stream has drained.
+        unsafe {
+            match direction {
+                Direction::IntoSlots => self.copy_and_drain(device, host),
+                Direction::OutOfSlots => self.then_drain(|| {
+                    self.enqueue(
+                        &[device.access(false)],
+                        false,
+                        host,
+                        device.endpoint(),
+                        device.bytes,
+                    )
+                }),
+            }
+        }
     }
 
     /// # Safety
-    /// As for `download`.
-    unsafe fn download_directly(self, dst: *mut u8, src: Extent<'_>) -> Result<()> {
-        let host = Endpoint::Host(dst);
-        // SAFETY: the caller lends `dst` until the stream has drained.
+    /// The queue can read `src` for the extent's length until this returns.
+    pub(crate) unsafe fn copy_and_drain(self, dst: Extent<'_>, src: Endpoint<'_>) -> Result<()> {
+        // SAFETY: passed on to the caller.
         self.then_drain(|| unsafe {
-            self.enqueue(&[src.access(false)], false, host, src.endpoint(), src.bytes)
+            self.enqueue(&[dst.access(true)], false, dst.endpoint(), src, dst.bytes)
         })
     }
 

@@ -5,61 +5,105 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use gpu_core::Result;
+use gpu_core::{Endpoint, Result};
 
-use super::conveyor::{Conveyor, Direction, RING};
+use super::Route;
+use super::conveyor::{Conveyor, RING};
 use super::crew::{Helpers, linger_until};
+use super::host_side::{Direction, HostSide};
 use super::plan::{self, BLOCK, SLOT, WHOLE};
 use super::staging::Lease;
-use super::{Route, host_memory};
 use crate::buffer::Extent;
 use crate::order::Stamp;
 
-/// `src` is as long as `dst`.
-#[inline]
-pub(super) fn upload(route: Route<'_>, dst: Extent<'_>, src: &[u8]) -> Result<()> {
-    let staged = if src.len() > WHOLE {
-        // SAFETY: the slice is borrowed throughout, and only read.
-        unsafe { Pipeline::run(route, dst, Direction::IntoSlots, src.as_ptr().cast_mut()) }?
-    } else if let Some(mut lease) = route.lease(src.len())? {
-        // SAFETY: the lease has room for the slice.
-        unsafe { host_memory::copy_to_staging(lease.pointer(), src.as_ptr(), src.len()) };
-        submit(route, dst, Direction::IntoSlots, &mut lease, 0..src.len(), false)?;
-        src.len()
-    } else {
-        0
-    };
-    match &src[staged..] {
-        [] => Ok(()),
-        rest => route.upload_directly(dst.part(staged, rest.len()), rest),
-    }
-}
-
+/// Copies between `device` and `host`, which is as long.
+///
 /// # Safety
-/// `dst` may be written for the extent's length, and nothing else uses it meanwhile.
+/// `host` may be read if it goes into slots, and otherwise written with nothing else using it.
 #[inline]
-pub(super) unsafe fn download(route: Route<'_>, dst: *mut u8, src: Extent<'_>) -> Result<()> {
-    // SAFETY: passed on to the caller. The lease is read only once the device has filled it.
+pub(super) unsafe fn run(
+    route: Route<'_>,
+    device: Extent<'_>,
+    direction: Direction,
+    host: HostSide<'_>,
+) -> Result<()> {
+    let total = device.bytes;
+    // SAFETY: passed on to the caller.
     unsafe {
-        let staged = if src.bytes > WHOLE {
-            Pipeline::run(route, src, Direction::OutOfSlots, dst)?
-        } else if let Some(mut lease) = route.lease(src.bytes)? {
-            submit(route, src, Direction::OutOfSlots, &mut lease, 0..src.bytes, false)?;
-            route.timeline.drain()?;
-            host_memory::copy_from_staging(dst, lease.pointer(), src.bytes, src.bytes);
-            src.bytes
+        let staged = if total > WHOLE {
+            Pipeline::run(route, device, direction, host)?
+        } else if let Some(lease) = route.lease(total)? {
+            return through(route, lease, direction, host, total, |staged| {
+                enqueue(route, device, direction, staged, 0..total, false)
+            });
         } else {
             0
         };
-        match src.bytes - staged {
-            0 => Ok(()),
-            rest => route.download_directly(dst.add(staged), src.part(staged, rest)),
-        }
+        if staged == total { Ok(()) } else { unstaged(route, device, direction, host, staged) }
     }
 }
 
-/// Has the driver move `piece` of `whole` from or to the lease that stages it.
+/// Copies all `bytes` of `host` through one lease, whose other side `enqueue` submits.
+///
+/// # Safety
+/// As for `run`, and the lease has that much room.
 #[inline]
+pub(super) unsafe fn through(
+    route: Route<'_>,
+    mut lease: Lease<'_>,
+    direction: Direction,
+    host: HostSide<'_>,
+    bytes: usize,
+    enqueue: impl FnOnce(Endpoint<'_>) -> Result<u64>,
+) -> Result<()> {
+    let slot = lease.pointer();
+    // SAFETY: passed on to the caller. The slot is read only once the device has filled it.
+    let exchange = || unsafe { host.exchange(direction, 0, slot, bytes, bytes) };
+    match direction {
+        Direction::IntoSlots => {
+            exchange();
+            lease.submit(0..bytes, enqueue).map(drop)
+        }
+        Direction::OutOfSlots => lease
+            .submit(0..bytes, enqueue)
+            .and_then(|_| route.timeline.drain())
+            .map(|()| exchange()),
+    }
+}
+
+/// Copies from byte `start` on, with no slot to be had.
+///
+/// # Safety
+/// As for `run`.
+#[cold]
+unsafe fn unstaged(
+    route: Route<'_>,
+    device: Extent<'_>,
+    direction: Direction,
+    host: HostSide<'_>,
+    start: usize,
+) -> Result<()> {
+    let total = device.bytes;
+    // SAFETY: passed on to the caller; the vector has room for each part.
+    unsafe {
+        if let HostSide::Linear(user) = host {
+            return route.directly(device.part(start, total - start), direction, user.add(start));
+        }
+        let mut bounce = vec![0_u8; SLOT.min(total - start)];
+        for at in (start..total).step_by(SLOT) {
+            let (part, bounce) = (device.part(at, SLOT.min(total - at)), bounce.as_mut_ptr());
+            let exchange = |when| {
+                (direction == when).then(|| host.exchange(direction, at, bounce, part.bytes, total))
+            };
+            exchange(Direction::IntoSlots);
+            route.directly(part, direction, bounce)?;
+            exchange(Direction::OutOfSlots);
+        }
+    }
+    Ok(())
+}
+
+/// Has the driver move `piece` of `whole` from or to the lease that stages it.
 fn submit(
     route: Route<'_>,
     whole: Extent<'_>,
@@ -68,21 +112,35 @@ fn submit(
     piece: Range<usize>,
     mark: bool,
 ) -> Result<u64> {
-    let uploading = direction == Direction::IntoSlots;
-    let device = whole.part(piece.start, piece.len()).endpoint();
-    lease.submit(piece.start % SLOT..piece.start % SLOT + piece.len(), |staged| {
-        let (dst, src) = if uploading { (device, staged) } else { (staged, device) };
-        // SAFETY: the lease is not lent again until the copy has finished. The whole extent is stamped,
-        // which covers the piece without splintering the block's record of uses.
-        unsafe { route.enqueue(&[whole.access(uploading)], mark, dst, src, piece.len()) }
-    })
+    let room = piece.start % SLOT..piece.start % SLOT + piece.len();
+    // SAFETY: the lease is not lent again until the copy has finished.
+    lease.submit(room, |staged| unsafe { enqueue(route, whole, direction, staged, piece, mark) })
+}
+
+/// # Safety
+/// `staged` has room for the piece until the copy has finished.
+#[inline]
+unsafe fn enqueue(
+    route: Route<'_>,
+    whole: Extent<'_>,
+    direction: Direction,
+    staged: Endpoint<'_>,
+    piece: Range<usize>,
+    mark: bool,
+) -> Result<u64> {
+    let (uploading, device) =
+        (direction == Direction::IntoSlots, whole.part(piece.start, piece.len()).endpoint());
+    let (dst, src) = if uploading { (device, staged) } else { (staged, device) };
+    // SAFETY: passed on to the caller. The whole extent is stamped, which covers the piece without
+    // splintering the block's record of uses.
+    unsafe { route.enqueue(&[whole.access(uploading)], mark, dst, src, piece.len()) }
 }
 
 /// The caller's side of a copy of several pieces.
 struct Pipeline<'a, 'b> {
     route: Route<'a>,
     device: Extent<'a>,
-    conveyor: &'b Conveyor,
+    conveyor: &'b Conveyor<'b>,
     helpers: &'b Helpers<'b>,
     /// The slots in hand, of which the last ends at byte `leased` of the copy.
     leases: &'b mut VecDeque<Lease<'a>>,
@@ -98,7 +156,7 @@ impl<'a> Pipeline<'a, '_> {
         route: Route<'a>,
         device: Extent<'a>,
         direction: Direction,
-        user: *mut u8,
+        user: HostSide<'_>,
     ) -> Result<usize> {
         // SAFETY: passed on to the caller.
         let conveyor = &unsafe { Conveyor::new(direction, user, device.bytes) };

@@ -1,0 +1,85 @@
+//! Getting a block for a buffer and giving it back: the pool, the adaptors and the guard bytes.
+
+use std::panic::Location;
+use std::sync::Arc;
+
+use gpu_core::{MemoryKind, Result};
+
+use super::guard_bytes;
+use crate::Device;
+use crate::adaptors::Request;
+use crate::order::{Clock, Timeline};
+use crate::pool::{Block, Lane};
+
+/// Where a stream's buffers come from and go back to. Each stream has its own, so that threads do not
+/// contend for the device's reference count.
+#[repr(align(128))]
+pub(crate) struct Home {
+    pub(crate) device: Device,
+    pub(crate) timeline: Arc<Timeline>,
+    pub(crate) lane: Arc<Lane>,
+}
+
+impl Home {
+    /// A block for a buffer of `bytes`, which is not zero. One with no `call_site` is the runtime's own
+    /// scratch, which nothing is told of. The stream is open.
+    #[inline]
+    pub(super) fn take(
+        &self,
+        kind: MemoryKind,
+        bytes: usize,
+        call_site: Option<&'static Location<'static>>,
+    ) -> Result<Box<Block>> {
+        let core = &self.device.0;
+        let block = match call_site {
+            None => return core.pools.of(kind).take(&self.lane, bytes),
+            Some(call_site) if core.is_watched() => {
+                self.take_watched(Request::new(kind, bytes, self.timeline.id(), call_site))?
+            }
+            Some(_) => core.pools.of(kind).take(&self.lane, bytes)?,
+        };
+        block.listing.iter().for_each(|listing| listing.show(block.lead, bytes));
+        Ok(block)
+    }
+
+    #[cold]
+    fn take_watched(&self, request: Request) -> Result<Box<Block>> {
+        let (core, bytes) = (&self.device.0, request.bytes());
+        core.driver.check()?;
+        core.adaptors.around(&request, || {
+            let pool = core.pools.of(request.kind());
+            let mut block =
+                pool.take(&self.lane, bytes.saturating_add(core.guard_bytes.saturating_mul(2)))?;
+            block.lead = core.guard_bytes;
+            if block.lead > 0
+                && let Err(error) = guard_bytes::lay(self, &block, bytes)
+            {
+                pool.give(&self.lane, block);
+                return Err(error);
+            }
+            block.request = Some(request);
+            Ok(block)
+        })
+    }
+
+    #[inline]
+    pub(super) fn give(&self, mut block: Box<Block>, bytes: usize) {
+        let core = &self.device.0;
+        block.listing.iter().for_each(|listing| listing.show(0, 0));
+        if let Some(request) = block.request {
+            if let Err(error) = self.check_guards(&block, bytes) {
+                core.driver.defer(error);
+            }
+            block.request = None;
+            core.adaptors.freed(&request);
+        }
+        // A forgotten guard may have left it mapped.
+        if block.is_pooled() && !block.usage.get_mut().is_open_on_host() {
+            core.pools.of(block.memory.kind()).give(&self.lane, block);
+        }
+    }
+
+    pub(super) fn check_guards(&self, block: &Block, bytes: usize) -> Result<()> {
+        if block.lead == 0 { Ok(()) } else { guard_bytes::check(self, block, bytes) }
+    }
+}

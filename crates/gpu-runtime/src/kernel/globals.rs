@@ -1,0 +1,122 @@
+//! A module's variables, written and read by name.
+
+use std::ffi::CString;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::*};
+
+use bytemuck::Pod;
+use gpu_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+
+use super::Module;
+use crate::Stream;
+use crate::buffer::Extent;
+use crate::order::Work;
+use crate::pool::Block;
+
+/// The variables that the host has asked for. A launch counts as writing them all, since which of them
+/// it touches is not known.
+#[derive(Default)]
+pub(super) struct Globals {
+    any: AtomicBool,
+    known: Mutex<Vec<(String, Arc<Block>)>>,
+}
+
+impl Globals {
+    #[inline]
+    pub(super) fn blocks(&self) -> Vec<Arc<Block>> {
+        if self.any.load(Acquire) {
+            self.known.lock().iter().map(|(_, block)| block.clone()).collect()
+        } else {
+            Vec::new()
+        }
+    }
+}
+
+impl Stream {
+    /// Sets the module's `VARIABLE` or `UNIFORM` of that name, in order with the module's launches. The
+    /// first use of a name waits for the whole device.
+    ///
+    /// # Errors
+    /// [`NotFound`](ErrorKind::NotFound); [`LengthMismatch`](ErrorKind::LengthMismatch) unless `elements`
+    /// has exactly the variable's size; [`Unsupported`](ErrorKind::Unsupported) unless the device
+    /// [has globals](crate::DeviceInfo::has_globals).
+    ///
+    /// # Safety
+    /// On the host this loads the module's code, as a launch does, so its initialisers must be sound.
+    pub unsafe fn write_global<T: Pod>(
+        &self,
+        module: &Module,
+        name: &str,
+        elements: &[T],
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        let block = unsafe { self.global(module, name, size_of_val(elements)) }?;
+        let uploaded = self.route().upload(Extent::whole(&block), bytemuck::cast_slice(elements));
+        // The variable goes with its module, which must outlast the copy.
+        let held = self
+            .timeline
+            .submit(Work { hold: Some(&module.keeper), ..Work::default() }, |_, _| Ok(()));
+        uploaded.and(held.map(drop))
+    }
+
+    /// Reads a variable into `elements`, as [`write_global`](Self::write_global) writes one.
+    ///
+    /// # Safety
+    /// As for `write_global`.
+    pub unsafe fn read_global<T: Pod>(
+        &self,
+        module: &Module,
+        name: &str,
+        elements: &mut [T],
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller. The slice is exclusively borrowed, and as long as the variable.
+        unsafe {
+            let block = self.global(module, name, size_of_val(elements))?;
+            self.route().download(elements.as_mut_ptr().cast(), Extent::whole(&block))
+        }
+    }
+
+    /// # Safety
+    /// As for `write_global`.
+    unsafe fn global(&self, module: &Module, name: &str, bytes: usize) -> Result<Arc<Block>> {
+        let (driver, globals) = (&self.core().driver, &module.globals);
+        self.core().check_owns("the module", &module.device.0).and_then(|()| driver.check())?;
+        let known = |list: &[(String, Arc<Block>)]| {
+            list.iter().find(|(it, _)| it == name).map(|(_, block)| block.clone())
+        };
+        let mut list = globals.known.lock();
+        let (block, new) = match known(&list) {
+            Some(block) => (block, false),
+            None => {
+                let symbol = CString::new(name)
+                    .map_err(|error| Error::new(ErrorKind::NotFound, error.to_string()))?;
+                // SAFETY: the module is live, and the caller vouches for its initialisers.
+                let found =
+                    driver.call(|context| unsafe { context.global(module.code.handle, &symbol) });
+                let mut block = Block::foreign(
+                    driver,
+                    found.map_err(|error| error.with_context(format_args!("variable `{name}`")))?,
+                );
+                // It is no buffer, and is about to leave the box that its listing points to.
+                block.listing = None;
+                let block: Arc<Block> = block.into();
+                list.push((name.to_owned(), block.clone()));
+                globals.any.store(true, Release);
+                (block, true)
+            }
+        };
+        drop(list);
+        if new {
+            // Earlier launches left no stamp on it.
+            self.device().synchronize()?;
+        }
+        match block.range.len() {
+            size if size == bytes && size > 0 => Ok(block),
+            size => Err(Error::new(
+                ErrorKind::LengthMismatch,
+                format!("variable `{name}` has {size} bytes, and the slice has {bytes}"),
+            )),
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! A mirror's bytes on the device. Structs and small slices are packed into one image, which moves as one
+//! transfer. Large slices of numbers lie behind it, and move straight from and to where they are.
+//!
+//! Places are never stored: every walk over a value claims them in the same order.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use gpu_core::Result;
+
+use super::Mirror;
+use crate::{Buffer, Stream};
+
+const LARGE: usize = 256 << 10;
+const SMALL_ALIGNMENT: usize = 16;
+const LARGE_ALIGNMENT: usize = 256;
+
+/// Everything about a value that its layout depends on.
+#[derive(Default, PartialEq)]
+pub(super) struct Outline {
+    claimed: Claims,
+    /// For each slice, its length and the first slice that shares its storage.
+    slices: Vec<(usize, usize)>,
+}
+
+/// Bytes so far in the image, and behind it.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Claims {
+    small: usize,
+    large: usize,
+}
+
+/// A walk that lays a value out. Only derived code uses it.
+pub struct Packer<'a> {
+    outline: Outline,
+    /// Empty on a walk that only measures.
+    image: Vec<u8>,
+    /// The addresses of the image and of what lies behind it.
+    bases: (u64, u64),
+    large: Vec<(usize, &'a [u8])>,
+    /// By the host's address and length: which slice had it first, and its address on the device.
+    shared: HashMap<(usize, usize), (usize, u64)>,
+}
+
+/// A walk that fills a value in. Only derived code uses it.
+pub struct Unpacker<'a> {
+    stream: &'a Stream,
+    arena: &'a Buffer<u8>,
+    image: Vec<u8>,
+    claimed: Claims,
+    /// By the old address and length: the old `Arc`, so that its address is not reused, and the new.
+    shared: HashMap<(usize, usize), Box<dyn Any>>,
+}
+
+impl Outline {
+    pub(super) fn of<T: Mirror>(value: &T) -> Self {
+        Packer::walk(value, Vec::new(), (0, 0)).outline
+    }
+
+    fn image_bytes(&self) -> usize {
+        self.claimed.small.next_multiple_of(LARGE_ALIGNMENT)
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.image_bytes() + self.claimed.large
+    }
+}
+
+impl Claims {
+    /// Whether the elements go behind the image, and their offset there or in it.
+    #[inline]
+    fn claim<T: Mirror>(&mut self, elements: &[T]) -> (bool, usize) {
+        let bytes = elements.len() * T::LAYOUT.0;
+        let large = bytes >= LARGE && T::plain(elements).is_some();
+        let (end, alignment) = if large {
+            (&mut self.large, LARGE_ALIGNMENT)
+        } else {
+            (&mut self.small, SMALL_ALIGNMENT)
+        };
+        let at = end.next_multiple_of(alignment);
+        *end = at + bytes;
+        (large, at)
+    }
+}
+
+/// Returns the top struct's bytes.
+pub(super) fn upload<T: Mirror>(
+    stream: &Stream,
+    arena: &mut Buffer<u8>,
+    outline: &Outline,
+    value: &T,
+) -> Result<Vec<u8>> {
+    let (base, behind) = (arena.as_view().device_address().unwrap_or(0), outline.image_bytes());
+    let packer = Packer::walk(value, vec![0; behind], (base, base + behind as u64));
+    stream.copy(&mut arena.slice_mut(..behind)?, &packer.image)?;
+    for (at, bytes) in packer.large {
+        stream.copy(&mut arena.slice_mut(behind + at..behind + at + bytes.len())?, bytes)?;
+    }
+    Ok(packer.image[..T::LAYOUT.0].to_vec())
+}
+
+pub(super) fn download<T: Mirror>(
+    stream: &Stream,
+    arena: &Buffer<u8>,
+    outline: &Outline,
+    value: &mut T,
+) -> Result<()> {
+    let image = stream.download(&arena.slice(..outline.image_bytes())?)?;
+    let claimed = Claims { small: T::LAYOUT.0, large: 0 };
+    value.unpack(&mut Unpacker { stream, arena, image, claimed, shared: HashMap::new() }, 0)
+}
+
+impl<'a> Packer<'a> {
+    fn walk<T: Mirror>(value: &'a T, image: Vec<u8>, bases: (u64, u64)) -> Self {
+        let outline =
+            Outline { claimed: Claims { small: T::LAYOUT.0, large: 0 }, slices: Vec::new() };
+        let mut packer = Self { outline, image, bases, large: Vec::new(), shared: HashMap::new() };
+        value.pack(&mut packer, 0);
+        packer
+    }
+
+    #[inline]
+    pub(super) fn write(&mut self, at: usize, bytes: &[u8]) {
+        if let Some(place) = self.image.get_mut(at..at + bytes.len()) {
+            place.copy_from_slice(bytes);
+        }
+    }
+
+    #[inline]
+    pub(super) fn elements<T: Mirror>(&mut self, elements: &'a [T], at: usize) {
+        match T::plain(elements) {
+            Some(bytes) => self.write(at, bytes),
+            None => elements
+                .iter()
+                .enumerate()
+                .for_each(|(index, it)| it.pack(self, at + index * T::LAYOUT.0)),
+        }
+    }
+
+    /// Writes the slice's address and length at `at`, and returns the address.
+    #[inline]
+    pub(super) fn slice<T: Mirror>(&mut self, elements: &'a [T], at: usize) -> u64 {
+        let (large, offset) = self.outline.claimed.claim(elements);
+        let address = if large { self.bases.1 } else { self.bases.0 } + offset as u64;
+        self.note(at, address, elements.len(), self.outline.slices.len());
+        match T::plain(elements).filter(|_| large) {
+            Some(bytes) => self.large.push((offset, bytes)),
+            None => self.elements(elements, offset),
+        }
+        address
+    }
+
+    pub(super) fn shared_slice<T: Mirror>(&mut self, elements: &'a Arc<[T]>, at: usize) {
+        let (key, index) = (identity(elements), self.outline.slices.len());
+        match self.shared.get(&key) {
+            Some(&(first, address)) => self.note(at, address, elements.len(), first),
+            None => {
+                let address = self.slice(elements, at);
+                self.shared.extend((!elements.is_empty()).then_some((key, (index, address))));
+            }
+        }
+    }
+
+    #[inline]
+    fn note(&mut self, at: usize, address: u64, len: usize, first: usize) {
+        self.outline.slices.push((len, first));
+        self.write(at, bytemuck::bytes_of(&[address, len as u64]));
+    }
+}
+
+impl Unpacker<'_> {
+    #[inline]
+    pub(super) fn read(&self, at: usize, bytes: &mut [u8]) {
+        bytes.copy_from_slice(&self.image[at..at + bytes.len()]);
+    }
+
+    pub(super) fn elements<T: Mirror>(&mut self, elements: &mut [T], at: usize) -> Result<()> {
+        if let Some(bytes) = T::plain_mut(elements) {
+            self.read(at, bytes);
+            return Ok(());
+        }
+        elements
+            .iter_mut()
+            .enumerate()
+            .try_for_each(|(index, it)| it.unpack(self, at + index * T::LAYOUT.0))
+    }
+
+    pub(super) fn slice<T: Mirror>(&mut self, elements: &mut [T]) -> Result<()> {
+        let (large, offset) = self.claimed.claim(elements);
+        match T::plain_mut(elements).filter(|_| large) {
+            Some(bytes) => {
+                let start = self.image.len() + offset;
+                let source = self.arena.slice(start..start + bytes.len())?;
+                self.stream.copy(bytes, &source)
+            }
+            None => self.elements(elements, offset),
+        }
+    }
+
+    pub(super) fn shared_slice<T: Mirror + Clone>(
+        &mut self,
+        elements: &mut Arc<[T]>,
+    ) -> Result<()> {
+        let key = identity(elements);
+        if let Some((_, new)) =
+            self.shared.get(&key).and_then(|pair| pair.downcast_ref::<(Arc<[T]>, Arc<[T]>)>())
+        {
+            *elements = new.clone();
+            return Ok(());
+        }
+        let old = elements.clone();
+        self.slice(Arc::make_mut(elements))?;
+        if !old.is_empty() {
+            self.shared.insert(key, Box::new((old, elements.clone())));
+        }
+        Ok(())
+    }
+}
+
+/// Empty slices of different types can have the same one, so callers leave those out.
+fn identity<T>(elements: &Arc<[T]>) -> (usize, usize) {
+    (elements.as_ptr().addr(), elements.len())
+}

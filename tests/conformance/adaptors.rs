@@ -1,0 +1,143 @@
+//! Adaptors above the pool, and allocators beneath it.
+
+use std::io::BufReader;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use gpu_core::{Allocator, Error, Memory, Result};
+use gpu_runtime::adaptors::{AllocationLog, LeakTracker, Limit, Statistics, replay};
+use gpu_runtime::{DeviceBuilder, ErrorKind, Grid, MemoryKind};
+
+use crate::kernels::kernel;
+use crate::{MIB, refused};
+
+/// It works at 0, fails at 1 and panics at 2. Its rows are padded to 1000 bytes.
+struct Moody(Arc<dyn Allocator>, Arc<AtomicU8>);
+
+// SAFETY: every allocation is the inner allocator's.
+unsafe impl Allocator for Moody {
+    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {
+        match self.1.load(Relaxed) {
+            0 => self.0.allocate(kind, bytes),
+            1 => Err(Error::new(ErrorKind::Driver, "not today")),
+            _ => std::panic::resume_unwind(Box::new("on purpose")),
+        }
+    }
+
+    fn pitch(&self, width: usize) -> usize {
+        width.next_multiple_of(1000)
+    }
+
+    unsafe fn free(&self, memory: Memory) -> Result<()> {
+        // SAFETY: it came from the inner allocator.
+        unsafe { self.0.free(memory) }
+    }
+}
+
+type Setup = fn(DeviceBuilder) -> DeviceBuilder;
+
+const SETUPS: [Setup; 7] = [
+    |it| it.adaptor(Arc::new(Statistics::default())),
+    |it| it.adaptor(Arc::new(Limit::new(64 * MIB))),
+    |it| it.adaptor(Arc::new(LeakTracker::default())),
+    |it| it.adaptor(Arc::new(AllocationLog::new(std::io::sink()))),
+    |it| it.guard_bytes(10),
+    |it| it.pool_limit(64 * MIB),
+    |it| it.allocator(|inner| Moody(inner, Arc::default())),
+];
+
+gpu_tests::cases! {
+    fn every_allocator_gives_aligned_separate_memory_and_frees_it(target) {
+        for setups in SETUPS.chunks(1).chain([&SETUPS[..], &[]]) {
+            let (builder, probe) = target.probed();
+            let device = setups.iter().fold(builder, |builder, setup| setup(builder)).open().unwrap();
+            let (stream, mut rng, mut live) = (device.stream(), fastrand::Rng::with_seed(3), Vec::new());
+            for step in 0..60u8 {
+                let buffer = stream.upload(&vec![step; rng.usize(..1 << (step % 18))]).unwrap();
+                assert!(buffer.as_view().device_address().is_none_or(|address| address % 256 == 0));
+                live.push((step, buffer));
+                if step % 3 == 0 {
+                    live.swap_remove(rng.usize(..live.len()));
+                }
+            }
+            refused(stream.alloc::<u8>(usize::MAX - 3), ErrorKind::OutOfMemory, &[]);
+            assert_eq!(*stream.alloc_shared::<u8>(MemoryKind::Pinned, 3).unwrap().read().unwrap(), [0; 3]);
+            live.drain(..).for_each(|(step, buffer)| assert!(stream.download(&buffer).unwrap().iter().all(|&it| it == step)));
+            drop(stream);
+            device.close().unwrap();
+            assert_eq!(probe.held(MemoryKind::Device) + probe.held(MemoryKind::Pinned), 0);
+        }
+    }
+
+    fn stacked_adaptors_count_limit_and_name_call_sites(target) {
+        let (statistics, leaks) = (Arc::new(Statistics::default()), Arc::new(LeakTracker::default()));
+        let limits = [2000, 1000].map(|bytes| Arc::new(Limit::new(bytes)));
+        let builder = target.builder().adaptor(statistics.clone()).adaptor(limits[0].clone()).adaptor(limits[1].clone());
+        let device = builder.adaptor(leaks.clone()).open().unwrap();
+        let (kept, line) = (device.stream().zeros::<u32>(100).unwrap(), line!());
+        for _ in 0..5 {
+            refused(device.stream().alloc::<u8>(601), ErrorKind::OutOfMemory, &["400 in use", "limit of 1000"]);
+        }
+        drop(device.stream().alloc::<u8>(600).unwrap());
+        assert_eq!((statistics.used(), statistics.peak(), statistics.allocations()), (400, 1000, 2));
+        assert!(leaks.to_string().starts_with(&format!("400 bytes of Device memory, allocated at {}:{line}:", file!())), "{leaks}");
+        assert_eq!(device.pool_stats().unwrap().largest_free(), 2 * MIB - 512);
+        drop(kept);
+        assert_eq!(leaks.live(), []);
+    }
+
+    fn a_log_replays_as_saved_and_names_a_bad_line(target) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let log = Arc::new(AllocationLog::new(file.reopen().unwrap()));
+        let device = target.builder().adaptor(log.clone()).open().unwrap();
+        let first = device.stream().alloc::<u8>(100).unwrap();
+        let _second = device.new_stream().unwrap().alloc_shared::<u8>(MemoryKind::Pinned, 50).unwrap();
+        drop(first);
+        log.flush().unwrap();
+
+        let (saved, fresh) = (std::fs::read_to_string(&file).unwrap(), target.open());
+        let edited = format!("\u{feff}{}\r\n  ", saved.replace('\n', " \r\n"));
+        for text in [&saved, &edited, "gpu-runtime allocation log 1\nalloc 7 1 device 100\nalloc 8 2 pinned 50\nfree 7"] {
+            let replayed = replay(BufReader::new(text.as_bytes()), &fresh).unwrap();
+            assert_eq!((replayed.operations, replayed.peak_used), (3, 150));
+        }
+        for (text, words) in [("", "empty"), ("hello", "line 1"), ("gpu-runtime allocation log 2", "version is 2"), (&format!("{saved}free 0"), "line 5"), (&format!("{saved}alloc 0 1 device -1"), "`-1`")] {
+            refused(replay(text.as_bytes(), &fresh), ErrorKind::InvalidValue, &[words]);
+        }
+        refused(AllocationLog::new(std::fs::File::open(&file).unwrap()).flush(), ErrorKind::Io, &["allocation log"]);
+    }
+
+    fn guard_bytes_catch_a_kernels_overrun(target) {
+        if target.is_simulated() {
+            Err(gpu_tests::Skip("the simulator stops the write itself"))?;
+        }
+        let device = target.builder().guard_bytes(64).open().unwrap();
+        let (stream, poke) = (device.stream(), kernel(&device, "KERNEL void poke(GLOBAL u32* p, i32 at) { p[at] = 1; }"));
+        for (at, damage) in [(9, None), (11, Some("4 bytes past the end")), (-1, Some("before the start"))] {
+            let mut buffer = stream.alloc::<u32>(10).unwrap();
+            // SAFETY: the write is within the buffer or its guard bytes.
+            unsafe { stream.launch(&poke, Grid::new([1], [1]), (&mut buffer, at)) }.unwrap();
+            let checked = buffer.check_guards();
+            drop(buffer);
+            for outcome in [checked, device.take_error().map_or(Ok(()), Err)] {
+                match damage {
+                    None => outcome.unwrap(),
+                    Some(words) => drop(refused(outcome, ErrorKind::Overrun, &[words, "40 bytes", file!()])),
+                }
+            }
+        }
+    }
+
+    fn an_allocator_sets_the_pitch_and_may_fail_or_panic(target) {
+        let (mood, limit) = (Arc::new(AtomicU8::new(1)), Arc::new(Limit::new(2000)));
+        let shared_mood = mood.clone();
+        let stream = target.builder().allocator(|inner| Moody(inner, shared_mood)).adaptor(limit).open().unwrap().stream();
+        refused(stream.alloc::<u8>(2000), ErrorKind::Driver, &["not today"]);
+        mood.store(2, Relaxed);
+        assert!(catch_unwind(AssertUnwindSafe(|| stream.alloc::<u8>(2000))).is_err());
+        mood.store(0, Relaxed);
+        assert_eq!(stream.alloc_pitched::<u32>(3, 2).unwrap().pitch(), 250);
+        assert_eq!(stream.download(&stream.upload(&[1u8; 2000]).unwrap()).unwrap(), [1; 2000]);
+    }
+}

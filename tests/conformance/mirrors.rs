@@ -1,0 +1,131 @@
+//! Deep copies, and a module's variables.
+
+use std::sync::Arc;
+
+use gpu_runtime::{Device, ErrorKind, Grid, Kernel, Mirror};
+use gpu_tests::{Skip, Stall, Target, let_mistakes_show};
+
+use crate::refused;
+
+#[derive(Clone, Debug, PartialEq, Mirror)]
+struct Pair(u8, i64);
+
+#[derive(Clone, Debug, PartialEq, Mirror)]
+struct Node {
+    tag: u16,
+    pairs: [Pair; 2],
+    values: Box<[u32]>,
+    shared: Arc<[u32]>,
+    children: Vec<Node>,
+}
+
+const KERNELS: &str = "
+KERNEL void by_value(Node root) {
+    GRID_LOOP(i, root.values.len) elements(root.values)[i] += root.tag + root.pairs[1]._1;
+}
+KERNEL void deep(GLOBAL Node* root) {
+    GLOBAL Node* leaf = elements(elements(root->children)[1].children);
+    elements(leaf->values)[0] = 77;
+    leaf->pairs[0]._0 = 5;
+    elements(leaf->shared)[1] += 100;
+    root->tag = elements(root->shared)[1];
+    // The host must not believe these.
+    leaf->values.len = 1000000;
+    root->children.address = 0;
+}";
+
+fn tree(values: usize) -> Node {
+    let shared: Arc<[u32]> = [1, 2].into();
+    let node = |values: usize, children| Node {
+        tag: 3,
+        pairs: [Pair(1, -1), Pair(2, 4)],
+        values: vec![10; values].into(),
+        shared: shared.clone(),
+        children,
+    };
+    node(values, vec![node(0, vec![]), node(2, vec![node(3, vec![])])])
+}
+
+fn setup(target: &Target) -> Result<(Device, [Kernel; 2]), Skip> {
+    let device = target.open();
+    if !device.info().has_addresses() {
+        refused(device.stream().mirror(&tree(1)), ErrorKind::Unsupported, &["addresses"]);
+        return Err(Skip("the device has no addresses"));
+    }
+    let module = device
+        .compile(&[&Pair::c_declaration(), &Node::c_declaration(), KERNELS].concat())
+        .unwrap();
+    Ok((device, ["by_value", "deep"].map(|name| module.kernel(name).unwrap())))
+}
+
+gpu_tests::cases! {
+    fn a_struct_passed_by_value_reaches_its_slices(target) {
+        let (device, [by_value, _]) = setup(target)?;
+        for len in [0, 5, 300_000] {
+            let (stream, mut value) = (device.stream(), tree(len));
+            let mirrored = stream.mirror(&value).unwrap();
+            // SAFETY: the kernel keeps within `values`.
+            unsafe { stream.launch(&by_value, Grid::for_len(len), (&mirrored,)) }.unwrap();
+            stream.download_mirror(&mut value, &mirrored).unwrap();
+            assert!(value == Node { values: vec![17; len].into(), ..tree(len) });
+        }
+    }
+
+    fn kernels_follow_pointers_and_sharing_survives_both_ways(target) {
+        let (device, [_, deep]) = setup(target)?;
+        let (stream, mut value) = (device.stream(), tree(1));
+        let (outside, mut mirrored) = (value.shared.clone(), stream.mirror(&value).unwrap());
+        // SAFETY: one item follows pointers that the tree has.
+        unsafe { stream.launch(&deep, Grid::new([1], [1]), (&mut mirrored,)) }.unwrap();
+        stream.download_mirror(&mut value, &mirrored).unwrap();
+        let leaf = &value.children[1].children[0];
+        assert_eq!((value.tag, &*leaf.values, &leaf.pairs, &*leaf.shared), (102, &[77, 10, 10][..], &[Pair(5, -1), Pair(2, 4)], &[1, 102][..]));
+        assert!(Arc::ptr_eq(&value.shared, &leaf.shared) && *outside == [1, 2]);
+    }
+
+    fn a_value_of_another_outline_is_refused(target) {
+        let (device, _) = setup(target)?;
+        let mirrored = device.stream().mirror(&tree(2)).unwrap();
+        for mut other in [Node { tag: 9, ..tree(3) }, Node { tag: 9, shared: [1, 2].into(), ..tree(2) }] {
+            refused(device.stream().download_mirror(&mut other, &mirrored), ErrorKind::LengthMismatch, &["mirrored"]);
+            assert_eq!(other.tag, 9);
+        }
+    }
+
+    fn all_that_a_mirror_reaches_is_ordered(target) {
+        let (device, [by_value, _]) = setup(target)?;
+        let (stream, mut value) = (device.new_stream().unwrap(), tree(100));
+        let mirrored = device.stream().mirror(&value).unwrap();
+        let stall = Stall::new(&stream)?;
+        // SAFETY: the kernel keeps within `values`.
+        unsafe { stream.launch(&by_value, Grid::for_len(100), (&mirrored,)) }.unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| device.stream().download_mirror(&mut value, &mirrored).unwrap());
+            let_mistakes_show();
+            stall.release();
+        });
+        assert!(*value.values == [17; 100]);
+    }
+
+    fn a_modules_variables_are_written_and_read_by_name(target) {
+        let device = target.open();
+        let (stream, other) = (device.stream(), device.new_stream().unwrap());
+        // SAFETY: the modules have no initialisers to run, and the kernel touches only their variables.
+        unsafe {
+            if !device.info().has_globals() {
+                refused(stream.write_global(&device.compile("").unwrap(), "x", &[1]), ErrorKind::Unsupported, &["variables"]);
+                Err(Skip("the host cannot reach a module's variables"))?;
+            }
+            let module = device.compile("UNIFORM u32 steps[2]; VARIABLE u32 total = 5; KERNEL void add() { total += steps[0] * steps[1]; }").unwrap();
+            let (add, mut total) = (module.kernel("add").unwrap(), [0u32]);
+            for (steps, expected) in [([2u32, 3], 11), ([10, 10], 111)] {
+                stream.write_global(&module, "steps", &steps).unwrap();
+                other.launch(&add, Grid::new([1], [1]), ()).unwrap();
+                stream.read_global(&module, "total", &mut total).unwrap();
+                assert_eq!(total, [expected]);
+            }
+            refused(stream.write_global(&module, "steps", &[1u32]), ErrorKind::LengthMismatch, &["`steps` has 8 bytes"]);
+            refused(stream.read_global(&module, "totl", &mut total), ErrorKind::NotFound, &["`totl`"]);
+        }
+    }
+}
