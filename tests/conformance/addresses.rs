@@ -1,9 +1,39 @@
 //! Looking addresses up, and copying between them.
 
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
 use gpu_runtime::{Buffer, ErrorKind, MemcpyKind, MemoryKind, allocation_at};
 use gpu_tests::Skip;
 
 use crate::refused;
+
+/// Asks about every address that the whole suite frees, as a malloc interposer would. It aborts if the
+/// answer is "ours", or if asking allocates.
+struct Interposer;
+
+#[global_allocator]
+static INTERPOSER: Interposer = Interposer;
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+// SAFETY: every allocation is the system's.
+unsafe impl GlobalAlloc for Interposer {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: passed on to the caller.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        let before = ALLOCATIONS.get();
+        if allocation_at(pointer as usize).is_some() || ALLOCATIONS.get() != before {
+            std::process::abort();
+        }
+        // SAFETY: passed on to the caller.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
 
 fn address<T: gpu_runtime::Pod>(buffer: &Buffer<T>) -> Result<*mut u8, Skip> {
     buffer

@@ -94,7 +94,8 @@ gpu_tests::cases! {
     fn tall_wide_and_deep_copies_are_exact(target) {
         target.needs_speed()?;
         let stream = target.open().stream();
-        for (size, pitches) in [([12, 2_000_000, 1], [13, 12]), ([8, 300_000, 1], [8, 16]), ([16, 700, 300], [32, 48]), ([100_001, 30, 2], [100_100, 100_003])] {
+        for (size, pitches) in [([12, 2_000_000, 1], [13, 12]), ([8, 300_000, 1], [8, 16]), ([1024, 400, 1], [1056, 2048]),
+([16, 700, 300], [32, 48]), ([100_001, 30, 2], [100_100, 100_003])] {
             check(&stream, pitches.map(|pitch| Side([0, pitch, pitch * size[1] + 16])), size, false);
         }
         let unstaged = target.builder().stage_large_copies(true).staging_limit(0).open().unwrap().stream();

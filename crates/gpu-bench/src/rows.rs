@@ -8,18 +8,24 @@ use crate::peers::Peers;
 use crate::sampling::{Samples, interleaved, print_heading, print_pair, size_name};
 
 /// Width in bytes, and rows.
-const SHAPES: [(usize, usize); 14] = [
+const SHAPES: [(usize, usize); 20] = [
     (8, 16),
     (8, 400),
     (8, 2000),
     (8, 1 << 16),
     (8, 1 << 22),
     (3, 1 << 20),
+    (32, 3000),
     (64, 1000),
     (64, 1 << 19),
+    (100, 2000),
+    (128, 12_000),
+    (256, 2000),
     (512, 1 << 10),
     (512, 1 << 16),
     (1001, 1 << 12),
+    (2048, 300),
+    (4096, 700),
     (8192, 16),
     (8192, 256),
     (8192, 1 << 12),

@@ -86,6 +86,12 @@ impl Clock for Arc<Timeline> {
 }
 
 impl Access<'_> {
+    /// Whether no work that it conflicts with may be unfinished.
+    pub(crate) fn is_free(&self) -> bool {
+        process::is_running()
+            && self.usage.lock().conflicts(self.range.clone(), self.write).next().is_none()
+    }
+
     /// Blocks until the work that it conflicts with has finished.
     pub(crate) fn wait_on_host(&self) -> Result<()> {
         process::check()?;

@@ -154,6 +154,9 @@ impl Route<'_> {
             if staged && device.0.bytes == bytes {
                 return pipeline::run(self, device.0, direction, side);
             }
+            if self.driver_is_quicker(device, host.1, size, direction) {
+                return self.then_drain(|| by_driver((Endpoint::Host(host.0), host.1)));
+            }
             let few = self.driver_takes_whole(size) && size.rows * size.layers <= FEW_ROWS;
             if few
                 && bytes <= WHOLE
@@ -178,6 +181,32 @@ impl Route<'_> {
             }
             self.then_drain(|| by_driver((Endpoint::Host(host.0), host.1)))
         }
+    }
+
+    /// Between the sizes where calls dominate and where helpers pay, a driver packs wide, aligned rows as
+    /// fast as one of our threads can, and starts the link sooner. But then the call waits for the stream,
+    /// so an upload goes that way only with nothing to wait behind.
+    fn driver_is_quicker(
+        self,
+        device: (Extent<'_>, Strides),
+        host: Strides,
+        size: Size,
+        direction: Direction,
+    ) -> bool {
+        let (narrowest, sizes) = match direction {
+            Direction::IntoSlots => (32, 32 << 10..=2 << 20),
+            Direction::OutOfSlots => (512, 256 << 10..=WHOLE),
+        };
+        // Off that alignment, or with more rows, drivers are many times slower.
+        let suits = (size.width | device.1.row | device.0.span().offset | host.row)
+            .is_multiple_of(32)
+            && size.rows <= 1 << 14;
+        let no_wait = || self.timeline.tail().is_finished() && device.0.access(true).is_free();
+        size.width >= narrowest
+            && sizes.contains(&size.bytes())
+            && suits
+            && self.driver_takes_whole(size)
+            && (direction == Direction::OutOfSlots || no_wait())
     }
 
     fn driver_takes_whole(self, size: Size) -> bool {
