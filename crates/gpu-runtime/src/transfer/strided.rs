@@ -195,7 +195,7 @@ impl Route<'_> {
     ) -> bool {
         let (narrowest, sizes) = match direction {
             Direction::IntoSlots => (32, 32 << 10..=2 << 20),
-            Direction::OutOfSlots => (512, 256 << 10..=WHOLE),
+            Direction::OutOfSlots => (64, (128 << 10) + 1..=(2 << 20) - 1),
         };
         // Off that alignment, or with more rows, drivers are many times slower.
         let suits = (size.width | device.1.row | device.0.span().offset | host.row)
