@@ -14,8 +14,8 @@ use crate::order::{Access, Work};
 const FEW_ROWS: usize = 1024;
 /// Up to this many layers, or rows where a driver has no 2D copy, a command for each will do.
 const FEW_COMMANDS: usize = 2;
-/// Past this many words in a row, the driver's own copy on the device is as fast as our kernel.
-const WIDE_ROW: usize = 32;
+/// On the device, our kernel beats the driver's copy with at most these words in a row, and more than these rows.
+const KERNEL_WINS: [(usize, usize); 2] = [(4, FEW_ROWS), (32, 1 << 15)];
 
 #[derive(Clone, Copy)]
 pub(crate) enum Place<'a> {
@@ -106,8 +106,11 @@ impl Route<'_> {
         src: (Extent<'_>, Strides),
         size: Size,
     ) -> Result<()> {
-        let narrow = size.width / movers::word_size(dst, src, size) <= WIDE_ROW
-            && size.rows * size.layers > FEW_ROWS;
+        let (words, rows) =
+            (size.width / movers::word_size(dst, src, size), size.rows * size.layers);
+        let narrow = KERNEL_WINS
+            .iter()
+            .any(|&(most_words, least_rows)| words <= most_words && rows > least_rows);
         let reachable = dst.0.kind().is_device_accessible() && src.0.kind().is_device_accessible();
         if reachable
             && (!self.driver_takes_whole(size) || (narrow && self.transfers.stage_large_copies))
@@ -195,7 +198,7 @@ impl Route<'_> {
     ) -> bool {
         let (narrowest, sizes) = match direction {
             Direction::IntoSlots => (32, 32 << 10..=2 << 20),
-            Direction::OutOfSlots => (64, (128 << 10) + 1..=(2 << 20) - 1),
+            Direction::OutOfSlots => (64, (128 << 10) + 1..=5 << 19),
         };
         // Off that alignment, or with more rows, drivers are many times slower.
         let suits = (size.width | device.1.row | device.0.span().offset | host.row)
