@@ -19,14 +19,21 @@ use crate::pool::Block;
 #[derive(Default)]
 pub(super) struct Globals {
     any: AtomicBool,
-    known: Mutex<Vec<(String, Arc<Block>)>>,
+    known: Mutex<Vec<Variable>>,
+}
+
+struct Variable {
+    name: String,
+    block: Arc<Block>,
+    /// Whether the launches from before it was known, which left no stamp on it, have finished.
+    settled: bool,
 }
 
 impl Globals {
     #[inline]
     pub(super) fn blocks(&self) -> Vec<Arc<Block>> {
         if self.any.load(Acquire) {
-            self.known.lock().iter().map(|(_, block)| block.clone()).collect()
+            self.known.lock().iter().map(|it| it.block.clone()).collect()
         } else {
             Vec::new()
         }
@@ -82,12 +89,9 @@ impl Stream {
     unsafe fn global(&self, module: &Module, name: &str, bytes: usize) -> Result<Arc<Block>> {
         let (driver, globals) = (&self.core().driver, &module.globals);
         self.core().check_owns("the module", &module.device.0).and_then(|()| driver.check())?;
-        let known = |list: &[(String, Arc<Block>)]| {
-            list.iter().find(|(it, _)| it == name).map(|(_, block)| block.clone())
-        };
         let mut list = globals.known.lock();
-        let (block, new) = match known(&list) {
-            Some(block) => (block, false),
+        let index = match list.iter().position(|it| it.name == name) {
+            Some(index) => index,
             None => {
                 let symbol = CString::new(name)
                     .map_err(|error| Error::new(ErrorKind::NotFound, error.to_string()))?;
@@ -100,16 +104,16 @@ impl Stream {
                 );
                 // It is no buffer, and is about to leave the box that its listing points to.
                 block.listing = None;
-                let block: Arc<Block> = block.into();
-                list.push((name.to_owned(), block.clone()));
+                list.push(Variable { name: name.to_owned(), block: block.into(), settled: false });
                 globals.any.store(true, Release);
-                (block, true)
+                list.len() - 1
             }
         };
+        let (block, settled) = (list[index].block.clone(), list[index].settled);
         drop(list);
-        if new {
-            // Earlier launches left no stamp on it.
+        if !settled {
             self.device().synchronize()?;
+            globals.known.lock()[index].settled = true;
         }
         match block.range.len() {
             size if size == bytes && size > 0 => Ok(block),
