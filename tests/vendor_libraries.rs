@@ -1,7 +1,7 @@
 //! AMD's real libraries on a machine with no GPU. `cargo xtask ci vendors` installs them and
 //! runs these, so they are ignored otherwise.
 
-use gpu_core::{ParamKind, Scalar, Source};
+use gpu_core::{Language, ParamKind, Scalar, Source};
 use gpu_runtime::{Device, ErrorKind, Mirror};
 
 const HISTOGRAM: &str = include_str!("../crates/gpu-runtime/examples/histogram.c");
@@ -56,18 +56,84 @@ fn hiprtc_compiles_the_prelude_and_the_examples() {
         let source =
             [&Problem::c_declaration(), HISTOGRAM, BIGNUM, STENCIL, MOVERS, WHOLE_PRELUDE].concat();
         let binary = gpu_hip::compile_for(architecture, &Source::new(&source)).unwrap();
-        let names: Vec<&str> = binary.kernels.iter().map(|it| it.name.as_str()).collect();
+        let kernels = binary.kernels.unwrap();
+        let names: Vec<&str> = kernels.iter().map(|it| it.name.as_str()).collect();
         assert_eq!(
             (&names[..4], names.len()),
             (&["axpy", "count_bytes", "everything", "pieces"][..], 10)
         );
-        let words = &binary.kernels[1].params.as_ref().unwrap()[0];
+        let words = &kernels[1].params.as_ref().unwrap()[0];
         assert_eq!((words.kind, words.scalar), (ParamKind::ConstPointer, Some(Scalar::U64)));
         assert!(
             String::from_utf8_lossy(&binary.image)
                 .contains(&format!("amdgcn-amd-amdhsa--{architecture}"))
         );
     }
+}
+
+#[test]
+#[ignore = "needs ROCm's libraries"]
+fn hiprtc_compiles_the_suites_kernels_for_each_wavefront_width() {
+    for (architecture, lanes) in [("gfx90a", 64), ("gfx942", 64), ("gfx1100", 32)] {
+        let check = format!(
+            "static_assert(LANE_COUNT == {lanes} && LANE_COUNT == __AMDGCN_WAVEFRONT_SIZE, \"\");\n"
+        );
+        let texts = [
+            &check,
+            include_str!("kernels/algorithms.c"),
+            include_str!("kernels/builtins.c"),
+            include_str!("kernels/exact.c"),
+        ];
+        let mut source = Source::new(texts.concat());
+        source.contracts = false;
+        let kernels = gpu_hip::compile_for(architecture, &source).unwrap().kernels.unwrap();
+        let reduce =
+            kernels.iter().find(|it| it.name == "reduce").unwrap().params.as_ref().unwrap();
+        assert_eq!(
+            (kernels.len(), reduce[2].kind, reduce[2].scalar),
+            (18, ParamKind::Shared, Some(Scalar::I64))
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm's libraries"]
+fn native_hip_gives_its_types_and_its_code_object_gives_sizes() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("on_disk.h"), "struct Point { float x, y, z; };").unwrap();
+    let mut source = Source::new(
+        "#include \"named.h\"
+         extern \"C\" __global__ void plain(Point origin, const REAL* x, short n) {}
+         template <class T> __global__ void generic(T* x) { x[threadIdx.x] = blockDim.x; }",
+    );
+    source.language = Language::Hip;
+    source.headers.push(("named.h".into(), "#include <on_disk.h>".into()));
+    source.include_paths.push(folder.path().into());
+    source.defines.push(("REAL".into(), "double".into()));
+    source.instances.push("generic<REAL>".into());
+    let binary = gpu_hip::compile_for("gfx90a", &source).unwrap();
+    let sizes = |kernels: &[gpu_core::KernelInfo], name: &str| -> Vec<_> {
+        let params = kernels.iter().find(|it| it.name == name).unwrap().params.iter().flatten();
+        params.map(|it| (it.kind, it.size.unwrap())).collect()
+    };
+    let compiled = binary.kernels.as_ref().unwrap();
+    assert_eq!(
+        sizes(compiled, "plain"),
+        [(ParamKind::Value, 12), (ParamKind::ConstPointer, 8), (ParamKind::Value, 2)]
+    );
+    assert_eq!(sizes(compiled, "generic<REAL>"), [(ParamKind::MutPointer, 8)]);
+
+    let id = "hipv4-amdgcn-amd-amdhsa--gfx90a";
+    let header =
+        [1, 24 + 32 + id.len(), binary.image.len(), id.len()].map(|it| (it as u64).to_le_bytes());
+    let bundle =
+        [b"__CLANG_OFFLOAD_BUNDLE__", header.as_flattened(), id.as_bytes(), &binary.image].concat();
+    let loaded = gpu_hip::kernels(gpu_hip::unbundle(&bundle, "gfx90a:xnack-").unwrap()).unwrap();
+    assert_eq!(sizes(&loaded, "plain"), [12, 8, 2].map(|size| (ParamKind::Opaque, size)));
+    assert!(gpu_hip::unbundle(&bundle, "gfx942").unwrap_err().message().contains("it has: gfx90a"));
+    assert!(
+        gpu_hip::unbundle(&bundle[..999], "gfx90a").unwrap_err().message().contains("cut short")
+    );
 }
 
 #[test]

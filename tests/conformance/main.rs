@@ -3,14 +3,19 @@
 mod adaptors;
 mod addresses;
 mod buffers;
+mod cache;
+mod compiling;
 mod contract;
 mod devices;
 mod examples;
+mod futures;
+mod graphs;
 mod histogram;
 mod kernels;
 mod mirrors;
 mod ordering;
 mod pool;
+mod prelude;
 mod processes;
 mod shapes;
 mod shared;
@@ -33,6 +38,11 @@ fn main() -> ExitCode {
         transfers::CASES,
         streams::CASES,
         kernels::CASES,
+        prelude::CASES,
+        compiling::CASES,
+        cache::CASES,
+        graphs::CASES,
+        futures::CASES,
         ordering::CASES,
         pool::CASES,
         shared::CASES,

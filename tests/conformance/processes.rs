@@ -15,6 +15,8 @@ pub fn run_if_child() {
     {
         match scenario.as_str() {
             "exit" => leave_buffers_for_exit(selector),
+            "compile" => crate::cache::compile_in_child(selector),
+            "exit-in-host-function" => leave_a_host_function_for_exit(selector),
             _ => fork_with_handles(selector),
         }
         println!("done");
@@ -22,11 +24,15 @@ pub fn run_if_child() {
     }
 }
 
+/// This program, set to run one scenario, with its output piped.
+pub fn child(target: &Target, scenario: &str) -> process::Command {
+    let mut command = gpu_tests::command(&env::current_exe().unwrap());
+    command.args(["--child", scenario, target.selector]).stdout(process::Stdio::piped());
+    command
+}
+
 fn assert_silent_success(target: &Target, scenario: &str) {
-    let output = gpu_tests::command(&env::current_exe().unwrap())
-        .args(["--child", scenario, target.selector])
-        .output()
-        .unwrap();
+    let output = child(target, scenario).output().unwrap();
     let printed =
         (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert_eq!((output.status.code(), &*printed.0, &*printed.1), (Some(0), "done\n", ""));
@@ -45,6 +51,16 @@ fn leave_buffers_for_exit(selector: &str) {
     *GLOBAL.lock().unwrap() = Some(stream.upload(&noise(4 * MIB, 0)).unwrap());
     LOCAL.set(Some(stream.zeros(100).unwrap()));
     stream.synchronize().unwrap();
+}
+
+fn leave_a_host_function_for_exit(selector: &str) {
+    // SAFETY: it only sets a timer, which ends a child that hangs.
+    unsafe { libc::alarm(20) };
+    let stream = Device::open(selector).unwrap().new_stream().unwrap();
+    for _ in 0..3 {
+        stream.run_on_host(gpu_tests::let_mistakes_show).unwrap();
+    }
+    std::mem::forget(stream.synchronize_async());
 }
 
 fn fork_with_handles(selector: &str) {
@@ -91,6 +107,10 @@ fn eventually(holds: impl Fn() -> bool) {
 gpu_tests::cases! {
     fn buffers_left_for_exit_are_silent(target) {
         (0..2).for_each(|_| assert_silent_success(target, "exit"));
+    }
+
+    fn host_functions_and_futures_left_for_exit_do_not_hang_it(target) {
+        assert_silent_success(target, "exit-in-host-function");
     }
 
     fn a_forked_child_gets_errors_and_leaves_the_parent_working(target) {

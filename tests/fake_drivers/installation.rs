@@ -40,6 +40,7 @@ pub fn with(libraries: &[Library], variables: &[(&str, &str)], body: impl FnOnce
         .env(IN_CHILD, &scenario)
         .env("LD_LIBRARY_PATH", folder.path())
         .env("FAKE_CUBIN", cubin)
+        .env("GPU_RUNTIME_CACHE", folder.path().join("cache"))
         .env_remove("GPU_RUNTIME_DEVICE")
         .env_remove("OPENCL_DYLIB_PATH")
         .envs(variables.iter().copied())

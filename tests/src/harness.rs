@@ -47,6 +47,10 @@ macro_rules! cases {
 
 /// Runs `cases` as a test binary's `main`.
 pub fn run(cases: &[Case]) -> ExitCode {
+    // Each run starts cold, and leaves the user's own cache alone.
+    let cache = tempfile::tempdir().expect("there is a temporary folder");
+    // SAFETY: no other thread has started.
+    unsafe { env::set_var("GPU_RUNTIME_CACHE", cache.path()) };
     LazyLock::force(&ENVIRONMENT);
     let mut arguments = Arguments::from_args();
     // One test's stalled stream would block another's call that waits for the whole device.

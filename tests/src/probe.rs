@@ -122,10 +122,14 @@ unsafe impl Queues for Probed {
         unsafe [launch](queue: QueueHandle, kernel: KernelHandle, shape: &Geometry, args: &[Argument<'_>]) -> ();
         unsafe [pause](queue: QueueHandle) -> Resume;
         unsafe [wait_for_queue](queue: QueueHandle) -> ();
-        unsafe [record_event](queue: QueueHandle, timed: bool) -> EventHandle;
+        unsafe [record_event](queue: QueueHandle, kind: EventKind) -> EventHandle;
         unsafe [order_after](queue: QueueHandle, event: EventHandle) -> ();
         unsafe [query_event](event: EventHandle) -> bool;
         unsafe [wait_for_event](event: EventHandle) -> ();
+        unsafe [sleep_until_event](event: EventHandle) -> ();
+        unsafe [build_graph](commands: &[Command<'_>]) -> GraphHandle;
+        unsafe [launch_graph](queue: QueueHandle, graph: GraphHandle) -> ();
+        unsafe [release_graph](graph: GraphHandle) -> ();
         unsafe [elapsed](start: EventHandle, end: EventHandle) -> Option<Duration>;
         unsafe [release_event](event: EventHandle) -> ();
     }
@@ -133,8 +137,12 @@ unsafe impl Queues for Probed {
 
 // SAFETY: each call is the inner context's, or does nothing.
 unsafe impl Compiler for Probed {
+    fn identity(&self) -> Option<String> {
+        self.inner.identity()
+    }
+
     pass_on! {
-        [compile](source: &Source<'_>) -> Binary;
+        [compile](source: &Source) -> Binary;
         unsafe [load](binary: &Binary) -> (ModuleHandle, Vec<LoadedKernel>);
         unsafe [global](module: ModuleHandle, name: &std::ffi::CStr) -> Memory;
         unsafe [unload](module: ModuleHandle) -> ();
@@ -153,3 +161,6 @@ unsafe impl Sharing for Probed {
         [enable_peer](peer: &Properties) -> bool;
     }
 }
+
+// SAFETY: it gives no handles.
+unsafe impl Interop for Probed {}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use cudarc::driver::{CudaContext, CudaStream};
 use cust::stream::StreamFlags;
-use cust::sys::{self, CUcontext, CUdeviceptr, CUresult};
+use cust::sys::{self, CUdeviceptr, CUresult};
 
 pub struct Peers {
     pub ours: gpu_runtime::Stream,
@@ -46,7 +46,6 @@ fn keep_freed_memory_in_the_drivers_pool(context: &CudaContext) -> Result<()> {
 // What cust's own wrappers call, beyond the symbols that gpu-cuda defines.
 gpu_loader::forwarders! {
     gpu_cuda::DRIVER, sys;
-    fn cuCtxSetCurrent(context: CUcontext);
     fn cuGetErrorString(status: CUresult, text: *mut *const c_char);
     fn cuMemAllocHost_v2(pointer: *mut *mut c_void, bytes: usize);
     fn cuMemcpyHtoD_v2(dst: CUdeviceptr, src: *const c_void, bytes: usize);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Allocator, Compiler, Error, Queues, Result, Sharing};
+use crate::{Allocator, Compiler, Error, Interop, Language, Queues, Result, Sharing};
 
 /// A driver: the way to a family of devices.
 pub trait Backend: Send + Sync + 'static {
@@ -22,7 +22,7 @@ pub trait Backend: Send + Sync + 'static {
 }
 
 /// An open device. Dropping it closes the device; everything made from it has been released by then.
-pub trait Context: Allocator + Queues + Sharing + Compiler {
+pub trait Context: Allocator + Queues + Sharing + Interop + Compiler {
     /// How much memory the device has, and how much is free.
     fn memory_info(&self) -> Result<MemoryInfo>;
 }
@@ -92,6 +92,12 @@ pub struct Properties {
     pub preferred_group_size: u32,
     /// Bytes of `SHARED` memory that a group may declare.
     pub shared_memory: u64,
+    /// The prelude's `LANE_COUNT`.
+    pub lane_count: u32,
+    /// The languages that it compiles besides the portable one, its own first.
+    pub languages: &'static [Language],
+    /// Whether kernels have `double`.
+    pub has_double: bool,
     /// The longest pattern that [`Queues::fill`] takes: a power of two.
     pub max_fill_pattern: usize,
     /// What the offset of a pointer argument must be a multiple of, on a device with no addresses: a

@@ -30,7 +30,7 @@ pub enum ErrorKind {
     WrongDevice,
     /// A value is unusable for a reason that no other kind covers.
     InvalidValue,
-    /// The host has the memory open, through a guard.
+    /// The host has the memory open through a guard, or it is on loan.
     InUse,
     /// Something has written past the end or the start of a buffer.
     Overrun,
@@ -56,6 +56,10 @@ pub enum ErrorKind {
     ShuttingDown,
     /// The device was opened before this process was forked.
     Forked,
+    /// Code that the runtime called has failed: a foreign library, or a host function.
+    Foreign,
+    /// A condition that the program asked to have checked does not hold.
+    CheckFailed,
     /// Any other failure of the driver or the operating system.
     Driver,
 }

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::fmt;
 
-use crate::{Error, ErrorKind, Memory, Result, Span};
+use crate::{Error, Memory, Result, Source, Span};
 
 /// A backend's name for a loaded module.
 #[derive(Clone, Copy, Debug)]
@@ -19,13 +19,21 @@ pub struct KernelHandle(pub usize);
 /// Neither compiling nor loading runs any of the source's code on the host, and the parameters that a
 /// binary lists are its kernels' real ones.
 pub unsafe trait Compiler: Send + Sync + 'static {
-    /// Compiles `source`, after the backend's version of the prelude, for this device.
-    fn compile(&self, source: &Source<'_>) -> Result<Binary>;
+    /// Compiles `source` for this device.
+    fn compile(&self, source: &Source) -> Result<Binary>;
 
-    /// Loads a binary, and gives its kernels in the order of [`Binary::kernels`].
+    /// Everything that decides what `compile` makes, apart from the source and the device's
+    /// [`Properties`](crate::Properties): the compiler's version, its flags, the backend's prelude. It should be
+    /// quick, and start no compiler that is slow to load. With none, binaries are not cached.
+    fn identity(&self) -> Option<String> {
+        None
+    }
+
+    /// Loads a binary, and gives its kernels.
     ///
     /// # Safety
-    /// The binary is well formed and truly described.
+    /// The binary is well formed and truly described. If it does not list its kernels, its initialisers
+    /// are sound to run.
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)>;
 
     /// The memory of a module's variable. It lives as long as the module, and is never freed on its own.
@@ -43,49 +51,19 @@ pub unsafe trait Compiler: Send + Sync + 'static {
     unsafe fn unload(&self, module: ModuleHandle) -> Result<()>;
 }
 
-/// Kernel source. Neither field holds a NUL.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Source<'a> {
-    /// The file name that the compiler's log shows: letters, digits, `.`, `_` and `-`.
-    pub name: &'a str,
-    /// The user's text.
-    pub text: &'a str,
-}
-
-impl<'a> Source<'a> {
-    /// Source named `kernel.c`.
-    pub fn new(text: &'a str) -> Self {
-        Self { name: "kernel.c", text }
-    }
-
-    /// The text behind `prelude`, numbered so that a log shows the user's own lines.
-    pub fn after(&self, prelude: &str) -> String {
-        format!("#line 1 \"prelude\"\n{prelude}\n#line 1 \"{}\"\n{}\n\n", self.name, self.text)
-    }
-
-    /// The error for a compiler that refused this source and printed `log`.
-    pub fn rejected(&self, log: &str) -> Error {
-        Error::new(
-            ErrorKind::Compile,
-            format!("{} does not compile:\n{}", self.name, log.trim_end()),
-        )
-    }
-}
-
 /// Compiled code, and the kernels in it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Binary {
     /// The code, in the backend's format.
     pub image: Vec<u8>,
-    /// Its kernels.
-    pub kernels: Vec<KernelInfo>,
+    /// Its kernels. For a ready-made binary, the backend finds them as it loads.
+    pub kernels: Option<Vec<KernelInfo>>,
 }
 
 impl Binary {
-    /// An image, with its kernels.
-    pub fn new(image: Vec<u8>, kernels: Vec<KernelInfo>) -> Self {
+    /// An image, with its kernels if they are known.
+    pub fn new(image: Vec<u8>, kernels: Option<Vec<KernelInfo>>) -> Self {
         Self { image, kernels }
     }
 }
@@ -110,19 +88,30 @@ impl KernelInfo {
 }
 
 /// A kernel that is ready to launch.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LoadedKernel {
+    /// Its names and signature.
+    pub info: KernelInfo,
     /// The backend's name for it.
     pub handle: KernelHandle,
     /// The most items in a group of this kernel, which its registers may hold below the device's limit.
     pub max_group_size: u32,
+    /// The most bytes of shared memory that a launch may add to what the kernel declares.
+    pub max_shared_bytes: u32,
+    /// The one group size that the kernel allows, if it names one.
+    pub required_group_size: Option<[u32; 3]>,
 }
 
 impl LoadedKernel {
     /// A loaded kernel's description.
-    pub fn new(handle: KernelHandle, max_group_size: u32) -> Self {
-        Self { handle, max_group_size }
+    pub fn new(
+        info: KernelInfo,
+        handle: KernelHandle,
+        max_group_size: u32,
+        max_shared_bytes: u32,
+    ) -> Self {
+        Self { info, handle, max_group_size, max_shared_bytes, required_group_size: None }
     }
 }
 
@@ -132,16 +121,24 @@ impl LoadedKernel {
 pub struct Param {
     /// How it is passed.
     pub kind: ParamKind,
-    /// The type of the value, or of the pointer's elements, if that is a plain number.
+    /// The type of the value, or of the elements, if that is a plain number.
     pub scalar: Option<Scalar>,
+    /// Bytes in the value, or in an element, if that is known.
+    pub size: Option<usize>,
     /// The type as the compiler spells it.
     pub spelling: String,
 }
 
 impl Param {
-    /// A parameter's description.
+    /// A parameter's description. A number's size is filled in.
     pub fn new(kind: ParamKind, scalar: Option<Scalar>, spelling: String) -> Self {
-        Self { kind, scalar, spelling }
+        Self { kind, scalar, size: scalar.map(Scalar::size), spelling }
+    }
+
+    /// A parameter of which nothing is known but, perhaps, how many bytes are passed.
+    pub fn opaque(size: Option<usize>) -> Self {
+        let spelling = size.map_or("unknown".to_owned(), |size| format!("{size} bytes"));
+        Self { kind: ParamKind::Opaque, scalar: None, size, spelling }
     }
 }
 
@@ -155,6 +152,10 @@ pub enum ParamKind {
     ConstPointer,
     /// As a pointer that the kernel may write through.
     MutPointer,
+    /// As an array in the group's shared memory, whose length the launch gives.
+    Shared,
+    /// In one of those ways; the binary does not say which.
+    Opaque,
 }
 
 /// A number type that Rust and kernels share.
@@ -174,6 +175,18 @@ pub enum Scalar {
     F64,
 }
 
+impl Scalar {
+    /// Its size in bytes.
+    pub fn size(self) -> usize {
+        match self {
+            Self::I8 | Self::U8 => 1,
+            Self::I16 | Self::U16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+}
+
 impl fmt::Display for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format!("{self:?}").to_lowercase())
@@ -188,13 +201,15 @@ pub struct Geometry {
     pub groups: [u32; 3],
     /// Items along each axis of a group.
     pub group_size: [u32; 3],
+    /// Bytes of shared memory beyond what the kernel declares, its shared arguments included.
+    pub shared_bytes: u32,
 }
 
 impl Geometry {
     /// A launch of `groups`, each of `group_size`.
     #[inline]
     pub fn new(groups: [u32; 3], group_size: [u32; 3]) -> Self {
-        Self { groups, group_size }
+        Self { groups, group_size, shared_bytes: 0 }
     }
 }
 
@@ -207,6 +222,13 @@ pub enum Argument<'a> {
     Reaching(&'a [u8], Span<'a>),
     /// A pointer to the start of a span.
     Pointer(Span<'a>),
+    /// An array in the launch's shared memory.
+    Shared {
+        /// Bytes from the start of that memory.
+        offset: u32,
+        /// The length in bytes.
+        bytes: u32,
+    },
     /// A null pointer.
     Null,
 }

@@ -15,7 +15,7 @@
 //! | Trait | Job |
 //! |---|---|
 //! | [`Backend`] | Finds and opens devices. |
-//! | [`Context`] | One open device: an [`Allocator`], [`Queues`], [`Sharing`] and a [`Compiler`] together. |
+//! | [`Context`] | One open device: an [`Allocator`], [`Queues`], [`Sharing`], [`Interop`] and a [`Compiler`] together. |
 //! | [`Copier`] | Replaces some or all of a device's copies. |
 //!
 //! # What every call may assume
@@ -25,19 +25,25 @@
 
 mod backend;
 mod error;
+mod graph;
+mod interop;
 mod kernel;
 mod memory;
 mod queue;
 mod sharing;
+mod source;
 mod transfer;
 
 pub use backend::{Backend, Context, DeviceKind, Inventory, MemoryInfo, Properties};
 pub use error::{Error, ErrorKind, Result};
+pub use graph::{Command, GraphHandle};
+pub use interop::{Interop, RawMemory};
 pub use kernel::{
     Argument, Binary, Compiler, Geometry, KernelHandle, KernelInfo, LoadedKernel, ModuleHandle,
-    Param, ParamKind, Scalar, Source,
+    Param, ParamKind, Scalar,
 };
 pub use memory::{Allocator, Memory, MemoryKind, Span};
-pub use queue::{EventHandle, Priority, QueueHandle, Queues, Resume};
+pub use queue::{EventHandle, EventKind, Priority, QueueHandle, Queues, Resume};
 pub use sharing::{Advice, Location, Sharing};
+pub use source::{Language, PORTABLE_PRELUDE, Source};
 pub use transfer::{Copier, Endpoint, MemcpyKind, Pitched, Shape, Transfer};

@@ -64,6 +64,12 @@ impl Memory {
         }
     }
 
+    /// Describes device memory from the last aligned address up to the end of the `bytes` at `address`.
+    pub fn ending_with(address: usize, bytes: usize) -> Self {
+        let lead = address % Self::ALIGNMENT;
+        Self::at_address(address - lead, lead + bytes, MemoryKind::Device)
+    }
+
     /// Adds the pointer through which the host reaches it.
     #[must_use]
     pub fn with_host_pointer(self, host: *mut u8) -> Self {

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{Argument, Geometry, KernelHandle, Result, Span, Transfer};
+use crate::{
+    Argument, Command, Error, Geometry, GraphHandle, KernelHandle, Result, Span, Transfer,
+};
 
 /// A backend's name for a queue. Values are reused, so it is no identity.
 #[derive(Clone, Copy, Debug)]
@@ -11,6 +13,18 @@ pub struct QueueHandle(pub usize);
 /// A backend's name for a recorded event.
 #[derive(Clone, Copy, Debug)]
 pub struct EventHandle(pub usize);
+
+/// What an event must be good for, besides ordering queues and being polled. Each includes those above it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// [`Queues::wait_for_event`], which may spin so as to return sooner.
+    Plain,
+    /// [`Queues::sleep_until_event`].
+    Waking,
+    /// [`Queues::elapsed`].
+    Timed,
+}
 
 /// Lets a paused queue go on.
 pub type Resume = Box<dyn FnOnce() -> Result<()> + Send + Sync>;
@@ -87,7 +101,7 @@ pub unsafe trait Queues: Send + Sync + 'static {
     ///
     /// # Safety
     /// The handle is live.
-    unsafe fn record_event(&self, queue: QueueHandle, timed: bool) -> Result<EventHandle>;
+    unsafe fn record_event(&self, queue: QueueHandle, kind: EventKind) -> Result<EventHandle>;
 
     /// Makes the queue's later commands wait for `event`, without blocking the host.
     ///
@@ -107,6 +121,15 @@ pub unsafe trait Queues: Send + Sync + 'static {
     /// The handle is live.
     unsafe fn wait_for_event(&self, event: EventHandle) -> Result<()>;
 
+    /// Blocks until the event has completed, without keeping a CPU busy.
+    ///
+    /// # Safety
+    /// The handle is live, and not of a [`Plain`](EventKind::Plain) event.
+    unsafe fn sleep_until_event(&self, event: EventHandle) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.wait_for_event(event) }
+    }
+
     /// The device's time from `start` to `end`, or `None` if `end` came first.
     ///
     /// # Safety
@@ -118,4 +141,31 @@ pub unsafe trait Queues: Send + Sync + 'static {
     /// # Safety
     /// The handle is not used again.
     unsafe fn release_event(&self, event: EventHandle) -> Result<()>;
+
+    /// Makes a graph that runs `commands` one after another. It reads their values before it returns.
+    ///
+    /// # Errors
+    /// After [`Unsupported`](crate::ErrorKind::Unsupported), the runtime enqueues the commands one by one.
+    ///
+    /// # Safety
+    /// Each command could be enqueued now.
+    unsafe fn build_graph(&self, _commands: &[Command<'_>]) -> Result<GraphHandle> {
+        Err(Error::unsupported("build graphs"))
+    }
+
+    /// Enqueues a graph.
+    ///
+    /// # Safety
+    /// As for each of its commands. No other call is using the graph.
+    unsafe fn launch_graph(&self, _queue: QueueHandle, _graph: GraphHandle) -> Result<()> {
+        Err(Error::unsupported("launch graphs"))
+    }
+
+    /// Releases a graph.
+    ///
+    /// # Safety
+    /// It has finished, and is not used again.
+    unsafe fn release_graph(&self, _graph: GraphHandle) -> Result<()> {
+        Ok(())
+    }
 }

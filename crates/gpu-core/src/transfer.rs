@@ -66,6 +66,17 @@ pub enum Shape {
     Pitched(Pitched),
 }
 
+impl Shape {
+    /// Its rows: one, if it is linear.
+    #[inline]
+    pub fn rows(self) -> Pitched {
+        match self {
+            Self::Linear(width) => Pitched { width, rows: 1, dst_pitch: width, src_pitch: width },
+            Self::Pitched(rows) => rows,
+        }
+    }
+}
+
 /// The rows of a 2D copy, in bytes. Neither pitch is below the width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pitched {
@@ -94,6 +105,12 @@ pub struct Transfer<'a> {
 }
 
 impl<'a> Transfer<'a> {
+    /// A copy of any shape.
+    #[inline]
+    pub fn new(queue: QueueHandle, dst: Endpoint<'a>, src: Endpoint<'a>, shape: Shape) -> Self {
+        Self { queue, dst, src, shape }
+    }
+
     /// A copy of `bytes` with no gaps.
     #[inline]
     pub fn linear(queue: QueueHandle, dst: Endpoint<'a>, src: Endpoint<'a>, bytes: usize) -> Self {
@@ -124,10 +141,7 @@ impl<'a> Transfer<'a> {
     /// Its rows: one, if it is linear.
     #[inline]
     pub fn rows(&self) -> Pitched {
-        match self.shape {
-            Shape::Linear(width) => Pitched { width, rows: 1, dst_pitch: width, src_pitch: width },
-            Shape::Pitched(rows) => rows,
-        }
+        self.shape.rows()
     }
 
     /// The same copy as several of at most `most` rows each. With one row, they are linear.

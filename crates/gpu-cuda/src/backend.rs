@@ -4,7 +4,9 @@ use std::ffi::CStr;
 use std::sync::Arc;
 
 use cust::sys::{CUdevice, CUdevice_attribute, CUdevice_attribute::*, CUuuid};
-use gpu_core::{Backend, Context, DeviceKind, Error, ErrorKind, Inventory, Properties, Result};
+use gpu_core::{
+    Backend, Context, DeviceKind, Error, ErrorKind, Inventory, Language, Properties, Result,
+};
 
 use crate::context::CudaContext;
 use crate::driver::DRIVER;
@@ -12,6 +14,8 @@ use crate::status::call;
 
 /// CUDA 11.2, the first whose NVRTC lists its architectures.
 const OLDEST_DRIVER: i32 = 11_020;
+
+pub(crate) const LANE_COUNT: u32 = 32;
 
 /// The CUDA backend.
 #[derive(Clone, Copy, Debug, Default)]
@@ -100,6 +104,7 @@ fn describe(ordinal: u32, driver_version: &str) -> Result<Properties> {
     ];
     it.preferred_group_size = 256;
     it.shared_memory = get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?.into();
+    (it.lane_count, it.languages, it.has_double) = (LANE_COUNT, &[Language::Cuda], true);
     it.max_fill_pattern = 4;
     it.has_mapped_memory = get(CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY)? != 0;
     // Without this, the host crashes if it touches any managed memory while any kernel runs.
@@ -124,7 +129,7 @@ fn compute_capability(device: CUdevice) -> Result<u32> {
     Ok(major * 10 + attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
 }
 
-fn attribute(device: CUdevice, which: CUdevice_attribute) -> Result<u32> {
+pub(crate) fn attribute(device: CUdevice, which: CUdevice_attribute) -> Result<u32> {
     let mut value = 0;
     // SAFETY: the pointer is to a local.
     unsafe { call!(cuDeviceGetAttribute(&mut value, which, device)) }.map(|()| value as u32)

@@ -1,45 +1,53 @@
 //! Compiling with NVRTC, and loading the result.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
+use std::path::PathBuf;
 use std::ptr::null_mut;
 use std::sync::LazyLock;
 
-use cust::sys::{self, CUfunction_attribute, CUjit_option, CUmodule};
+use cust::sys::{self, CUjit_option};
 use gpu_core::{
-    Binary, Compiler, Error, ErrorKind, KernelHandle, KernelInfo, LoadedKernel, Memory, MemoryKind,
-    ModuleHandle, Result, Source,
+    Binary, Compiler, Error, ErrorKind, LoadedKernel, Memory, MemoryKind, ModuleHandle, Result,
+    Source,
 };
-use gpu_cxx::Rtc;
+use gpu_cxx::{Rtc, Target};
 use gpu_loader::Library;
 
+use crate::backend::LANE_COUNT;
 use crate::context::CudaContext;
+use crate::image::Image;
 use crate::status::call;
 
 static NVRTC: LazyLock<Result<Rtc>> = LazyLock::new(open_nvrtc);
 
 // SAFETY: NVRTC makes only device code, and the signatures are read from its symbols.
 unsafe impl Compiler for CudaContext {
-    fn compile(&self, source: &Source<'_>) -> Result<Binary> {
+    fn compile(&self, source: &Source) -> Result<Binary> {
         let nvrtc = NVRTC.clone()?;
         let ours = self.compute_capability;
         let best = architectures(nvrtc)?.into_iter().filter(|&known| known <= ours).max();
-        match best {
+        let (architecture, output) = match best {
             // A cubin needs no JIT, so it also loads on a driver that is a little older than NVRTC.
-            Some(best) if best == ours => {
-                let cubin = nvrtc.compile(source, &[format!("-arch=sm_{ours}")], "CUBIN")?;
-                let kernels = gpu_cxx::kernels_in_object(&cubin)?;
-                Ok(Binary::new(cubin, kernels))
-            }
-            Some(best) => {
-                let ptx = nvrtc.compile(source, &[format!("-arch=compute_{best}")], "PTX")?;
-                let kernels = gpu_cxx::kernels_in_ptx(&String::from_utf8_lossy(&ptx));
-                Ok(Binary::new(ptx, kernels))
-            }
+            Some(best) if best == ours => (format!("-arch=sm_{ours}"), "CUBIN"),
+            Some(best) => (format!("-arch=compute_{best}"), "PTX"),
             None => {
-                Err(Error::new(ErrorKind::Unsupported, format!("this NVRTC has dropped sm_{ours}"))
-                    .with_hint("install the NVRTC of an older CUDA toolkit"))
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    format!("this NVRTC has dropped sm_{ours}"),
+                )
+                .with_hint("install the NVRTC of an older CUDA toolkit"));
             }
-        }
+        };
+        let no_contraction = "--fmad=false";
+        nvrtc.compile(
+            source,
+            &Target { architecture, no_contraction, output, lane_count: LANE_COUNT },
+        )
+    }
+
+    // Loading NVRTC to ask for its version would take longer than all the rest of a cached start.
+    fn identity(&self) -> Option<String> {
+        Some(gpu_loader::fingerprint(&nvrtc_candidates().ok()?) + gpu_cxx::GPU_PRELUDE)
     }
 
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {
@@ -50,13 +58,13 @@ unsafe impl Compiler for CudaContext {
             CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
         ];
         let mut values = [log.as_mut_ptr().cast::<c_void>(), (log.len() - 1) as *mut c_void];
-        let image = binary.image.as_ptr().cast();
+        let image = Image::new(&binary.image)?;
         // SAFETY: the caller vouches for the image, the options describe `log`, and the module is
         // unloaded only if it is not handed out.
         self.bound(|| unsafe {
             call!(cuModuleLoadDataEx(
                 &mut module,
-                image,
+                image.as_ptr(),
                 2,
                 options.as_mut_ptr(),
                 values.as_mut_ptr()
@@ -66,8 +74,10 @@ unsafe impl Compiler for CudaContext {
                 let context = format!("loading for sm_{} {log}", self.compute_capability);
                 error.with_context(context.trim_end())
             })?;
-            let kernels: Result<Vec<_>> =
-                binary.kernels.iter().map(|info| find(module, info)).collect();
+            let listed = binary.kernels.clone().map_or_else(|| image.kernels(module), Ok);
+            let kernels: Result<Vec<_>> = listed.and_then(|listed| {
+                listed.into_iter().map(|info| self.prepare(module, info)).collect()
+            });
             let kernels = kernels.inspect_err(|_| _ = sys::cuModuleUnload(module))?;
             Ok((ModuleHandle(module as usize), kernels))
         })
@@ -88,21 +98,7 @@ unsafe impl Compiler for CudaContext {
     }
 }
 
-/// # Safety
-/// The module is live and its context is current.
-unsafe fn find(module: CUmodule, kernel: &KernelInfo) -> Result<LoadedKernel> {
-    let symbol = CString::new(kernel.symbol.as_str()).unwrap_or_default();
-    let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
-    let (mut function, mut max_group_size) = (null_mut(), 0);
-    // SAFETY: the module is live, and the pointers are to locals.
-    unsafe {
-        call!(cuModuleGetFunction(&mut function, module, symbol.as_ptr()))?;
-        call!(cuFuncGetAttribute(&mut max_group_size, limit, function))?;
-    }
-    Ok(LoadedKernel::new(KernelHandle(function as usize), max_group_size as u32))
-}
-
-fn open_nvrtc() -> Result<Rtc> {
+fn nvrtc_candidates() -> Result<Vec<PathBuf>> {
     let versions = [
         (13, "libnvrtc.so.13", "nvrtc64_130_0.dll"),
         (12, "libnvrtc.so.12", "nvrtc64_120_0.dll"),
@@ -116,13 +112,16 @@ fn open_nvrtc() -> Result<Rtc> {
         .filter(|&(major, ..)| major <= driver)
         .map(|(_, unix, windows)| if cfg!(windows) { windows } else { unix })
         .collect();
-    let candidates =
-        gpu_loader::under_roots(&names, &["CUDA_PATH", "CUDA_HOME"], "/usr/local/cuda");
-    let library = Library::open("NVRTC", &candidates, ErrorKind::Unsupported).map_err(|error| {
-        error.with_hint(
-            "kernels need NVRTC: install it, and set CUDA_PATH or LD_LIBRARY_PATH if need be",
-        )
-    })?;
+    Ok(gpu_loader::under_roots(&names, &["CUDA_PATH", "CUDA_HOME"], "/usr/local/cuda"))
+}
+
+fn open_nvrtc() -> Result<Rtc> {
+    let library =
+        Library::open("NVRTC", &nvrtc_candidates()?, ErrorKind::Unsupported).map_err(|error| {
+            error.with_hint(
+                "kernels need NVRTC: install it, and set CUDA_PATH or LD_LIBRARY_PATH if need be",
+            )
+        })?;
     // SAFETY: this is NVRTC.
     Ok(unsafe { Rtc::new(library, "nvrtc") })
 }

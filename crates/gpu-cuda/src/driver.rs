@@ -4,7 +4,8 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use cust::sys::{
     self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction,
-    CUfunction_attribute, CUhostFn, CUjit_option, CUmodule, CUstream, CUuuid,
+    CUfunction_attribute, CUgraph, CUgraphExec, CUgraphNode, CUhostFn, CUjit_option, CUmodule,
+    CUstream, CUuuid,
 };
 use gpu_core::{ErrorKind, Result};
 use gpu_loader::{Driver, Library};
@@ -43,6 +44,8 @@ gpu_loader::forwarders! {
     fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
     fn cuDevicePrimaryCtxRelease_v2(device: CUdevice);
     fn cuCtxGetCurrent(context: *mut CUcontext);
+    fn cuCtxSetCurrent(context: CUcontext);
+    fn cuCtxSynchronize();
     fn cuCtxPushCurrent_v2(context: CUcontext);
     fn cuCtxPopCurrent_v2(context: *mut CUcontext);
     fn cuCtxGetStreamPriorityRange(least: *mut c_int, greatest: *mut c_int);
@@ -51,6 +54,7 @@ gpu_loader::forwarders! {
     fn cuMemAlloc_v2(address: *mut CUdeviceptr, bytes: usize);
     fn cuMemAllocManaged(address: *mut CUdeviceptr, bytes: usize, flags: c_uint);
     fn cuMemHostAlloc(pointer: *mut *mut c_void, bytes: usize, flags: c_uint);
+    fn cuPointerGetAttribute(value: *mut c_void, attribute: sys::CUpointer_attribute, address: CUdeviceptr);
     fn cuMemFree_v2(address: CUdeviceptr);
     fn cuMemFreeHost(pointer: *mut c_void);
     fn cuMemcpyAsync(dst: CUdeviceptr, src: CUdeviceptr, bytes: usize, stream: CUstream);
@@ -69,6 +73,8 @@ gpu_loader::forwarders! {
 
     fn cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int);
     fn cuStreamDestroy_v2(stream: CUstream);
+    fn cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
+    fn cuStreamQuery(stream: CUstream);
     fn cuStreamSynchronize(stream: CUstream);
     fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
     fn cuLaunchHostFunc(stream: CUstream, function: CUhostFn, data: *mut c_void);
@@ -87,9 +93,28 @@ gpu_loader::forwarders! {
     fn cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
     fn cuModuleGetGlobal_v2(address: *mut CUdeviceptr, bytes: *mut usize, module: CUmodule, name: *const c_char);
     fn cuFuncGetAttribute(value: *mut c_int, attribute: CUfunction_attribute, function: CUfunction);
+    fn cuFuncSetAttribute(function: CUfunction, attribute: CUfunction_attribute, value: c_int);
     fn cuLaunchKernel(
         function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
         block_x: c_uint, block_y: c_uint, block_z: c_uint, shared_bytes: c_uint,
         stream: CUstream, params: *mut *mut c_void, extra: *mut *mut c_void,
     );
+
+    fn cuGraphCreate(graph: *mut CUgraph, flags: c_uint);
+    fn cuGraphDestroy(graph: CUgraph);
+    fn cuGraphAddKernelNode(
+        node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize,
+        launch: *const sys::CUDA_KERNEL_NODE_PARAMS,
+    );
+    fn cuGraphAddMemcpyNode(
+        node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize,
+        copy: *const sys::CUDA_MEMCPY3D, context: CUcontext,
+    );
+    fn cuGraphAddMemsetNode(
+        node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize,
+        fill: *const sys::CUDA_MEMSET_NODE_PARAMS, context: CUcontext,
+    );
+    fn cuGraphInstantiate_v2(ready: *mut CUgraphExec, graph: CUgraph, culprit: *mut CUgraphNode, log: *mut c_char, bytes: usize);
+    fn cuGraphLaunch(ready: CUgraphExec, stream: CUstream);
+    fn cuGraphExecDestroy(ready: CUgraphExec);
 }

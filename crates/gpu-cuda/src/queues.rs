@@ -3,14 +3,25 @@
 use std::ptr::null_mut;
 use std::time::Duration;
 
-use cust::sys::{self, CUDA_MEMCPY2D, CUevent_flags, CUmemorytype, CUresult, CUstream_flags};
+use cust::sys::{self, CUDA_MEMCPY2D, CUevent_flags::*, CUmemorytype, CUresult, CUstream_flags};
 use gpu_core::{
-    Argument, Error, ErrorKind, EventHandle, Geometry, KernelHandle, MemcpyKind, Pitched, Priority,
-    QueueHandle, Queues, Result, Resume, Shape, Span, Transfer,
+    Argument, Command, Endpoint, Error, ErrorKind, EventHandle, EventKind, Geometry, GraphHandle,
+    KernelHandle, MemcpyKind, Pitched, Priority, QueueHandle, Queues, Result, Resume, Shape, Span,
+    Transfer,
 };
 
 use crate::context::CudaContext;
 use crate::status::{call, check};
+
+pub(crate) const MAX_PITCH: usize = i32::MAX as usize;
+
+pub(crate) fn memory_type(side: Endpoint<'_>) -> CUmemorytype {
+    if side.is_host() {
+        CUmemorytype::CU_MEMORYTYPE_HOST
+    } else {
+        CUmemorytype::CU_MEMORYTYPE_UNIFIED
+    }
+}
 
 // SAFETY: CUDA streams and events are ordered as the trait asks. A wait on a live handle fails only
 // once the context is dead.
@@ -88,7 +99,7 @@ unsafe impl Queues for CudaContext {
                     bx,
                     by,
                     bz,
-                    0,
+                    geometry.shared_bytes,
                     stream,
                     params,
                     null_mut()
@@ -111,8 +122,12 @@ unsafe impl Queues for CudaContext {
         self.bound(|| unsafe { call!(cuStreamSynchronize(queue.0 as _)) })
     }
 
-    unsafe fn record_event(&self, queue: QueueHandle, timed: bool) -> Result<EventHandle> {
-        let flags = if timed { 0 } else { CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 };
+    unsafe fn record_event(&self, queue: QueueHandle, kind: EventKind) -> Result<EventHandle> {
+        let flags = match kind {
+            EventKind::Plain => CU_EVENT_DISABLE_TIMING as u32,
+            EventKind::Waking => CU_EVENT_DISABLE_TIMING as u32 | CU_EVENT_BLOCKING_SYNC as u32,
+            _ => CU_EVENT_BLOCKING_SYNC as u32,
+        };
         let mut event = null_mut();
         // SAFETY: the stream is live, and the event is destroyed only if it is not handed out.
         self.bound(|| unsafe {
@@ -154,37 +169,44 @@ unsafe impl Queues for CudaContext {
         // SAFETY: the event is live; the driver defers the release until it has completed.
         self.bound(|| unsafe { call!(cuEventDestroy_v2(event.0 as _)) })
     }
+
+    unsafe fn build_graph(&self, commands: &[Command<'_>]) -> Result<GraphHandle> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.build(commands) }
+    }
+
+    unsafe fn launch_graph(&self, queue: QueueHandle, graph: GraphHandle) -> Result<()> {
+        // SAFETY: both handles are live, and the caller vouches for the graph's commands.
+        self.bound(|| unsafe { call!(cuGraphLaunch(graph.0 as _, queue.0 as _)) })
+    }
+
+    unsafe fn release_graph(&self, graph: GraphHandle) -> Result<()> {
+        // SAFETY: the graph is live and idle.
+        self.bound(|| unsafe { call!(cuGraphExecDestroy(graph.0 as _)) })
+    }
 }
 
 impl CudaContext {
     /// # Safety
     /// As for `Queues::copy`.
     unsafe fn copy_rows(&self, transfer: &Transfer<'_>) -> Result<()> {
-        const MAX_PITCH: usize = i32::MAX as usize;
         let Pitched { width, rows, dst_pitch, src_pitch } = transfer.rows();
         if dst_pitch.max(src_pitch) > MAX_PITCH {
             // SAFETY: passed on to the caller.
             return transfer.split_rows(1).try_for_each(|row| unsafe { self.copy(&row) });
         }
-        let sort = |on_host| {
-            if on_host {
-                CUmemorytype::CU_MEMORYTYPE_HOST
-            } else {
-                CUmemorytype::CU_MEMORYTYPE_UNIFIED
-            }
-        };
         let (dst, src) = (transfer.dst, transfer.src);
         let copy = CUDA_MEMCPY2D {
             srcXInBytes: 0,
             srcY: 0,
-            srcMemoryType: sort(src.is_host()),
+            srcMemoryType: memory_type(src),
             srcHost: src.address() as _,
             srcDevice: src.address() as _,
             srcArray: null_mut(),
             srcPitch: src_pitch,
             dstXInBytes: 0,
             dstY: 0,
-            dstMemoryType: sort(dst.is_host()),
+            dstMemoryType: memory_type(dst),
             dstHost: dst.address() as _,
             dstDevice: dst.address() as _,
             dstArray: null_mut(),

@@ -18,12 +18,17 @@ pub(crate) use call;
 
 #[inline]
 pub(crate) fn check(status: CUresult, operation: &'static str) -> Result<()> {
-    if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(error(status, operation)) }
+    if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(error(status as i32, operation)) }
+}
+
+/// For a call that did not go through a forwarder.
+pub(crate) fn check_code(code: c_int, operation: &'static str) -> Result<()> {
+    if code == 0 { Ok(()) } else { Err(error(code, operation)) }
 }
 
 #[cold]
-fn error(status: CUresult, operation: &'static str) -> Error {
-    let error = match DRIVER.failure(status as i32) {
+fn error(status: i32, operation: &'static str) -> Error {
+    let error = match DRIVER.failure(status) {
         Failure::NotCalled(error) => error,
         Failure::Status(code) => {
             let (kind, hint) = classify(code);
@@ -50,8 +55,19 @@ fn classify(code: i32) -> (ErrorKind, Option<&'static str>) {
         35 | 36 => (NoDriver, Some("update the NVIDIA driver")),
         100 => (NoDevice, Some("check nvidia-smi and CUDA_VISIBLE_DEVICES")),
         101 => (NoDevice, None),
-        200 | 209 | 218 | 221 => (InvalidBinary, None),
-        222 => (InvalidBinary, Some("NVRTC is newer than the driver; update the driver")),
+        209 => (
+            InvalidBinary,
+            Some(
+                "the binary has no code for this GPU; build it for the architecture named, or with PTX",
+            ),
+        ),
+        200 | 218 | 221 | 300 => (InvalidBinary, None),
+        222 => (
+            InvalidBinary,
+            Some(
+                "the PTX is newer than the driver; update the driver, or build a cubin for the architecture named",
+            ),
+        ),
         500 => (NotFound, None),
         600 => (NotReady, None),
         701 => (InvalidGrid, Some("use smaller groups")),

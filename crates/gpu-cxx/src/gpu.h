@@ -1,12 +1,9 @@
-// Kernels are not extern "C": the mangled name is how their signature is learnt.
+// Kernels are not extern "C": the mangled name is the quick way to learn their signature.
 #define KERNEL __global__
-#define DEVICE __device__ inline
-#define GLOBAL
 #define SHARED __shared__
 #define CONSTANT __constant__ const
 #define VARIABLE __device__
 #define UNIFORM __constant__
-#define OVERLOADED DEVICE
 
 #define GPU_AXIS(vector, axis) ((axis) == 0 ? (u32)vector.x : (axis) == 1 ? (u32)vector.y : (u32)vector.z)
 DEVICE u32 local_id(u32 axis) { return GPU_AXIS(threadIdx, axis); }
@@ -19,6 +16,40 @@ DEVICE u64 global_size(u32 axis) { return (u64)group_count(axis) * local_size(ax
 
 #define GRID_LOOP(i, n) for (u64 i = ::global_id(0), i##_end_ = (n); i < i##_end_; i += ::global_size(0))
 
+extern __shared__ __attribute__((aligned(16))) u8 gpu_shared_memory[];
+DEVICE u8* gpu_shared_start() { return gpu_shared_memory; }
+
 DEVICE void group_barrier() { __syncthreads(); }
-DEVICE u32 atomic_add(u32* target, u32 value) { return atomicAdd(target, value); }
-DEVICE i32 atomic_add(i32* target, i32 value) { return atomicAdd(target, value); }
+DEVICE void memory_fence() { __threadfence(); }
+#ifdef __CUDACC_RTC__
+DEVICE u32 gpu_exchange(Lanes, u32 value, u32 lane) { return __shfl_sync(~0u, value, lane); }
+#else
+DEVICE u32 gpu_exchange(Lanes, u32 value, u32 lane) { return __shfl(value, lane); }
+#endif
+
+#define GPU_ATOMICS(T, Bits)                                                                             \
+    DEVICE T atomic_add(T* at, T value) { return atomicAdd((Bits*)at, (Bits)value); }                    \
+    DEVICE T atomic_sub(T* at, T value) { return atomicAdd((Bits*)at, (Bits)0 - (Bits)value); }          \
+    DEVICE T atomic_and(T* at, T value) { return atomicAnd((Bits*)at, (Bits)value); }                    \
+    DEVICE T atomic_or(T* at, T value) { return atomicOr((Bits*)at, (Bits)value); }                      \
+    DEVICE T atomic_xor(T* at, T value) { return atomicXor((Bits*)at, (Bits)value); }                    \
+    DEVICE T atomic_min(T* at, T value) { return atomicMin(at, value); }                                 \
+    DEVICE T atomic_max(T* at, T value) { return atomicMax(at, value); }                                 \
+    DEVICE T atomic_xchg(T* at, T value) { return atomicExch((Bits*)at, (Bits)value); }                  \
+    DEVICE T atomic_cmpxchg(T* at, T expected, T value) { return atomicCAS((Bits*)at, (Bits)expected, (Bits)value); }
+GPU_ATOMICS(u32, u32)
+GPU_ATOMICS(i32, u32)
+GPU_ATOMICS(u64, u64)
+GPU_ATOMICS(i64, u64)
+#undef GPU_ATOMICS
+DEVICE float atomic_add(float* at, float value) { return atomicAdd(at, value); }
+#if !defined(__CUDACC_RTC__) || __CUDA_ARCH__ >= 600
+DEVICE double atomic_add(double* at, double value) { return atomicAdd(at, value); }
+#endif
+
+DEVICE u32 popcount(u32 value) { return __popc(value); }
+DEVICE u64 popcount(u64 value) { return __popcll(value); }
+DEVICE u32 clz(u32 value) { return __clz((i32)value); }
+DEVICE u64 clz(u64 value) { return __clzll((i64)value); }
+DEVICE u32 mul_hi(u32 a, u32 b) { return __umulhi(a, b); }
+DEVICE u64 mul_hi(u64 a, u64 b) { return __umul64hi(a, b); }

@@ -3,16 +3,19 @@
 //! `gpu-runtime`'s backends and is not meant for other use.
 
 mod arguments;
+pub mod probe;
 mod rtc;
 mod signature;
 mod symbols;
 
-pub use arguments::with_argument_pointers;
-pub use rtc::Rtc;
-pub use symbols::{kernels_in_object, kernels_in_ptx, variable_size};
+pub use arguments::{fill_value, with_argument_pointers};
+pub use rtc::{Rtc, Target};
+pub use signature::{add_passed_sizes, describe};
+pub use symbols::{kernels_in_object, kernels_in_ptx, symbols_in_object, variable_size};
 
-/// The part of the prelude that is the same in any C++ dialect.
-pub const TYPES: &str = include_str!("types.h");
+/// The part of the prelude that is the same in any C++ dialect. It needs the macro `DEVICE`.
+pub const CXX_PRELUDE: &str = include_str!("cxx.h");
 
-/// The whole prelude of CUDA and HIP.
-pub const GPU_PRELUDE: &str = concat!(include_str!("types.h"), include_str!("gpu.h"));
+/// The prelude of CUDA and HIP. It needs the macro `LANE_COUNT`.
+pub const GPU_PRELUDE: &str =
+    concat!("#define DEVICE __device__ inline\n", include_str!("cxx.h"), include_str!("gpu.h"));

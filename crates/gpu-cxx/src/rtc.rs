@@ -3,8 +3,10 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
 
-use gpu_core::{Error, ErrorKind, Result, Source};
+use gpu_core::{Binary, Error, ErrorKind, KernelInfo, Result, Source};
 use gpu_loader::Library;
+
+use crate::probe;
 
 type Program = *mut c_void;
 type Strings = *const *const c_char;
@@ -20,9 +22,25 @@ type Compile = unsafe extern "C" fn(Program, c_int, Strings) -> c_int;
 type Destroy = unsafe extern "C" fn(*mut Program) -> c_int;
 type GetSize = unsafe extern "C" fn(Program, *mut usize) -> c_int;
 type GetBytes = unsafe extern "C" fn(Program, *mut u8) -> c_int;
+type AddName = unsafe extern "C" fn(Program, *const c_char) -> c_int;
+type GetName = unsafe extern "C" fn(Program, *const c_char, *mut *const c_char) -> c_int;
 type GetErrorString = unsafe extern "C" fn(c_int) -> *const c_char;
 
+const INVALID_OPTION: c_int = 5;
 const COMPILATION_FAILED: c_int = 6;
+
+/// What a compilation is for, in its vendor's words.
+#[derive(Clone, Debug)]
+pub struct Target {
+    /// The option that names the architecture.
+    pub architecture: String,
+    /// The option that turns contraction off.
+    pub no_contraction: &'static str,
+    /// What to fetch: `CUBIN`, `PTX` or `Code`.
+    pub output: &'static str,
+    /// The width of a warp or a wavefront.
+    pub lane_count: u32,
+}
 
 /// A loaded run-time compiler.
 #[derive(Clone, Copy, Debug)]
@@ -45,40 +63,92 @@ impl Rtc {
         self.library
     }
 
-    /// Compiles `source` behind the prelude, and returns the `output` of that name: `CUBIN`, `PTX` or
-    /// `Code`.
-    pub fn compile(
-        &self,
-        source: &Source<'_>,
-        options: &[String],
-        output: &str,
-    ) -> Result<Vec<u8>> {
-        let text = c_string(&source.after(crate::GPU_PRELUDE))?;
-        let name = c_string(source.name)?;
-        let options: Vec<CString> =
-            options.iter().map(|option| c_string(option)).collect::<Result<_>>()?;
-        let options: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
+    /// Compiles `source`. A kernel whose symbol does not tell all about its parameters costs a second pass.
+    pub fn compile(&self, source: &Source, target: &Target) -> Result<Binary> {
+        let prelude = format!("#define LANE_COUNT {}u\n{}", target.lane_count, crate::GPU_PRELUDE);
+        let kernels_in = |image: &[u8]| match target.output {
+            "PTX" => Ok(crate::kernels_in_ptx(&String::from_utf8_lossy(image))),
+            _ => crate::kernels_in_object(image),
+        };
+        let (image, instances) = self.run(source, &source.unit("", &prelude), target)?;
+        let mut kernels = kernels_in(&image)?;
+        kernels.retain(|kernel| !instances.contains(&kernel.symbol));
+        kernels.extend(source.instances.iter().zip(&instances).map(|(name, symbol)| {
+            KernelInfo::new(name.clone(), symbol.clone(), crate::describe(symbol).params)
+        }));
+
+        let is_vague = |kernel: &KernelInfo| {
+            kernel.params.as_ref().is_none_or(|all| all.iter().any(|param| param.size.is_none()))
+        };
+        let questions = probe::questions(&kernels, is_vague);
+        if !questions.is_empty() {
+            let setup =
+                "#define GPU_PROBE_FUNCTION __device__\n#define GPU_PROBE_KERNEL __global__\n";
+            let unit =
+                source.unit(&format!("{setup}{}", probe::DECLARATIONS), &prelude) + &questions;
+            // If the source's macros defeat the probe, the kernels say what is unchecked.
+            if let Ok(answers) = self.run(source, &unit, target).and_then(|(it, _)| kernels_in(&it))
+            {
+                probe::read_answers(answers.iter().map(|it| it.symbol.as_str()), &mut kernels);
+            }
+        }
+        Ok(Binary::new(image, Some(kernels)))
+    }
+
+    /// Gives the output, and the symbol of each instance.
+    fn run(&self, source: &Source, unit: &str, target: &Target) -> Result<(Vec<u8>, Vec<String>)> {
+        let paths = source.include_paths.iter().map(|path| format!("-I{}", path.display()));
+        let options = std::iter::once(target.architecture.clone())
+            .chain((!source.contracts).then(|| target.no_contraction.to_owned()))
+            .chain(paths)
+            .chain(source.options.iter().cloned());
+        let (options, instances) = (Texts::new(options)?, Texts::new(&source.instances)?);
+        let names = Texts::new(source.headers.iter().map(|(name, _)| name))?;
+        let headers = Texts::new(source.headers.iter().map(|(_, text)| text))?;
+        let main = Texts::new([unit, &source.name])?;
         let mut program = null_mut();
         // SAFETY: the types are those that `new` was promised. The strings outlive the program, which
-        // is destroyed once, after its last use.
+        // is destroyed once, after its last use; a symbol is copied out of it before then.
         unsafe {
             let create: Create = self.function("CreateProgram")?;
             let compile: Compile = self.function("CompileProgram")?;
             let destroy: Destroy = self.function("DestroyProgram")?;
-            self.check(create(&mut program, text.as_ptr(), name.as_ptr(), 0, null(), null()))?;
-            let image = match compile(program, options.len() as c_int, options.as_ptr()) {
-                0 => self.fetch(program, output),
-                status => {
+            let (text, name) = (main.pointers[0], main.pointers[1]);
+            self.check(create(
+                &mut program,
+                text,
+                name,
+                headers.len(),
+                headers.array(),
+                names.array(),
+            ))?;
+            let build = || {
+                for &instance in &instances.pointers {
+                    self.check(self.function::<AddName>("AddNameExpression")?(program, instance))?;
+                }
+                let status = compile(program, options.len(), options.array());
+                if status != 0 {
                     let log = self.fetch(program, "ProgramLog").unwrap_or_default();
                     let log = String::from_utf8_lossy(&log).replace('\0', "");
-                    match status {
-                        COMPILATION_FAILED => Err(source.rejected(&log)),
-                        _ => Err(self.error(status).with_hint(log)),
-                    }
+                    return Err(match status {
+                        INVALID_OPTION | COMPILATION_FAILED => source.rejected(&log),
+                        _ => self.error(status).with_hint(log),
+                    });
                 }
+                let symbols = instances.pointers.iter().map(|&instance| {
+                    let mut symbol = null();
+                    self.check(self.function::<GetName>("GetLoweredName")?(
+                        program,
+                        instance,
+                        &mut symbol,
+                    ))?;
+                    Ok(CStr::from_ptr(symbol).to_string_lossy().into_owned())
+                });
+                Ok((self.fetch(program, target.output)?, symbols.collect::<Result<_>>()?))
             };
+            let built = build();
             destroy(&mut program);
-            image
+            built
         }
     }
 
@@ -122,6 +192,26 @@ impl Rtc {
     }
 }
 
-fn c_string(text: &str) -> Result<CString> {
-    CString::new(text).map_err(|error| Error::new(ErrorKind::InvalidValue, error.to_string()))
+/// An array of C strings.
+struct Texts {
+    pointers: Vec<*const c_char>,
+    _owned: Vec<CString>,
+}
+
+impl Texts {
+    fn new(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        let owned: Result<Vec<_>, _> =
+            texts.into_iter().map(|it| CString::new(it.as_ref())).collect();
+        let owned =
+            owned.map_err(|error| Error::new(ErrorKind::InvalidValue, error.to_string()))?;
+        Ok(Self { pointers: owned.iter().map(|it| it.as_ptr()).collect(), _owned: owned })
+    }
+
+    fn len(&self) -> c_int {
+        self.pointers.len() as c_int
+    }
+
+    fn array(&self) -> Strings {
+        if self.pointers.is_empty() { null() } else { self.pointers.as_ptr() }
+    }
 }

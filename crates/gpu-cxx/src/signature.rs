@@ -3,15 +3,33 @@
 use cpp_demangle::{DemangleOptions, Symbol};
 use gpu_core::{KernelInfo, Param, ParamKind, Scalar};
 
-/// An `extern "C"` kernel has no signature in its name, and gets none.
-pub(crate) fn describe(symbol: &str) -> KernelInfo {
+/// The kernel with that symbol. An `extern "C"` kernel has no signature in its name, and gets none.
+pub fn describe(symbol: &str) -> KernelInfo {
     match demangle(symbol) {
         Some((name, params)) => KernelInfo::new(name, symbol.to_owned(), Some(params)),
         None => KernelInfo::new(symbol.to_owned(), symbol.to_owned(), None),
     }
 }
 
-fn demangle(symbol: &str) -> Option<(String, Vec<Param>)> {
+/// Completes a signature from a binary's metadata, which gives how many bytes are passed for each parameter.
+pub fn add_passed_sizes(kernel: &mut KernelInfo, sizes: impl FnOnce() -> Option<Vec<usize>>) {
+    let lacks_size = |param: &Param| param.kind == ParamKind::Value && param.size.is_none();
+    match &mut kernel.params {
+        None => {
+            kernel.params =
+                sizes().map(|all| all.into_iter().map(Some).map(Param::opaque).collect());
+        }
+        Some(params) if params.iter().any(lacks_size) => {
+            let sizes = sizes().filter(|sizes| sizes.len() == params.len()).unwrap_or_default();
+            for (param, size) in params.iter_mut().zip(sizes).filter(|(it, _)| lacks_size(it)) {
+                param.size = Some(size);
+            }
+        }
+        Some(_) => {}
+    }
+}
+
+pub(crate) fn demangle(symbol: &str) -> Option<(String, Vec<Param>)> {
     // Without the prefix, a name such as `f` would be read as a type.
     let parsed = Symbol::new(symbol.starts_with("_Z").then_some(symbol)?).ok()?;
     let options = DemangleOptions::new().no_return_type();
@@ -21,7 +39,7 @@ fn demangle(symbol: &str) -> Option<(String, Vec<Param>)> {
     Some((name, split_list(list).map(param).collect()))
 }
 
-fn split_list(list: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn split_list(list: &str) -> impl Iterator<Item = &str> {
     let mut depth = 0_i32;
     let at_top_level_comma = move |letter: char| {
         depth += i32::from("<(".contains(letter)) - i32::from(">)".contains(letter));
@@ -30,7 +48,10 @@ fn split_list(list: &str) -> impl Iterator<Item = &str> {
     list.split(at_top_level_comma).map(str::trim).filter(|item| !item.is_empty())
 }
 
-fn param(spelling: &str) -> Param {
+pub(crate) fn param(spelling: &str) -> Param {
+    if let Some(element) = crate::probe::inside(spelling, "gpu_shared_array") {
+        return Param::new(ParamKind::Shared, scalar(element), format!("SHARED_ARRAY({element})"));
+    }
     // `float const*`, `float&`, or `float const (*) [4]` for a pointer to arrays.
     let to_arrays = spelling.split_once(" (*) [").filter(|_| spelling.ends_with(']'));
     let target = to_arrays.map(|(element, _)| element).or(spelling.strip_suffix(['*', '&']));
@@ -42,7 +63,7 @@ fn param(spelling: &str) -> Param {
         Some(element) => (ParamKind::ConstPointer, element),
         None => (ParamKind::MutPointer, target),
     };
-    Param::new(kind, scalar(element), spelling.to_owned())
+    Param::new(kind, scalar(element).filter(|_| to_arrays.is_none()), spelling.to_owned())
 }
 
 fn scalar(name: &str) -> Option<Scalar> {
@@ -93,7 +114,7 @@ mod tests {
     fn only_the_outermost_const_counts() {
         assert_eq!(shape("_Z1kPPKf"), [(MutPointer, None)]);
         assert_eq!(shape("_Z1kPKPf"), [(ConstPointer, None)]);
-        assert_eq!(shape("_Z1kPA4_Kf"), [(ConstPointer, Some(Scalar::F32))]);
+        assert_eq!(shape("_Z1kPA4_Kf"), [(ConstPointer, None)]);
     }
 
     #[test]

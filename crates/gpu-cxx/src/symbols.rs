@@ -9,14 +9,23 @@ use crate::signature::describe;
 const MACHINE_CUDA: [u8; 2] = 190_u16.to_le_bytes();
 const CUDA_ENTRY: u8 = 0x10;
 
+fn parse(image: &[u8]) -> Result<object::File<'_>> {
+    object::File::parse(image).map_err(|error| {
+        Error::new(ErrorKind::InvalidBinary, format!("the binary is damaged or cut short: {error}"))
+    })
+}
+
+/// Every symbol of a host library, exported or not.
+pub fn symbols_in_object(image: &[u8]) -> Result<Vec<&str>> {
+    let file = parse(image)?;
+    let names = file.symbols().filter_map(|symbol| symbol.name().ok());
+    // Mach-O puts one more underscore in front.
+    Ok(names.map(|name| if name.starts_with("__Z") { &name[1..] } else { name }).collect())
+}
+
 /// The kernels of a cubin, a code object or a host object file: the functions that it exports.
 pub fn kernels_in_object(image: &[u8]) -> Result<Vec<KernelInfo>> {
-    let file = object::File::parse(image).map_err(|error| {
-        Error::new(
-            ErrorKind::InvalidBinary,
-            format!("the compiler's output is unreadable: {error}"),
-        )
-    })?;
+    let file = parse(image)?;
     let prefix = if file.format() == BinaryFormat::MachO { "_" } else { "" };
     // A cubin exports the compiler's own subroutines too, such as division's slow path.
     let is_cubin = image.get(18..20) == Some(&MACHINE_CUDA);
@@ -40,15 +49,25 @@ pub fn variable_size(image: &[u8], name: &str) -> Option<usize> {
     usize::try_from(variable.size()).ok()
 }
 
-/// The kernels of PTX that a compiler wrote.
+/// The kernels of PTX.
 pub fn kernels_in_ptx(ptx: &str) -> Vec<KernelInfo> {
-    let entries = ptx.lines().filter(|line| line.starts_with('.'));
-    sorted(entries.filter_map(|line| line.split_once(".entry ")?.1.split(['(', ' ']).next()))
+    let pieces = ptx.split("/*").enumerate();
+    let uncommented = pieces.map(|(index, piece)| match piece.split_once("*/") {
+        Some((_, after)) if index > 0 => after,
+        _ => piece,
+    });
+    let lines = uncommented.flat_map(str::lines).filter_map(|line| line.split("//").next());
+    let words: Vec<&str> = lines
+        .flat_map(|line| line.split([' ', '\t', '(', '{']))
+        .filter(|it| !it.is_empty())
+        .collect();
+    sorted(words.windows(2).filter(|pair| pair[0] == ".entry").map(|pair| pair[1]))
 }
 
 fn sorted<'a>(symbols: impl Iterator<Item = &'a str>) -> Vec<KernelInfo> {
     let mut kernels: Vec<KernelInfo> = symbols.map(describe).collect();
-    kernels.sort_by(|a, b| a.name.cmp(&b.name));
+    kernels.sort_by(|a, b| (&a.name, &a.symbol).cmp(&(&b.name, &b.symbol)));
+    kernels.dedup();
     kernels
 }
 
@@ -58,8 +77,7 @@ mod tests {
 
     #[test]
     fn ptx_gives_its_entries_and_not_its_functions() {
-        let ptx =
-            "// .entry no(\n.func helper(\n.visible .entry _Z4zeroPf(\n.visible .entry plain()\n";
+        let ptx = "// .entry no(\n.func helper(\n.visible .entry _Z4zeroPf(\n/* .entry never */\t.entry\r\n  plain()\n";
         let names: Vec<_> = kernels_in_ptx(ptx).into_iter().map(|kernel| kernel.name).collect();
         assert_eq!(names, ["plain", "zero"]);
     }

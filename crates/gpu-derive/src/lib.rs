@@ -41,26 +41,26 @@ fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
         .map(|syn::Field { ty, .. }| quote_spanned!(ty.span()=> <#ty as ::gpu_runtime::Mirror>))
         .collect();
     let (c_name, indices) = (name.unraw().to_string(), (0..members.len()).collect::<Vec<_>>());
-    let layout = quote!(::gpu_runtime::__derive::lay_out([#(#traits::LAYOUT),*]));
+    let layout = quote!(::gpu_runtime::__private::lay_out([#(#traits::LAYOUT),*]));
 
     Ok(quote! {
         impl ::gpu_runtime::Mirror for #name {
             const LAYOUT: (usize, usize) = #layout.1;
 
-            fn declare(all: &mut ::gpu_runtime::__derive::Declarations) -> ::std::string::String {
+            fn declare(all: &mut ::gpu_runtime::__private::Declarations) -> ::std::string::String {
                 all.declare_struct(#c_name, <Self as ::gpu_runtime::Mirror>::LAYOUT.0, &[#((#c_names, #traits::declare)),*])
             }
 
-            fn announce(all: &mut ::gpu_runtime::__derive::Declarations) -> ::std::string::String {
+            fn announce(all: &mut ::gpu_runtime::__private::Declarations) -> ::std::string::String {
                 all.announce_struct(#c_name, <Self as ::gpu_runtime::Mirror>::declare)
             }
 
-            fn pack<'a>(&'a self, packer: &mut ::gpu_runtime::__derive::Packer<'a>, at: usize) {
+            fn pack<'a>(&'a self, packer: &mut ::gpu_runtime::__private::Packer<'a>, at: usize) {
                 let offsets = const { #layout.0 };
                 #(#traits::pack(&self.#members, packer, at + offsets[#indices]);)*
             }
 
-            fn unpack(&mut self, unpacker: &mut ::gpu_runtime::__derive::Unpacker<'_>, at: usize) -> ::gpu_runtime::Result<()> {
+            fn unpack(&mut self, unpacker: &mut ::gpu_runtime::__private::Unpacker<'_>, at: usize) -> ::gpu_runtime::Result<()> {
                 let offsets = const { #layout.0 };
                 #(#traits::unpack(&mut self.#members, unpacker, at + offsets[#indices])?;)*
                 ::std::result::Result::Ok(())

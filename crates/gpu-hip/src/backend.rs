@@ -4,7 +4,9 @@ use std::ffi::c_char;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use gpu_core::{Backend, Context, DeviceKind, Error, ErrorKind, Inventory, Properties, Result};
+use gpu_core::{
+    Backend, Context, DeviceKind, Error, ErrorKind, Inventory, Language, Properties, Result,
+};
 use hip_runtime_sys::{hipDeviceProp_t, hipUUID};
 
 use crate::context::HipContext;
@@ -42,6 +44,7 @@ impl Backend for Hip {
         Ok(Arc::new(HipContext {
             ordinal: ordinal(device),
             architecture: device.architecture.clone(),
+            shared_memory: device.shared_memory as u32,
         }))
     }
 }
@@ -50,11 +53,20 @@ pub(crate) fn ordinal(device: &Properties) -> i32 {
     device.path.first().map_or(0, |&ordinal| ordinal as i32)
 }
 
-pub(crate) fn runtime_version() -> Result<(i32, i32)> {
+/// HIP compiles for 64 lanes before gfx10, and for 32 from it on.
+pub(crate) fn lane_count(architecture: &str) -> u32 {
+    if ["gfx7", "gfx8", "gfx9"].iter().any(|it| architecture.starts_with(it)) { 64 } else { 32 }
+}
+
+/// With the patch and build numbers.
+pub(crate) fn full_version() -> Result<i32> {
     let mut version = 0;
     // SAFETY: the pointer is to a local.
-    unsafe { call!(hipRuntimeGetVersion(&mut version)) }?;
-    Ok((version / 10_000_000, version / 100_000 % 100))
+    unsafe { call!(hipRuntimeGetVersion(&mut version)) }.map(|()| version)
+}
+
+pub(crate) fn runtime_version() -> Result<(i32, i32)> {
+    full_version().map(|version| (version / 10_000_000, version / 100_000 % 100))
 }
 
 fn describe(ordinal: i32, driver_version: String) -> Result<Properties> {
@@ -83,6 +95,8 @@ fn describe(ordinal: i32, driver_version: String) -> Result<Properties> {
     it.max_axis_items = Some(u32::MAX.into());
     it.preferred_group_size = 256;
     it.shared_memory = raw.sharedMemPerBlock as u64;
+    it.lane_count = lane_count(&it.architecture);
+    (it.languages, it.has_double) = (&[Language::Hip, Language::Cuda], true);
     it.max_fill_pattern = 4;
     it.unified_memory = raw.integrated != 0;
     it.has_mapped_memory = raw.canMapHostMemory != 0;

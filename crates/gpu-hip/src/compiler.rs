@@ -8,9 +8,9 @@ use gpu_core::{
     Binary, Compiler, Error, ErrorKind, KernelHandle, KernelInfo, LoadedKernel, Memory, MemoryKind,
     ModuleHandle, Result, Source,
 };
-use gpu_cxx::Rtc;
+use gpu_cxx::{Rtc, Target};
 use gpu_loader::Library;
-use hip_runtime_sys::{self as sys, hipFunction_attribute, hipModule_t};
+use hip_runtime_sys::{self as sys, hipFunction_attribute::*, hipModule_t};
 
 use crate::context::HipContext;
 use crate::driver::DRIVER;
@@ -23,7 +23,7 @@ static KNOWN_PROCESSORS: LazyLock<Result<Vec<String>>> = LazyLock::new(known_pro
 ///
 /// # Errors
 /// [`Unsupported`](ErrorKind::Unsupported) if hiprtc is missing or does not know the architecture.
-pub fn compile_for(architecture: &str, source: &Source<'_>) -> Result<Binary> {
+pub fn compile_for(architecture: &str, source: &Source) -> Result<Binary> {
     let hiprtc = HIPRTC.clone()?;
     let processor = architecture.split(':').next().unwrap_or_default();
     // hiprtc crashes on a name that it does not know.
@@ -34,27 +34,46 @@ pub fn compile_for(architecture: &str, source: &Source<'_>) -> Result<Binary> {
             format!("this ROCm cannot compile for `{architecture}`; it knows {}", known.join(", "));
         return Err(Error::new(ErrorKind::Unsupported, message).with_hint("update ROCm"));
     }
-    let code = hiprtc.compile(source, &[format!("--gpu-architecture={architecture}")], "Code")?;
-    let kernels = gpu_cxx::kernels_in_object(&code)?;
-    Ok(Binary::new(code, kernels))
+    let target = Target {
+        architecture: format!("--gpu-architecture={architecture}"),
+        no_contraction: "-ffp-contract=off",
+        output: "Code",
+        lane_count: crate::backend::lane_count(architecture),
+    };
+    hiprtc.compile(source, &target)
 }
 
 // SAFETY: hiprtc makes only device code, and the signatures are read from its symbols.
 unsafe impl Compiler for HipContext {
-    fn compile(&self, source: &Source<'_>) -> Result<Binary> {
+    fn compile(&self, source: &Source) -> Result<Binary> {
         self.bound(|| compile_for(&self.architecture, source))
     }
 
+    // hiprtc is a part of the same release as the runtime.
+    fn identity(&self) -> Option<String> {
+        let options =
+            ["HIPRTC_COMPILE_OPTIONS_APPEND", "HIPRTC_LINK_OPTIONS_APPEND"].map(std::env::var_os);
+        Some(format!(
+            "{} {options:?}\n{}",
+            crate::backend::full_version().ok()?,
+            gpu_cxx::GPU_PRELUDE
+        ))
+    }
+
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {
+        let image = crate::image::unbundle(&binary.image, &self.architecture)?;
+        let listed = binary.kernels.clone().map_or_else(|| crate::image::kernels(image), Ok)?;
         // The runtime may read the image as late as a kernel's first launch.
-        let mut loaded = Box::new(Loaded { module: null_mut(), image: binary.image.clone() });
+        let mut loaded = Box::new(Loaded { module: null_mut(), image: image.to_vec() });
         // SAFETY: the caller vouches for the image, and the module is unloaded only if it is not handed out.
         let kernels = self.bound(|| unsafe {
             call!(hipModuleLoadData(&mut loaded.module, loaded.image.as_ptr().cast())).map_err(
                 |error| error.with_context(format_args!("loading for {}", self.architecture)),
             )?;
-            let kernels: Result<Vec<_>> =
-                binary.kernels.iter().map(|info| find(loaded.module, info)).collect();
+            let kernels: Result<Vec<_>> = listed
+                .into_iter()
+                .map(|info| find(loaded.module, info, self.shared_memory))
+                .collect();
             kernels.inspect_err(|_| _ = sys::hipModuleUnload(loaded.module))
         })?;
         Ok((ModuleHandle(Box::into_raw(loaded) as usize), kernels))
@@ -86,16 +105,21 @@ struct Loaded {
 
 /// # Safety
 /// The module is live and its device is current.
-unsafe fn find(module: hipModule_t, kernel: &KernelInfo) -> Result<LoadedKernel> {
-    let symbol = CString::new(kernel.symbol.as_str()).unwrap_or_default();
-    let limit = hipFunction_attribute::HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
-    let (mut function, mut max_group_size) = (null_mut(), 0);
+unsafe fn find(module: hipModule_t, info: KernelInfo, shared_memory: u32) -> Result<LoadedKernel> {
+    let symbol = CString::new(info.symbol.as_str()).unwrap_or_default();
+    let (mut function, mut max_group_size, mut declared) = (null_mut(), 0, 0);
     // SAFETY: the module is live, and the pointers are to locals.
     unsafe {
         call!(hipModuleGetFunction(&mut function, module, symbol.as_ptr()))?;
-        call!(hipFuncGetAttribute(&mut max_group_size, limit, function))?;
+        call!(hipFuncGetAttribute(
+            &mut max_group_size,
+            HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+            function
+        ))?;
+        call!(hipFuncGetAttribute(&mut declared, HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))?;
     }
-    Ok(LoadedKernel::new(KernelHandle(function as usize), max_group_size as u32))
+    let dynamic = shared_memory.saturating_sub(declared as u32);
+    Ok(LoadedKernel::new(info, KernelHandle(function as usize), max_group_size as u32, dynamic))
 }
 
 fn open_hiprtc() -> Result<Rtc> {

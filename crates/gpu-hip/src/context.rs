@@ -8,6 +8,7 @@ pub(crate) struct HipContext {
     pub(crate) ordinal: i32,
     /// With its feature flags, as in `gfx90a:sramecc+:xnack-`.
     pub(crate) architecture: String,
+    pub(crate) shared_memory: u32,
 }
 
 impl HipContext {

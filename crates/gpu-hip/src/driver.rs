@@ -5,8 +5,9 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use gpu_core::{ErrorKind, Result};
 use gpu_loader::{Driver, Library};
 use hip_runtime_sys::{
-    self as sys, hipDeviceProp_t, hipEvent_t, hipFunction_attribute, hipFunction_t, hipMemcpyKind,
-    hipModule_t, hipStream_t, hipStreamCallback_t, hipUUID,
+    self as sys, hipDeviceProp_t, hipEvent_t, hipFunction_attribute, hipFunction_t, hipGraph_t,
+    hipGraphExec_t, hipGraphNode_t, hipMemcpyKind, hipModule_t, hipStream_t, hipStreamCallback_t,
+    hipUUID,
 };
 
 pub(crate) static DRIVER: Driver = Driver::new(open, is_listed);
@@ -67,6 +68,8 @@ gpu_loader::forwarders! {
 
     fn hipStreamCreateWithPriority(stream: *mut hipStream_t, flags: c_uint, priority: c_int);
     fn hipStreamDestroy(stream: hipStream_t);
+    fn hipDeviceSynchronize();
+    fn hipStreamQuery(stream: hipStream_t);
     fn hipStreamSynchronize(stream: hipStream_t);
     fn hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint);
     fn hipStreamAddCallback(stream: hipStream_t, callback: hipStreamCallback_t, data: *mut c_void, flags: c_uint);
@@ -87,4 +90,26 @@ gpu_loader::forwarders! {
         block_x: c_uint, block_y: c_uint, block_z: c_uint, shared_bytes: c_uint,
         stream: hipStream_t, params: *mut *mut c_void, extra: *mut *mut c_void,
     );
+
+    fn hipGraphCreate(graph: *mut hipGraph_t, flags: c_uint);
+    fn hipGraphDestroy(graph: hipGraph_t);
+    fn hipGraphAddKernelNode(
+        node: *mut hipGraphNode_t, graph: hipGraph_t, after: *const hipGraphNode_t, count: usize,
+        launch: *const sys::hipKernelNodeParams,
+    );
+    fn hipGraphAddMemcpyNode(
+        node: *mut hipGraphNode_t, graph: hipGraph_t, after: *const hipGraphNode_t, count: usize,
+        copy: *const sys::hipMemcpy3DParms,
+    );
+    fn hipGraphAddMemcpyNode1D(
+        node: *mut hipGraphNode_t, graph: hipGraph_t, after: *const hipGraphNode_t, count: usize,
+        dst: *mut c_void, src: *const c_void, bytes: usize, kind: hipMemcpyKind,
+    );
+    fn hipGraphAddMemsetNode(
+        node: *mut hipGraphNode_t, graph: hipGraph_t, after: *const hipGraphNode_t, count: usize,
+        fill: *const sys::hipMemsetParams,
+    );
+    fn hipGraphInstantiate(ready: *mut hipGraphExec_t, graph: hipGraph_t, culprit: *mut hipGraphNode_t, log: *mut c_char, bytes: usize);
+    fn hipGraphLaunch(ready: hipGraphExec_t, stream: hipStream_t);
+    fn hipGraphExecDestroy(ready: hipGraphExec_t);
 }

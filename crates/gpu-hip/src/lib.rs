@@ -7,12 +7,19 @@ mod backend;
 mod compiler;
 mod context;
 mod driver;
+mod graph;
+mod image;
+mod interop;
 mod memory;
 mod queues;
 mod sharing;
 mod status;
 
 pub use backend::Hip;
-pub use compiler::compile_for;
+#[doc(hidden)]
+pub use {
+    compiler::compile_for,
+    image::{kernels, unbundle},
+};
 
 const NAME: &str = "hip";

@@ -5,13 +5,17 @@ use std::ptr::null_mut;
 use std::time::Duration;
 
 use gpu_core::{
-    Argument, Error, ErrorKind, EventHandle, Geometry, KernelHandle, MemcpyKind, Pitched, Priority,
-    QueueHandle, Queues, Result, Resume, Span, Transfer,
+    Argument, Command, Error, ErrorKind, EventHandle, EventKind, Geometry, GraphHandle,
+    KernelHandle, MemcpyKind, Pitched, Priority, QueueHandle, Queues, Result, Resume, Span,
+    Transfer,
 };
 use hip_runtime_sys::{self as sys, hipError_t, hipMemcpyKind, hipStream_t};
 
 use crate::context::HipContext;
-use crate::status::{call, check};
+use crate::status::{call, readiness};
+
+/// HIP refuses about a million rows.
+pub(crate) const MAX_ROWS: usize = 1 << 19;
 
 // SAFETY: HIP streams and events are ordered as the trait asks. A wait on a live handle fails only once
 // the device is dead.
@@ -40,8 +44,7 @@ unsafe impl Queues for HipContext {
             // The source may be a peer's, which the runtime tells from its address.
             _ => hipMemcpyKind::hipMemcpyDefault,
         };
-        // HIP refuses about a million rows.
-        transfer.split_rows(1 << 19).try_for_each(|part| {
+        transfer.split_rows(MAX_ROWS).try_for_each(|part| {
             let (dst, src, stream) =
                 (part.dst.address() as _, part.src.address() as _, part.queue.0 as _);
             let Pitched { width, rows, dst_pitch, src_pitch } = part.rows();
@@ -92,7 +95,7 @@ unsafe impl Queues for HipContext {
                     bx,
                     by,
                     bz,
-                    0,
+                    geometry.shared_bytes,
                     stream,
                     params,
                     null_mut()
@@ -123,14 +126,16 @@ unsafe impl Queues for HipContext {
         self.bound(|| unsafe { call!(hipStreamSynchronize(queue.0 as _)) })
     }
 
-    unsafe fn record_event(&self, queue: QueueHandle, timed: bool) -> Result<EventHandle> {
+    unsafe fn record_event(&self, queue: QueueHandle, kind: EventKind) -> Result<EventHandle> {
+        let flags = match kind {
+            EventKind::Plain => sys::hipEventDisableTiming,
+            EventKind::Waking => sys::hipEventDisableTiming | sys::hipEventBlockingSync,
+            _ => sys::hipEventBlockingSync,
+        };
         let mut event = null_mut();
         // SAFETY: the stream is live, and the event is destroyed only if it is not handed out.
         self.bound(|| unsafe {
-            call!(hipEventCreateWithFlags(
-                &mut event,
-                if timed { 0 } else { sys::hipEventDisableTiming }
-            ))?;
+            call!(hipEventCreateWithFlags(&mut event, flags))?;
             call!(hipEventRecord(event, queue.0 as _))
                 .inspect_err(|_| _ = sys::hipEventDestroy(event))
         })?;
@@ -144,16 +149,7 @@ unsafe impl Queues for HipContext {
 
     unsafe fn query_event(&self, event: EventHandle) -> Result<bool> {
         // SAFETY: the event is live.
-        self.bound(|| unsafe {
-            match sys::hipEventQuery(event.0 as _) {
-                hipError_t::hipErrorNotReady => {
-                    // Before ROCm 7 this too is kept as the thread's last error.
-                    sys::hipGetLastError();
-                    Ok(false)
-                }
-                status => check(status, "hipEventQuery").map(|()| true),
-            }
-        })
+        self.bound(|| readiness(unsafe { sys::hipEventQuery(event.0 as _) }, "hipEventQuery"))
     }
 
     unsafe fn wait_for_event(&self, event: EventHandle) -> Result<()> {
@@ -173,5 +169,20 @@ unsafe impl Queues for HipContext {
     unsafe fn release_event(&self, event: EventHandle) -> Result<()> {
         // SAFETY: the event is live; the runtime keeps what waits on it working.
         self.bound(|| unsafe { call!(hipEventDestroy(event.0 as _)) })
+    }
+
+    unsafe fn build_graph(&self, commands: &[Command<'_>]) -> Result<GraphHandle> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.build(commands) }
+    }
+
+    unsafe fn launch_graph(&self, queue: QueueHandle, graph: GraphHandle) -> Result<()> {
+        // SAFETY: both handles are live, and the caller vouches for the graph's commands.
+        self.bound(|| unsafe { call!(hipGraphLaunch(graph.0 as _, queue.0 as _)) })
+    }
+
+    unsafe fn release_graph(&self, graph: GraphHandle) -> Result<()> {
+        // SAFETY: the graph is live and idle.
+        self.bound(|| unsafe { call!(hipGraphExecDestroy(graph.0 as _)) })
     }
 }

@@ -21,6 +21,16 @@ pub(crate) fn check(status: hipError_t, operation: &'static str) -> Result<()> {
     if status == hipError_t::hipSuccess { Ok(()) } else { Err(error(status, operation)) }
 }
 
+/// Checks the status of a query, for which "not ready" is an answer.
+pub(crate) fn readiness(status: hipError_t, operation: &'static str) -> Result<bool> {
+    if status != hipError_t::hipErrorNotReady {
+        return check(status, operation).map(|()| true);
+    }
+    // SAFETY: the call has no conditions. Before ROCm 7 this too is kept as the thread's last error.
+    unsafe { hip_runtime_sys::hipGetLastError() };
+    Ok(false)
+}
+
 #[cold]
 fn error(status: hipError_t, operation: &'static str) -> Error {
     let error = match DRIVER.failure(status as i32) {
@@ -54,7 +64,11 @@ fn classify(code: i32) -> (ErrorKind, Option<&'static str>) {
                 "check rocminfo, access to /dev/kfd, HIP_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES",
             ),
         ),
-        98 | 200 | 209 | 218 | 303 => (InvalidBinary, None),
+        209 => (
+            InvalidBinary,
+            Some("the binary has no code for this GPU; build it for the architecture named"),
+        ),
+        98 | 200 | 218 | 303 => (InvalidBinary, None),
         500 => (NotFound, None),
         600 => (NotReady, None),
         214 | 700 | 702 | 710 | 719 => {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use gpu_core::{
-    Backend, Context, DeviceKind, Error, ErrorKind, Inventory, MemoryInfo, Properties, Result,
+    Backend, Context, DeviceKind, Error, ErrorKind, Interop, Inventory, MemoryInfo, Properties,
+    Result,
 };
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, System};
@@ -11,6 +12,7 @@ use sysinfo::{CpuRefreshKind, MemoryRefreshKind, System};
 use crate::memory::Mappings;
 
 pub(crate) const MAX_GROUP_SIZE: u32 = 1024;
+pub(crate) const MAX_SHARED_BYTES: u32 = 96 << 10;
 
 /// The host backend.
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,7 +50,8 @@ impl Backend for Host {
         it.max_group_dims = [MAX_GROUP_SIZE, MAX_GROUP_SIZE, 64];
         it.max_grid_dims = [i32::MAX as u32, 65_535, 65_535];
         it.shared_memory = 48 << 10;
-        it.preferred_group_size = 256;
+        it.preferred_group_size = MAX_GROUP_SIZE;
+        (it.lane_count, it.has_double) = (32, true);
         it.max_fill_pattern = 128;
         (it.has_mapped_memory, it.has_managed_memory, it.can_register) = (true, true, true);
         (it.can_pause, it.has_pitched_copies) = (true, true);
@@ -73,6 +76,9 @@ impl Context for HostContext {
         Ok(read_memory())
     }
 }
+
+// SAFETY: it has no handles to give, and any memory of the process is as good as its own.
+unsafe impl Interop for HostContext {}
 
 fn read_memory() -> MemoryInfo {
     let mut system = System::new();

@@ -3,21 +3,21 @@
 //! A first, unoptimised pass checks the source and shows which kernels it has. The second adds a table
 //! with a loop over items for each, into which the kernel is inlined.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, OsString};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::{env, fs, io};
 
 use gpu_core::{
-    Binary, Compiler, Error, ErrorKind, LoadedKernel, Memory, ModuleHandle, Result, Source,
+    Binary, Compiler, Error, ErrorKind, KernelInfo, LoadedKernel, Memory, ModuleHandle, Result,
+    Source,
 };
+use gpu_cxx::probe;
 
 use crate::backend::{HostContext, system_error};
 use crate::module::{Module, TABLE_SYMBOL};
 
-const PRELUDE: &str = include_str!("prelude.h");
-
-const FLAGS: [&str; 7] = [
+const FLAGS: [&str; 9] = [
     "-std=c++17",
     "-fPIC",
     "-fvisibility=hidden",
@@ -25,42 +25,65 @@ const FLAGS: [&str; 7] = [
     "-fno-rtti",
     // GPU code often views one buffer as several types.
     "-fno-strict-aliasing",
+    // As on a GPU, where maths sets no errno and traps nothing. Either would keep a loop from being vectorised.
+    "-fno-math-errno",
+    "-fno-trapping-math",
     // A large frame must hit a fiber's guard page, not jump over it.
     "-fstack-clash-protection",
 ];
 
+const FOR_THIS_CPU: &[&str] = if cfg!(target_arch = "x86_64") { &["-march=native"] } else { &[] };
+
 // SAFETY: the library, whose constructors are the user's code, is opened only by an unsafe call. Signatures
 // are read from the compiler's symbols.
 unsafe impl Compiler for HostContext {
-    fn compile(&self, source: &Source<'_>) -> Result<Binary> {
-        let folder = tempfile::tempdir().map_err(scratch_error)?;
+    fn compile(&self, source: &Source) -> Result<Binary> {
+        let scratch = tempfile::tempdir().map_err(scratch_error)?;
+        let folder = scratch.path();
         // The compiler quotes faulty lines from the file that the log names.
-        fs::write(folder.path().join(source.name), source.text).map_err(scratch_error)?;
-        let mut unit = source.after(&format!("{}{PRELUDE}", gpu_cxx::TYPES));
-        let kernels = gpu_cxx::kernels_in_object(&build(folder.path(), source, &unit, &["-c"])?)?;
+        fs::write(folder.join(&source.name), &source.text).map_err(scratch_error)?;
+        source.write_headers(folder).map_err(scratch_error)?;
+        let setup = "#define GPU_PROBE_FUNCTION\n#define GPU_PROBE_KERNEL __attribute__((used))\n";
+        let mut unit = source.unit(&format!("{setup}{}", probe::DECLARATIONS), &prelude());
+        let mut kernels = gpu_cxx::kernels_in_object(&build(folder, source, &unit, &["-c"])?)?;
+        let named = |name: &String| KernelInfo::new(name.clone(), name.clone(), None);
+        kernels.extend(source.instances.iter().map(named));
 
         let exports: String = kernels
             .iter()
-            .map(|kernel| format!("gpu_host::exported<&::{}>,\n", kernel.name))
+            .map(|KernelInfo { name, .. }| {
+                format!("{{gpu_host::entry<&{name}>, R\"({name})\"}},\n")
+            })
             .collect();
         unit += "#line 1 \"the table of kernels, each of which must return void and have its own name\"\n";
         unit += &format!(
             "extern \"C\" KERNEL const gpu_host::Export {TABLE_SYMBOL}[] = {{\n{exports}{{}}}};\n"
         );
-        let mut flags = vec!["-shared", "-O3"];
-        if cfg!(target_arch = "x86_64") {
-            flags.push("-march=native");
-        }
+        unit += &probe::questions(&kernels, |_| true);
+        let mut flags = [&["-shared", "-O3"], FOR_THIS_CPU].concat();
         if cfg!(target_os = "linux") {
             flags.extend(["-fno-semantic-interposition", "-Wl,-Bsymbolic", "-Wl,--no-undefined"]);
         }
-        Ok(Binary::new(build(folder.path(), source, &unit, &flags)?, kernels))
+        let image = build(folder, source, &unit, &flags)?;
+        probe::read_answers(gpu_cxx::symbols_in_object(&image)?, &mut kernels);
+        Ok(Binary::new(image, Some(kernels)))
+    }
+
+    // The macros that the compiler defines give its version, and each feature of this CPU that it would use.
+    fn identity(&self) -> Option<String> {
+        let asked =
+            run(|command| command.args(FOR_THIS_CPU).args(["-dM", "-E", "-x", "c++", "-"])).ok()?;
+        let variables = ["CXX", "CPATH", "CPLUS_INCLUDE_PATH"].map(env::var_os);
+        let macros = String::from_utf8_lossy(&asked.stdout);
+        let mut macros: Vec<&str> = macros.lines().collect();
+        macros.sort_unstable();
+        asked.status.success().then(|| format!("{variables:?} {FLAGS:?} {macros:?}\n{}", prelude()))
     }
 
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {
-        let module = Box::new(Module::new(binary));
-        let kernels = module.kernels();
-        Ok((ModuleHandle(Box::into_raw(module) as usize), kernels))
+        // SAFETY: passed on to the caller.
+        let (module, kernels) = unsafe { Module::new(binary) }?;
+        Ok((ModuleHandle(Box::into_raw(Box::new(module)) as usize), kernels))
     }
 
     unsafe fn global(&self, module: ModuleHandle, name: &CStr) -> Result<Memory> {
@@ -75,31 +98,50 @@ unsafe impl Compiler for HostContext {
     }
 }
 
-fn build(folder: &Path, source: &Source<'_>, unit: &str, flags: &[&str]) -> Result<Vec<u8>> {
+fn prelude() -> String {
+    [
+        "#define DEVICE inline\n",
+        gpu_cxx::CXX_PRELUDE,
+        include_str!("prelude.h"),
+        include_str!("maths.h"),
+    ]
+    .concat()
+}
+
+fn build(folder: &Path, source: &Source, unit: &str, flags: &[&str]) -> Result<Vec<u8>> {
     fs::write(folder.join("unit+.cpp"), unit).map_err(scratch_error)?;
-    let compiler =
-        env::var("CXX").ok().filter(|name| !name.trim().is_empty()).unwrap_or("c++".into());
-    // As for make, CXX may be a wrapper or carry flags.
-    let mut words = compiler.split_whitespace();
-    let output = Command::new(words.next().unwrap_or_default())
-        .args(words)
-        .args(FLAGS)
-        .args(flags)
-        .args(["unit+.cpp", "-o", "unit+.out"])
-        .current_dir(folder)
-        .stdin(Stdio::null())
-        .output()
-        .map_err(|error| {
-            Error::new(
-                ErrorKind::Unsupported,
-                format!("cannot run the C++ compiler `{compiler}`: {error}"),
-            )
-            .with_hint("kernels on the host need g++ or clang++; install one, or name it in CXX")
-        })?;
+    let paths = source.include_paths.iter().flat_map(|path| [OsString::from("-I"), path.into()]);
+    let output = run(|command| {
+        command
+            .args(FLAGS)
+            .args(flags)
+            .args((!source.contracts).then_some("-ffp-contract=off"))
+            .arg("-I.")
+            .args(paths)
+            .args(["unit+.cpp", "-o", "unit+.out"])
+            .args(&source.options)
+            .current_dir(folder)
+    })?;
     if !output.status.success() {
         return Err(source.rejected(&String::from_utf8_lossy(&output.stderr)));
     }
     fs::read(folder.join("unit+.out")).map_err(scratch_error)
+}
+
+/// Runs the compiler, with no shell, once `prepare` has added its arguments.
+fn run(prepare: impl FnOnce(&mut Command) -> &mut Command) -> Result<Output> {
+    let compiler =
+        env::var("CXX").ok().filter(|name| !name.trim().is_empty()).unwrap_or("c++".into());
+    // As for make, CXX may be a wrapper or carry flags.
+    let mut words = compiler.split_whitespace();
+    let mut command = Command::new(words.next().unwrap_or_default());
+    prepare(command.args(words).stdin(Stdio::null())).output().map_err(|error| {
+        Error::new(
+            ErrorKind::Unsupported,
+            format!("cannot run the C++ compiler `{compiler}`: {error}"),
+        )
+        .with_hint("kernels on the host need g++ or clang++; install one, or name it in CXX")
+    })
 }
 
 pub(crate) fn scratch_error(error: io::Error) -> Error {

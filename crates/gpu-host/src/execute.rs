@@ -1,9 +1,8 @@
 //! Running a kernel's groups on the worker threads.
 //!
-//! A group's first item runs on a fiber. Every item of a group reaches the same barriers, so if that
-//! one reaches none, the rest run as a plain loop. Otherwise each gets a fiber, and they take turns.
+//! A group's first item runs on a fiber. Every item of a group reaches the same barriers and shuffles, so if
+//! that one reaches none, the rest run as a plain loop. Otherwise each gets a fiber, and they take turns.
 
-use std::cell::RefCell;
 use std::ptr::null;
 
 use corosensei::stack::DefaultStack;
@@ -12,35 +11,48 @@ use gpu_core::{Error, ErrorKind, Geometry, Result};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
-/// CUDA gives an item 512 KiB of local memory at most. Only the pages that are touched cost anything.
-const FIBER_STACK: usize = 1 << 20;
+use crate::stacks::Stacks;
 
-pub(crate) type Entry = unsafe extern "C" fn(*const Items);
-type Fiber = Coroutine<(), (), (), DefaultStack>;
-
-thread_local! {
-    static SPARE_STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
-}
+pub(crate) type Entry = unsafe extern "C" fn(*mut Items);
+/// It yields whether it is in a shuffle, and returns [`Items::one_each`].
+type Fiber = Coroutine<(), bool, bool, DefaultStack>;
 
 /// The same as `Items` in prelude.h.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Items {
     arguments: *const *const u8,
-    suspend: unsafe extern "C" fn(*const Yielder<(), ()>),
-    fiber: *const Yielder<(), ()>,
+    suspend: unsafe extern "C" fn(*mut Items, bool),
+    fiber: *const Yielder<(), bool>,
+    shared: *mut SharedLine,
     groups: [u32; 3],
     group_size: [u32; 3],
     group: [u32; 3],
     first: u32,
     end: u32,
+    /// Going in, that no `GRID_LOOP` is longer than the grid, which lets a quicker form of the kernel run.
+    /// Coming out, that none was.
+    one_each: bool,
+    /// An item with no fiber has reached a barrier or a shuffle.
+    strayed: bool,
 }
+
+#[derive(Clone, Copy)]
+#[repr(C, align(256))]
+struct SharedLine([u8; 256]);
 
 /// A launch that owns its arguments.
 pub(crate) struct Launch {
     entry: Entry,
     geometry: Geometry,
     values: Vec<Vec<u8>>,
+}
+
+/// What a worker needs for a run of groups.
+struct Bench {
+    arguments: Vec<*const u8>,
+    shared: Vec<SharedLine>,
+    stacks: Stacks,
 }
 
 impl Launch {
@@ -51,81 +63,106 @@ impl Launch {
     /// # Safety
     /// The kernel is loaded, and is sound on these arguments.
     pub(crate) unsafe fn run(&self, workers: &ThreadPool) -> Result<()> {
-        let Geometry { groups, group_size, .. } = self.geometry;
+        let Geometry { groups, group_size, shared_bytes, .. } = self.geometry;
         let [x, y, z] = groups.map(u64::from);
-        let pointers = || self.values.iter().map(|value| value.as_ptr()).collect::<Vec<_>>();
-        let run_one = |pointers: &mut Vec<*const u8>, index: u64| {
-            let group = [index % x, index / x % y, index / x / y].map(|id| id as u32);
-            let (arguments, end) = (pointers.as_ptr(), group_size.iter().product());
+        let bench = || Bench {
+            arguments: self.values.iter().map(|value| value.as_ptr()).collect(),
+            shared: vec![
+                SharedLine([0; 256]);
+                (shared_bytes as usize).div_ceil(size_of::<SharedLine>())
+            ],
+            stacks: Stacks::default(),
+        };
+        let run_one = |bench: &mut Bench, index: u64| {
+            let group =
+                if index < x { [index, 0, 0] } else { [index % x, index / x % y, index / x / y] };
             let items = Items {
-                arguments,
+                arguments: bench.arguments.as_ptr(),
                 suspend,
                 fiber: null(),
+                shared: bench.shared.as_mut_ptr(),
                 groups,
                 group_size,
-                group,
+                group: group.map(|id| id as u32),
                 first: 0,
-                end,
+                end: group_size.iter().product(),
+                one_each: false,
+                strayed: false,
             };
-            // SAFETY: passed on to the caller; the arguments outlive the call.
-            SPARE_STACKS.with_borrow_mut(|stacks| unsafe { self.run_group(items, stacks) })
+            // SAFETY: passed on to the caller; the bench outlives the call.
+            unsafe { self.run_group(items, &mut bench.stacks) }
         };
-        workers.install(|| (0..x * y * z).into_par_iter().try_for_each_init(pointers, run_one))
+        match x * y * z {
+            1 => run_one(&mut bench(), 0),
+            count => {
+                workers.install(|| (0..count).into_par_iter().try_for_each_init(bench, run_one))
+            }
+        }
     }
 
     /// # Safety
     /// As for `run`.
-    unsafe fn run_group(&self, items: Items, stacks: &mut Vec<DefaultStack>) -> Result<()> {
+    unsafe fn run_group(&self, items: Items, stacks: &mut Stacks) -> Result<()> {
         let entry = self.entry;
         let start = |item: u32, stack: DefaultStack| -> Fiber {
-            Coroutine::with_stack(stack, move |fiber: &Yielder<(), ()>, ()| {
+            Coroutine::with_stack(stack, move |fiber: &Yielder<(), bool>, ()| {
+                let mut one = Items { fiber, first: item, end: item + 1, ..items };
                 // SAFETY: the fiber ends before `run_group` returns, so the arguments are still there.
-                unsafe { entry(&Items { fiber, first: item, end: item + 1, ..items }) }
+                unsafe { entry(&mut one) };
+                one.one_each
             })
         };
-        let mut first = start(0, take_stack(stacks)?);
-        first.resume(());
-        if first.done() {
-            stacks.push(first.into_stack());
-            // SAFETY: passed on to the caller.
-            unsafe { entry(&Items { first: 1, ..items }) };
-            return Ok(());
-        }
-
-        let rest: Result<Vec<Fiber>> =
-            (1..items.end).map(|item| Ok(start(item, take_stack(stacks)?))).collect();
-        let mut fibers = match rest {
-            Ok(rest) => rest,
-            Err(error) => {
-                // SAFETY: the frames are the kernel's, which hold nothing and cannot be unwound.
-                unsafe { first.force_reset() };
-                return Err(error);
+        let mut first = start(0, stacks.take_first()?);
+        let shuffling = match first.resume(()) {
+            corosensei::CoroutineResult::Yield(shuffling) => shuffling,
+            corosensei::CoroutineResult::Return(one_each) => {
+                stacks.give(first.into_stack());
+                let mut rest = Items { first: 1, one_each, ..items };
+                // SAFETY: passed on to the caller.
+                unsafe { entry(&mut rest) };
+                return if rest.strayed { Err(diverged()) } else { Ok(()) };
             }
         };
-        // The first is already at the barrier, so it takes the last turn of each round.
-        fibers.push(first);
-        while !fibers.is_empty() {
-            let finished = fibers.extract_if(.., |fiber| fiber.resume(()).as_return().is_some());
-            stacks.extend(finished.map(Coroutine::into_stack));
+
+        let others = stacks.take(items.end as usize - 1).inspect_err(|_| {
+            // SAFETY: the frames are the kernel's, which hold nothing and cannot be unwound.
+            unsafe { first.force_reset() }
+        })?;
+        let mut fibers: Vec<(Fiber, Option<bool>)> = vec![(first, Some(shuffling))];
+        fibers.extend((1..).zip(others).map(|(item, stack)| (start(item, stack), None)));
+        // Those that have not started go first; then those in a shuffle, which the rest may be waiting for.
+        while let Some(turn) = [None, Some(true), Some(false)]
+            .into_iter()
+            .find(|turn| fibers.iter().any(|it| it.1 == *turn))
+        {
+            let finished = fibers.extract_if(.., |(fiber, state)| {
+                *state == turn && {
+                    *state = fiber.resume(()).as_yield();
+                    fiber.done()
+                }
+            });
+            finished.for_each(|(fiber, _)| stacks.give(fiber.into_stack()));
         }
         Ok(())
     }
 }
 
-fn take_stack(stacks: &mut Vec<DefaultStack>) -> Result<DefaultStack> {
-    stacks.pop().map_or_else(|| DefaultStack::new(FIBER_STACK), Ok).map_err(|error| {
-        Error::new(
-            ErrorKind::DeviceLost,
-            format!("no memory for the stack of a kernel's item: {error}"),
-        )
-    })
+fn diverged() -> Error {
+    Error::new(
+        ErrorKind::DeviceLost,
+        "an item reached a barrier or a shuffle that the first of its group did not",
+    )
+    .with_hint("every item of a group must reach each of them")
 }
 
 /// # Safety
-/// `fiber` is null or the running fiber's own.
-unsafe extern "C" fn suspend(fiber: *const Yielder<(), ()>) {
+/// `items` is the running item's, and its fiber is null or the running one.
+unsafe extern "C" fn suspend(items: *mut Items, shuffling: bool) {
     // SAFETY: passed on to the caller.
-    if let Some(fiber) = unsafe { fiber.as_ref() } {
-        fiber.suspend(());
+    unsafe {
+        match (*items).fiber.as_ref() {
+            Some(fiber) => fiber.suspend(shuffling),
+            None => (*items).strayed = true,
+        }
     }
 }

@@ -10,5 +10,6 @@ mod execute;
 mod memory;
 mod module;
 mod queues;
+mod stacks;
 
 pub use backend::Host;

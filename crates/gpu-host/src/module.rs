@@ -1,14 +1,15 @@
 //! A compiled library. Opening it runs its constructors, so that waits for the first unsafe call.
 
+use std::ffi::{CStr, c_char};
 use std::sync::{Arc, OnceLock};
 
 use gpu_core::{
-    Argument, Binary, Error, ErrorKind, Geometry, KernelHandle, LoadedKernel, Memory, MemoryKind,
-    Result,
+    Argument, Binary, Error, ErrorKind, Geometry, KernelHandle, KernelInfo, LoadedKernel, Memory,
+    MemoryKind, Result,
 };
 use libloading::Library;
 
-use crate::backend::{MAX_GROUP_SIZE, system_error};
+use crate::backend::{MAX_GROUP_SIZE, MAX_SHARED_BYTES, system_error};
 use crate::compiler::scratch_error;
 use crate::execute::{Entry, Launch};
 
@@ -16,7 +17,7 @@ pub(crate) const TABLE_SYMBOL: &str = "gpu_host_kernels";
 
 pub(crate) struct Module {
     image: Arc<Image>,
-    kernels: Vec<Kernel>,
+    _kernels: Vec<Kernel>,
 }
 
 pub(crate) struct Kernel {
@@ -33,16 +34,26 @@ struct Image {
 /// The same as `Export` in prelude.h.
 #[repr(C)]
 struct Export {
-    call: Entry,
-    /// The number of parameters, then the size of each.
-    sizes: *const u64,
+    /// `None` in the row that ends the table.
+    call: Option<Entry>,
+    name: *const c_char,
 }
 
 impl Module {
-    pub(crate) fn new(binary: &Binary) -> Self {
+    /// # Safety
+    /// As for `Compiler::load`.
+    pub(crate) unsafe fn new(binary: &Binary) -> Result<(Self, Vec<LoadedKernel>)> {
         let image = Arc::new(Image { bytes: binary.image.clone(), opened: OnceLock::new() });
-        let kernels = (0..binary.kernels.len()).map(|index| Kernel { image: image.clone(), index });
-        Self { kernels: kernels.collect(), image }
+        // SAFETY: passed on to the caller.
+        let listed = binary.kernels.clone().map_or_else(|| unsafe { image.kernels() }, Ok)?;
+        let kernels: Vec<Kernel> =
+            (0..listed.len()).map(|index| Kernel { image: image.clone(), index }).collect();
+        let loaded = listed.into_iter().zip(&kernels).map(|(info, kernel)| {
+            let handle = KernelHandle(std::ptr::from_ref(kernel) as usize);
+            LoadedKernel::new(info, handle, MAX_GROUP_SIZE, MAX_SHARED_BYTES)
+        });
+        let loaded = loaded.collect();
+        Ok((Self { image, _kernels: kernels }, loaded))
     }
 
     /// # Safety
@@ -57,14 +68,6 @@ impl Module {
             unsafe { *self.image.opened()?.0.get::<*mut u8>(name).map_err(|_| absent())? };
         Ok(Memory::at_address(address.expose_provenance(), bytes, MemoryKind::Device))
     }
-
-    pub(crate) fn kernels(&self) -> Vec<LoadedKernel> {
-        let handle = |kernel: &Kernel| KernelHandle(std::ptr::from_ref(kernel) as usize);
-        self.kernels
-            .iter()
-            .map(|kernel| LoadedKernel::new(handle(kernel), MAX_GROUP_SIZE))
-            .collect()
-    }
 }
 
 impl Kernel {
@@ -75,33 +78,45 @@ impl Kernel {
         geometry: &Geometry,
         arguments: &[Argument<'_>],
     ) -> Result<Launch> {
-        // SAFETY: the caller vouches for the constructors. The table has a row for each kernel, and
-        // the row's sizes start with their count.
-        let (entry, sizes) = unsafe {
-            let &(_, table) = self.image.opened()?;
-            let export = &*(table as *const Export).add(self.index);
-            (export.call, std::slice::from_raw_parts(export.sizes.add(1), *export.sizes as usize))
-        };
+        // SAFETY: the caller vouches for the constructors. The table has a row for each kernel.
+        let entry = unsafe { (*(self.image.opened()?.1 as *const Export).add(self.index)).call };
+        let entry = entry
+            .ok_or_else(|| Error::new(ErrorKind::InvalidBinary, "the library lacks the kernel"))?;
         let values: Vec<Vec<u8>> = arguments
             .iter()
             .map(|argument| match argument {
                 Argument::Value(bytes) | Argument::Reaching(bytes, _) => bytes.to_vec(),
                 Argument::Pointer(span) => span.address().to_ne_bytes().to_vec(),
+                Argument::Shared { offset, .. } => offset.to_ne_bytes().to_vec(),
                 Argument::Null => 0_usize.to_ne_bytes().to_vec(),
             })
             .collect();
-        let given = values.iter().map(|value| value.len() as u64);
-        if !given.clone().eq(sizes.iter().copied()) {
-            let given: Vec<u64> = given.collect();
-            let message =
-                format!("the kernel takes arguments of {sizes:?} bytes, and was given {given:?}");
-            return Err(Error::new(ErrorKind::ArgumentMismatch, message));
-        }
         Ok(Launch::new(entry, *geometry, values))
     }
 }
 
 impl Image {
+    /// # Safety
+    /// The library's constructors are sound to run.
+    unsafe fn kernels(&self) -> Result<Vec<KernelInfo>> {
+        let symbols = gpu_cxx::symbols_in_object(&self.bytes)?;
+        if !symbols.iter().any(|symbol| symbol.ends_with(TABLE_SYMBOL)) {
+            return Err(Error::new(
+                ErrorKind::InvalidBinary,
+                "the binary is not one that the host backend compiled",
+            ));
+        }
+        // SAFETY: passed on to the caller. Each row before the one that ends the table has a name.
+        let mut kernels: Vec<KernelInfo> = unsafe {
+            let table = self.opened()?.1 as *const Export;
+            let rows = (0..).map(|index| &*table.add(index)).take_while(|row| row.call.is_some());
+            let names = rows.map(|row| CStr::from_ptr(row.name).to_string_lossy().into_owned());
+            names.map(|name| KernelInfo::new(name.clone(), name, None)).collect()
+        };
+        gpu_cxx::probe::read_answers(symbols, &mut kernels);
+        Ok(kernels)
+    }
+
     /// # Safety
     /// The library's constructors are sound to run.
     unsafe fn opened(&self) -> Result<&(Library, usize)> {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use gpu_core::{
-    Argument, Error, ErrorKind, EventHandle, Geometry, KernelHandle, Pitched, Priority,
+    Argument, Error, ErrorKind, EventHandle, EventKind, Geometry, KernelHandle, Pitched, Priority,
     QueueHandle, Queues, Result, Resume, Span, Transfer,
 };
 use rayon::ThreadPool;
@@ -159,7 +159,7 @@ unsafe impl Queues for HostContext {
         wait(&done)
     }
 
-    unsafe fn record_event(&self, queue: QueueHandle, _timed: bool) -> Result<EventHandle> {
+    unsafe fn record_event(&self, queue: QueueHandle, _: EventKind) -> Result<EventHandle> {
         let reached = Signal::default();
         // SAFETY: the handle is live.
         unsafe { send(queue, Entry::Set(reached.clone())) }?;

@@ -73,6 +73,21 @@ pub fn under_roots(names: &[&str], variables: &[&str], default_root: &str) -> Ve
     candidates
 }
 
+/// Text that changes when loading `candidates` may give other code, worked out without loading any.
+pub fn fingerprint(candidates: &[PathBuf]) -> String {
+    let variable = if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" };
+    let searched = std::env::var_os(variable).unwrap_or_default();
+    let folders: Vec<PathBuf> = std::env::split_paths(&searched).collect();
+    let on_path = candidates.iter().flat_map(|name| folders.iter().map(move |it| it.join(name)));
+    // Installing a library into the system's folders rewrites this list of them.
+    let files = on_path.chain(candidates.iter().cloned()).chain(["/etc/ld.so.cache".into()]);
+    let found = files.filter(|path| path.is_absolute()).filter_map(|path| {
+        let facts = path.metadata().ok()?;
+        Some(format!("{path:?} {} {:?}\n", facts.len(), facts.modified().ok()?))
+    });
+    found.collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

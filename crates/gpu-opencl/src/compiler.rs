@@ -1,200 +1,180 @@
-//! Building programs, and giving their kernels arguments.
+//! Building programs, and loading them.
 
-use std::ffi::{CString, c_void};
-use std::ptr::{null, null_mut};
+use std::ffi::CString;
+use std::path::Path;
 
 use gpu_core::{
-    Argument, Binary, Compiler, Error, ErrorKind, KernelHandle, KernelInfo, LoadedKernel,
-    ModuleHandle, Result, Source, Span,
+    Binary, Compiler, Error, ErrorKind, KernelHandle, KernelInfo, Language, LoadedKernel,
+    ModuleHandle, Result, Source,
 };
-use opencl3::error_codes::CL_BUILD_PROGRAM_FAILURE;
-use opencl3::kernel::*;
-use opencl3::memory::{CL_BUFFER_CREATE_TYPE_REGION, create_sub_buffer, release_mem_object};
-use opencl3::program::*;
-use opencl3::types::cl_kernel;
+use opencl3::kernel::{
+    CL_KERNEL_COMPILE_WORK_GROUP_SIZE, CL_KERNEL_LOCAL_MEM_SIZE, CL_KERNEL_WORK_GROUP_SIZE,
+};
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
 use crate::context::ClContext;
-use crate::device::{number_from, text};
-use crate::status::Checked;
+use crate::kernel::Kernel;
+use crate::program::Program;
+use crate::signature;
 
-const PRELUDE: &str = include_str!("prelude.cl");
-
-/// A kernel object holds its arguments, so one lock covers setting them and enqueueing.
-pub(crate) struct Kernel(Mutex<Owned>);
-
-/// The kernels keep their program alive.
-struct Module {
-    kernels: Vec<Kernel>,
-}
-
-/// An object, and the call that releases it.
-struct Owned(*mut c_void, unsafe fn(*mut c_void) -> Result<(), i32>);
-
-impl Drop for Owned {
-    fn drop(&mut self) {
-        // SAFETY: this is our one reference. Releasing a valid object fails only if the driver has.
-        let _ = unsafe { self.1(self.0) };
-    }
-}
+/// Variables through which platforms take more options.
+const OPTION_VARIABLES: [&str; 4] = [
+    "POCL_EXTRA_BUILD_FLAGS",
+    "OCLGRIND_BUILD_OPTIONS",
+    "AMD_OCL_BUILD_OPTIONS",
+    "AMD_OCL_BUILD_OPTIONS_APPEND",
+];
 
 // SAFETY: a platform compiles and loads without running the source's code, and reports the parameters.
 unsafe impl Compiler for ClContext {
-    fn compile(&self, source: &Source<'_>) -> Result<Binary> {
+    fn compile(&self, source: &Source) -> Result<Binary> {
+        if let Some(instance) = source.instances.first() {
+            return Err(Error::unsupported(format_args!(
+                "make `{instance}`: OpenCL C has no templates"
+            )));
+        }
         let _turn = self.turn();
-        let program = create_program_with_source(self.raw(), &[&source.after(PRELUDE)]);
-        let program = Owned(program.during("clCreateProgramWithSource")?, release_program);
-        match build_program(
-            program.0,
-            &[self.device.id()],
-            c"-cl-kernel-arg-info",
-            None,
-            null_mut(),
-        ) {
-            Err(CL_BUILD_PROGRAM_FAILURE) => {
-                let log = get_program_build_data(program.0, self.device.id(), CL_PROGRAM_BUILD_LOG);
-                return Err(source
-                    .rejected(&renumber(&text(&log.during("clGetProgramBuildInfo")?), source)));
-            }
-            built => built.during("clBuildProgram")?,
-        }
-
-        let ask = |what| get_program_data(program.0, what).during("clGetProgramInfo");
-        // PoCL gives junk for the names of no kernels.
-        if number_from(&ask(CL_PROGRAM_NUM_KERNELS)?) == 0 {
-            return Ok(Binary::new(Vec::new(), Vec::new()));
-        }
-        let names = text(&ask(CL_PROGRAM_KERNEL_NAMES)?);
-        let mut names: Vec<&str> = names.split(';').collect();
-        names.sort_unstable();
-        let describe = |name: &str| {
-            let params = crate::signature::params(kernel_named(&program, name)?.0);
-            Ok(KernelInfo::new(name.to_owned(), name.to_owned(), params))
+        let includes = Includes::new(source).map_err(|error| {
+            Error::new(
+                ErrorKind::Io,
+                format!("cannot put the headers in a temporary folder: {error}"),
+            )
+        })?;
+        let options =
+            [&["-cl-kernel-arg-info".to_owned()], &includes.options[..], &source.options].concat();
+        let options = CString::new(options.join(" ")).unwrap_or_default();
+        let setup = if source.contracts { "" } else { "#pragma OPENCL FP_CONTRACT OFF" };
+        let prelude = self.prelude();
+        let skipped = source.preamble(setup, &prelude).lines().count();
+        let build = |appendix: &str| {
+            Program::from_source(self, &(source.unit(setup, &prelude) + appendix))?.built(
+                &options,
+                |log| {
+                    source.rejected(&includes.restore_names(&renumber(log, &source.name, skipped)))
+                },
+            )
         };
-        let kernels: Vec<KernelInfo> = names.into_iter().map(describe).collect::<Result<_>>()?;
-        let images = get_program_info(program.0, CL_PROGRAM_BINARIES).during("clGetProgramInfo")?;
-        Ok(Binary::new(Vec::<Vec<u8>>::from(images).pop().unwrap_or_default(), kernels))
+
+        let program = build("")?;
+        let mut kernels = describe(&program, source.language == Language::Portable)?;
+        signature::probe(&mut kernels, build);
+        let image = if kernels.is_empty() { Vec::new() } else { program.image()? };
+        Ok(Binary::new(image, Some(kernels)))
+    }
+
+    fn identity(&self) -> Option<String> {
+        Some(format!("{:?}\n{}", OPTION_VARIABLES.map(std::env::var_os), self.prelude()))
     }
 
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {
         let _turn = self.turn();
-        let (mut module, mut limits) = (Box::new(Module { kernels: Vec::new() }), Vec::new());
-        if !binary.kernels.is_empty() {
-            let devices = [self.device.id()];
+        let (mut objects, mut loaded) = (Vec::new(), Vec::new());
+        if binary.kernels.as_ref().is_none_or(|kernels| !kernels.is_empty()) {
+            let rejected = |log: &str| {
+                Error::new(ErrorKind::InvalidBinary, format!("the binary does not build: {log}"))
+            };
             // SAFETY: the caller vouches for the image.
-            let program =
-                unsafe { create_program_with_binary(self.raw(), &devices, &[&binary.image]) };
-            let program = Owned(program.during("clCreateProgramWithBinary")?, release_program);
-            build_program(program.0, &devices, c"", None, null_mut()).during("clBuildProgram")?;
-            for info in &binary.kernels {
-                let kernel = kernel_named(&program, &info.symbol)?;
-                let limit =
-                    get_kernel_work_group_data(kernel.0, devices[0], CL_KERNEL_WORK_GROUP_SIZE);
-                limits.push(number_from(&limit.during("clGetKernelWorkGroupInfo")?) as u32);
-                module.kernels.push(Kernel(Mutex::new(kernel)));
+            let program = unsafe { Program::from_binary(self, &binary.image) }?
+                .built(c"-cl-kernel-arg-info", rejected)?;
+            for info in binary.kernels.clone().map_or_else(|| describe(&program, false), Ok)? {
+                let kernel = program.kernel(&info.symbol)?;
+                let fact = |what| program.fact(&kernel, what);
+                let ([most, ..], [declared, ..]) =
+                    (fact(CL_KERNEL_WORK_GROUP_SIZE)?, fact(CL_KERNEL_LOCAL_MEM_SIZE)?);
+                let shared =
+                    u32::try_from(self.device.properties.shared_memory).unwrap_or(u32::MAX);
+                let mut it =
+                    LoadedKernel::new(info, KernelHandle(0), most, shared.saturating_sub(declared));
+                it.required_group_size =
+                    Some(fact(CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?).filter(|size| size[0] > 0);
+                loaded.push(it);
+                objects.push(Kernel(Mutex::new(kernel)));
             }
         }
-        let handles =
-            module.kernels.iter().map(|kernel| KernelHandle(std::ptr::from_ref(kernel) as usize));
-        let kernels =
-            handles.zip(limits).map(|(handle, limit)| LoadedKernel::new(handle, limit)).collect();
-        Ok((ModuleHandle(Box::into_raw(module) as usize), kernels))
+        for (it, object) in loaded.iter_mut().zip(&objects) {
+            it.handle = KernelHandle(std::ptr::from_ref(object) as usize);
+        }
+        Ok((ModuleHandle(Box::into_raw(Box::new(objects)) as usize), loaded))
     }
 
     unsafe fn unload(&self, module: ModuleHandle) -> Result<()> {
         let _turn = self.turn();
         // SAFETY: this is the box that `load` made, and its kernels are idle.
-        drop(unsafe { Box::from_raw(module.0 as *mut Module) });
+        drop(unsafe { Box::from_raw(module.0 as *mut Vec<Kernel>) });
         Ok(())
     }
 }
 
-/// Oclgrind and NVIDIA ignore `#line`, and count the prelude's lines under a file name of their own.
-fn renumber(log: &str, source: &Source<'_>) -> String {
-    let prelude_lines = Source::new("x").after(PRELUDE).trim_end().lines().count() - 1;
-    let renumbered = |line: &str| {
-        let place = line.strip_prefix("input.cl:").or(line.strip_prefix("<kernel>:"))?;
-        let (number, rest) = place.split_once(':')?;
-        let number =
-            number.parse::<usize>().ok()?.checked_sub(prelude_lines).filter(|&it| it > 0)?;
-        Some(format!("{}:{number}:{rest}", source.name))
-    };
-    log.lines().map(|line| renumbered(line).unwrap_or(line.to_owned()) + "\n").collect()
-}
-
-fn kernel_named(program: &Owned, name: &str) -> Result<Owned> {
-    let name =
-        CString::new(name).map_err(|error| Error::new(ErrorKind::NotFound, error.to_string()))?;
-    Ok(Owned(create_kernel(program.0, &name).during("clCreateKernel")?, release_kernel))
-}
-
-impl Kernel {
-    /// # Safety
-    /// The arguments match the parameters, and their memory is live and aligned as the device asks.
-    pub(crate) unsafe fn with_arguments(
-        &self,
-        arguments: &[Argument<'_>],
-        enqueue: impl FnOnce(cl_kernel) -> Result<()>,
-    ) -> Result<()> {
-        const HANDLE: usize = size_of::<usize>();
-        let kernel = self.0.lock();
-        // An enqueued command keeps these for as long as it needs them.
-        let mut sub_buffers: SmallVec<[Owned; 8]> = SmallVec::new();
-        for (index, argument) in (0..).zip(arguments) {
-            // SAFETY: passed on to the caller. Each value is copied before the call returns.
-            unsafe {
-                match argument {
-                    Argument::Value(bytes) | Argument::Reaching(bytes, _) => {
-                        set_kernel_arg(kernel.0, index, bytes.len(), bytes.as_ptr().cast())
-                    }
-                    Argument::Null => set_kernel_arg(kernel.0, index, HANDLE, null()),
-                    Argument::Pointer(span) if span.memory.device_address().is_some() => {
-                        set_kernel_arg_svm_pointer(kernel.0, index, span.address() as _)
-                    }
-                    Argument::Pointer(span) => {
-                        let part = sub_buffer(span)?;
-                        let handle = part.0;
-                        sub_buffers.push(part);
-                        set_kernel_arg(kernel.0, index, HANDLE, (&raw const handle).cast())
-                    }
-                }
-            }
-            .during("clSetKernelArg")
-            .map_err(|error| error.with_context(format_args!("parameter {}", index + 1)))?;
-        }
-        let reached = arguments.iter().filter_map(|it| {
-            if let Argument::Reaching(_, span) = it { Some(span.address()) } else { None }
-        });
-        let reached: SmallVec<[usize; 2]> = reached.collect();
-        if !reached.is_empty() {
-            // SAFETY: the list is of live SVM addresses, and is copied before the call returns.
-            unsafe {
-                set_kernel_exec_info(
-                    kernel.0,
-                    CL_KERNEL_EXEC_INFO_SVM_PTRS,
-                    reached.len() * HANDLE,
-                    reached.as_ptr().cast(),
-                )
-            }
-            .during("clSetKernelExecInfo")?;
-        }
-        enqueue(kernel.0)
+impl ClContext {
+    fn prelude(&self) -> String {
+        let device = &self.device.properties;
+        format!(
+            "#define LANE_COUNT {}u\n#define GPU_MAX_GROUP_SIZE {}\n#define GPU_TAKES_PTX {}\n{}",
+            device.lane_count,
+            device.max_group_size,
+            u8::from(device.architecture.starts_with("sm_")),
+            include_str!("prelude.cl")
+        )
     }
 }
 
-/// # Safety
-/// The span is in a live buffer object, and aligned as the device asks.
-unsafe fn sub_buffer(span: &Span<'_>) -> Result<Owned> {
-    let region: [usize; 2] = [span.offset, span.bytes];
-    // SAFETY: passed on to the caller; the pair has the layout of `cl_buffer_region`.
-    let part = unsafe {
-        create_sub_buffer(
-            span.memory.handle() as _,
-            0,
-            CL_BUFFER_CREATE_TYPE_REGION,
-            region.as_ptr().cast(),
-        )
+fn describe(program: &Program<'_>, has_prelude: bool) -> Result<Vec<KernelInfo>> {
+    let describe = |name: String| {
+        let params = signature::params(program.kernel(&name)?.0, has_prelude);
+        Ok(KernelInfo::new(name.clone(), name, params))
     };
-    Ok(Owned(part.during("clCreateSubBuffer")?, release_mem_object))
+    program.kernel_names()?.into_iter().map(describe).collect()
+}
+
+/// Headers and include paths as links in a new folder. Platforms split their options at every space, and
+/// NVIDIA's own cache does not look at headers, but does miss when the options differ.
+#[derive(Default)]
+struct Includes {
+    options: Vec<String>,
+    /// What the log will call each folder, and what the user does.
+    names: Vec<(String, String)>,
+    _folder: Option<tempfile::TempDir>,
+}
+
+impl Includes {
+    fn new(source: &Source) -> std::io::Result<Self> {
+        if source.headers.is_empty() && source.include_paths.is_empty() {
+            return Ok(Self::default());
+        }
+        let folder = tempfile::tempdir()?;
+        let named = folder.path().join("named");
+        source.write_headers(&named)?;
+        let mut names = vec![(format!("{}/", named.display()), String::new())];
+        for (index, path) in source.include_paths.iter().enumerate() {
+            let link = link(path, &folder.path().join(index.to_string()))?;
+            names.push((format!("{link}/"), format!("{}/", path.display())));
+        }
+        let options = names.iter().map(|(folder, _)| format!("-I {folder}")).collect();
+        Ok(Self { options, names, _folder: Some(folder) })
+    }
+
+    fn restore_names(&self, log: &str) -> String {
+        self.names.iter().fold(log.to_owned(), |log, (ours, theirs)| log.replace(ours, theirs))
+    }
+}
+
+#[cfg(unix)]
+fn link(target: &Path, link: &Path) -> std::io::Result<String> {
+    std::os::unix::fs::symlink(target, link).map(|()| link.display().to_string())
+}
+
+#[cfg(not(unix))]
+fn link(target: &Path, _: &Path) -> std::io::Result<String> {
+    Ok(format!("\"{}\"", target.display()))
+}
+
+/// Oclgrind and NVIDIA ignore `#line`, and count the preamble's lines under a file name of their own.
+fn renumber(log: &str, name: &str, skipped: usize) -> String {
+    let renumbered = |line: &str| {
+        let place = line.strip_prefix("input.cl:").or(line.strip_prefix("<kernel>:"))?;
+        let (number, rest) = place.split_once(':')?;
+        let number = number.parse::<usize>().ok()?.checked_sub(skipped).filter(|&it| it > 0)?;
+        Some(format!("{name}:{number}:{rest}"))
+    };
+    log.lines().map(|line| renumbered(line).unwrap_or(line.to_owned()) + "\n").collect()
 }

@@ -16,9 +16,16 @@ use crate::status::Checked;
 pub(crate) struct ClContext {
     pub(crate) device: &'static Device,
     pub(crate) uses_svm: bool,
-    /// What the driver returned for each SVM allocation, by the aligned address that was handed out.
-    pub(crate) svm_bases: Mutex<HashMap<usize, usize>>,
+    /// By the aligned address that was handed out.
+    pub(crate) svm: Mutex<HashMap<usize, Svm>>,
     shared: Arc<Shared>,
+}
+
+pub(crate) struct Svm {
+    /// What the driver returned.
+    pub(crate) base: usize,
+    /// A `cl_mem` over it, if a library has needed one.
+    pub(crate) object: Option<usize>,
 }
 
 pub(crate) struct Shared {
@@ -33,7 +40,7 @@ impl ClContext {
         let mut cached = device.context.lock();
         let shared = cached.upgrade().map_or_else(|| Shared::create(device).map(Arc::new), Ok)?;
         *cached = Arc::downgrade(&shared);
-        Ok(Self { device, uses_svm, svm_bases: Mutex::default(), shared })
+        Ok(Self { device, uses_svm, svm: Mutex::default(), shared })
     }
 
     pub(crate) fn raw(&self) -> cl_context {

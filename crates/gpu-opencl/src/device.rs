@@ -2,7 +2,7 @@
 
 use std::sync::Weak;
 
-use gpu_core::{DeviceKind, Error, ErrorKind, Properties, Result};
+use gpu_core::{DeviceKind, Error, ErrorKind, Language, Properties, Result};
 use opencl3::device::*;
 use opencl3::types::cl_device_id;
 use parking_lot::Mutex;
@@ -73,6 +73,7 @@ impl Device {
         it.max_axis_items = (info.number(CL_DEVICE_ADDRESS_BITS)? < 64).then_some(u32::MAX.into());
         it.preferred_group_size = 256;
         it.shared_memory = info.number(CL_DEVICE_LOCAL_MEM_SIZE)?;
+        (it.lane_count, it.languages) = (32, &[Language::OpenCl]);
         it.max_fill_pattern = 128;
         it.argument_alignment =
             Some((info.number(CL_DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8).next_power_of_two());
@@ -110,6 +111,7 @@ impl Info {
         let ask = |extension: &str, what: u32| {
             extensions.split(' ').any(|it| it == extension).then(|| self.bytes(what).ok()).flatten()
         };
+        it.has_double = extensions.split(' ').any(|it| it == "cl_khr_fp64");
         it.uuid =
             ask("cl_khr_device_uuid", CL_DEVICE_UUID_KHR).and_then(|bytes| bytes.try_into().ok());
         let pci = ask("cl_khr_pci_bus_info", CL_DEVICE_PCI_BUS_INFO_KHR).unwrap_or_default();

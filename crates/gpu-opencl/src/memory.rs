@@ -10,7 +10,7 @@ use opencl3::error_codes::CL_OUT_OF_RESOURCES;
 use opencl3::memory::*;
 use opencl3::types::{CL_BLOCKING, cl_mem_flags};
 
-use crate::context::ClContext;
+use crate::context::{ClContext, Svm};
 use crate::queues::{discard, enqueue_fill};
 use crate::status::Checked;
 
@@ -91,18 +91,20 @@ impl ClContext {
     }
 
     fn svm(&self, kind: MemoryKind, bytes: usize, flags: cl_mem_flags) -> Result<Memory> {
-        // A driver need not offer an alignment above 128 bytes, so it is done here.
-        let padded = bytes.saturating_add(Memory::ALIGNMENT);
         // SAFETY: the context is live.
-        let base = unsafe { svm_alloc(self.raw(), CL_MEM_READ_WRITE | flags, padded, 0) }.map_err(
-            |_| {
+        let ask = |bytes, alignment| unsafe {
+            svm_alloc(self.raw(), CL_MEM_READ_WRITE | flags, bytes, alignment)
+        };
+        // A driver need not offer an alignment above 128 bytes, and then it is done here.
+        let base = ask(bytes.saturating_add(Memory::ALIGNMENT), Memory::ALIGNMENT as u32)
+            .or_else(|_| ask(bytes.saturating_add(Memory::ALIGNMENT), 0))
+            .map_err(|_| {
                 // The call gives no reason for a null pointer, and the arguments are valid.
                 Error::new(ErrorKind::OutOfMemory, "the driver returned a null pointer")
                     .with_operation("clSVMAlloc")
-            },
-        )? as usize;
+            })? as usize;
         let address = base.next_multiple_of(Memory::ALIGNMENT);
-        self.svm_bases.lock().insert(address, base);
+        self.svm.lock().insert(address, Svm { base, object: None });
         Ok(Memory::at_address(address, bytes, kind))
     }
 
@@ -136,7 +138,10 @@ impl ClContext {
         let (handle, queue) = (memory.handle() as _, self.service_queue());
         // SAFETY: the handle is of the sort that the description says, and is no longer in use.
         unsafe {
-            if let Some(base) = self.svm_bases.lock().remove(&memory.handle()) {
+            if let Some(Svm { base, object }) = self.svm.lock().remove(&memory.handle()) {
+                object
+                    .map_or(Ok(()), |it| release_mem_object(it as _))
+                    .during("clReleaseMemObject")?;
                 return svm_free(self.raw(), base as _).during("clSVMFree");
             }
             if let Some(pointer) = memory.host_pointer() {

@@ -6,11 +6,12 @@
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 
 use gpu_core::{
-    Argument, Endpoint, Error, ErrorKind, EventHandle, Geometry, KernelHandle, Pitched, Priority,
-    QueueHandle, Queues, Result, Resume, Span, Transfer,
+    Argument, Endpoint, Error, ErrorKind, EventHandle, EventKind, Geometry, KernelHandle, Pitched,
+    Priority, QueueHandle, Queues, Result, Resume, Span, Transfer,
 };
 use opencl3::command_queue::*;
 use opencl3::error_codes::CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST;
@@ -22,8 +23,8 @@ use opencl3::types::{
     CL_NON_BLOCKING, cl_command_queue, cl_command_queue_properties, cl_event, cl_mem,
 };
 
-use crate::compiler::Kernel;
 use crate::context::ClContext;
+use crate::kernel::Kernel;
 use crate::status::Checked;
 
 /// A copy or a fill below this size takes less time than a flush.
@@ -98,15 +99,20 @@ pub(crate) unsafe fn enqueue_fill(
 /// # Safety
 /// The handle is live for `'a`.
 unsafe fn state<'a>(queue: QueueHandle) -> &'a Queue {
-    // SAFETY: a live handle is the box that `create_queue` made.
+    // SAFETY: a live handle is the box that `wrap` made.
     unsafe { &*(queue.0 as *const Queue) }
 }
 
 /// # Safety
 /// The handle is live.
-unsafe fn commands(queue: QueueHandle) -> cl_command_queue {
+pub(crate) unsafe fn commands(queue: QueueHandle) -> cl_command_queue {
     // SAFETY: passed on to the caller.
     unsafe { state(queue) }.commands as _
+}
+
+/// Takes over one reference to a command queue.
+pub(crate) fn wrap(commands: usize) -> QueueHandle {
+    QueueHandle(Box::into_raw(Box::new(Queue { commands, clock: OnceLock::new() })) as usize)
 }
 
 fn start(queue: cl_command_queue) -> Result<()> {
@@ -159,13 +165,12 @@ impl ClContext {
 unsafe impl Queues for ClContext {
     fn create_queue(&self, _: Priority) -> Result<QueueHandle> {
         let _turn = self.turn();
-        let queue = Queue { commands: self.new_queue(0)?, clock: OnceLock::new() };
-        Ok(QueueHandle(Box::into_raw(Box::new(queue)) as usize))
+        self.new_queue(0).map(wrap)
     }
 
     unsafe fn release_queue(&self, queue: QueueHandle) -> Result<()> {
         let _turn = self.turn();
-        // SAFETY: this is the box that `create_queue` made. A queue is deleted once its commands have finished.
+        // SAFETY: this is the box that `wrap` made. A queue is deleted once its commands have finished.
         unsafe {
             let Queue { commands, clock } = *Box::from_raw(queue.0 as *mut Queue);
             let release =
@@ -272,11 +277,11 @@ unsafe impl Queues for ClContext {
         finish(unsafe { commands(queue) }).during("clFinish")
     }
 
-    unsafe fn record_event(&self, queue: QueueHandle, timed: bool) -> Result<EventHandle> {
+    unsafe fn record_event(&self, queue: QueueHandle, kind: EventKind) -> Result<EventHandle> {
         let _turn = self.turn();
         // SAFETY: the queue is live, and an event is released only if it is not handed out.
         unsafe {
-            let clock = timed
+            let clock = (kind == EventKind::Timed)
                 .then(|| state(queue).clock.get_or_init(|| self.new_clock()).clone())
                 .transpose()?;
             let marker = enqueue_marker_with_wait_list(commands(queue), 0, null());
@@ -312,6 +317,27 @@ unsafe impl Queues for ClContext {
     unsafe fn wait_for_event(&self, event: EventHandle) -> Result<()> {
         let _turn = self.turn();
         event::wait_for_events(&[event.0 as _]).during("clWaitForEvents")
+    }
+
+    // NVIDIA's wait spins, and its callbacks can come late, so a sleep is cut short now and then to ask.
+    unsafe fn sleep_until_event(&self, event: EventHandle) -> Result<()> {
+        extern "C" fn wake(_: cl_event, _: i32, sleeper: *mut c_void) {
+            // SAFETY: the platform calls this once, with the box that is made below.
+            unsafe { Box::from_raw(sleeper.cast::<Thread>()) }.unpark();
+        }
+        let sleeper = Box::into_raw(Box::new(thread::current()));
+        let turn = self.turn();
+        event::set_event_callback(event.0 as _, CL_COMPLETE, wake, sleeper.cast())
+            // SAFETY: after a failure the platform does not have the box.
+            .inspect_err(|_| drop(unsafe { Box::from_raw(sleeper) }))
+            .during("clSetEventCallback")?;
+        drop(turn);
+        let start = Instant::now();
+        // SAFETY: the handle is live.
+        while !unsafe { self.query_event(event) }? {
+            thread::park_timeout((start.elapsed() / 4).max(Duration::from_micros(100)));
+        }
+        Ok(())
     }
 
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>> {

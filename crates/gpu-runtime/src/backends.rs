@@ -39,3 +39,19 @@ pub(crate) fn compiled_in(name: &str) -> Option<Arc<dyn Backend>> {
         _ => None,
     }
 }
+
+cfg_if::cfg_if! {
+    if #[cfg(any(feature = "hip", feature = "cuda", feature = "opencl"))] {
+        #[doc(hidden)]
+        #[macro_export]
+        macro_rules! __by_gpu_backend {
+            ({ $($with:tt)* } { $($without:tt)* }) => { $($with)* };
+        }
+    } else {
+        #[doc(hidden)]
+        #[macro_export]
+        macro_rules! __by_gpu_backend {
+            ({ $($with:tt)* } { $($without:tt)* }) => { $($without)* };
+        }
+    }
+}

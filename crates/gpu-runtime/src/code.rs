@@ -1,47 +1,66 @@
-//! A module that is compiled and loaded.
+//! A module that is compiled, or found in the cache, and loaded.
 
 use std::sync::Arc;
 
-use gpu_core::{Error, ErrorKind, KernelInfo, LoadedKernel, ModuleHandle, Result, Source};
+use gpu_core::{Binary, Error, ErrorKind, LoadedKernel, ModuleHandle, Result, Source};
 
+use crate::cache::Key;
 use crate::driver::Driver;
 
 /// Whoever has unfinished work with it keeps it alive.
 pub(crate) struct Code {
     driver: Arc<Driver>,
     pub(crate) handle: ModuleHandle,
-    pub(crate) kernels: Vec<(KernelInfo, LoadedKernel)>,
+    pub(crate) kernels: Vec<LoadedKernel>,
+    pub(crate) image: Vec<u8>,
+    pub(crate) was_cached: bool,
 }
 
 impl Code {
-    pub(crate) fn build(driver: &Arc<Driver>, text: &str) -> Result<Self> {
-        // Compilers allow a byte-order mark only at the very start, where the prelude goes.
-        let source = Source::new(text.strip_prefix('\u{feff}').unwrap_or(text));
-        if let Some(line) = source.text.lines().position(|line| line.contains('\0')) {
-            return Err(source.rejected(&format!("line {} has a NUL character", line + 1)));
+    pub(crate) fn build(driver: &Arc<Driver>, source: &Source) -> Result<Self> {
+        driver.check()?;
+        let key =
+            || Key::of(source, driver.backend, &driver.properties, driver.compiler_identity()?);
+        let wanted = driver.cache.folder().and_then(|_| key());
+        let cached = wanted.and_then(|key| driver.cache.load(&key));
+        // SAFETY: the entry is whole, and this user's own run of the same compiler made it.
+        if let Some(Ok(mut code)) = cached.map(|binary| unsafe { Self::load(driver, binary) }) {
+            code.was_cached = true;
+            return Ok(code);
         }
-        let binary = driver.call(|context| context.compile(&source))?;
+        let binary = driver.call(|context| context.compile(source))?;
+        // A header may have been edited meanwhile.
+        if let Some(wanted) = wanted.filter(|_| key() == wanted) {
+            driver.cache.store(&wanted, &binary);
+        }
         // SAFETY: the same compiler has just made the binary.
-        let (handle, loaded) = driver.call(|context| unsafe { context.load(&binary) })?;
-        Ok(Self {
-            driver: driver.clone(),
-            handle,
-            kernels: binary.kernels.into_iter().zip(loaded).collect(),
-        })
+        unsafe { Self::load(driver, binary) }
+    }
+
+    /// # Safety
+    /// As for `Compiler::load`.
+    pub(crate) unsafe fn load(driver: &Arc<Driver>, binary: Binary) -> Result<Self> {
+        // SAFETY: passed on to the caller.
+        let (handle, mut kernels) = driver.call(|context| unsafe { context.load(&binary) })?;
+        kernels.sort_by(|a, b| a.info.name.cmp(&b.info.name));
+        Ok(Self { driver: driver.clone(), handle, kernels, image: binary.image, was_cached: false })
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.kernels.iter().map(|(info, _)| info.name.as_str())
+        self.kernels.iter().map(|kernel| kernel.info.name.as_str())
     }
 
-    /// The kernel of that name, with its place in the list.
-    pub(crate) fn kernel(&self, name: &str) -> Result<(usize, LoadedKernel)> {
-        let mut matches = self.names().enumerate().filter(|(_, known)| *known == name);
+    /// The place in the list of the kernel that has that name or symbol.
+    pub(crate) fn find(&self, name: &str) -> Result<usize> {
+        let is_it = |kernel: &LoadedKernel| {
+            same_name(&kernel.info.name, name) || kernel.info.symbol == name
+        };
+        let mut matches = self.kernels.iter().enumerate().filter(|(_, kernel)| is_it(kernel));
         let message = match (matches.next(), matches.next()) {
-            (Some((index, _)), None) => return Ok((index, self.kernels[index].1)),
+            (Some((index, _)), None) => return Ok(index),
             (Some(_), Some(_)) => format!("`{name}` is overloaded; give each kernel its own name"),
             (None, _) if self.kernels.is_empty() => {
-                format!("there is no kernel `{name}`; the source has no KERNEL")
+                format!("there is no kernel `{name}`; the source has no KERNEL, or only templates")
             }
             (None, _) => format!(
                 "there is no kernel `{name}`; the module has: {}",
@@ -50,6 +69,11 @@ impl Code {
         };
         Err(Error::new(ErrorKind::NotFound, message))
     }
+}
+
+/// A template's arguments may be spaced in any way.
+pub(crate) fn same_name(a: &str, b: &str) -> bool {
+    a.bytes().filter(|it| *it != b' ').eq(b.bytes().filter(|it| *it != b' '))
 }
 
 impl Drop for Code {

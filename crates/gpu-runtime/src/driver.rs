@@ -9,13 +9,15 @@ use gpu_core::{
 };
 use parking_lot::Mutex;
 
-use crate::process;
+use crate::{KernelCache, process};
 
 /// An open backend context. Every handle made from it keeps it alive.
 pub(crate) struct Driver {
     routines: ManuallyDrop<Routines>,
     pub(crate) backend: &'static str,
     pub(crate) properties: Properties,
+    pub(crate) cache: KernelCache,
+    compiler_identity: OnceLock<Option<String>>,
     pub(crate) open_queues: AtomicUsize,
     /// The fault that killed the device.
     lost: OnceLock<Error>,
@@ -31,11 +33,18 @@ pub(crate) struct Routines {
 }
 
 impl Driver {
-    pub(crate) fn new(backend: &'static str, properties: Properties, routines: Routines) -> Self {
+    pub(crate) fn new(
+        backend: &'static str,
+        properties: Properties,
+        routines: Routines,
+        cache: KernelCache,
+    ) -> Self {
         Self {
             routines: ManuallyDrop::new(routines),
             backend,
             properties,
+            cache,
+            compiler_identity: OnceLock::new(),
             open_queues: AtomicUsize::new(0),
             lost: OnceLock::new(),
             deferred: Mutex::new(None),
@@ -99,6 +108,10 @@ impl Driver {
 
     pub(crate) fn is_leaked(&self) -> bool {
         self.leaked.load(Relaxed)
+    }
+
+    pub(crate) fn compiler_identity(&self) -> Option<&str> {
+        self.compiler_identity.get_or_init(|| self.routines.context.identity()).as_deref()
     }
 
     pub(crate) fn has_copier(&self) -> bool {

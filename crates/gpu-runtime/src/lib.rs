@@ -28,17 +28,22 @@
 //! - A [`Device`] compiles kernels and owns a pool of memory.
 //! - A [`Stream`] runs copies and kernels in order. Streams that touch the same bytes are ordered
 //!   automatically, and a [`Buffer`] may be dropped while work on it is unfinished.
-//! - Everything is safe except running a module's code, and copying between bare addresses.
+//! - Everything is safe except running a module's code, and handing in a binary, an address or a raw handle.
 //!
 //! The Cargo features `hip`, `cuda`, `opencl` and `host` choose the backends. They are additive, and at least one must be on.
 
 pub mod adaptors;
 mod backends;
 mod buffer;
+mod cache;
 mod code;
 mod device;
 mod driver;
+mod foreign;
+mod graph;
 mod kernel;
+mod limits;
+mod macros;
 mod mirror;
 mod order;
 mod pool;
@@ -52,19 +57,26 @@ pub use buffer::{
     RectMut, SharedBuffer, View, ViewMut, WriteGuard,
 };
 pub use bytemuck::Pod;
+pub use cache::KernelCache;
 pub use device::{BackendInfo, Device, DeviceBuilder, DeviceInfo, backends};
+pub use foreign::{Foreign, ForeignCall, Loan, RawSpan, tracking};
 pub use gpu_core::{
-    Advice, DeviceKind, Error, ErrorKind, Location, MemcpyKind, MemoryInfo, MemoryKind, Priority,
-    Result,
+    Advice, DeviceKind, Error, ErrorKind, Language, Location, MemcpyKind, MemoryInfo, MemoryKind,
+    Priority, RawMemory, Result,
 };
 pub use gpu_derive::Mirror;
-pub use kernel::{ByValue, Grid, Kernel, KernelArg, KernelArgs, Module};
+pub use graph::{Graph, GraphBuilder};
+pub use kernel::{
+    ByValue, Checks, Grid, Kernel, KernelArg, KernelArgs, Module, SharedArray, Source,
+};
+pub use macros::OrExit;
 pub use mirror::{Mirror, Mirrored};
 pub use pool::{Allocation, PoolStats, allocation_at};
-pub use stream::{Event, Pause, Stream};
+pub use stream::{Event, Pause, Pending, Stream};
 
-/// What `#[derive(Mirror)]` expands to. It is no part of the API.
+/// What the macros expand to. It is no part of the API.
 #[doc(hidden)]
-pub mod __derive {
+pub mod __private {
+    pub use crate::macros::{abort, check_failed, no_gpu_backend};
     pub use crate::mirror::{Declarations, Packer, Unpacker, lay_out};
 }

@@ -1,54 +1,87 @@
-//! The host's use of pinned, mapped or managed memory in place.
+//! The use of memory outside any stream: by the host in place, or by a library that has it on loan.
 
-use gpu_core::{MemoryKind, Result};
+use gpu_core::{Error, ErrorKind, MemoryKind, Result};
 
 use super::Extent;
 use crate::driver::Driver;
+use crate::order::{Ledger, Opening};
 use crate::process;
 
 /// While it lives, conflicting work on the device is refused. It starts by waiting for what there is.
 pub(crate) struct HostAccess<'a> {
     driver: &'a Driver,
     extent: Extent<'a>,
-    exclusive: bool,
+    /// `None` once someone else answers for closing it.
+    state: Option<Opened>,
+}
+
+/// An opening that borrows nothing, and so must be closed by hand.
+pub(crate) struct Opened {
+    opening: Opening,
     mapped: bool,
 }
 
 impl<'a> HostAccess<'a> {
-    /// The extent is of a kind that the host can reach.
+    /// The caller borrows the extent as `write` needs.
     pub(crate) fn open(driver: &'a Driver, extent: Extent<'a>, write: bool) -> Result<Self> {
+        Self::new(driver, extent, write, false)
+    }
+
+    /// The caller keeps the extent's block until it has closed the result.
+    pub(crate) fn lend(
+        driver: &'a Driver,
+        extent: Extent<'a>,
+        write: bool,
+    ) -> Result<Option<Opened>> {
+        Self::new(driver, extent, write, true).map(|mut it| it.state.take())
+    }
+
+    fn new(driver: &'a Driver, extent: Extent<'a>, write: bool, loan: bool) -> Result<Self> {
         driver.check()?;
-        let needs_map =
-            driver.properties.maps_managed_memory && extent.kind() == MemoryKind::Managed;
+        let needs_map = needs_map(driver, extent);
         let access = extent.access(write || needs_map);
-        access.usage.lock().open_on_host(access.range.clone(), access.write);
-        let mut opened = Self { driver, extent, exclusive: access.write, mapped: false };
+        let opening = Opening { range: access.range.clone(), exclusive: access.write, loan };
+        let turn = access.usage.is_shared().then(|| Ledger::take_turns([access.usage].into_iter()));
+        if !access.usage.lock().open_on_host(&opening) {
+            return Err(Error::new(
+                ErrorKind::InUse,
+                "this memory is on loan, or the host has it open",
+            )
+            .with_hint("drop the loan or the guard first"));
+        }
+        drop(turn);
+        let mut it = Self { driver, extent, state: Some(Opened { opening, mapped: false }) };
         access.wait_on_host()?;
         if needs_map {
             // SAFETY: the work on it has finished, and more is refused until this is dropped.
             driver.call(|context| unsafe { context.map(extent.span(), write) })?;
-            opened.mapped = true;
+            it.state.iter_mut().for_each(|state| state.mapped = true);
         }
-        Ok(opened)
+        Ok(it)
     }
+}
 
-    pub(crate) fn pointer(&self) -> *mut u8 {
-        let span = self.extent.span();
-        span.memory
-            .host_pointer()
-            .map_or(std::ptr::null_mut(), |base| base.as_ptr().wrapping_add(span.offset))
+pub(crate) fn needs_map(driver: &Driver, extent: Extent<'_>) -> bool {
+    driver.properties.maps_managed_memory && extent.kind() == MemoryKind::Managed
+}
+
+impl Opened {
+    /// The driver and the extent are those that it was opened with, and nothing uses the memory through it any more.
+    pub(crate) fn close(self, driver: &Driver, extent: Extent<'_>) {
+        if self.mapped {
+            // SAFETY: this undoes the mapping, once.
+            driver.release(|context| unsafe { context.unmap(extent.span()) });
+        }
+        if process::is_running() {
+            extent.access(false).usage.lock().close_on_host(&self.opening);
+        }
     }
 }
 
 impl Drop for HostAccess<'_> {
     fn drop(&mut self) {
-        if self.mapped {
-            // SAFETY: this undoes the mapping above, and nothing borrowed from it is left.
-            self.driver.release(|context| unsafe { context.unmap(self.extent.span()) });
-        }
-        if process::is_running() {
-            let access = self.extent.access(self.exclusive);
-            access.usage.lock().close_on_host(access.range, access.write);
+        if let Some(state) = self.state.take() {
+            state.close(self.driver, self.extent);
         }
     }
 }

@@ -1,15 +1,17 @@
 //! Getting a block for a buffer and giving it back: the pool, the adaptors and the guard bytes.
 
+use std::any::Any;
+use std::mem::ManuallyDrop;
 use std::panic::Location;
 use std::sync::Arc;
 
 use gpu_core::{MemoryKind, Result};
 
-use super::guard_bytes;
+use super::{Kept, guard_bytes};
 use crate::Device;
 use crate::adaptors::Request;
 use crate::order::{Clock, Timeline};
-use crate::pool::{Block, Lane};
+use crate::pool::{Block, BlockBox, Lane};
 
 /// Where a stream's buffers come from and go back to. Each stream has its own, so that threads do not
 /// contend for the device's reference count.
@@ -29,7 +31,7 @@ impl Home {
         kind: MemoryKind,
         bytes: usize,
         call_site: Option<&'static Location<'static>>,
-    ) -> Result<Box<Block>> {
+    ) -> Result<BlockBox> {
         let core = &self.device.0;
         let block = match call_site {
             None => return core.pools.of(kind).take(&self.lane, bytes),
@@ -43,7 +45,7 @@ impl Home {
     }
 
     #[cold]
-    fn take_watched(&self, request: Request) -> Result<Box<Block>> {
+    fn take_watched(&self, request: Request) -> Result<BlockBox> {
         let (core, bytes) = (&self.device.0, request.bytes());
         core.driver.check()?;
         core.adaptors.around(&request, || {
@@ -63,7 +65,11 @@ impl Home {
     }
 
     #[inline]
-    pub(super) fn give(&self, mut block: Box<Block>, bytes: usize) {
+    pub(super) fn give(self: &Arc<Self>, mut block: BlockBox, bytes: usize) {
+        if block.usage.is_shared() {
+            let Some(unkept) = Kept::inherit(block, self, bytes) else { return };
+            block = unkept;
+        }
         let core = &self.device.0;
         block.listing.iter().for_each(|listing| listing.show(0, 0));
         if let Some(request) = block.request {
@@ -73,10 +79,28 @@ impl Home {
             block.request = None;
             core.adaptors.freed(&request);
         }
+        if !block.is_pooled() {
+            if let Err(error) = self.disown(block) {
+                core.driver.defer(error);
+            }
         // A forgotten guard may have left it mapped.
-        if block.is_pooled() && !block.usage.get_mut().is_open_on_host() {
+        } else if !block.usage.get_mut().is_open_on_host() {
             core.pools.of(block.memory.kind()).give(&self.lane, block);
         }
+    }
+
+    /// Waits for the work on memory that is not the pool's, and gives its owner. On a failure that is leaked,
+    /// since the device may still be using it.
+    #[cold]
+    pub(super) fn disown(&self, mut block: BlockBox) -> Result<Option<Box<dyn Any + Send + Sync>>> {
+        let Some(owner) = block.owner.take() else { return Ok(None) };
+        let (driver, value) = (&self.device.0.driver, ManuallyDrop::new(owner.value));
+        driver.check().and_then(|()| block.wait_until_idle())?;
+        if owner.registered {
+            // SAFETY: the memory is registered, and its work has finished.
+            driver.call(|context| unsafe { context.unregister(block.memory) })?;
+        }
+        Ok(Some(ManuallyDrop::into_inner(value)))
     }
 
     pub(super) fn check_guards(&self, block: &Block, bytes: usize) -> Result<()> {

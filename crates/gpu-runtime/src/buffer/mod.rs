@@ -2,6 +2,7 @@
 
 mod guard_bytes;
 mod host_access;
+mod kept;
 mod lifecycle;
 mod operand;
 mod pitched;
@@ -19,7 +20,8 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use gpu_core::{Error, ErrorKind, Memory, MemoryKind, Result};
 
-pub(crate) use self::host_access::HostAccess;
+pub(crate) use self::host_access::{HostAccess, Opened, needs_map};
+pub(crate) use self::kept::Kept;
 pub(crate) use self::lifecycle::Home;
 pub(crate) use self::operand::sealed::Side;
 pub use self::operand::{AsView, AsViewMut, CopyDestination, CopySource};
@@ -29,7 +31,7 @@ pub use self::rect::{Layout, Rect, RectMut};
 pub(crate) use self::region::{Extent, Region};
 pub use self::shared::{ReadGuard, SharedBuffer, WriteGuard};
 pub use self::view::{View, ViewMut};
-use crate::pool::Block;
+use crate::pool::BlockBox;
 use crate::{Device, process};
 
 /// Elements in a device's memory: the device's `Box<[T]>`. It starts at a multiple of 256 bytes.
@@ -37,7 +39,7 @@ use crate::{Device, process};
 /// Any stream of its device can use it. Dropping it never waits: its memory goes back to the pool, and
 /// whoever gets it next is ordered after the work that still uses it.
 pub struct Buffer<T: Pod> {
-    block: Option<Box<Block>>,
+    block: Option<BlockBox>,
     len: usize,
     home: Arc<Home>,
     elements: PhantomData<T>,
@@ -67,7 +69,7 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// A buffer over memory that is not the pool's.
-    fn adopt(home: &Arc<Home>, block: Option<Box<Block>>, len: usize) -> Self {
+    pub(crate) fn adopt(home: &Arc<Home>, block: Option<BlockBox>, len: usize) -> Self {
         block
             .iter()
             .flat_map(|block| &block.listing)
@@ -109,8 +111,11 @@ fn overflow(len: usize, size: usize) -> Error {
 impl<T: Pod> Drop for Buffer<T> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(block) = self.block.take().filter(|_| process::is_running()) {
-            self.home.give(block, self.len * size_of::<T>());
+        match self.block.take() {
+            Some(block) if process::is_running() => {
+                self.home.give(block, self.len * size_of::<T>())
+            }
+            block => std::mem::forget(block),
         }
     }
 }

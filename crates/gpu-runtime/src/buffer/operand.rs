@@ -106,3 +106,20 @@ impl<T: Pod> Input<T> for &[T] {
         Side::Host(self)
     }
 }
+
+macro_rules! into_views {
+    ($($type:ty),*) => {$(
+        impl<'a, T: Pod> From<&'a $type> for View<'a, T> {
+            fn from(elements: &'a $type) -> Self {
+                AsView::as_view(elements)
+            }
+        }
+
+        impl<'a, T: Pod> From<&'a mut $type> for ViewMut<'a, T> {
+            fn from(elements: &'a mut $type) -> Self {
+                AsViewMut::as_view_mut(elements)
+            }
+        }
+    )*};
+}
+into_views!(Buffer<T>, SharedBuffer<T>, ViewMut<'_, T>);

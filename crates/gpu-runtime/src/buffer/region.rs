@@ -1,6 +1,8 @@
 //! An untyped range of a buffer: what every operation works on.
 
-use gpu_core::{Endpoint, MemoryKind, Span};
+use std::ptr::NonNull;
+
+use gpu_core::{Endpoint, Error, ErrorKind, MemoryKind, Result, Span};
 
 use crate::device::Core;
 use crate::order::Access;
@@ -56,6 +58,10 @@ impl<'a> Extent<'a> {
         Self { block, start: block.range.start, bytes: block.range.len() }
     }
 
+    pub(super) fn block(&self) -> &'a Block {
+        self.block
+    }
+
     #[inline]
     pub(crate) fn kind(&self) -> MemoryKind {
         self.block.memory.kind()
@@ -82,6 +88,25 @@ impl<'a> Extent<'a> {
     #[inline]
     pub(crate) fn span(&self) -> Span<'a> {
         Span { memory: &self.block.memory, offset: self.start, bytes: self.bytes }
+    }
+
+    /// Null, for memory that the host cannot reach.
+    pub(crate) fn host_pointer(&self) -> *mut u8 {
+        self.block
+            .memory
+            .host_pointer()
+            .map_or(std::ptr::null_mut(), |base| base.as_ptr().wrapping_add(self.start))
+    }
+
+    pub(crate) fn host_elements<T>(&self) -> Result<NonNull<T>> {
+        NonNull::new(self.host_pointer().cast::<T>()).filter(|start| start.is_aligned()).ok_or_else(
+            || {
+                Error::new(
+                    ErrorKind::Misaligned,
+                    "the driver's pinned memory is not aligned for this type",
+                )
+            },
+        )
     }
 
     #[inline]

@@ -9,9 +9,9 @@ use std::ptr::NonNull;
 use bytemuck::Pod;
 use gpu_core::{Advice, Error, ErrorKind, MemoryKind, Result};
 
-use super::{Buffer, HostAccess, View, ViewMut};
+use super::{Buffer, HostAccess, Kept, View, ViewMut};
 use crate::order::Work;
-use crate::pool::Block;
+use crate::pool::{Block, Owner};
 use crate::{AsView, Device, Stream};
 
 /// Pinned, mapped or managed memory. It goes wherever a [`Buffer`] does, and the host reaches it through
@@ -25,9 +25,15 @@ use crate::{AsView, Device, Stream};
 pub struct SharedBuffer<T: Pod> {
     buffer: Buffer<T>,
     kind: MemoryKind,
-    /// The user's own allocation, if that is what this is.
-    registered: Option<Vec<T>>,
 }
+
+/// The user's own allocation, while it is registered.
+struct Registered<T>(Vec<T>);
+
+// SAFETY: its elements are plain bytes, which nothing reaches through it until it is unwrapped.
+unsafe impl<T: Pod> Send for Registered<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Pod> Sync for Registered<T> {}
 
 /// A [`SharedBuffer`]'s elements, open to the host for reading.
 pub struct ReadGuard<'a, T: Pod> {
@@ -55,11 +61,11 @@ impl Stream {
         }
         let buffer = Buffer::allocate(&self.home, kind, len, Some(Location::caller()))?;
         if let Some(extent) = buffer.as_view().region.extent() {
-            let access = HostAccess::open(&self.core().driver, extent, true)?;
+            let _access = HostAccess::open(&self.core().driver, extent, true)?;
             // SAFETY: the host has the whole extent to itself.
-            unsafe { access.pointer().write_bytes(0, extent.bytes) };
+            unsafe { extent.host_pointer().write_bytes(0, extent.bytes) };
         }
-        Ok(SharedBuffer { buffer, kind, registered: None })
+        Ok(SharedBuffer { buffer, kind })
     }
 
     /// Pins a `Vec`'s own allocation, with no copy. On success it is taken from `elements`, and
@@ -77,14 +83,13 @@ impl Stream {
             // SAFETY: the vector is neither touched nor freed until it has been unregistered.
             driver.call(|context| unsafe { context.register(elements.as_mut_ptr().cast(), bytes) })
         };
-        let block =
+        let mut block =
             (bytes > 0).then(register).transpose()?.map(|memory| Block::foreign(driver, memory));
-        let buffer = Buffer::adopt(&self.home, block, elements.len());
-        Ok(SharedBuffer {
-            buffer,
-            kind: MemoryKind::Pinned,
-            registered: Some(std::mem::take(elements)),
-        })
+        let (len, value) = (elements.len(), Box::new(Registered(std::mem::take(elements))));
+        if let Some(block) = &mut block {
+            block.owner = Some(Owner { value, registered: true });
+        }
+        Ok(SharedBuffer { buffer: Buffer::adopt(&self.home, block, len), kind: MemoryKind::Pinned })
     }
 
     /// Starts moving managed memory to one side, ahead of its use there.
@@ -97,7 +102,7 @@ impl Stream {
         let Some(extent) = self.managed(memory.as_view())? else { return Ok(()) };
         let work = Work { accesses: &[extent.access(false)], ..Work::default() };
         // SAFETY: the memory is managed, and the access keeps its block from reuse.
-        self.timeline
+        self.timeline()
             .submit(work, |context, queue| unsafe { context.prefetch(queue, extent.span(), to) })
             .map(drop)
     }
@@ -146,9 +151,17 @@ impl<T: Pod> SharedBuffer<T> {
         self.open(true).map(|guard| WriteGuard(guard, PhantomData))
     }
 
-    /// Waits for its work, and gives its elements: the very `Vec`, if one was registered.
+    /// Waits for its work, and gives its elements: the very `Vec`, if one was registered and no graph or loan
+    /// still has it.
     pub fn into_vec(mut self) -> Result<Vec<T>> {
-        self.unregister()?.map_or_else(|| Ok(self.read()?.to_vec()), Ok)
+        self.device().0.driver.check()?;
+        let registered =
+            self.buffer.block.take_if(|block| !block.is_pooled() && !Kept::exists_for(block));
+        let owner = registered.map(|block| self.buffer.home.disown(block)).transpose()?.flatten();
+        match owner.and_then(|owner| owner.downcast::<Registered<T>>().ok()) {
+            Some(registered) => Ok(registered.0),
+            None => Ok(self.read()?.to_vec()),
+        }
     }
 
     /// All the elements, for reading on a stream.
@@ -163,42 +176,11 @@ impl<T: Pod> SharedBuffer<T> {
         let access = extent
             .map(|extent| HostAccess::open(&self.device().0.driver, extent, write))
             .transpose()?;
-        let start = access
-            .as_ref()
-            .and_then(|access| NonNull::new(access.pointer().cast::<T>()))
-            .unwrap_or(NonNull::dangling());
-        if !start.is_aligned() {
-            return Err(Error::new(
-                ErrorKind::Misaligned,
-                "the driver's pinned memory is not aligned for this type",
-            ));
-        }
+        let start = extent.map_or(Ok(NonNull::dangling()), |extent| extent.host_elements())?;
         Ok(ReadGuard {
             elements: NonNull::slice_from_raw_parts(start, self.len()),
             _access: access,
         })
-    }
-
-    /// On a failure the vector is leaked, since the device may still be using it.
-    fn unregister(&mut self) -> Result<Option<Vec<T>>> {
-        let Some(elements) = self.registered.take().map(std::mem::ManuallyDrop::new) else {
-            return Ok(None);
-        };
-        if let Some(block) = self.buffer.block.take() {
-            let driver = &self.device().0.driver;
-            driver.check().and_then(|()| block.wait_until_idle())?;
-            // SAFETY: the memory is registered, and its work has finished.
-            driver.call(|context| unsafe { context.unregister(block.memory) })?;
-        }
-        Ok(Some(std::mem::ManuallyDrop::into_inner(elements)))
-    }
-}
-
-impl<T: Pod> Drop for SharedBuffer<T> {
-    fn drop(&mut self) {
-        if let Err(error) = self.unregister() {
-            self.device().0.driver.defer(error);
-        }
     }
 }
 

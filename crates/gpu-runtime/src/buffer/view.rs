@@ -70,9 +70,11 @@ impl<'a, T: Pod> View<'a, T> {
     /// not start on one or make a whole number.
     pub fn cast<U: Pod>(&self) -> Result<View<'a, U>> {
         let Region { offset, bytes, .. } = self.region;
+        // Adopted memory may start anywhere.
+        let start = self.region.extent().map_or(offset, |extent| extent.span().offset);
         let (size, align, name) = (size_of::<U>(), align_of::<U>(), std::any::type_name::<U>());
         let message = match bytes.checked_rem(size) {
-            Some(0) if offset % align == 0 => return Ok(View::new(self.region, bytes / size)),
+            Some(0) if start % align == 0 => return Ok(View::new(self.region, bytes / size)),
             Some(0) => format!(
                 "the view starts at byte {offset}, and {name} must start at a multiple of {align}"
             ),

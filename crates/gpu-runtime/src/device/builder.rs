@@ -7,6 +7,7 @@ use gpu_core::{Allocator, Backend, Copier, Result};
 
 use super::discovery::{self, BUILT_IN, Candidate, Chosen};
 use super::{Core, Device};
+use crate::KernelCache;
 use crate::adaptors::{Adaptor, Stack};
 use crate::driver::{Driver, Routines};
 use crate::transfer::Settings;
@@ -30,6 +31,7 @@ pub struct DeviceBuilder {
     guard_bytes: usize,
     pool_limit: Option<usize>,
     transfers: Settings,
+    kernel_cache: Option<KernelCache>,
 }
 
 impl DeviceBuilder {
@@ -103,6 +105,12 @@ impl DeviceBuilder {
         self
     }
 
+    /// Where compiled kernels are kept, in place of [the default](KernelCache).
+    pub fn kernel_cache(mut self, cache: KernelCache) -> Self {
+        self.kernel_cache = Some(cache);
+        self
+    }
+
     /// Opens the device.
     pub fn open(self) -> Result<Device> {
         let own =
@@ -122,7 +130,12 @@ impl DeviceBuilder {
         let default: Arc<dyn Allocator> = context.clone();
         let allocator = self.allocators.into_iter().fold(default, |inner, wrap| wrap(inner));
         let routines = Routines { allocator, copier: self.copier, context };
-        let driver = Arc::new(Driver::new(info.backend(), info.properties.clone(), routines));
+        let driver = Arc::new(Driver::new(
+            info.backend(),
+            info.properties.clone(),
+            routines,
+            self.kernel_cache.unwrap_or_default(),
+        ));
         let core = Core::new(
             driver,
             info,

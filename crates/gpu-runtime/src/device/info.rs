@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use gpu_core::{DeviceKind, MemoryKind, Properties};
+use gpu_core::{DeviceKind, Language, MemoryKind, Properties};
 
 /// What a device is and what it can do. It prints as its name and selector.
 #[derive(Clone, Debug)]
@@ -83,6 +83,21 @@ impl DeviceInfo {
     /// Bytes of `SHARED` memory that a kernel may declare.
     pub fn shared_memory(&self) -> u64 {
         self.properties.shared_memory
+    }
+
+    /// The width of a warp or a wavefront: the prelude's `LANE_COUNT`.
+    pub fn lane_count(&self) -> usize {
+        self.properties.lane_count as usize
+    }
+
+    /// Whether kernels have `double`.
+    pub fn has_double(&self) -> bool {
+        self.properties.has_double
+    }
+
+    /// The vendor's own language, which it compiles beside portable C.
+    pub fn native_language(&self) -> Option<Language> {
+        self.properties.languages.first().copied()
     }
 
     /// Whether the device's memory is the host's RAM.

@@ -5,6 +5,7 @@ mod discovery;
 mod info;
 mod selector;
 
+use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, Weak};
 
@@ -20,7 +21,7 @@ use crate::driver::Driver;
 use crate::order::Timeline;
 use crate::pool::{Lane, PoolStats, Pools};
 use crate::transfer::{Route, Settings, Transfers};
-use crate::{Module, Stream, process};
+use crate::{Module, Source, Stream, process};
 
 /// A GPU, or the CPU standing in for one.
 ///
@@ -111,20 +112,44 @@ impl Device {
 
     /// Makes a stream of the given priority.
     pub fn new_stream_with_priority(&self, priority: Priority) -> Result<Stream> {
-        let timeline = Timeline::open(&self.0.driver, priority)?;
+        Ok(self.stream_on(Timeline::open(&self.0.driver, priority)?, None))
+    }
+
+    pub(crate) fn stream_on(
+        &self,
+        timeline: Arc<Timeline>,
+        foreign: Option<Box<dyn Any + Send + Sync>>,
+    ) -> Stream {
         let lane = self.0.pools.device().open_lane(&timeline);
         self.0.forget_dead_timelines();
         self.0.timelines.lock().push(timeline.clone());
-        Ok(Stream::owning(self.clone(), timeline, lane))
+        Stream::owning(self.clone(), timeline, lane, foreign)
     }
 
-    /// Compiles kernels written in C with the prelude. None of the code runs until a launch.
+    /// Compiles kernels, from text in portable C or from a [`Source`], or finds them in the
+    /// [cache](crate::KernelCache). None of the code runs until a launch.
     ///
     /// # Errors
     /// [`Compile`](ErrorKind::Compile) holds the compiler's log, with the lines numbered as in `source`.
-    /// [`Unsupported`](ErrorKind::Unsupported) says that the backend's compiler is not installed.
-    pub fn compile(&self, source: &str) -> Result<Module> {
-        Module::compile(self, source)
+    /// [`Unsupported`](ErrorKind::Unsupported) says that the backend's compiler is not installed, or does not
+    /// take that language.
+    pub fn compile(&self, source: impl Into<Source>) -> Result<Module> {
+        Module::compile(self, source.into())
+    }
+
+    /// Loads ready-made code: PTX, a cubin or a fatbin on CUDA, a code object or a bundle of them on HIP, a
+    /// program binary on OpenCL, and on any backend what [`Module::binary`] gave for a device like this one.
+    /// [`Kernel::checks`](crate::Kernel::checks) says how much of a launch can be checked.
+    ///
+    /// # Errors
+    /// [`InvalidBinary`](ErrorKind::InvalidBinary) if it is of another sort, cut short or for another device.
+    ///
+    /// # Safety
+    /// A compiler made the bytes, and they have not been altered: drivers trust them. On the host this runs
+    /// the library's initialisers.
+    pub unsafe fn load_binary(&self, bytes: &[u8]) -> Result<Module> {
+        // SAFETY: passed on to the caller.
+        unsafe { Module::load(self, bytes) }
     }
 
     /// Waits for all the work so far on every stream of this device, dropped ones too.

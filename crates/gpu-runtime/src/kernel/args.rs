@@ -1,9 +1,10 @@
-//! What can be passed to a kernel, and the check against its signature. The traits are sealed.
+//! What can be passed to a kernel. The traits are sealed.
 
 use std::any::{TypeId, type_name};
+use std::marker::PhantomData;
 
 use bytemuck::Pod;
-use gpu_core::{Error, ErrorKind, Param, ParamKind, Result, Scalar};
+use gpu_core::Scalar;
 use smallvec::SmallVec;
 
 pub(super) use self::sealed::{Given, Passed};
@@ -18,18 +19,33 @@ use crate::{Buffer, Mirror, Mirrored, PitchedBuffer, SharedBuffer, View, ViewMut
 /// | `&Buffer<T>`, [`View`] | `GLOBAL const T*` |
 /// | `&mut Buffer<T>`, [`ViewMut`] | `GLOBAL T*` |
 /// | a reference to a [`Mirrored`] | its struct, or a pointer to that |
+/// | [`SharedArray<T>`] | `SHARED_ARRAY(T)` |
 /// | an `Option` of a buffer or a view | the pointer, or null |
 pub trait KernelArg: sealed::Arg {}
 impl<A: sealed::Arg + ?Sized> KernelArg for A {}
 
-/// All the arguments of a launch: a tuple of up to 16 [`KernelArg`]s, or a `&[&dyn KernelArg]` that was
-/// built at run time.
+/// All the arguments of a launch: a tuple of up to 16 [`KernelArg`]s, or a slice of `&dyn KernelArg` or
+/// `Box<dyn KernelArg>` that was built at run time.
 pub trait KernelArgs: sealed::Args {}
 impl<A: sealed::Args> KernelArgs for A {}
 
 /// Passes a struct by value. Its layout must be the kernel's: use `#[repr(C)]`.
 #[derive(Clone, Copy, Debug)]
 pub struct ByValue<T: Pod>(pub T);
+
+/// An array in each group's shared memory, whose length the launch chooses. Its contents start unspecified.
+#[derive(Clone, Copy, Debug)]
+pub struct SharedArray<T: Pod> {
+    len: usize,
+    elements: PhantomData<T>,
+}
+
+impl<T: Pod> SharedArray<T> {
+    /// An array of `len` elements.
+    pub fn new(len: usize) -> Self {
+        Self { len, elements: PhantomData }
+    }
+}
 
 pub(super) type List<'a> = SmallVec<[Given<'a>; 8]>;
 
@@ -40,6 +56,8 @@ mod sealed {
     pub struct Given<'a> {
         pub passed: Passed<'a>,
         pub scalar: Option<Scalar>,
+        /// Of the value, or of an element.
+        pub size: usize,
         pub type_name: &'static str,
     }
 
@@ -51,6 +69,8 @@ mod sealed {
         },
         /// Its top struct's bytes, and all its memory.
         Mirror(&'a [u8], Region<'a>),
+        /// That many elements.
+        Shared(usize),
         Null,
     }
 
@@ -66,62 +86,8 @@ mod sealed {
 impl<'a> Given<'a> {
     #[inline]
     fn of<T: Pod>(passed: Passed<'a>) -> Self {
-        Self { passed, scalar: scalar_of::<T>(), type_name: type_name::<T>() }
+        Self { passed, scalar: scalar_of::<T>(), size: size_of::<T>(), type_name: type_name::<T>() }
     }
-
-    /// A type that is no plain number, on either side, is taken on trust; but a number is not a struct.
-    #[inline]
-    fn fits(&self, param: &Param) -> bool {
-        let agree = self.scalar.zip(param.scalar).map(|(ours, theirs)| ours == theirs);
-        match (&self.passed, param.kind) {
-            (Passed::Mirror(..), _) => param.scalar.is_none(),
-            (Passed::Value(_), ParamKind::Value) => agree.unwrap_or(param.scalar.is_none()),
-            (Passed::Value(_), _) | (_, ParamKind::Value) => false,
-            _ => agree.unwrap_or(true),
-        }
-    }
-}
-
-#[inline]
-pub(super) fn check(params: &[Param], given: &[Given<'_>]) -> Result<()> {
-    if params.len() == given.len()
-        && given.iter().zip(params).all(|(given, param)| given.fits(param))
-    {
-        Ok(())
-    } else {
-        Err(mismatch(params, given))
-    }
-}
-
-#[cold]
-fn mismatch(params: &[Param], given: &[Given<'_>]) -> Error {
-    let misfit =
-        given.iter().zip(params).enumerate().find(|(_, (given, param))| !given.fits(param));
-    let message = match misfit.filter(|_| params.len() == given.len()) {
-        Some((index, (given, param))) => {
-            let what = match given.passed {
-                Passed::Value(_) => "a value",
-                Passed::Mirror(..) => "a mirror",
-                _ => "a buffer",
-            };
-            format!(
-                "parameter {} is `{}`, and was given {what} of {}",
-                index + 1,
-                param.spelling,
-                given.type_name
-            )
-        }
-        None => {
-            let spellings: Vec<&str> = params.iter().map(|param| param.spelling.as_str()).collect();
-            format!(
-                "it takes {} arguments ({}), and was given {}",
-                params.len(),
-                spellings.join(", "),
-                given.len()
-            )
-        }
-    };
-    Error::new(ErrorKind::ArgumentMismatch, message)
 }
 
 macro_rules! numbers {
@@ -157,6 +123,13 @@ impl<T: Pod> sealed::Arg for ByValue<T> {
     }
 }
 
+impl<T: Pod> sealed::Arg for SharedArray<T> {
+    #[inline]
+    fn given(&self) -> Given<'_> {
+        Given::of::<T>(Passed::Shared(self.len))
+    }
+}
+
 macro_rules! pointers {
     ($exclusive:literal: $($type:ty),*) => {$(
         impl<T: Pod> sealed::Arg for $type {
@@ -183,7 +156,7 @@ macro_rules! mirrors {
     ($($type:ty),*) => {$(
         impl<T: Mirror> sealed::Arg for $type {
             fn given(&self) -> Given<'_> {
-                Given { passed: Passed::Mirror(&self.root, self.arena.as_view().region), scalar: None, type_name: type_name::<T>() }
+                Given { passed: Passed::Mirror(&self.root, self.arena.as_view().region), scalar: None, size: self.root.len(), type_name: type_name::<T>() }
             }
         }
     )*};
@@ -191,6 +164,12 @@ macro_rules! mirrors {
 mirrors!(&Mirrored<T>, &mut Mirrored<T>);
 
 impl sealed::Args for &[&dyn KernelArg] {
+    fn list(&self) -> List<'_> {
+        self.iter().map(|arg| arg.given()).collect()
+    }
+}
+
+impl sealed::Args for &[Box<dyn KernelArg + '_>] {
     fn list(&self) -> List<'_> {
         self.iter().map(|arg| arg.given()).collect()
     }

@@ -17,7 +17,7 @@ use crate::pool::Block;
 /// The variables that the host has asked for. A launch counts as writing them all, since which of them
 /// it touches is not known.
 #[derive(Default)]
-pub(super) struct Globals {
+pub(crate) struct Globals {
     any: AtomicBool,
     known: Mutex<Vec<Variable>>,
 }
@@ -31,7 +31,7 @@ struct Variable {
 
 impl Globals {
     #[inline]
-    pub(super) fn blocks(&self) -> Vec<Arc<Block>> {
+    pub(crate) fn blocks(&self) -> Vec<Arc<Block>> {
         if self.any.load(Acquire) {
             self.known.lock().iter().map(|it| it.block.clone()).collect()
         } else {
@@ -62,8 +62,8 @@ impl Stream {
         let uploaded = self.route().upload(Extent::whole(&block), bytemuck::cast_slice(elements));
         // The variable goes with its module, which must outlast the copy.
         let held = self
-            .timeline
-            .submit(Work { hold: Some(&module.keeper), ..Work::default() }, |_, _| Ok(()));
+            .timeline()
+            .submit(Work { hold: Some(&module.code), ..Work::default() }, |_, _| Ok(()));
         uploaded.and(held.map(drop))
     }
 
@@ -98,13 +98,15 @@ impl Stream {
                 // SAFETY: the module is live, and the caller vouches for its initialisers.
                 let found =
                     driver.call(|context| unsafe { context.global(module.code.handle, &symbol) });
-                let mut block = Block::foreign(
-                    driver,
-                    found.map_err(|error| error.with_context(format_args!("variable `{name}`")))?,
-                );
-                // It is no buffer, and is about to leave the box that its listing points to.
-                block.listing = None;
-                list.push(Variable { name: name.to_owned(), block: block.into(), settled: false });
+                let memory =
+                    found.map_err(|error| error.with_context(format_args!("variable `{name}`")))?;
+                let block = Block::unlisted(memory, memory.size());
+                block.usage.share();
+                list.push(Variable {
+                    name: name.to_owned(),
+                    block: Block::unbox(block).into(),
+                    settled: false,
+                });
                 globals.any.store(true, Release);
                 list.len() - 1
             }

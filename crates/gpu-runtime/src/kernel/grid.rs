@@ -1,12 +1,18 @@
 //! How many items a launch has, and whether the device can take that.
 
-use gpu_core::{Error, ErrorKind, Geometry, Properties, Result};
+use gpu_core::{Error, ErrorKind, Geometry, LoadedKernel, Properties, Result};
 
 /// The items of a launch, in groups. A group's items share `SHARED` memory and barriers.
 ///
 /// A grid with no items launches nothing, and succeeds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Grid(Layout);
+pub struct Grid {
+    layout: Layout,
+    pub(super) shared_bytes: usize,
+}
+
+/// Smaller groups leave a GPU's schedulers idle.
+const SMALLEST_GROUP: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Layout {
@@ -15,11 +21,11 @@ enum Layout {
 }
 
 impl Grid {
-    /// At least `len` items along one axis, in groups of a size that suits the device.
+    /// At least `len` items along one axis, in groups of a size that suits the device, the kernel and `len`.
     ///
     /// Past the device's largest grid (2^39 items on CUDA, 2^32 on HIP) there are fewer, which `GRID_LOOP` allows for.
     pub fn for_len(len: usize) -> Self {
-        Self(Layout::ForLen(len))
+        Self { layout: Layout::ForLen(len), shared_bytes: 0 }
     }
 
     /// `groups` along each of one to three axes, each of `group_size` items.
@@ -32,23 +38,38 @@ impl Grid {
         let pad = |given: [usize; AXES]| {
             std::array::from_fn(|axis| given.get(axis).copied().unwrap_or(1))
         };
-        Self(Layout::Explicit { groups: pad(groups), group_size: pad(group_size) })
+        Self {
+            layout: Layout::Explicit { groups: pad(groups), group_size: pad(group_size) },
+            shared_bytes: 0,
+        }
     }
 
-    /// The launch's shape for a kernel that allows groups of `kernel_limit`; nothing, if it is empty.
+    /// Gives each group `bytes` for the `extern __shared__` array of a CUDA or HIP kernel. Portable and OpenCL
+    /// kernels take a [`SharedArray`](crate::SharedArray) instead.
+    #[must_use]
+    pub fn with_shared_memory(self, bytes: usize) -> Self {
+        Self { shared_bytes: bytes, ..self }
+    }
+
+    /// The launch's shape; nothing, if it is empty.
     #[inline]
     pub(super) fn resolve(
         &self,
         device: &Properties,
-        kernel_limit: u32,
+        kernel: &LoadedKernel,
     ) -> Result<Option<Geometry>> {
-        let limit = kernel_limit.min(device.max_group_size);
+        let limit = kernel.max_group_size.min(device.max_group_size);
         let axis_limit = device.max_axis_items.unwrap_or(u64::MAX);
-        let (groups, group_size) = match self.0 {
+        let (groups, group_size) = match self.layout {
             Layout::ForLen(len) => {
-                let size =
+                let mut size =
                     device.preferred_group_size.min(limit).min(device.max_group_dims[0]).max(1)
                         as usize;
+                // Every compute unit should get a group. The steps are coarse, since PoCL compiles for each size.
+                while size >= 4 * SMALLEST_GROUP && len < size * device.compute_units as usize {
+                    size /= 4;
+                }
+                size = kernel.required_group_size.map_or(size, |required| required[0] as usize);
                 let most = u64::from(device.max_grid_dims[0]).min(axis_limit / size as u64);
                 ([len.div_ceil(size).min(most as usize), 1, 1], [size, 1, 1])
             }
@@ -62,6 +83,11 @@ impl Grid {
         let items = group_size.iter().map(|&size| u128::from(size)).product::<u128>();
         if items > limit.into() {
             let message = format!("{items} items in a group, where this kernel allows {limit}");
+            return Err(Error::new(ErrorKind::InvalidGrid, message));
+        }
+        if let Some(required) = kernel.required_group_size.filter(|it| *it != group_size) {
+            let message =
+                format!("groups of {group_size:?}, where this kernel allows only {required:?}");
             return Err(Error::new(ErrorKind::InvalidGrid, message));
         }
         let longest = (0..3)

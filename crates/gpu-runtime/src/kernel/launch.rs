@@ -1,16 +1,48 @@
-//! Launching a kernel.
+//! Launching a kernel: checking a launch, and handing it to a stream or to a graph.
 
-use gpu_core::{Argument, Error, ErrorKind, ParamKind, Result};
+use gpu_core::{Argument, Error, ErrorKind, Geometry, ParamKind, Result};
 use smallvec::SmallVec;
 
-use super::args::{self, Given, Passed};
-use super::{Grid, Kernel, KernelArgs};
+use super::args::{Given, Passed};
+use super::{Grid, Kernel, KernelArgs, signature};
 use crate::buffer::Extent;
+use crate::device::Core;
 use crate::order::{Access, Work};
-use crate::{Buffer, Stream};
+use crate::{Buffer, Stream, limits};
 
-/// For each argument that is memory, its bytes and whether they are written.
-type Extents<'a> = [Option<(Extent<'a>, bool)>];
+/// Each shared array starts at a multiple of this, which suits any vector.
+const SHARED_ALIGNMENT: usize = 16;
+
+/// A launch that has passed every check.
+pub(crate) struct Launch<'a> {
+    pub(crate) kernel: &'a Kernel,
+    pub(crate) geometry: Geometry,
+    pub(crate) slots: &'a [Slot<&'a [u8], Extent<'a>>],
+}
+
+/// One argument, over borrowed or owned bytes and memory.
+#[derive(Clone, Copy)]
+pub(crate) enum Slot<Bytes, Memory> {
+    Value(Bytes),
+    /// With whether it is written.
+    Pointer(Memory, bool),
+    /// A value that holds addresses within the memory.
+    Reaching(Bytes, Memory),
+    Shared {
+        offset: u32,
+        bytes: u32,
+    },
+    Null,
+}
+
+/// Where a launch goes, with the copies that it may need around it.
+pub(crate) trait Sink {
+    fn stream(&self) -> &Stream;
+    fn copy(&mut self, dst: Extent<'_>, src: Extent<'_>) -> Result<()>;
+    /// # Safety
+    /// As for `Stream::launch`.
+    unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()>;
+}
 
 impl Stream {
     /// Runs `kernel` once for each item of `grid`, without waiting for it.
@@ -19,121 +51,221 @@ impl Stream {
     /// otherwise. An empty buffer arrives as a null pointer.
     ///
     /// # Errors
-    /// [`ArgumentMismatch`](ErrorKind::ArgumentMismatch) if the number of arguments, or the type of
-    /// a number or of a buffer's numbers, is not the kernel's;
-    /// [`InvalidGrid`](ErrorKind::InvalidGrid) if the grid exceeds a limit. A fault in the kernel
-    /// is reported by a later call.
+    /// [`ArgumentMismatch`](ErrorKind::ArgumentMismatch) if the number of arguments or a type is not the
+    /// kernel's; [`InvalidGrid`](ErrorKind::InvalidGrid) if the grid or the shared memory exceeds a limit. A
+    /// fault in the kernel is reported by a later call.
     ///
     /// # Safety
     /// - The kernel ends, has no undefined behaviour, and stays within the buffers and views that it is
     ///   given. On the host it is native code in this process.
     /// - It does not cast `const` away to write, nor write bytes that another of its arguments covers.
-    /// - No other thread opens, on the host, a shared buffer that it writes, while this call runs.
-    /// - What is not checked is right: the layout of a struct, and all the arguments of an `extern "C"`
-    ///   kernel.
+    /// - If it writes a buffer that is passed by a shared reference, no other thread uses that while this call runs.
+    /// - What is not [checked](Kernel::checks) is right, such as the fields of a struct.
     #[inline]
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: impl KernelArgs) -> Result<()> {
         // SAFETY: passed on to the caller.
-        unsafe { self.launch_list(kernel, grid, &args.list()) }.map_err(|error| {
+        unsafe { Launch::send(&mut &*self, kernel, grid, args) }
+    }
+}
+
+impl Sink for &Stream {
+    #[inline]
+    fn stream(&self) -> &Stream {
+        self
+    }
+
+    fn copy(&mut self, dst: Extent<'_>, src: Extent<'_>) -> Result<()> {
+        self.route().copy_on_device(dst, src)
+    }
+
+    unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
+        let module = &launch.kernel.module;
+        let globals = module.globals.blocks();
+        let mut accesses: SmallVec<[Access<'_>; 8]> = SmallVec::new();
+        let mut arguments: SmallVec<[Argument<'_>; 8]> = SmallVec::new();
+        for slot in launch.slots {
+            arguments.push(slot.argument());
+            if let Some((extent, write)) = slot.memory() {
+                accesses.push(extent.access(write));
+            }
+        }
+        globals.iter().for_each(|block| accesses.push(Extent::whole(block).access(true)));
+        let work = Work { accesses: &accesses, hold: Some(&module.code), mark: false };
+        // SAFETY: the caller vouches for the kernel. The grid and the arguments are checked and aligned,
+        // and the submit path keeps the module and the blocks until it has finished.
+        self.timeline()
+            .submit(work, |context, queue| unsafe {
+                context.launch(queue, launch.kernel.loaded().handle, &launch.geometry, &arguments)
+            })
+            .map(drop)
+    }
+}
+
+impl Launch<'_> {
+    /// Checks a launch, and hands it to `sink` unless it is empty.
+    ///
+    /// # Safety
+    /// As for `Stream::launch`.
+    #[inline]
+    pub(crate) unsafe fn send(
+        sink: &mut dyn Sink,
+        kernel: &Kernel,
+        grid: Grid,
+        args: impl KernelArgs,
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { Self::send_list(sink, kernel, grid, &args.list()) }.map_err(|error| {
             error.with_context(format_args!("kernel `{}`", kernel.name())).with_operation("launch")
         })
     }
 
     /// # Safety
-    /// As for `launch`.
-    unsafe fn launch_list(&self, kernel: &Kernel, grid: Grid, given: &[Given<'_>]) -> Result<()> {
-        let (core, (info, loaded)) = (self.core(), kernel.parts());
+    /// As for `Stream::launch`.
+    unsafe fn send_list(
+        sink: &mut dyn Sink,
+        kernel: &Kernel,
+        grid: Grid,
+        given: &[Given<'_>],
+    ) -> Result<()> {
+        let (core, loaded) = (sink.stream().core(), kernel.loaded());
         core.check_owns("it", &kernel.module.device.0)?;
-        let params = info.params.as_deref();
-        params.map_or(Ok(()), |params| args::check(params, given))?;
+        limits::check(given.len(), limits::ARGUMENTS, "arguments")?;
+        let params = loaded.info.params.as_deref();
+        params.map_or(Ok(()), |params| signature::check(params, given))?;
 
-        let mut extents: SmallVec<[Option<(Extent<'_>, bool)>; 8]> = SmallVec::new();
+        let (mut slots, mut shared_bytes) = (SmallVec::<[_; 8]>::new(), grid.shared_bytes);
         for (index, given) in given.iter().enumerate() {
-            extents.push(match given.passed {
-                Passed::Region { region, exclusive } => {
-                    core.check_owns("a buffer", region.device)?;
-                    let declared_const =
-                        params.is_some_and(|it| it[index].kind == ParamKind::ConstPointer);
-                    region.extent().map(|extent| (extent, exclusive || !declared_const))
-                }
-                Passed::Mirror(_, region) => {
-                    core.check_owns("a mirror", region.device)?;
-                    region.extent().map(|extent| (extent, true))
-                }
-                Passed::Value(_) | Passed::Null => None,
-            });
-            if extents[index].is_some_and(|(extent, _)| !extent.kind().is_device_accessible()) {
-                let message = format!(
-                    "parameter {} was given pinned memory, which kernels cannot reach",
-                    index + 1
-                );
-                return Err(
-                    Error::new(ErrorKind::ArgumentMismatch, message).with_hint("use mapped memory")
-                );
-            }
+            let kind = params.map_or(ParamKind::Opaque, |params| params[index].kind);
+            let slot = Slot::new(core, given, kind, &mut shared_bytes);
+            slots.push(
+                slot.map_err(|error| error.with_context(format_args!("parameter {}", index + 1)))?,
+            );
         }
-        let Some(geometry) = grid.resolve(&core.driver.properties, loaded.max_group_size)? else {
+        let Some(mut geometry) = grid.resolve(&core.driver.properties, loaded)? else {
             return Ok(());
         };
-
-        let globals = kernel.module.globals.blocks();
-        let by_value = |index: usize| params.is_some_and(|it| it[index].kind == ParamKind::Value);
-        let submit = |extents: &Extents<'_>| {
-            let mut accesses: SmallVec<[Access<'_>; 8]> =
-                extents.iter().flatten().map(|(extent, write)| extent.access(*write)).collect();
-            accesses.extend(globals.iter().map(|block| Extent::whole(block).access(true)));
-            let arguments: SmallVec<[Argument<'_>; 8]> = std::iter::zip(given, extents)
-                .enumerate()
-                .map(|(index, (given, extent))| match (&given.passed, extent) {
-                    (Passed::Mirror(root, _), Some((all, _))) if by_value(index) => {
-                        Argument::Reaching(root, all.span())
-                    }
-                    (Passed::Value(bytes), _) => Argument::Value(bytes),
-                    (_, Some((extent, _))) => Argument::Pointer(extent.span()),
-                    (_, None) => Argument::Null,
-                })
-                .collect();
-            let work = Work { accesses: &accesses, hold: Some(&kernel.module.keeper), mark: false };
-            // SAFETY: the caller vouches for the kernel. The grid and the arguments are checked and aligned,
-            // and the submit path keeps the module and the blocks until it has finished.
-            self.timeline
-                .submit(work, |context, queue| unsafe {
-                    context.launch(queue, loaded.handle, &geometry, &arguments)
-                })
-                .map(drop)
-        };
-        match core.driver.properties.argument_alignment {
-            None => submit(&extents),
-            Some(alignment) => self.with_aligned(&extents, alignment, submit),
+        if shared_bytes > loaded.max_shared_bytes as usize {
+            let most = loaded.max_shared_bytes;
+            let message =
+                format!("{shared_bytes} bytes of shared memory, where this kernel allows {most}");
+            return Err(Error::new(ErrorKind::InvalidGrid, message));
+        }
+        geometry.shared_bytes = shared_bytes as u32;
+        let launch = Launch { kernel, geometry, slots: &slots };
+        // SAFETY: passed on to the caller.
+        unsafe {
+            match core.driver.properties.argument_alignment {
+                None => sink.launch(&launch),
+                Some(alignment) => launch.send_aligned(sink, alignment),
+            }
         }
     }
 
-    /// Calls `submit` with a temporary copy in place of each misaligned extent, and copies the written
-    /// ones back.
-    fn with_aligned(
-        &self,
-        extents: &Extents<'_>,
-        alignment: usize,
-        submit: impl FnOnce(&Extents<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let misaligned =
-            |(extent, _): &(Extent<'_>, bool)| !extent.span().offset.is_multiple_of(alignment);
-        let scratch: Vec<Buffer<u8>> = extents
+    /// Puts a temporary copy in place of each misaligned view, and copies the written ones back.
+    ///
+    /// # Safety
+    /// As for `Stream::launch`.
+    unsafe fn send_aligned(&self, sink: &mut dyn Sink, alignment: usize) -> Result<()> {
+        let room = |slot: &Slot<_, Extent<'_>>| match slot {
+            Slot::Pointer(extent, _) if !extent.span().offset.is_multiple_of(alignment) => {
+                extent.bytes
+            }
+            _ => 0,
+        };
+        let scratch: Vec<Buffer<u8>> = self
+            .slots
             .iter()
-            .map(|it| self.scratch(it.filter(misaligned).map_or(0, |(extent, _)| extent.bytes)))
+            .map(|slot| sink.stream().scratch(room(slot)))
             .collect::<Result<_>>()?;
-        let mut aligned = extents.to_vec();
-        let mut to_copy_back = Vec::new();
-        for (slot, buffer) in aligned.iter_mut().zip(&scratch) {
-            if let (Some((extent, write)), Some(copy)) = (slot, buffer.as_view().region.extent()) {
+        let (mut slots, mut to_copy_back) = (self.slots.to_vec(), Vec::new());
+        for (slot, buffer) in slots.iter_mut().zip(&scratch) {
+            if let (Slot::Pointer(extent, write), Some(copy)) =
+                (slot, buffer.as_view().region.extent())
+            {
                 let original = std::mem::replace(extent, copy);
-                self.route().copy_on_device(copy, original)?;
+                sink.copy(copy, original)?;
                 to_copy_back.extend(write.then_some((original, copy)));
             }
         }
-        submit(&aligned)?;
-        to_copy_back
-            .into_iter()
-            .try_for_each(|(original, copy)| self.route().copy_on_device(original, copy))
+        // SAFETY: passed on to the caller.
+        unsafe { sink.launch(&Launch { slots: &slots, ..*self }) }?;
+        to_copy_back.into_iter().try_for_each(|(original, copy)| sink.copy(original, copy))
+    }
+}
+
+impl<'a> Slot<&'a [u8], Extent<'a>> {
+    /// A shared array goes behind the `shared_bytes` so far, and adds to them.
+    #[inline]
+    fn new(
+        core: &Core,
+        given: &Given<'a>,
+        kind: ParamKind,
+        shared_bytes: &mut usize,
+    ) -> Result<Self> {
+        let (region, write, root) = match given.passed {
+            Passed::Value(bytes) => return Ok(Self::Value(bytes)),
+            Passed::Null => return Ok(Self::Null),
+            Passed::Shared(len) => {
+                let offset =
+                    shared_bytes.checked_next_multiple_of(SHARED_ALIGNMENT).unwrap_or(usize::MAX);
+                let bytes = len.saturating_mul(given.size);
+                *shared_bytes = offset.saturating_add(bytes);
+                return Ok(Self::Shared { offset: offset as u32, bytes: bytes as u32 });
+            }
+            Passed::Region { region, exclusive } => {
+                (region, exclusive || kind != ParamKind::ConstPointer, None)
+            }
+            Passed::Mirror(root, region) => {
+                (region, true, Some(root).filter(|_| kind == ParamKind::Value))
+            }
+        };
+        core.check_owns("the buffer", region.device)?;
+        match (region.extent(), root) {
+            (Some(extent), _) if !extent.kind().is_device_accessible() => Err(Error::new(
+                ErrorKind::ArgumentMismatch,
+                "it was given pinned memory, which kernels cannot reach",
+            )
+            .with_hint("use mapped memory")),
+            (Some(extent), Some(root)) => Ok(Self::Reaching(root, extent)),
+            (Some(extent), None) => Ok(Self::Pointer(extent, write)),
+            (None, _) => Ok(Self::Null),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn argument(&self) -> Argument<'a> {
+        match *self {
+            Self::Value(bytes) => Argument::Value(bytes),
+            Self::Pointer(extent, _) => Argument::Pointer(extent.span()),
+            Self::Reaching(bytes, extent) => Argument::Reaching(bytes, extent.span()),
+            Self::Shared { offset, bytes } => Argument::Shared { offset, bytes },
+            Self::Null => Argument::Null,
+        }
+    }
+}
+
+impl<Bytes, Memory> Slot<Bytes, Memory> {
+    /// Its memory, and whether that is written.
+    #[inline]
+    pub(crate) fn memory(&self) -> Option<(&Memory, bool)> {
+        match self {
+            Self::Pointer(memory, write) => Some((memory, *write)),
+            Self::Reaching(_, memory) => Some((memory, true)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn map<'a, B, M>(
+        &'a self,
+        bytes: impl Fn(&'a Bytes) -> B,
+        memory: impl Fn(&'a Memory) -> M,
+    ) -> Slot<B, M> {
+        match self {
+            Self::Value(value) => Slot::Value(bytes(value)),
+            Self::Pointer(to, write) => Slot::Pointer(memory(to), *write),
+            Self::Reaching(value, to) => Slot::Reaching(bytes(value), memory(to)),
+            &Self::Shared { offset, bytes } => Slot::Shared { offset, bytes },
+            Self::Null => Slot::Null,
+        }
     }
 }

@@ -4,40 +4,58 @@ mod args;
 mod globals;
 mod grid;
 mod launch;
+mod signature;
+mod source;
 
 use std::fmt;
 use std::sync::Arc;
 
-use gpu_core::{KernelInfo, LoadedKernel, Result};
+use gpu_core::{Binary, Error, ErrorKind, LoadedKernel, Result};
 
-pub use self::args::{ByValue, KernelArg, KernelArgs};
+pub use self::args::{ByValue, KernelArg, KernelArgs, SharedArray};
 use self::globals::Globals;
 pub use self::grid::Grid;
+pub(crate) use self::launch::{Launch, Sink, Slot};
+pub use self::signature::Checks;
+pub use self::source::Source;
 use crate::Device;
 use crate::code::Code;
-use crate::order::Resource;
 
-/// The kernels of one source, made by [`Device::compile`].
+/// The kernels of one source, made by [`Device::compile`] or [`Device::load_binary`].
 #[derive(Clone)]
 pub struct Module {
-    code: Arc<Code>,
-    /// The same, as unfinished work holds it.
-    keeper: Resource,
-    globals: Arc<Globals>,
+    pub(crate) code: Arc<Code>,
+    pub(crate) globals: Arc<Globals>,
     device: Device,
 }
 
 /// A kernel to [launch](crate::Stream::launch), from any thread and on any stream of its device.
 #[derive(Clone)]
 pub struct Kernel {
-    module: Module,
+    pub(crate) module: Module,
     index: usize,
 }
 
 impl Module {
-    pub(crate) fn compile(device: &Device, text: &str) -> Result<Self> {
-        let code = Arc::new(Code::build(&device.0.driver, text)?);
-        Ok(Self { keeper: code.clone(), code, globals: Arc::default(), device: device.clone() })
+    pub(crate) fn compile(device: &Device, source: Source) -> Result<Self> {
+        let driver = &device.0.driver;
+        Code::build(driver, &source.checked(&driver.properties)?)
+            .map(|code| Self::new(device, code))
+    }
+
+    /// # Safety
+    /// As for `Device::load_binary`.
+    pub(crate) unsafe fn load(device: &Device, bytes: &[u8]) -> Result<Self> {
+        if bytes.is_empty() {
+            return Err(Error::new(ErrorKind::InvalidBinary, "the binary is empty"));
+        }
+        // SAFETY: passed on to the caller.
+        unsafe { Code::load(&device.0.driver, Binary::new(bytes.to_vec(), None)) }
+            .map(|code| Self::new(device, code))
+    }
+
+    fn new(device: &Device, code: Code) -> Self {
+        Self { code: Arc::new(code), globals: Arc::default(), device: device.clone() }
     }
 
     /// The kernel of that name. It keeps the module alive.
@@ -45,28 +63,48 @@ impl Module {
     /// # Errors
     /// [`NotFound`](crate::ErrorKind::NotFound), which lists the kernels that there are.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        Ok(Kernel { index: self.code.kernel(name)?.0, module: self.clone() })
+        Ok(Kernel { index: self.code.find(name)?, module: self.clone() })
     }
 
     /// The names of its kernels.
     pub fn kernel_names(&self) -> impl Iterator<Item = &str> {
         self.code.names()
     }
+
+    /// The compiled code, for [`Device::load_binary`] on a machine that has no compiler.
+    pub fn binary(&self) -> &[u8] {
+        &self.code.image
+    }
+
+    /// Whether it came from the [cache](crate::KernelCache), with no compiling.
+    pub fn was_cached(&self) -> bool {
+        self.code.was_cached
+    }
 }
 
 impl Kernel {
     /// Its name in the source.
     pub fn name(&self) -> &str {
-        &self.parts().0.name
+        &self.loaded().info.name
     }
 
     /// The most items in a group of this kernel.
     pub fn max_group_size(&self) -> usize {
-        self.parts().1.max_group_size as usize
+        self.loaded().max_group_size as usize
+    }
+
+    /// The most bytes of shared memory that a launch may add to what the kernel declares.
+    pub fn max_shared_memory(&self) -> usize {
+        self.loaded().max_shared_bytes as usize
+    }
+
+    /// How much of a launch's arguments is checked. For compiled source it is all of them.
+    pub fn checks(&self) -> Checks {
+        Checks::of(self.loaded().info.params.as_deref())
     }
 
     #[inline]
-    fn parts(&self) -> &(KernelInfo, LoadedKernel) {
+    pub(crate) fn loaded(&self) -> &LoadedKernel {
         &self.module.code.kernels[self.index]
     }
 }

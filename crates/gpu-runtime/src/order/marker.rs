@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpu_core::{EventHandle, QueueHandle, Result};
+use gpu_core::{EventHandle, EventKind, QueueHandle, Result};
 
 use crate::driver::Driver;
 
@@ -16,14 +16,14 @@ pub(crate) struct Marker {
 impl Marker {
     /// # Safety
     /// The queue is live, and its operations up to `seq` are enqueued.
-    pub(super) unsafe fn record(
+    pub(crate) unsafe fn record(
         driver: &Arc<Driver>,
         queue: QueueHandle,
         seq: u64,
-        timed: bool,
+        kind: EventKind,
     ) -> Result<Arc<Self>> {
         // SAFETY: the queue is live.
-        let event = driver.call(|context| unsafe { context.record_event(queue, timed) })?;
+        let event = driver.call(|context| unsafe { context.record_event(queue, kind) })?;
         Ok(Arc::new(Self { driver: driver.clone(), event, seq }))
     }
 
@@ -35,6 +35,12 @@ impl Marker {
     pub(super) fn wait(&self) -> Result<()> {
         // SAFETY: the event lives as long as `self`.
         self.driver.call(|context| unsafe { context.wait_for_event(self.event) })
+    }
+
+    /// The marker is not a plain one.
+    pub(super) fn sleep(&self) -> Result<()> {
+        // SAFETY: the event lives as long as `self`.
+        self.driver.call(|context| unsafe { context.sleep_until_event(self.event) })
     }
 }
 

@@ -1,19 +1,18 @@
 //! A stream's numbered operations, and the submit path that they all take.
 //!
-//! Locks nest one way: `submitting`, then any timeline's `markers` or any block's usage. Asking another
+//! Locks nest one way: `submitting`, then the turns of shared blocks, then any timeline's `markers` or any
+//! block's usage. Asking another
 //! timeline for an event never takes its `submitting`, so two streams cannot deadlock each other.
 
-use std::any::Any;
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
-use gpu_core::{Context, Error, ErrorKind, Priority, QueueHandle, Result};
+use gpu_core::{Context, Error, ErrorKind, EventKind, Priority, QueueHandle, Result};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{Clock, Marker, Usage};
+use super::{Access, Clock, Ledger, Marker, Resource, Watcher, Work};
 use crate::driver::Driver;
 use crate::process;
 
@@ -21,8 +20,6 @@ use crate::process;
 const POLL_AFTER: usize = 32;
 /// With this many unfinished markers, every other one is dropped: a later one stands in.
 const MAX_MARKERS: usize = 256;
-
-pub(crate) type Resource = Arc<dyn Any + Send + Sync>;
 
 /// It outlives its stream, which leaves a final marker in it.
 pub(crate) struct Timeline {
@@ -33,6 +30,11 @@ pub(crate) struct Timeline {
     finished: AtomicU64,
     submitting: Mutex<Submitting>,
     markers: Mutex<Markers>,
+    /// Apart, so that a callback may wait for a future.
+    pub(crate) wakers: Watcher,
+    pub(crate) callbacks: Watcher,
+    /// Whether the queue is another library's, which may put work of its own on it.
+    adopted: bool,
 }
 
 #[derive(Default)]
@@ -55,24 +57,6 @@ pub(crate) struct Stamp {
     pub(crate) seq: u64,
 }
 
-/// A range that an operation reads or writes.
-#[derive(Clone)]
-pub(crate) struct Access<'a> {
-    pub(crate) usage: &'a Mutex<Usage<Arc<Timeline>>>,
-    pub(crate) range: Range<usize>,
-    pub(crate) write: bool,
-}
-
-/// What the submit path must know of an operation.
-#[derive(Default)]
-pub(crate) struct Work<'a> {
-    pub(crate) accesses: &'a [Access<'a>],
-    /// Kept alive until the operation has finished.
-    pub(crate) hold: Option<&'a Resource>,
-    /// Records a marker right behind it, because someone is sure to ask.
-    pub(crate) mark: bool,
-}
-
 impl Clock for Arc<Timeline> {
     #[inline]
     fn id(&self) -> u64 {
@@ -82,25 +66,6 @@ impl Clock for Arc<Timeline> {
     #[inline]
     fn finished(&self) -> u64 {
         self.finished.load(Acquire)
-    }
-}
-
-impl Access<'_> {
-    /// Whether no work that it conflicts with may be unfinished.
-    pub(crate) fn is_free(&self) -> bool {
-        process::is_running()
-            && self.usage.lock().conflicts(self.range.clone(), self.write).next().is_none()
-    }
-
-    /// Blocks until the work that it conflicts with has finished.
-    pub(crate) fn wait_on_host(&self) -> Result<()> {
-        process::check()?;
-        let usage = self.usage.lock();
-        let earlier = usage.conflicts(self.range.clone(), self.write);
-        let stamps: SmallVec<[_; 2]> =
-            earlier.map(|it| Stamp { timeline: it.clock.clone(), seq: it.seq }).collect();
-        drop(usage);
-        stamps.iter().try_for_each(Stamp::wait)
     }
 }
 
@@ -122,10 +87,24 @@ impl Stamp {
 
 impl Timeline {
     pub(crate) fn open(driver: &Arc<Driver>, priority: Priority) -> Result<Arc<Self>> {
+        driver
+            .call(|context| context.create_queue(priority))
+            .map(|queue| Self::new(driver, queue, false))
+    }
+
+    /// # Safety
+    /// As for `Interop::adopt_queue`.
+    pub(crate) unsafe fn adopt(driver: &Arc<Driver>, raw: usize) -> Result<Arc<Self>> {
+        // SAFETY: passed on to the caller.
+        driver
+            .call(|context| unsafe { context.adopt_queue(raw) })
+            .map(|queue| Self::new(driver, queue, true))
+    }
+
+    fn new(driver: &Arc<Driver>, queue: QueueHandle, adopted: bool) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let queue = driver.call(|context| context.create_queue(priority))?;
         driver.open_queues.fetch_add(1, Relaxed);
-        Ok(Arc::new(Self {
+        Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Relaxed),
             driver: driver.clone(),
             queue,
@@ -133,7 +112,25 @@ impl Timeline {
             finished: AtomicU64::new(0),
             submitting: Mutex::default(),
             markers: Mutex::new(Markers { queue_is_open: true, unfinished: VecDeque::new() }),
-        }))
+            wakers: Watcher::default(),
+            callbacks: Watcher::default(),
+            adopted,
+        })
+    }
+
+    /// Only a holder of the open stream may use it.
+    pub(crate) fn queue(&self) -> QueueHandle {
+        self.queue
+    }
+
+    pub(crate) fn is_adopted(&self) -> bool {
+        self.adopted
+    }
+
+    /// Counts whatever another library has put on an adopted queue as an operation.
+    #[inline]
+    pub(crate) fn count_foreign_work(self: &Arc<Self>) -> Result<()> {
+        if self.adopted { self.submit(Work::default(), |_, _| Ok(())).map(drop) } else { Ok(()) }
     }
 
     /// The last operation so far.
@@ -151,11 +148,14 @@ impl Timeline {
     ) -> Result<u64> {
         process::check()?;
         let mut state = self.submitting.lock();
+        let ledgers = || work.accesses.iter().map(|access| access.usage);
+        let turns = ledgers().any(Ledger::is_shared).then(|| Ledger::take_turns(ledgers()));
         self.order_after_conflicts(&mut state, work.accesses)?;
         let seq = self.submitted.load(Relaxed) + 1;
         let stamping = Stamping { timeline: self, state: &mut state, work: &work, seq };
         self.driver.call(|context| enqueue(context, self.queue))?;
         drop(stamping);
+        drop(turns);
         let crowded = state.held.len() > POLL_AFTER;
         drop(state);
         if crowded {
@@ -178,8 +178,11 @@ impl Timeline {
         for access in accesses {
             let usage = access.usage.lock();
             if usage.conflicts_with_host(&access.range, access.write) {
-                return Err(Error::new(ErrorKind::InUse, "the host has this memory open")
-                    .with_hint("drop its guard first"));
+                return Err(Error::new(
+                    ErrorKind::InUse,
+                    "the host has this memory open, or it is on loan",
+                )
+                .with_hint("drop its guard or its loan first"));
             }
             for earlier in usage.conflicts(access.range.clone(), access.write) {
                 if earlier.clock.id != self.id && !state.follows(earlier.clock.id, earlier.seq) {
@@ -213,14 +216,14 @@ impl Timeline {
         Ok(())
     }
 
-    /// Records a timed event as an operation of its own.
-    pub(crate) fn record_timed(self: &Arc<Self>) -> Result<Arc<Marker>> {
+    /// Records an event as an operation of its own.
+    pub(crate) fn record(self: &Arc<Self>, kind: EventKind) -> Result<Arc<Marker>> {
         process::check()?;
         let _state = self.submitting.lock();
         let mut markers = self.markers.lock();
         let seq = self.submitted.load(Relaxed) + 1;
         // SAFETY: the caller holds the open stream, and the event is itself operation `seq`.
-        let marker = unsafe { Marker::record(&self.driver, self.queue, seq, true) }?;
+        let marker = unsafe { Marker::record(&self.driver, self.queue, seq, kind) }?;
         self.submitted.store(seq, Release);
         self.keep(&mut markers, marker.clone());
         Ok(marker)
@@ -246,7 +249,7 @@ impl Timeline {
         }
         // SAFETY: the lock keeps the queue open, and a number is published only once it is enqueued.
         let marker = unsafe {
-            Marker::record(&self.driver, self.queue, self.submitted.load(Acquire), false)
+            Marker::record(&self.driver, self.queue, self.submitted.load(Acquire), EventKind::Plain)
         }?;
         self.keep(&mut markers, marker.clone());
         Ok(Some(marker))
@@ -275,6 +278,11 @@ impl Timeline {
 
     pub(crate) fn wait(&self, marker: &Marker) -> Result<()> {
         marker.wait().map(|()| self.advance(marker.seq))
+    }
+
+    /// Waits without keeping a CPU busy. The marker is not a plain one.
+    pub(crate) fn sleep(&self, marker: &Marker) -> Result<()> {
+        marker.sleep().map(|()| self.advance(marker.seq))
     }
 
     /// Waits for everything so far. Only a holder of the open stream may call it.
@@ -334,7 +342,13 @@ impl Timeline {
         self.markers.lock().queue_is_open = false;
         self.driver.open_queues.fetch_sub(1, Relaxed);
         // SAFETY: no one submits any more, and `marker_for` now sees that the queue is closed.
-        self.driver.release(|context| unsafe { context.release_queue(self.queue) });
+        self.driver.release(|context| unsafe {
+            if self.adopted {
+                context.disown_queue(self.queue)
+            } else {
+                context.release_queue(self.queue)
+            }
+        });
     }
 }
 
@@ -375,9 +389,9 @@ impl Drop for Stamping<'_> {
             mark |= usage.has_crossed();
         }
         if let Some(resource) = self.work.hold {
-            match state.held.iter_mut().find(|(_, held)| Arc::ptr_eq(held, resource)) {
+            match state.held.iter_mut().find(|(_, held)| resource.is(held)) {
                 Some((until, _)) => *until = seq,
-                None => state.held.push((seq, resource.clone())),
+                None => state.held.push((seq, resource.resource())),
             }
         }
         if mark {

@@ -30,8 +30,24 @@ pub(crate) struct Usage<C> {
     /// The clock of the present owner's first use, or zero.
     first_user: u64,
     crossed: bool,
-    /// The ranges that the host has open, each with whether even a read conflicts with it.
-    on_host: Vec<(Range<usize>, bool)>,
+    on_host: Vec<Opening>,
+}
+
+/// A range that the host, or a library outside the streams, has open.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Opening {
+    pub(crate) range: Range<usize>,
+    /// Whether even a read conflicts with it.
+    pub(crate) exclusive: bool,
+    /// Whether it borrows nothing, so that its conflicts with other openings show only here.
+    pub(crate) loan: bool,
+}
+
+impl Opening {
+    #[inline]
+    fn conflicts(&self, range: &Range<usize>, write: bool) -> bool {
+        (write || self.exclusive) && self.range.start < range.end && range.start < self.range.end
+    }
 }
 
 impl<C> Default for Usage<C> {
@@ -82,14 +98,18 @@ impl<C: Clock> Usage<C> {
         self.uses.iter().any(|it| it.clock.id() != id && it.is_pending())
     }
 
-    pub(crate) fn open_on_host(&mut self, range: Range<usize>, exclusive: bool) {
-        self.on_host.push((range, exclusive));
+    /// Returns `false`, with nothing opened, on a conflict with another opening.
+    pub(crate) fn open_on_host(&mut self, new: &Opening) -> bool {
+        let free = !self
+            .on_host
+            .iter()
+            .any(|it| (it.loan || new.loan) && it.conflicts(&new.range, new.exclusive));
+        self.on_host.extend(free.then(|| new.clone()));
+        free
     }
 
-    pub(crate) fn close_on_host(&mut self, range: Range<usize>, exclusive: bool) {
-        if let Some(index) =
-            self.on_host.iter().position(|open| *open == (range.clone(), exclusive))
-        {
+    pub(crate) fn close_on_host(&mut self, opening: &Opening) {
+        if let Some(index) = self.on_host.iter().position(|it| it == opening) {
             self.on_host.swap_remove(index);
         }
     }
@@ -102,9 +122,7 @@ impl<C: Clock> Usage<C> {
     /// Whether a read or a write of `range` by the device conflicts with what the host has open.
     #[inline]
     pub(crate) fn conflicts_with_host(&self, range: &Range<usize>, write: bool) -> bool {
-        self.on_host.iter().any(|(open, exclusive)| {
-            (write || *exclusive) && open.start < range.end && range.start < open.end
-        })
+        self.on_host.iter().any(|it| it.conflicts(range, write))
     }
 
     /// Whether the present owner has used it on more than one clock.

@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 
-use super::Block;
+use super::BlockBox;
 
 /// Whole blocks by size class, each ready for this stream with no wait. Aligned so that two threads'
 /// lanes share no cache line.
@@ -13,8 +13,7 @@ pub(crate) struct Lane {
     bins: Mutex<Option<Vec<Bin>>>,
 }
 
-#[allow(clippy::vec_box, reason = "a buffer takes the box as it is, so a hit allocates nothing")]
-type Bin = Vec<Box<Block>>;
+type Bin = Vec<BlockBox>;
 
 impl Lane {
     pub(super) fn new(timeline_id: u64) -> Self {
@@ -22,13 +21,13 @@ impl Lane {
     }
 
     #[inline]
-    pub(super) fn pop(&self, class: usize) -> Option<Box<Block>> {
+    pub(super) fn pop(&self, class: usize) -> Option<BlockBox> {
         self.bins.lock().as_mut()?.get_mut(class)?.pop()
     }
 
     /// Gives the block back if the lane is closed.
     #[inline]
-    pub(super) fn push(&self, class: usize, block: Box<Block>) -> Option<Box<Block>> {
+    pub(super) fn push(&self, class: usize, block: BlockBox) -> Option<BlockBox> {
         let mut bins = self.bins.lock();
         let Some(bins) = bins.as_mut() else { return Some(block) };
         if bins.len() <= class {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use gpu_core::{Error, ErrorKind, Memory, MemoryKind, Result};
 use parking_lot::{Mutex, MutexGuard};
 
-pub(crate) use self::block::Block;
+pub(crate) use self::block::{Block, BlockBox, Owner};
 use self::heap::{Heap, Piece};
 pub(crate) use self::lane::Lane;
 pub use self::listing::{Allocation, allocation_at};
@@ -114,12 +114,12 @@ impl Pool {
     pub(crate) fn close_lane(&self, lane: &Arc<Lane>) {
         let mut state = self.state.lock();
         state.lanes.retain(|other| !Arc::ptr_eq(other, lane));
-        lane.close().into_iter().for_each(|block| state.give(*block));
+        lane.close().into_iter().for_each(|block| state.give(block));
     }
 
     /// A block of at least `bytes`, which is not zero.
     #[inline]
-    pub(crate) fn take(&self, lane: &Lane, bytes: usize) -> Result<Box<Block>> {
+    pub(crate) fn take(&self, lane: &Lane, bytes: usize) -> Result<BlockBox> {
         self.driver.check()?;
         let aligned = ((bytes - 1) | (self.alignment - 1)).saturating_add(1);
         match self.class_of(aligned).and_then(|(class, _)| lane.pop(class)) {
@@ -129,16 +129,16 @@ impl Pool {
     }
 
     #[inline]
-    pub(crate) fn give(&self, lane: &Lane, mut block: Box<Block>) {
+    pub(crate) fn give(&self, lane: &Lane, mut block: BlockBox) {
         block.lead = 0;
-        let usage = block.usage.get_mut();
+        let (class, usage) = (block.class, block.usage.get_mut());
         usage.change_owner();
-        let refused = match block.class {
+        let refused = match class {
             Some(class) if !usage.is_busy_elsewhere(lane.timeline_id) => lane.push(class, block),
             _ => Some(block),
         };
         if let Some(block) = refused {
-            self.state.lock().give(*block);
+            self.state.lock().give(block);
         }
     }
 
@@ -165,7 +165,7 @@ impl Pool {
         self.trim_locked(&mut self.state.lock())
     }
 
-    fn take_from_heap(&self, id: u64, bytes: usize) -> Result<Box<Block>> {
+    fn take_from_heap(&self, id: u64, bytes: usize) -> Result<BlockBox> {
         let largest = self.driver.properties.max_allocation;
         let exact =
             bytes.checked_next_multiple_of(self.alignment).filter(|&size| size as u64 <= largest);
@@ -263,7 +263,8 @@ impl Pool {
 }
 
 impl State {
-    fn give(&mut self, block: Block) {
+    fn give(&mut self, block: BlockBox) {
+        let block = Block::unbox(block);
         if let Some(chunk) = block.chunk {
             self.heap.give(chunk, block.range, block.usage.into_inner());
         }
@@ -271,7 +272,7 @@ impl State {
 
     fn drain_lanes(&mut self) {
         let blocks: Vec<_> = self.lanes.iter().flat_map(|lane| lane.drain()).collect();
-        blocks.into_iter().for_each(|block| self.give(*block));
+        blocks.into_iter().for_each(|block| self.give(block));
     }
 
     /// Tries ever costlier ways to find `size` bytes without growing.

@@ -2,25 +2,28 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use gpu_core::{Error, ErrorKind, Result};
+use gpu_core::{Error, ErrorKind, EventKind, Result};
 
 use crate::order::{Clock, Marker, Timeline, Work};
 use crate::{Device, Stream};
 
-/// A point in a stream's work, made by [`Stream::record`]. It outlives its stream.
+/// How long a wait polls before it sleeps: about what being woken would cost twice over.
+const POLL_FOR: Duration = Duration::from_micros(100);
+
+/// A point in a stream's work, made by [`Stream::record`]. It outlives its stream, and can be awaited.
 #[derive(Clone)]
 pub struct Event {
-    marker: Arc<Marker>,
-    timeline: Arc<Timeline>,
+    pub(super) marker: Arc<Marker>,
+    pub(super) timeline: Arc<Timeline>,
     device: Device,
 }
 
 impl Event {
     pub(super) fn record(stream: &Stream) -> Result<Self> {
-        let marker = stream.timeline.record_timed()?;
-        Ok(Self { marker, timeline: stream.timeline.clone(), device: stream.device().clone() })
+        let marker = stream.timeline().record(EventKind::Timed)?;
+        Ok(Self { marker, timeline: stream.timeline().clone(), device: stream.device().clone() })
     }
 
     pub(super) fn precede(&self, stream: &Stream) -> Result<()> {
@@ -29,7 +32,7 @@ impl Event {
         let wait = |context: &dyn gpu_core::Context, queue| unsafe {
             context.order_after(queue, self.marker.event)
         };
-        stream.timeline.submit(Work::default(), wait).map(drop)
+        stream.timeline().submit(Work::default(), wait).map(drop)
     }
 
     /// Whether the work before it has finished. It does not wait.
@@ -39,7 +42,13 @@ impl Event {
 
     /// Waits for the work before it.
     pub fn synchronize(&self) -> Result<()> {
-        self.timeline.wait(&self.marker)
+        let start = Instant::now();
+        while start.elapsed() < POLL_FOR {
+            if self.is_complete()? {
+                return Ok(());
+            }
+        }
+        self.timeline.sleep(&self.marker)
     }
 
     /// The time on the device from `start` to this event.

@@ -150,7 +150,7 @@ impl Stream {
 
     #[inline]
     pub(crate) fn route(&self) -> Route<'_> {
-        self.core().transfers.on(&self.timeline)
+        self.core().transfers.on(self.timeline())
     }
 }
 
@@ -163,7 +163,7 @@ fn length<T: Pod>(side: &Side<'_, T, impl AsRef<[T]>>) -> usize {
 }
 
 #[inline]
-pub(super) fn check_lengths(dst: usize, src: usize) -> Result<()> {
+pub(crate) fn check_lengths(dst: usize, src: usize) -> Result<()> {
     if dst == src {
         return Ok(());
     }

@@ -1,17 +1,23 @@
 //! A stream, and the calls that order work on it.
 
+mod callbacks;
 mod event;
+mod futures;
 mod memory;
 mod peer;
 mod raw;
 mod shaped;
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
 use gpu_core::{Error, ErrorKind, Result, Resume};
 
 pub use self::event::Event;
+pub use self::futures::Pending;
+pub(crate) use self::memory::check_lengths;
+pub(crate) use self::shaped::Sides;
 use crate::buffer::Home;
 use crate::device::Core;
 use crate::order::{Clock, Timeline, Work};
@@ -28,12 +34,15 @@ use crate::{Device, process};
 pub struct Stream {
     /// Dropped before `home`, which may be the last to hold the device.
     _owner: Option<Arc<Owner>>,
-    pub(crate) timeline: Arc<Timeline>,
     pub(crate) home: Arc<Home>,
 }
 
 /// Closes a stream when its last clone goes. The shared stream has none: the device closes that.
-struct Owner(Arc<Home>);
+struct Owner {
+    home: Arc<Home>,
+    /// What answers for an adopted stream.
+    _foreign: Option<Box<dyn Any + Send + Sync>>,
+}
 
 /// Holds back a stream's work until it is resumed or dropped. See [`Stream::pause`].
 #[must_use = "dropping it resumes the stream at once"]
@@ -44,17 +53,23 @@ pub struct Pause {
 
 impl Stream {
     pub(crate) fn shared(device: Device, timeline: Arc<Timeline>, lane: Arc<Lane>) -> Self {
-        Self {
-            _owner: None,
-            timeline: timeline.clone(),
-            home: Arc::new(Home { device, timeline, lane }),
-        }
+        Self { _owner: None, home: Arc::new(Home { device, timeline, lane }) }
     }
 
-    pub(crate) fn owning(device: Device, timeline: Arc<Timeline>, lane: Arc<Lane>) -> Self {
+    pub(crate) fn owning(
+        device: Device,
+        timeline: Arc<Timeline>,
+        lane: Arc<Lane>,
+        foreign: Option<Box<dyn Any + Send + Sync>>,
+    ) -> Self {
         let stream = Self::shared(device, timeline, lane);
-        let owner = Owner(stream.home.clone());
+        let owner = Owner { home: stream.home.clone(), _foreign: foreign };
         Self { _owner: Some(Arc::new(owner)), ..stream }
+    }
+
+    #[inline]
+    pub(crate) fn timeline(&self) -> &Arc<Timeline> {
+        &self.home.timeline
     }
 
     #[inline]
@@ -69,12 +84,20 @@ impl Stream {
 
     /// Waits for all the work so far on this stream, and reports a kernel's fault.
     pub fn synchronize(&self) -> Result<()> {
-        self.timeline.synchronize()
+        self.timeline().count_foreign_work()?;
+        self.timeline().synchronize()
     }
 
     /// Whether all the work so far has finished. It does not wait.
     pub fn is_idle(&self) -> Result<bool> {
-        self.timeline.tail().poll()
+        if self.timeline().is_adopted() {
+            // SAFETY: `self` keeps the queue open.
+            return self
+                .core()
+                .driver
+                .call(|context| unsafe { context.is_queue_idle(self.timeline().queue()) });
+        }
+        self.timeline().tail().poll()
     }
 
     /// Records an event that completes when the work so far has finished.
@@ -101,9 +124,9 @@ impl Stream {
             return Err(Error::new(ErrorKind::Unsupported, "this driver cannot pause a stream"));
         }
         // Other streams must still be able to wait for the earlier work alone.
-        self.timeline.marker_for(self.timeline.tail().seq)?;
+        self.timeline().marker_for(self.timeline().tail().seq)?;
         let mut resume = None;
-        self.timeline.submit(Work::default(), |context, queue| {
+        self.timeline().submit(Work::default(), |context, queue| {
             // SAFETY: `self` keeps the queue open.
             unsafe { context.pause(queue) }.map(|it| resume = Some(it))
         })?;
@@ -140,15 +163,15 @@ impl Drop for Pause {
 impl Drop for Owner {
     fn drop(&mut self) {
         if process::is_running() {
-            self.0.timeline.close();
-            self.0.device.0.pools.device().close_lane(&self.0.lane);
+            self.home.timeline.close();
+            self.home.device.0.pools.device().close_lane(&self.home.lane);
         }
     }
 }
 
 impl PartialEq for Stream {
     fn eq(&self, other: &Self) -> bool {
-        self.timeline.id() == other.timeline.id()
+        self.timeline().id() == other.timeline().id()
     }
 }
 
@@ -158,7 +181,7 @@ impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Stream")
             .field("device", self.device())
-            .field("id", &self.timeline.id())
+            .field("id", &self.timeline().id())
             .finish()
     }
 }

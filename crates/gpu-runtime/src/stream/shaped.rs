@@ -10,6 +10,13 @@ use crate::buffer::Start;
 use crate::transfer::{Place, Size, Strides};
 use crate::{Buffer, Rect, RectMut, Stream, View, ViewMut};
 
+/// A copy of a box that has passed every check.
+pub(crate) struct Sides<'a> {
+    pub(crate) dst: (Place<'a>, Strides),
+    pub(crate) src: (Place<'a>, Strides),
+    pub(crate) size: Size,
+}
+
 impl Stream {
     /// Copies a rectangle or a box. Each side has its own pitches, and is on the host or the device. It
     /// returns when [`copy`](Self::copy) would.
@@ -31,6 +38,18 @@ impl Stream {
     /// [`LengthMismatch`](ErrorKind::LengthMismatch) and [`WrongDevice`](ErrorKind::WrongDevice), with
     /// nothing written.
     pub fn copy_rect<T: Pod>(&self, dst: RectMut<'_, T>, src: Rect<'_, T>) -> Result<()> {
+        // SAFETY: both sides were checked against their memory, and the borrows keep them apart.
+        self.sides(dst, src)?.map_or(Ok(()), |Sides { dst, src, size }| unsafe {
+            self.route().copy_strided(dst, src, size, &|bytes| self.scratch(bytes).ok())
+        })
+    }
+
+    /// Nothing, if the copy is empty.
+    pub(crate) fn sides<'a, T: Pod>(
+        &self,
+        dst: RectMut<'a, T>,
+        src: Rect<'a, T>,
+    ) -> Result<Option<Sides<'a>>> {
         if dst.size() != src.size() {
             let message = format!(
                 "the destination is {:?} elements and the source is {:?}",
@@ -43,10 +62,7 @@ impl Stream {
         let size = Size { width: width * size_of::<T>(), rows, layers };
         let sides =
             self.place(dst.0, size, "the destination")?.zip(self.place(src, size, "the source")?);
-        // SAFETY: both sides were checked against their memory, and the borrows keep them apart.
-        sides.map_or(Ok(()), |(dst, src)| unsafe {
-            self.route().copy_strided(dst, src, size, &|bytes| self.scratch(bytes).ok())
-        })
+        Ok(sides.map(|(dst, src)| Sides { dst, src, size }))
     }
 
     /// Copies the part `src` of `whole` to the place in it that starts at `dst`. Both are given along x, y

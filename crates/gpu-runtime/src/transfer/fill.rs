@@ -37,7 +37,7 @@ impl Route<'_> {
 }
 
 /// The shortest start of `value` that repeats to make it, if a driver can fill with it at `offset`.
-fn native_pattern(value: &[u8], offset: usize, longest: usize) -> Option<&[u8]> {
+pub(crate) fn native_pattern(value: &[u8], offset: usize, longest: usize) -> Option<&[u8]> {
     let lengths = (0..).map(|power| 1 << power).take_while(|&len| len <= longest.min(value.len()));
     lengths
         .filter(|&len| offset.is_multiple_of(len))

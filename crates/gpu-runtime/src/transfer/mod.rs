@@ -21,6 +21,7 @@ use std::sync::{Arc, OnceLock};
 use gpu_core::{Endpoint, Result, Transfer};
 
 use self::crew::Crew;
+pub(crate) use self::fill::native_pattern;
 pub(crate) use self::host_memory::fresh_vec;
 use self::host_side::{Direction, HostSide};
 pub(crate) use self::shape::{Size, Strides};

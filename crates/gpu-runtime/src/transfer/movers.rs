@@ -2,7 +2,7 @@
 //!
 //! They take a whole allocation and an offset, so they need neither addresses nor aligned views.
 
-use gpu_core::{Argument, Geometry, Memory, Result, Span};
+use gpu_core::{Argument, Geometry, Memory, Result, Source, Span};
 
 use super::Route;
 use super::shape::{Size, Strides};
@@ -14,7 +14,7 @@ impl<'a> Route<'a> {
     /// Compiled at first need. There are none without a compiler, or under a user's copier.
     pub(super) fn movers(self) -> Option<&'a Code> {
         let driver = &self.transfers.driver;
-        let build = || Code::build(driver, include_str!("movers.c")).ok();
+        let build = || Code::build(driver, &Source::new(include_str!("movers.c"))).ok();
         self.transfers.movers.get_or_init(|| (!driver.has_copier()).then(build).flatten()).as_ref()
     }
 
@@ -83,7 +83,8 @@ impl<'a> Route<'a> {
         arguments: &[Argument<'_>],
         accesses: &[Access<'_>],
     ) -> Result<()> {
-        let (kernel, device) = (movers.kernel(name)?.1, &self.transfers.driver.properties);
+        let (kernel, device) =
+            (&movers.kernels[movers.find(name)?], &self.transfers.driver.properties);
         let groups = groups.min(device.compute_units.max(1) as usize * 16) as u32;
         let geometry = Geometry::new(
             [groups, 1, 1],

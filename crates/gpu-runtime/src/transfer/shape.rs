@@ -31,7 +31,7 @@ impl Size {
     }
 
     /// The same bytes in as few rows and layers as both sides allow. The size is not empty.
-    pub(super) fn simplified(mut self, mut sides: [Strides; 2]) -> (Self, [Strides; 2]) {
+    pub(crate) fn simplified(mut self, mut sides: [Strides; 2]) -> (Self, [Strides; 2]) {
         loop {
             let before = self;
             if self.rows == 1 {

@@ -83,7 +83,7 @@ impl Route<'_> {
         let open = |place, write| match place {
             Place::Host(start) => Ok((start, None)),
             Place::Device(extent) => HostAccess::open(&self.transfers.driver, extent, write)
-                .map(|it| (it.pointer(), Some(it))),
+                .map(|it| (extent.host_pointer(), Some(it))),
         };
         let ((from, _reading), (to, _writing)) = (open(src.0, false)?, open(dst.0, true)?);
         for layer in 0..size.layers {
@@ -157,8 +157,9 @@ impl Route<'_> {
             if staged && device.0.bytes == bytes {
                 return pipeline::run(self, device.0, direction, side);
             }
+            let directly = || self.then_drain(|| by_driver((Endpoint::Host(host.0), host.1)));
             if self.driver_is_quicker(device, host.1, size, direction) {
-                return self.then_drain(|| by_driver((Endpoint::Host(host.0), host.1)));
+                return directly();
             }
             let few = self.driver_takes_whole(size) && size.rows * size.layers <= FEW_ROWS;
             if few
@@ -182,7 +183,7 @@ impl Route<'_> {
                         .and_then(|()| pipeline::run(self, packed.0, direction, side)),
                 };
             }
-            self.then_drain(|| by_driver((Endpoint::Host(host.0), host.1)))
+            directly()
         }
     }
 

@@ -1,0 +1,102 @@
+//! Working beside other CUDA libraries, which share the primary context.
+
+use std::ptr::null_mut;
+
+use cust::sys::{self, CUresult};
+use gpu_core::{Error, ErrorKind, Interop, Memory, QueueHandle, RawMemory, Result};
+
+use crate::context::CudaContext;
+use crate::status::{call, check};
+
+/// `CU_STREAM_LEGACY`: the null stream, whatever a library was compiled to mean by null.
+const LEGACY_STREAM: usize = 1;
+/// `CU_STREAM_PER_THREAD`.
+const PER_THREAD_STREAM: usize = 2;
+
+// SAFETY: handles are the driver's own, and what is adopted is checked to be this context's.
+unsafe impl Interop for CudaContext {
+    fn raw_context(&self) -> usize {
+        self.context as usize
+    }
+
+    fn raw_device(&self) -> usize {
+        self.device as usize
+    }
+
+    unsafe fn raw_queue(&self, queue: QueueHandle) -> Option<usize> {
+        Some(queue.0)
+    }
+
+    fn default_queue(&self) -> Option<QueueHandle> {
+        Some(QueueHandle(LEGACY_STREAM))
+    }
+
+    fn bind(&self) -> Result<usize> {
+        let mut before = null_mut();
+        // SAFETY: the pointer is to a local, and the context is retained.
+        unsafe {
+            call!(cuCtxGetCurrent(&mut before)).and_then(|()| call!(cuCtxSetCurrent(self.context)))
+        }?;
+        Ok(before as usize)
+    }
+
+    unsafe fn unbind(&self, bound: usize) -> Result<()> {
+        // SAFETY: that context was current on this thread, or is null.
+        unsafe { call!(cuCtxSetCurrent(bound as _)) }
+    }
+
+    fn wait_for_device(&self) -> Result<()> {
+        // SAFETY: the call has no conditions.
+        self.bound(|| unsafe { call!(cuCtxSynchronize()) })
+    }
+
+    unsafe fn adopt_queue(&self, raw: usize) -> Result<QueueHandle> {
+        if raw == PER_THREAD_STREAM {
+            return Err(Error::new(
+                ErrorKind::InvalidValue,
+                "the per-thread default stream is not one stream",
+            ));
+        }
+        let mut context = null_mut();
+        // SAFETY: the caller vouches for the stream, and the pointer is to a local.
+        self.bound(|| unsafe { call!(cuStreamGetCtx(raw as _, &mut context)) })?;
+        if context != self.context {
+            return Err(Error::new(
+                ErrorKind::WrongDevice,
+                "the stream is not of this device's primary context",
+            ));
+        }
+        Ok(QueueHandle(raw))
+    }
+
+    unsafe fn is_queue_idle(&self, queue: QueueHandle) -> Result<bool> {
+        // SAFETY: the stream is live.
+        self.bound(|| match unsafe { sys::cuStreamQuery(queue.0 as _) } {
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => check(status, "cuStreamQuery").map(|()| true),
+        })
+    }
+
+    unsafe fn adopt_memory(&self, raw: RawMemory, bytes: usize) -> Result<Memory> {
+        let RawMemory::Address(address) = raw else {
+            return Err(Error::unsupported("adopt a cl_mem"));
+        };
+        // Both ends are asked about, since one tensor may span several of the driver's mappings.
+        for at in [address, address + bytes as u64 - 1] {
+            let (mut ordinal, what) =
+                (0, sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+            // SAFETY: the attribute is an `int`, and the driver checks the address.
+            self.bound(|| unsafe {
+                call!(cuPointerGetAttribute((&raw mut ordinal).cast(), what, at))
+            })
+            .map_err(|error| error.with_context(format_args!("{at:#x} is no address of a GPU")))?;
+            if self.device != ordinal {
+                return Err(Error::new(
+                    ErrorKind::WrongDevice,
+                    format!("the memory is on GPU {ordinal}"),
+                ));
+            }
+        }
+        Ok(Memory::ending_with(address as usize, bytes))
+    }
+}

@@ -1,0 +1,55 @@
+//! Working beside other HIP libraries.
+
+use gpu_core::{Interop, QueueHandle, Result};
+use hip_runtime_sys as sys;
+
+use crate::context::HipContext;
+use crate::status::{call, check, readiness};
+
+// SAFETY: handles are the runtime's own, and the caller vouches for what is adopted.
+unsafe impl Interop for HipContext {
+    fn raw_device(&self) -> usize {
+        self.ordinal as usize
+    }
+
+    unsafe fn raw_queue(&self, queue: QueueHandle) -> Option<usize> {
+        Some(queue.0)
+    }
+
+    fn default_queue(&self) -> Option<QueueHandle> {
+        Some(QueueHandle(0))
+    }
+
+    fn bind(&self) -> Result<usize> {
+        let mut before = 0;
+        // SAFETY: the pointer is to a local. An earlier caller's error is cleared, or the library would be blamed.
+        unsafe {
+            sys::hipGetLastError();
+            call!(hipGetDevice(&mut before)).and_then(|()| call!(hipSetDevice(self.ordinal)))?;
+        }
+        Ok(before as usize)
+    }
+
+    unsafe fn unbind(&self, bound: usize) -> Result<()> {
+        // SAFETY: the calls have no conditions.
+        unsafe {
+            let kept = readiness(sys::hipGetLastError(), "a call of the library's");
+            check(sys::hipSetDevice(bound as i32), "hipSetDevice").and(kept.map(drop))
+        }
+    }
+
+    fn wait_for_device(&self) -> Result<()> {
+        // SAFETY: the call has no conditions.
+        self.bound(|| unsafe { call!(hipDeviceSynchronize()) })
+    }
+
+    unsafe fn adopt_queue(&self, raw: usize) -> Result<QueueHandle> {
+        // SAFETY: the caller vouches for the stream.
+        unsafe { self.is_queue_idle(QueueHandle(raw)) }.map(|_| QueueHandle(raw))
+    }
+
+    unsafe fn is_queue_idle(&self, queue: QueueHandle) -> Result<bool> {
+        // SAFETY: the stream is live.
+        self.bound(|| readiness(unsafe { sys::hipStreamQuery(queue.0 as _) }, "hipStreamQuery"))
+    }
+}

@@ -1,0 +1,160 @@
+//! Recording a graph.
+
+use std::fmt;
+
+use bytemuck::Pod;
+use gpu_core::{Error, ErrorKind, Pitched, Result, Shape};
+
+use super::{Graph, Step};
+use crate::buffer::{Extent, Kept};
+use crate::kernel::{Launch, Sink};
+use crate::stream::{Sides, check_lengths};
+use crate::transfer::{Place, Size, Strides, native_pattern};
+use crate::{AsView, AsViewMut, Buffer, Grid, Kernel, KernelArgs, Rect, RectMut, Stream};
+
+/// A value that the driver cannot fill with is copied from a buffer of about this size.
+const SEED: usize = 4 << 20;
+
+/// Records the steps of a [`Graph`]. Each is checked as the [`Stream`] method of the same name checks it, and one
+/// that fails is left out.
+///
+/// A replay reads buffers as they are then, and passes values as they were when recorded. It cannot reach a
+/// host slice: copy from and to [pinned memory](crate::SharedBuffer).
+#[must_use = "nothing runs until the graph is built and replayed"]
+pub struct GraphBuilder {
+    stream: Stream,
+    steps: Vec<Step>,
+}
+
+impl GraphBuilder {
+    pub(super) fn new(stream: Stream) -> Self {
+        Self { stream, steps: Vec::new() }
+    }
+
+    /// Allocates a temporary. Like any buffer that a step uses, it may be dropped at once.
+    #[track_caller]
+    pub fn alloc<T: Pod>(&mut self, len: usize) -> Result<Buffer<T>> {
+        self.stream.alloc(len)
+    }
+
+    /// Allocates a temporary that each replay sets to zero at this point.
+    #[track_caller]
+    pub fn zeros<T: Pod>(&mut self, len: usize) -> Result<Buffer<T>> {
+        let mut buffer = self.alloc(len)?;
+        self.fill(&mut buffer.cast_mut::<u8>()?, 0)?;
+        Ok(buffer)
+    }
+
+    /// Records setting every element of `dst` to `value`.
+    pub fn fill<T: Pod>(&mut self, dst: &mut impl AsViewMut<T>, value: T) -> Result<()> {
+        self.stream.core().driver.check()?;
+        let Some(dst) = self.stream.own(dst.as_view(), "the destination")? else { return Ok(()) };
+        let (value, longest) =
+            (bytemuck::bytes_of(&value), self.stream.core().driver.properties.max_fill_pattern);
+        if let Some(pattern) =
+            native_pattern(value, dst.span().offset, longest).filter(|_| !dst.is_in_host_ram())
+        {
+            self.steps.push(Step::Fill(Kept::new(dst), pattern.to_vec()));
+            return Ok(());
+        }
+        let seed = self.stream.scratch(dst.bytes.min(SEED.next_multiple_of(value.len())))?;
+        seed.as_view().region.extent().map_or(Ok(()), |seed| {
+            self.stream.route().fill(seed, value)?;
+            (0..dst.bytes).step_by(seed.bytes).try_for_each(|done| {
+                let bytes = seed.bytes.min(dst.bytes - done);
+                Sink::copy(self, dst.part(done, bytes), seed.part(0, bytes))
+            })
+        })
+    }
+
+    /// Records a copy. At most one side may be pinned or mapped memory.
+    pub fn copy<T: Pod>(
+        &mut self,
+        dst: &mut impl AsViewMut<T>,
+        src: &impl AsView<T>,
+    ) -> Result<()> {
+        let (dst, src) = (dst.as_view(), src.as_view());
+        check_lengths(dst.len(), src.len())?;
+        let extents =
+            self.stream.own(dst, "the destination")?.zip(self.stream.own(src, "the source")?);
+        extents.map_or(Ok(()), |(dst, src)| Sink::copy(self, dst, src))
+    }
+
+    /// Records a copy of a rectangle or a box between buffers.
+    pub fn copy_rect<T: Pod>(&mut self, dst: RectMut<'_, T>, src: Rect<'_, T>) -> Result<()> {
+        let Some(Sides { dst, src, size }) = self.stream.sides(dst, src)? else { return Ok(()) };
+        let (Place::Device(to), Place::Device(from)) = (dst.0, src.0) else {
+            return Err(Error::new(ErrorKind::InvalidValue, "a graph cannot reach a host slice")
+                .with_hint("use pinned memory"));
+        };
+        let (size, [dst, src]) = size.simplified([dst.1, src.1]);
+        let rows =
+            Pitched { width: size.width, rows: size.rows, dst_pitch: dst.row, src_pitch: src.row };
+        let shape = if size.rows == 1 { Shape::Linear(size.width) } else { Shape::Pitched(rows) };
+        let reach = |strides: Strides| Size { layers: 1, ..size }.reach(strides);
+        (0..size.layers).try_for_each(|layer| {
+            self.push_copy(
+                to.part(layer * dst.layer, reach(dst)),
+                from.part(layer * src.layer, reach(src)),
+                shape,
+            )
+        })
+    }
+
+    /// Records a launch.
+    ///
+    /// # Safety
+    /// As for [`Stream::launch`], at every replay, whatever its buffers hold by then.
+    pub unsafe fn launch(
+        &mut self,
+        kernel: &Kernel,
+        grid: Grid,
+        args: impl KernelArgs,
+    ) -> Result<()> {
+        self.stream.core().driver.check()?;
+        // SAFETY: passed on to the caller.
+        unsafe { Launch::send(self, kernel, grid, args) }
+    }
+
+    /// Makes the graph.
+    pub fn build(self) -> Result<Graph> {
+        Graph::new(self.stream.device().clone(), self.steps)
+    }
+
+    fn push_copy(&mut self, dst: Extent<'_>, src: Extent<'_>, shape: Shape) -> Result<()> {
+        self.stream.core().driver.check()?;
+        if dst.is_in_host_ram() && src.is_in_host_ram() {
+            return Err(Error::new(
+                ErrorKind::InvalidValue,
+                "a graph cannot copy within the host's RAM",
+            ));
+        }
+        self.steps.push(Step::Copy { dst: Kept::new(dst), src: Kept::new(src), shape });
+        Ok(())
+    }
+}
+
+impl Sink for GraphBuilder {
+    fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    fn copy(&mut self, dst: Extent<'_>, src: Extent<'_>) -> Result<()> {
+        self.push_copy(dst, src, Shape::Linear(dst.bytes))
+    }
+
+    unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
+        let slots = launch
+            .slots
+            .iter()
+            .map(|slot| slot.map(|bytes| bytes.to_vec(), |extent| Kept::new(*extent)));
+        self.steps.push(Step::Launch(launch.kernel.clone(), launch.geometry, slots.collect()));
+        Ok(())
+    }
+}
+
+impl fmt::Debug for GraphBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GraphBuilder").field("steps", &self.steps.len()).finish()
+    }
+}
