@@ -52,7 +52,7 @@ gpu_tests::cases! {
         let (folder, includes) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let device = open(target, &KernelCache::at(&folder));
         let [first, second] = ["first", "second"].map(|name| includes.path().join(name));
-        [&first, &second].map(|path| fs::create_dir(path).unwrap());
+        [&first, &second].into_iter().for_each(|path| fs::create_dir(path).unwrap());
         fs::write(second.join("outer.h"), "#include <inner.h>").unwrap();
         fs::write(second.join("inner.h"), "#define INNER 1").unwrap();
         let source = |named: i32, defined: i32, raw: i32| {

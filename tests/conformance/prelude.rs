@@ -60,12 +60,14 @@ gpu_tests::cases! {
     fn a_reduction_with_barriers_and_shuffles_is_right(target) {
         let device = target.open();
         let (stream, reduce) = (device.stream(), device.compile(ALGORITHMS).unwrap().kernel("reduce").unwrap());
-        let values: Vec<i32> = bytemuck::pod_collect_to_vec(&noise(4 * 10_007, 1));
-        for size in [128, reduce.max_group_size().min(1024)] {
+        // Many groups run at once, and would spoil each other's shuffles if they shared their room.
+        let many = if target.is_simulated() { 5 } else { 5000 };
+        let values: Vec<i32> = bytemuck::pod_collect_to_vec(&noise(4 * (many * 128 + 7), 1));
+        for (groups, size) in [(many, 128), (3, reduce.max_group_size().min(1024))] {
             let (on_device, mut total) = (stream.upload(&values).unwrap(), stream.zeros::<i64>(1).unwrap());
             let args = (&on_device, values.len(), SharedArray::<i64>::new(size / device.info().lane_count()), &mut total);
             // SAFETY: the count is the buffer's, and the array has an element for each warp.
-            unsafe { stream.launch(&reduce, Grid::new([3], [size]), args) }.unwrap();
+            unsafe { stream.launch(&reduce, Grid::new([groups], [size]), args) }.unwrap();
             assert_eq!(stream.get(&total, 0).unwrap(), values.iter().map(|&it| i64::from(it)).sum());
         }
     }

@@ -2,12 +2,16 @@
 
 mod allocation;
 mod batches;
+mod host;
+mod launches;
 mod opencl;
 mod overlap;
 mod peers;
 mod rows;
 mod sampling;
+mod start;
 mod transfer;
+mod waiting;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -25,6 +29,9 @@ struct Options {
     /// Transfer sizes in bytes, in place of the usual ones
     #[arg(long, value_delimiter = ',')]
     sizes: Vec<std::num::NonZeroUsize>,
+    /// Be the new process of the `start` suite
+    #[arg(long, hide = true)]
+    start_as: Option<start::Starter>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -43,42 +50,45 @@ enum Suite {
     Overlap,
     /// Copies and allocations on OpenCL, beside opencl3
     Opencl,
+    /// Launches and graphs
+    Launches,
+    /// A cached kernel in a new process
+    Start,
+    /// The CPU time of a wait
+    Waiting,
+    /// A kernel on the host backend, beside rayon
+    Host,
 }
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let wanted = |suite: Suite| options.suites.is_empty() || options.suites.contains(&suite);
+    if let Some(starter) = options.start_as {
+        return start::time(starter);
+    }
     let rounds = usize::from(options.rounds);
     let sizes: Vec<usize> = options.sizes.iter().map(|size| size.get()).collect();
     let sizes = if sizes.is_empty() { transfer::usual_sizes() } else { sizes };
+    let suites = if options.suites.is_empty() { Suite::value_variants() } else { &options.suites };
+    let cpus = std::thread::available_parallelism()?;
+    println!("{cpus} CPUs. Medians of {rounds} rounds, ± half the interquartile range.");
+    if suites == [Suite::Host] {
+        return host::run(rounds);
+    }
 
     let peers = Peers::open()?;
     let info = peers.ours.device().info();
-    let cpus = std::thread::available_parallelism()?;
-    println!(
-        "{info}, {}, {cpus} CPUs. Medians of {rounds} rounds, ± half the interquartile range.",
-        info.driver_version()
-    );
-    if wanted(Suite::Transfer) {
-        transfer::run(&peers, &sizes, rounds, transfer::Pace::BackToBack)?;
-    }
-    if wanted(Suite::ColdTransfer) {
-        transfer::run(&peers, &sizes, rounds, transfer::Pace::AfterPause)?;
-    }
-    if wanted(Suite::Allocation) {
-        allocation::run(&peers, rounds)?;
-    }
-    if wanted(Suite::Rows) {
-        rows::run(&peers, rounds)?;
-    }
-    if wanted(Suite::Batches) {
-        batches::run(&peers, rounds)?;
-    }
-    if wanted(Suite::Overlap) {
-        overlap::run(peers.ours.device(), rounds)?;
-    }
-    if wanted(Suite::Opencl) {
-        opencl::run(&sizes, rounds)?;
-    }
-    Ok(())
+    println!("{info}, {}.", info.driver_version());
+    suites.iter().try_for_each(|suite| match suite {
+        Suite::Transfer => transfer::run(&peers, &sizes, rounds, transfer::Pace::BackToBack),
+        Suite::ColdTransfer => transfer::run(&peers, &sizes, rounds, transfer::Pace::AfterPause),
+        Suite::Allocation => allocation::run(&peers, rounds),
+        Suite::Rows => rows::run(&peers, rounds),
+        Suite::Batches => batches::run(&peers, rounds),
+        Suite::Overlap => overlap::run(peers.ours.device(), rounds),
+        Suite::Opencl => opencl::run(&sizes, rounds),
+        Suite::Launches => launches::run(&peers, rounds),
+        Suite::Start => start::run(rounds),
+        Suite::Waiting => waiting::run(&peers.ours),
+        Suite::Host => host::run(rounds),
+    })
 }

@@ -13,8 +13,12 @@ impl Samples {
     pub fn time<T>(&mut self, operations: usize, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let start = Instant::now();
         let output = work()?;
-        self.0.push(start.elapsed().as_secs_f64() / operations as f64);
+        self.push(start.elapsed().as_secs_f64() / operations as f64);
         Ok(output)
+    }
+
+    pub fn push(&mut self, seconds: f64) {
+        self.0.push(seconds);
     }
 
     pub fn median(&self) -> f64 {
@@ -38,6 +42,14 @@ impl Samples {
 /// Whose turn it is, through a warm-up round and `rounds` more. Each round starts with another contender.
 pub fn interleaved(rounds: usize, contenders: usize) -> impl Iterator<Item = usize> {
     (0..=rounds).flat_map(move |round| (0..contenders).map(move |turn| (round + turn) % contenders))
+}
+
+/// What all the threads of this process have used so far.
+pub fn cpu_seconds() -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a local.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
 pub fn size_name(bytes: usize) -> String {

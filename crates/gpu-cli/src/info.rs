@@ -32,6 +32,7 @@ struct Device {
     compute_units: usize,
     max_group_size: usize,
     shared_memory_bytes: u64,
+    lane_count: usize,
     architecture: String,
     uuid: Option<String>,
     pci_address: Option<String>,
@@ -81,8 +82,9 @@ impl Device {
         let (memory, largest) =
             (HumanBytes(self.memory_bytes), HumanBytes(self.max_allocation_bytes));
         let groups = format!(
-            "up to {} items, sharing {}",
+            "up to {} items, {} lanes wide, sharing {}",
             self.max_group_size,
+            self.lane_count,
             HumanBytes(self.shared_memory_bytes)
         );
         let rows = [
@@ -124,6 +126,7 @@ impl From<&DeviceInfo> for Device {
     fn from(info: &DeviceInfo) -> Self {
         let capabilities = [
             ("addresses", info.has_addresses()),
+            ("double", info.has_double()),
             ("globals", info.has_globals()),
             ("managed-memory", info.has_memory_kind(MemoryKind::Managed)),
             ("mapped-memory", info.has_memory_kind(MemoryKind::Mapped)),
@@ -142,6 +145,7 @@ impl From<&DeviceInfo> for Device {
             compute_units: info.compute_units(),
             max_group_size: info.max_group_size(),
             shared_memory_bytes: info.shared_memory(),
+            lane_count: info.lane_count(),
             architecture: info.architecture().to_owned(),
             uuid: info.uuid(),
             pci_address: info.pci_address().map(str::to_owned),

@@ -11,7 +11,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser};
-use gpu_runtime::Device;
+use gpu_runtime::{Device, KernelCache};
+use indicatif::HumanBytes;
 
 #[derive(Parser)]
 #[command(name = "gpu-runtime", version, about)]
@@ -44,6 +45,12 @@ enum Command {
         choice: Choice,
         /// What an AllocationLog wrote
         log: PathBuf,
+    },
+    /// Shows where compiled kernels are kept, and how much they take
+    Cache {
+        /// Remove them all first
+        #[arg(long)]
+        clear: bool,
     },
 }
 
@@ -78,6 +85,7 @@ fn run(command: Command, out: &mut impl Write) -> Result<()> {
         Command::Info { json: true } => print_json(&info::Report::gather(), out),
         Command::Info { json: false } => Ok(info::Report::gather().print(out)?),
         Command::Replay { choice, log } => bench::replay(&choice.open()?, &log, out),
+        Command::Cache { clear } => show_cache(clear, out),
         Command::Check(choice) => check::run(&choice.open()?, out),
         Command::Bench { choice, json, svg, max_size } => {
             let report = bench::Report::measure(&choice.open()?, u64::from(max_size) << 20)?;
@@ -87,6 +95,15 @@ fn run(command: Command, out: &mut impl Write) -> Result<()> {
                 .with_context(|| format!("cannot write {}", path.display()))
         }
     }
+}
+
+fn show_cache(clear: bool, out: &mut impl Write) -> Result<()> {
+    let cache = KernelCache::default();
+    let Some(folder) = cache.folder() else { return Ok(writeln!(out, "the kernel cache is off")?) };
+    if clear {
+        cache.clear()?;
+    }
+    Ok(writeln!(out, "{} in {}", HumanBytes(cache.size()?), folder.display())?)
 }
 
 fn print_json(report: &impl serde::Serialize, out: &mut impl Write) -> Result<()> {

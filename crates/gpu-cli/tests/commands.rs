@@ -113,3 +113,13 @@ fn replay_runs_a_log_and_names_a_bad_one() {
     let (succeeded, _, err) = run(&args, &[]);
     assert!(!succeeded && err.contains(args[3]) && err.contains("line 1"), "{err}");
 }
+
+#[test]
+fn cache_shows_what_check_compiled_and_clears_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let moved = [("GPU_RUNTIME_CACHE", folder.path().to_str().unwrap())];
+    succeed(&["check", "--device", "host"], &moved);
+    assert!(succeed(&["cache"], &moved).contains("KiB in "));
+    assert!(succeed(&["cache", "--clear"], &moved).starts_with("0 B in "));
+    assert!(succeed(&["cache"], &[("GPU_RUNTIME_CACHE", " Off")]).contains("off"));
+}

@@ -31,13 +31,23 @@ pub fn kernels_in_object(image: &[u8]) -> Result<Vec<KernelInfo>> {
     let is_cubin = image.get(18..20) == Some(&MACHINE_CUDA);
     let is_kernel = |symbol: &Symbol<'_, '_>| match symbol.flags() {
         SymbolFlags::Elf { st_other, .. } if is_cubin => st_other.0 & CUDA_ENTRY != 0,
-        _ => symbol.kind() == SymbolKind::Text && symbol.scope() == SymbolScope::Dynamic,
+        _ => {
+            symbol.kind() == SymbolKind::Text
+                && symbol.scope() == SymbolScope::Dynamic
+                && !symbol.name().is_ok_and(is_standard_library)
+        }
     };
     Ok(sorted(
         file.symbols()
             .filter(is_kernel)
             .filter_map(|symbol| symbol.name().ok()?.strip_prefix(prefix)),
     ))
+}
+
+/// Its headers export their templates' instances, whatever visibility the compiler is told to give.
+fn is_standard_library(symbol: &str) -> bool {
+    let mangled = symbol.trim_start_matches('_');
+    ["ZSt", "ZNSt", "ZNKSt", "ZN9__gnu_cxx"].iter().any(|start| mangled.starts_with(start))
 }
 
 /// The size of the variable that a host library exports as `name`.

@@ -17,10 +17,11 @@ use gpu_cxx::probe;
 use crate::backend::{HostContext, system_error};
 use crate::module::{Module, TABLE_SYMBOL};
 
-const FLAGS: [&str; 9] = [
+const FLAGS: [&str; 10] = [
     "-std=c++17",
     "-fPIC",
     "-fvisibility=hidden",
+    "-fvisibility-inlines-hidden",
     "-fno-exceptions",
     "-fno-rtti",
     // GPU code often views one buffer as several types.

@@ -15,7 +15,9 @@ typedef long i64;
 typedef ulong u64;
 
 #define KERNEL __kernel
-#define DEVICE static inline
+// Unless it is inlined, PoCL may move a kernel's shared array into a function that is given it, and there every
+// group has the same one.
+#define DEVICE static inline __attribute__((always_inline))
 #define GLOBAL __global
 #define SHARED __local
 #define SHARED_PTR __local

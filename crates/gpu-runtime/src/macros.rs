@@ -94,17 +94,20 @@ impl<T> OrExit<T> for Result<T> {
     }
 }
 
+/// The failing arm of `check!`.
 #[cold]
 pub fn abort(error: &Error, call: &str, file: &str, line: u32) -> ! {
     let _ = writeln!(std::io::stderr(), "{file}:{line}: `{call}` failed: {error}");
     std::process::abort()
 }
 
+/// The error of `ensure!`.
 #[cold]
 pub fn check_failed(condition: &str, file: &str, line: u32, message: &dyn Display) -> Error {
     Error::new(ErrorKind::CheckFailed, format!("{file}:{line}: `{condition}`: {message}"))
 }
 
+/// The error of `gpu_or_error!`.
 #[cold]
 pub fn no_gpu_backend() -> Error {
     Error::new(ErrorKind::NoDriver, "this program was built with no GPU backend")
