@@ -50,6 +50,7 @@ gpu_tests::cases! {
         let device = builder.open().unwrap();
         let stream = device.stream();
         let (x, mut y) = (stream.upload(&[5u32; 64]).unwrap(), stream.zeros::<u32>(64).unwrap());
+        let block = device.pool_stats().unwrap().used() / 2;
         let graph = adding(&stream, &x, &mut y);
         drop(x);
         let others = [(); 4].map(|()| stream.upload(&[99u32; 64]).unwrap());
@@ -57,7 +58,7 @@ gpu_tests::cases! {
         assert_eq!(stream.download(&y).unwrap(), [18; 64]);
         assert!(others.iter().all(|it| stream.download(it).unwrap() == [99; 64]));
         drop(others);
-        assert_eq!((device.pool_stats().unwrap().used(), probe.calls("unload")), (3 * 256, 0));
+        assert_eq!((device.pool_stats().unwrap().used(), probe.calls("unload")), (3 * block, 0));
 
         let stall = Stall::new(&stream)?;
         stream.replay(&graph).unwrap();

@@ -103,7 +103,7 @@ gpu_tests::cases! {
         let (builder, probe) = target.probed();
         let stream = builder.stage_large_copies(true).open().unwrap().stream();
         let mut buffer = stream.alloc::<u8>(12 * MIB).unwrap();
-        for passing in [0, 1, 5] {
+        for passing in 0..3 {
             probe.fail("copy", passing, ErrorKind::Driver);
             refused(stream.copy(&mut buffer, &noise(12 * MIB, 4)), ErrorKind::Driver, &["injected"]);
             probe.fail("copy", passing, ErrorKind::Driver);

@@ -120,7 +120,7 @@ unsafe impl Queues for Probed {
         unsafe [copy](transfer: &Transfer<'_>) -> ();
         unsafe [fill](queue: QueueHandle, dst: Span<'_>, pattern: &[u8]) -> ();
         unsafe [launch](queue: QueueHandle, kernel: KernelHandle, shape: &Geometry, args: &[Argument<'_>]) -> ();
-        unsafe [pause](queue: QueueHandle) -> Resume;
+        unsafe [pause](queue: QueueHandle, arrived: Arrival) -> Resume;
         unsafe [wait_for_queue](queue: QueueHandle) -> ();
         unsafe [record_event](queue: QueueHandle, kind: EventKind) -> EventHandle;
         unsafe [order_after](queue: QueueHandle, event: EventHandle) -> ();

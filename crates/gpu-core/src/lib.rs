@@ -43,7 +43,7 @@ pub use kernel::{
     Param, ParamKind, Scalar,
 };
 pub use memory::{Allocator, Memory, MemoryKind, Span};
-pub use queue::{EventHandle, EventKind, Priority, QueueHandle, Queues, Resume};
+pub use queue::{Arrival, EventHandle, EventKind, Priority, QueueHandle, Queues, Resume};
 pub use sharing::{Advice, Location, Sharing};
 pub use source::{Language, PORTABLE_PRELUDE, Source};
 pub use transfer::{Copier, Endpoint, MemcpyKind, Pitched, Shape, Transfer};

@@ -29,6 +29,9 @@ pub enum EventKind {
 /// Lets a paused queue go on.
 pub type Resume = Box<dyn FnOnce() -> Result<()> + Send + Sync>;
 
+/// Is told that a queue has come to its pause. It never blocks.
+pub type Arrival = Box<dyn FnOnce() + Send>;
+
 /// How soon a stream's kernels get the device when several streams have work. It is a hint.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -87,9 +90,12 @@ pub unsafe trait Queues: Send + Sync + 'static {
 
     /// Holds back the queue's later commands until the result is called, which it must be.
     ///
+    /// A backend whose calls can block behind a paused queue calls `arrived` once the earlier commands have
+    /// finished, so that the runtime need not ask. Any other may drop it.
+    ///
     /// # Safety
     /// The handle is live.
-    unsafe fn pause(&self, queue: QueueHandle) -> Result<Resume>;
+    unsafe fn pause(&self, queue: QueueHandle, arrived: Arrival) -> Result<Resume>;
 
     /// Blocks until everything enqueued so far has finished.
     ///

@@ -38,6 +38,8 @@ pub struct Source {
     pub defines: Vec<(String, String)>,
     /// Headers' names and texts. A name is a relative path that does not climb.
     pub headers: Vec<(String, String)>,
+    /// More headers, for a compiler that refuses a byte-order mark in a file: they take the place of such files.
+    pub stand_ins: Vec<(String, String)>,
     /// Absolute folders to search for other headers.
     pub include_paths: Vec<PathBuf>,
     /// Options for the compiler, as they are.
@@ -57,6 +59,7 @@ impl Source {
             language: Language::Portable,
             defines: Vec::new(),
             headers: Vec::new(),
+stand_ins: Vec::new(),
             include_paths: Vec::new(),
             options: Vec::new(),
             instances: Vec::new(),

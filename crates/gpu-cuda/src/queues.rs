@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cust::sys::{self, CUDA_MEMCPY2D, CUevent_flags::*, CUmemorytype, CUresult, CUstream_flags};
 use gpu_core::{
-    Argument, Command, Endpoint, Error, ErrorKind, EventHandle, EventKind, Geometry, GraphHandle,
+    Argument, Arrival, Command, Endpoint, Error, ErrorKind, EventHandle, EventKind, Geometry, GraphHandle,
     KernelHandle, MemcpyKind, Pitched, Priority, QueueHandle, Queues, Result, Resume, Shape, Span,
     Transfer,
 };
@@ -108,10 +108,10 @@ unsafe impl Queues for CudaContext {
         })
     }
 
-    unsafe fn pause(&self, queue: QueueHandle) -> Result<Resume> {
+    unsafe fn pause(&self, queue: QueueHandle, arrived: Arrival) -> Result<Resume> {
         // SAFETY: the stream is live, and calls a host function at most once.
         self.bound(|| unsafe {
-            gpu_loader::pause_with(|data| {
+            gpu_loader::pause_with(arrived, |data| {
                 call!(cuLaunchHostFunc(queue.0 as _, Some(gpu_loader::block_until_resumed), data))
             })
         })

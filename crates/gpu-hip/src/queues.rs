@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::time::Duration;
 
 use gpu_core::{
-    Argument, Command, Error, ErrorKind, EventHandle, EventKind, Geometry, GraphHandle,
+    Argument, Arrival, Command, Error, ErrorKind, EventHandle, EventKind, Geometry, GraphHandle,
     KernelHandle, MemcpyKind, Pitched, Priority, QueueHandle, Queues, Result, Resume, Span,
     Transfer,
 };
@@ -105,7 +105,7 @@ unsafe impl Queues for HipContext {
     }
 
     // `hipLaunchHostFunc` would do, but early ROCm 5 lacks it.
-    unsafe fn pause(&self, queue: QueueHandle) -> Result<Resume> {
+    unsafe fn pause(&self, queue: QueueHandle, arrived: Arrival) -> Result<Resume> {
         type Callback<Status> = unsafe extern "C" fn(hipStream_t, Status, *mut c_void);
         unsafe extern "C" fn block(_: hipStream_t, _: i32, data: *mut c_void) {
             // SAFETY: the stream calls this once, with the pointer from `pause_with`.
@@ -115,7 +115,7 @@ unsafe impl Queues for HipContext {
         // as such because the enum may lack it.
         self.bound(|| unsafe {
             let block = std::mem::transmute::<Callback<i32>, Callback<hipError_t>>(block);
-            gpu_loader::pause_with(|data| {
+            gpu_loader::pause_with(arrived, |data| {
                 call!(hipStreamAddCallback(queue.0 as _, Some(block), data, 0))
             })
         })

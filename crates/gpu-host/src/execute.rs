@@ -30,8 +30,8 @@ pub(crate) struct Items {
     group: [u32; 3],
     first: u32,
     end: u32,
-    /// Going in, that no `GRID_LOOP` is longer than the grid, which lets a quicker form of the kernel run.
-    /// Coming out, that none was.
+    /// Going in, that every `GRID_LOOP` gives each item of the group one turn, which lets a form of the kernel
+    /// with no test of the index run. Coming out, that each did.
     one_each: bool,
     /// An item with no fiber has reached a barrier or a shuffle.
     strayed: bool,

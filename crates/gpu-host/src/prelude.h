@@ -26,8 +26,8 @@ struct Position {
     Items* items;
     u8* shared;
     u32 groups[3], group_size[3], group[3], item[3];
-    // Whether GRID_LOOP is known to give no item more than one turn, and whether one has given more.
-    bool one_each, looped;
+    // Whether GRID_LOOP is known to give each item of the group one turn, and whether one has not.
+    bool one_each, uneven;
 };
 static thread_local Position here;
 
@@ -46,7 +46,7 @@ template <auto kernel, bool one_each, class... Values>
 __attribute__((always_inline)) inline void run(Items* items, Values... values) {
     here.items = items;
     here.shared = items->shared;
-    here.looped = false;
+    here.uneven = items->group_size[1] * items->group_size[2] > 1;
     for (int axis = 0; axis < 3; axis++) {
         here.groups[axis] = items->groups[axis];
         here.group_size[axis] = items->group_size[axis];
@@ -65,7 +65,7 @@ __attribute__((always_inline)) inline void run(Items* items, Values... values) {
         }
         next += stop - start;
     }
-    items->one_each = !here.looped;
+    items->one_each = !here.uneven;
 }
 
 template <auto kernel, class... Values> __attribute__((flatten)) void run_one_each(Items* items, Values... values) {
@@ -114,17 +114,17 @@ DEVICE u8* gpu_shared_start() { return gpu_host::here.shared; }
 namespace gpu_host {
 inline u64 share_start(u64 item, u64 count) {
     const u64 items = global_size(0);
-    here.looped |= count > items;
+    here.uneven |= count > items || count < (group_id(0) + 1ull) * local_size(0);
     const u64 start = count <= items ? item : item * ((count - 1) / items + 1);
     return start < count ? start : count;
 }
 inline u64 loop_start(u64 count) { return here.one_each ? global_id(0) : share_start(global_id(0), count); }
-inline u64 loop_end(u64 count) { return here.one_each ? count : share_start(global_id(0) + 1, count); }
+inline u64 loop_end(u64 count) { return here.one_each ? 0 : share_start(global_id(0) + 1, count); }
 }
 #define GRID_LOOP(i, n)                                                                                      \
     for (u64 i##_count_ = (n), i = gpu_host::loop_start(i##_count_), i##_end_ = gpu_host::loop_end(i##_count_), \
              i##_once_ = gpu_host::here.one_each;                                                            \
-         i < i##_end_; i = i##_once_ ? i##_end_ : i + 1)
+         i##_once_ || i < i##_end_; i##_once_ = 0, i++)
 
 DEVICE void group_barrier() { gpu_host::suspend(false); }
 DEVICE void memory_fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use gpu_core::{
-    Argument, Error, ErrorKind, EventHandle, EventKind, Geometry, KernelHandle, Pitched, Priority,
+    Argument, Arrival, Error, ErrorKind, EventHandle, EventKind, Geometry, KernelHandle, Pitched, Priority,
     QueueHandle, Queues, Result, Resume, Span, Transfer,
 };
 use rayon::ThreadPool;
@@ -144,7 +144,7 @@ unsafe impl Queues for HostContext {
         }
     }
 
-    unsafe fn pause(&self, queue: QueueHandle) -> Result<Resume> {
+    unsafe fn pause(&self, queue: QueueHandle, _: Arrival) -> Result<Resume> {
         let gate = Signal::default();
         let opener = gate.clone();
         // SAFETY: the handle is live, and the command owns what it touches.

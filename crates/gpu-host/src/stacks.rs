@@ -3,6 +3,8 @@
 //! Each takes two of the 65,530 mappings that Linux allows a process, so only so many are made, and a
 //! worker whose group needs more waits for another to finish.
 
+use std::cell::Cell;
+
 use corosensei::stack::DefaultStack;
 use gpu_core::{Error, ErrorKind, Result};
 use parking_lot::{Condvar, Mutex};
@@ -14,6 +16,11 @@ const MOST_LENT: usize = 12 << 10;
 
 static STORE: Mutex<Store> = Mutex::new(Store { spare: Vec::new(), lent: 0 });
 static RETURNED: Condvar = Condvar::new();
+
+thread_local! {
+    /// Kept by each worker, so that a kernel with no barrier takes no lock.
+    static FIRST: Cell<Option<DefaultStack>> = const { Cell::new(None) };
+}
 
 struct Store {
     spare: Vec<DefaultStack>,
@@ -29,7 +36,7 @@ pub(crate) struct Stacks {
 
 impl Stacks {
     pub(crate) fn take_first(&mut self) -> Result<DefaultStack> {
-        self.idle.pop().or_else(|| STORE.lock().spare.pop()).map_or_else(make, Ok)
+        self.idle.pop().or_else(|| FIRST.take()).map_or_else(make, Ok)
     }
 
     /// The stacks for all of a group's items but the first.
@@ -51,10 +58,15 @@ impl Stacks {
 
 impl Drop for Stacks {
     fn drop(&mut self) {
-        let mut store = STORE.lock();
-        store.spare.append(&mut self.idle);
-        store.lent -= self.borrowed;
-        RETURNED.notify_all();
+        if let Some(first) = self.idle.pop() {
+            FIRST.set(Some(first));
+        }
+        if self.borrowed > 0 {
+            let mut store = STORE.lock();
+            store.spare.append(&mut self.idle);
+            store.lent -= self.borrowed;
+            RETURNED.notify_all();
+        }
     }
 }
 

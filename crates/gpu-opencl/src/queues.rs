@@ -10,7 +10,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use gpu_core::{
-    Argument, Endpoint, Error, ErrorKind, EventHandle, EventKind, Geometry, KernelHandle, Pitched,
+    Argument, Arrival, Endpoint, Error, ErrorKind, EventHandle, EventKind, Geometry, KernelHandle, Pitched,
     Priority, QueueHandle, Queues, Result, Resume, Span, Transfer,
 };
 use opencl3::command_queue::*;
@@ -257,7 +257,7 @@ unsafe impl Queues for ClContext {
         }
     }
 
-    unsafe fn pause(&self, queue: QueueHandle) -> Result<Resume> {
+    unsafe fn pause(&self, queue: QueueHandle, _: Arrival) -> Result<Resume> {
         let gate =
             EventHandle(event::create_user_event(self.raw()).during("clCreateUserEvent")? as usize);
         let resume = move || {

@@ -6,6 +6,7 @@ use gpu_core::{Binary, Error, ErrorKind, LoadedKernel, ModuleHandle, Result, Sou
 
 use crate::cache::Key;
 use crate::driver::Driver;
+use crate::includes;
 
 /// Whoever has unfinished work with it keeps it alive.
 pub(crate) struct Code {
@@ -17,20 +18,21 @@ pub(crate) struct Code {
 }
 
 impl Code {
-    pub(crate) fn build(driver: &Arc<Driver>, source: &Source) -> Result<Self> {
+    pub(crate) fn build(driver: &Arc<Driver>, mut source: Source) -> Result<Self> {
         driver.check()?;
-        let key =
-            || Key::of(source, driver.backend, &driver.properties, driver.compiler_identity()?);
-        let wanted = driver.cache.folder().and_then(|_| key());
+        let key = |source: &Source| Key::of(source, driver.backend, &driver.properties, driver.compiler_identity()?);
+        let wanted = driver.cache.folder().and_then(|_| key(&source));
         let cached = wanted.and_then(|key| driver.cache.load(&key));
         // SAFETY: the entry is whole, and this user's own run of the same compiler made it.
         if let Some(Ok(mut code)) = cached.map(|binary| unsafe { Self::load(driver, binary) }) {
             code.was_cached = true;
             return Ok(code);
         }
-        let binary = driver.call(|context| context.compile(source))?;
+        source.stand_ins = includes::without_marks(&source);
+        let binary = driver.call(|context| context.compile(&source))?;
+ source.stand_ins.clear();
         // A header may have been edited meanwhile.
-        if let Some(wanted) = wanted.filter(|_| key() == wanted) {
+        if let Some(wanted) = wanted.filter(|_| key(&source) == wanted) {
             driver.cache.store(&wanted, &binary);
         }
         // SAFETY: the same compiler has just made the binary.

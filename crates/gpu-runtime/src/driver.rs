@@ -55,6 +55,11 @@ impl Driver {
     /// Fails if no call may be made.
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
+        if process::is_running() && self.lost.get().is_none() { Ok(()) } else { self.explain() }
+    }
+
+    #[cold]
+    fn explain(&self) -> Result<()> {
         process::check()?;
         self.lost.get().map_or(Ok(()), |cause| Err(cause.clone()))
     }

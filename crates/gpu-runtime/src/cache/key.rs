@@ -6,7 +6,8 @@ use std::hash::{Hash, Hasher};
 use gpu_core::{PORTABLE_PRELUDE, Properties, Source};
 use sha2::{Digest, Sha256};
 
-use super::{entry, includes};
+use super::entry;
+use crate::includes;
 
 /// Options that start so make the compiler read files that the source does not name.
 const READ_FILES: [&str; 12] = [
@@ -47,7 +48,7 @@ impl Key {
         (entry::HEADER, env!("CARGO_PKG_VERSION"), PORTABLE_PRELUDE, backend, compiler)
             .hash(&mut hash);
         (&device.name, &device.architecture, &device.driver_version, source).hash(&mut hash);
-        includes::reachable(source)?.hash(&mut hash);
+        includes::reachable(source)?.files.hash(&mut hash);
         Some(Self(hash.0.finalize().into()))
     }
 }

@@ -1,7 +1,6 @@
 //! Compiled kernels on disk. Whatever goes wrong here is a miss, never an error.
 
 mod entry;
-mod includes;
 mod key;
 mod privacy;
 

@@ -97,8 +97,8 @@ impl Graph {
         modules.sort_unstable_by_key(|module| Arc::as_ptr(&module.code));
         modules.dedup_by_key(|module| Arc::as_ptr(&module.code));
 
-        // SAFETY: each step was checked as it was recorded.
         let build = |commands: &[Command<'_>]| {
+            // SAFETY: each step was checked as it was recorded.
             driver.call(|context| unsafe { context.build_graph(commands) })
         };
         // A user's copier must see every copy.

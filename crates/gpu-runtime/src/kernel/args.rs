@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 use gpu_core::Scalar;
-use smallvec::SmallVec;
 
 pub(super) use self::sealed::{Given, Passed};
 use crate::{Buffer, Mirror, Mirrored, PitchedBuffer, SharedBuffer, View, ViewMut};
@@ -47,10 +46,8 @@ impl<T: Pod> SharedArray<T> {
     }
 }
 
-pub(super) type List<'a> = SmallVec<[Given<'a>; 8]>;
-
 mod sealed {
-    use super::{List, Scalar};
+    use super::Scalar;
     use crate::buffer::Region;
 
     pub struct Given<'a> {
@@ -79,7 +76,7 @@ mod sealed {
     }
 
     pub trait Args {
-        fn list(&self) -> List<'_>;
+        fn with_list<R>(&self, take: impl FnOnce(&[Given<'_>]) -> R) -> R;
     }
 }
 
@@ -164,14 +161,14 @@ macro_rules! mirrors {
 mirrors!(&Mirrored<T>, &mut Mirrored<T>);
 
 impl sealed::Args for &[&dyn KernelArg] {
-    fn list(&self) -> List<'_> {
-        self.iter().map(|arg| arg.given()).collect()
+    fn with_list<R>(&self, take: impl FnOnce(&[Given<'_>]) -> R) -> R {
+        take(&self.iter().map(|arg| arg.given()).collect::<Vec<_>>())
     }
 }
 
 impl sealed::Args for &[Box<dyn KernelArg + '_>] {
-    fn list(&self) -> List<'_> {
-        self.iter().map(|arg| arg.given()).collect()
+    fn with_list<R>(&self, take: impl FnOnce(&[Given<'_>]) -> R) -> R {
+        take(&self.iter().map(|arg| arg.given()).collect::<Vec<_>>())
     }
 }
 
@@ -185,9 +182,9 @@ macro_rules! tuples {
         impl<$($name: KernelArg),*> sealed::Args for ($($name,)*) {
             #[inline]
             #[allow(non_snake_case, reason = "each binding is named for its type")]
-            fn list(&self) -> List<'_> {
+            fn with_list<R>(&self, take: impl FnOnce(&[Given<'_>]) -> R) -> R {
                 let ($($name,)*) = self;
-                smallvec::smallvec![$($name.given()),*]
+                take(&[$($name.given()),*])
             }
         }
     };

@@ -114,7 +114,7 @@ impl Launch<'_> {
         args: impl KernelArgs,
     ) -> Result<()> {
         // SAFETY: passed on to the caller.
-        unsafe { Self::send_list(sink, kernel, grid, &args.list()) }.map_err(|error| {
+        args.with_list(|given| unsafe { Self::send_list(sink, kernel, grid, given) }).map_err(|error| {
             error.with_context(format_args!("kernel `{}`", kernel.name())).with_operation("launch")
         })
     }

@@ -39,7 +39,7 @@ pub struct Kernel {
 impl Module {
     pub(crate) fn compile(device: &Device, source: Source) -> Result<Self> {
         let driver = &device.0.driver;
-        Code::build(driver, &source.checked(&driver.properties)?)
+        Code::build(driver, source.checked(&driver.properties)?)
             .map(|code| Self::new(device, code))
     }
 

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering::*};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{Timeline, Usage};
+use crate::lock::{Brief, BriefGuard};
 
 pub(crate) struct Ledger {
-    usage: Mutex<Usage<Arc<Timeline>>>,
+    usage: Brief<Usage<Arc<Timeline>>>,
     /// Borrowing keeps two threads from conflicting over a block, unless it is also reached in another way,
     /// as by a graph. Then they take turns, from looking for conflicts until they have stamped it.
     shared: AtomicBool,
@@ -17,11 +18,11 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(crate) fn new(usage: Usage<Arc<Timeline>>) -> Self {
-        Self { usage: Mutex::new(usage), shared: false.into(), turn: Mutex::new(()) }
+        Self { usage: Brief::new(usage), shared: false.into(), turn: Mutex::new(()) }
     }
 
     #[inline]
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Usage<Arc<Timeline>>> {
+    pub(crate) fn lock(&self) -> BriefGuard<'_, Usage<Arc<Timeline>>> {
         self.usage.lock()
     }
 

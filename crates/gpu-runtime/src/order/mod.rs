@@ -14,4 +14,4 @@ pub(crate) use timeline::{Stamp, Timeline};
 #[cfg(test)]
 pub(crate) use usage::tests::TestClock;
 pub(crate) use usage::{Clock, Opening, Usage};
-pub(crate) use watcher::{Action, Job, Watcher};
+pub(crate) use watcher::{Job, Watcher};

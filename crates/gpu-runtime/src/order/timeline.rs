@@ -30,9 +30,10 @@ pub(crate) struct Timeline {
     finished: AtomicU64,
     submitting: Mutex<Submitting>,
     markers: Mutex<Markers>,
-    /// Apart, so that a callback may wait for a future.
+    /// Apart, so that a callback may wait for a future, and a host function waits for neither.
     pub(crate) wakers: Watcher,
     pub(crate) callbacks: Watcher,
+    pub(crate) host_functions: Watcher,
     /// Whether the queue is another library's, which may put work of its own on it.
     adopted: bool,
 }
@@ -114,6 +115,7 @@ impl Timeline {
             markers: Mutex::new(Markers { queue_is_open: true, unfinished: VecDeque::new() }),
             wakers: Watcher::default(),
             callbacks: Watcher::default(),
+ host_functions: Watcher::default(),
             adopted,
         })
     }
@@ -150,7 +152,9 @@ impl Timeline {
         let mut state = self.submitting.lock();
         let ledgers = || work.accesses.iter().map(|access| access.usage);
         let turns = ledgers().any(Ledger::is_shared).then(|| Ledger::take_turns(ledgers()));
-        self.order_after_conflicts(&mut state, work.accesses)?;
+        if !work.accesses.iter().all(|it| it.usage.lock().is_all_by(self.id, &it.range)) {
+            self.order_after_conflicts(&mut state, work.accesses)?;
+        }
         let seq = self.submitted.load(Relaxed) + 1;
         let stamping = Stamping { timeline: self, state: &mut state, work: &work, seq };
         self.driver.call(|context| enqueue(context, self.queue))?;
@@ -166,7 +170,6 @@ impl Timeline {
         Ok(seq)
     }
 
-    #[inline]
     fn order_after_conflicts(
         self: &Arc<Self>,
         state: &mut Submitting,

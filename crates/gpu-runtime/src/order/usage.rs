@@ -81,6 +81,13 @@ impl<C: Clock> Usage<C> {
             .filter(move |it| (write || it.write) && it.overlaps(&range) && it.is_pending())
     }
 
+    /// Whether clock `id` can use `range` with nothing to wait for, refuse or split. It errs towards no.
+    #[inline]
+    pub(crate) fn is_all_by(&self, id: u64, range: &Range<usize>) -> bool {
+        let within = |it: &Use<C>| range.start <= it.range.start && it.range.end <= range.end;
+        self.on_host.is_empty() && self.uses.iter().all(|it| it.clock.id() == id && within(it))
+    }
+
     /// The latest unfinished use by clock `id` that lies partly in `range` and partly outside it.
     #[inline]
     pub(crate) fn straddled(&self, range: &Range<usize>, id: u64) -> Option<u64> {
@@ -156,9 +163,16 @@ impl<C: Clock> Usage<C> {
 
         let same = |it: &Use<C>| it.write == write && it.range == range && it.clock.id() == id;
         let renewed = self.uses.iter_mut().find(|it| same(it)).map(|it| it.seq = seq).is_some();
-        if renewed && self.uses.len() == 1 {
-            return;
+        // What a repeated read would cut is only what has finished.
+        if !renewed || (write && self.uses.len() > 1) {
+            self.supersede(Use { clock, seq, range, write }, renewed, follows);
         }
+    }
+
+    #[inline(never)]
+    fn supersede(&mut self, new: Use<&C>, renewed: bool, follows: impl Fn(&Use<C>) -> bool) {
+        let (Use { clock, seq, range, write }, id) = (new.clone(), new.clock.id());
+        let same = |it: &Use<C>| it.write == write && it.range == range && it.clock.id() == id;
         self.cut(&range, |it| match (it.clock.id() == id, write) {
             (true, _) => !same(it) && (write || !it.write),
             (false, true) => follows(it),

@@ -24,10 +24,18 @@ pub(crate) struct Watcher {
 }
 
 pub(crate) struct Job {
-    pub(crate) timeline: Arc<Timeline>,
-    /// It must be one that a thread can sleep on.
-    pub(crate) marker: Arc<Marker>,
+    /// The operation that `wait` returns after.
+    pub(crate) seq: u64,
+    pub(crate) wait: Box<dyn FnOnce() -> Result<()> + Send>,
     pub(crate) action: Action,
+}
+
+impl Job {
+    /// The marker must be one that a thread can sleep on.
+    pub(crate) fn after(timeline: &Arc<Timeline>, marker: Arc<Marker>, action: Action) -> Self {
+        let timeline = timeline.clone();
+        Self { seq: marker.seq, wait: Box::new(move || timeline.sleep(&marker)), action }
+    }
 }
 
 /// One thread's jobs.
@@ -53,8 +61,8 @@ impl Watcher {
         shifts.retain(|shift| !shift.state.lock().ended);
         for shift in &*shifts {
             let mut state = shift.state.lock();
-            if !state.ended && state.awaited <= job.marker.seq {
-                let place = state.jobs.partition_point(|other| other.marker.seq <= job.marker.seq);
+            if !state.ended && state.awaited <= job.seq {
+                let place = state.jobs.partition_point(|other| other.seq <= job.seq);
                 state.jobs.insert(place, job);
                 shift.added.notify_one();
                 return Ok(());
@@ -78,9 +86,8 @@ impl Watcher {
 
 impl Shift {
     fn serve(&self) {
-        while let Some(Job { timeline, marker, action }) = self.next() {
-            let outcome = timeline.sleep(&marker);
-            drop((marker, timeline));
+        while let Some(Job { wait, action, .. }) = self.next() {
+ let outcome = wait();
             self.state.lock().awaited = 0;
             if !process::is_running() {
                 return std::mem::forget(action);
@@ -95,7 +102,7 @@ impl Shift {
         self.added.wait_while_for(&mut state, |state| state.jobs.is_empty(), LINGER);
         let job = state.jobs.pop_front();
         (state.awaited, state.ended) =
-            (job.as_ref().map_or(0, |job| job.marker.seq), job.is_none());
+            (job.as_ref().map_or(0, |job| job.seq), job.is_none());
         job
     }
 }

@@ -1,8 +1,7 @@
 //! A stream's own free lists, which serve most allocations with one uncontended lock.
 
-use parking_lot::Mutex;
-
 use super::BlockBox;
+use crate::lock::Brief;
 
 /// Whole blocks by size class, each ready for this stream with no wait. Aligned so that two threads'
 /// lanes share no cache line.
@@ -10,14 +9,14 @@ use super::BlockBox;
 pub(crate) struct Lane {
     pub(super) timeline_id: u64,
     /// `None` once the stream is gone.
-    bins: Mutex<Option<Vec<Bin>>>,
+    bins: Brief<Option<Vec<Bin>>>,
 }
 
 type Bin = Vec<BlockBox>;
 
 impl Lane {
     pub(super) fn new(timeline_id: u64) -> Self {
-        Self { timeline_id, bins: Mutex::new(Some(Vec::new())) }
+        Self { timeline_id, bins: Brief::new(Some(Vec::new())) }
     }
 
     #[inline]

@@ -1,20 +1,30 @@
 //! The user's functions, run on the host in a stream's order.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::channel;
 
 use bytemuck::Pod;
 use gpu_core::{Error, ErrorKind, EventKind, Result};
 
 use super::Pause;
 use crate::buffer::{HostAccess, Kept, needs_map};
-use crate::order::{Action, Job, Marker, Work};
+use crate::order::{Job, Marker, Work};
 use crate::{SharedBuffer, Stream};
 
 impl Stream {
     /// Calls `callback` once the work so far has finished or failed. The stream does not wait for it, so it may
-    /// use the device freely. A stream's callbacks and host functions run in order, on one thread.
+    /// use the device freely. A stream's callbacks run in order, on one thread.
     pub fn on_complete(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
-        self.watch(Work::default(), false, |_| Box::new(callback))
+        let (timeline, mut action, mut refused) = (self.timeline(), Some(Box::new(callback)), None);
+        // The job is queued under the submit lock, so that jobs are in the stream's order. It is dropped out
+        // here, since what it captures may need that lock.
+        timeline.submit(Work::default(), |_, queue| {
+            // SAFETY: `self` keeps the queue open, and the event is itself this operation.
+            let marker = unsafe { Marker::record(&self.core().driver, queue, timeline.tail().seq + 1, EventKind::Waking) }?;
+            refused = action.take().and_then(|it| timeline.callbacks.add(Job::after(timeline, marker, it)).err());
+            Ok(())
+        })?;
+        refused.map_or(Ok(()), |(error, _)| Err(error))
     }
 
     /// Calls `function` once, after the work so far and before any later work on this stream. It is not called
@@ -89,52 +99,51 @@ impl Stream {
             call(Ok(()));
             return Ok(());
         }
-        self.watch(Work { accesses: access.as_slice(), ..Work::default() }, true, |pause| {
-            Box::new(move |ready| {
-                let span = mapped.as_ref().map(|(kept, write)| (kept.extent().span(), *write));
-                // SAFETY: the stream is paused behind all earlier work on the span, and later work waits for it.
-                let map =
-                    |(span, write)| driver.call(|context| unsafe { context.map(span, write) });
-                let ready = ready.and_then(|()| span.map_or(Ok(()), map));
-                call(ready.clone());
-                if let Some((span, _)) = span.filter(|_| ready.is_ok()) {
-                    // SAFETY: this undoes the mapping above.
-                    driver.release(|context| unsafe { context.unmap(span) });
-                }
-                ready.unwrap_or_else(|error| driver.defer(error));
-                drop(pause);
-            })
+        self.pause_for(Work { accesses: access.as_slice(), ..Work::default() }, move |ready| {
+            let span = mapped.as_ref().map(|(kept, write)| (kept.extent().span(), *write));
+            // SAFETY: the stream is paused behind all earlier work on the span, and later work waits for it.
+            let map = |(span, write)| driver.call(|context| unsafe { context.map(span, write) });
+            let ready = ready.and_then(|()| span.map_or(Ok(()), map));
+            call(ready.clone());
+            if let Some((span, _)) = span.filter(|_| ready.is_ok()) {
+                // SAFETY: this undoes the mapping above.
+                driver.release(|context| unsafe { context.unmap(span) });
+            }
+            ready.unwrap_or_else(|error| driver.defer(error));
         })
     }
 
-    /// Submits `work` as a point at which the callbacks' thread runs an action, with the stream paused there if
-    /// `pausing`. The job is queued under the submit lock, so that jobs are in the stream's order.
-    fn watch(
-        &self,
-        work: Work<'_>,
-        pausing: bool,
-        action: impl FnOnce(Option<Pause>) -> Action,
-    ) -> Result<()> {
-        let timeline = self.timeline();
-        // Out here, since what a callback captures must not be dropped under the lock.
-        let (mut action, mut refused) = (Some(action), None);
+    /// Submits `work` as a pause, during which `function` is called.
+    ///
+    /// A thread that frees memory holds CUDA's lock until every stream has drained. So the thread that ends a
+    /// pause must never need that lock: it is told when to start, and leaves what it held to the callbacks' thread.
+    fn pause_for(&self, work: Work<'_>, function: impl FnMut(Result<()>) + Send + 'static) -> Result<()> {
+        let (timeline, mut function, mut refused) = (self.timeline(), Some(function), Vec::new());
         timeline.submit(work, |context, queue| {
-            // Unless it pauses, the event is itself this operation.
-            let seq = timeline.tail().seq + u64::from(!pausing);
+            let (seq, (told, start)) = (timeline.tail().seq, channel());
+            let (arrived, failed) = (told.clone(), told);
             // SAFETY: `self` keeps the queue open.
             let (marker, resume) = unsafe {
                 let marker = Marker::record(&self.core().driver, queue, seq, EventKind::Waking)?;
-                (marker, pausing.then(|| context.pause(queue)).transpose()?)
+                (marker, context.pause(queue, Box::new(move || _ = arrived.send(Ok(()))))?)
             };
-            let pause = resume.map(|resume| Pause { resume: Some(resume), stream: self.clone() });
-            let job = action.take().map(|action| Job {
-                timeline: timeline.clone(),
-                marker,
-                action: action(pause),
-            });
-            refused = job.and_then(|job| timeline.callbacks.add(job).err());
+            // A device that fails never arrives, and some backends do not say when they do.
+            let tell = Job::after(timeline, marker, Box::new(move |outcome| _ = failed.send(outcome)));
+            let (mut pause, mut function) = (Pause { resume: Some(resume), stream: self.clone() }, function.take());
+            let run = Job {
+                seq,
+                wait: Box::new(move || start.recv().unwrap_or(Err(Error::new(ErrorKind::Driver, "nothing watches the stream")))),
+                action: Box::new(move |ready| {
+                    function.iter_mut().for_each(|function| function(ready.clone()));
+                    let (resumed, timeline) = (pause.resume_once(), pause.stream.timeline().clone());
+                    resumed.unwrap_or_else(|error| pause.stream.core().driver.defer(error));
+                    let action = Box::new(move |_| drop((function, pause)));
+                    let _ = timeline.callbacks.add(Job { seq, wait: Box::new(|| Ok(())), action });
+                }),
+            };
+            refused.extend(timeline.host_functions.add(run).err().into_iter().chain(timeline.wakers.add(tell).err()));
             Ok(())
         })?;
-        refused.map_or(Ok(()), |(error, _)| Err(error))
+        refused.pop().map_or(Ok(()), |(error, _)| Err(error))
     }
 }

@@ -156,7 +156,7 @@ impl<T: Send + 'static> Pending<T> {
         });
         timeline
             .wakers
-            .add(Job { timeline: timeline.clone(), marker, action })
+            .add(Job::after(timeline, marker, action))
             .map_err(|(error, _)| error)?;
         Ok(pending)
     }

@@ -128,7 +128,7 @@ impl Stream {
         let mut resume = None;
         self.timeline().submit(Work::default(), |context, queue| {
             // SAFETY: `self` keeps the queue open.
-            unsafe { context.pause(queue) }.map(|it| resume = Some(it))
+            unsafe { context.pause(queue, Box::new(|| {})) }.map(|it| resume = Some(it))
         })?;
         Ok(Pause { resume, stream: self.clone() })
     }

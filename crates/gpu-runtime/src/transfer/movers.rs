@@ -14,7 +14,7 @@ impl<'a> Route<'a> {
     /// Compiled at first need. There are none without a compiler, or under a user's copier.
     pub(super) fn movers(self) -> Option<&'a Code> {
         let driver = &self.transfers.driver;
-        let build = || Code::build(driver, &Source::new(include_str!("movers.c"))).ok();
+        let build = || Code::build(driver, Source::new(include_str!("movers.c"))).ok();
         self.transfers.movers.get_or_init(|| (!driver.has_copier()).then(build).flatten()).as_ref()
     }
 

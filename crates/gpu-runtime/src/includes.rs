@@ -2,7 +2,7 @@
 //! towards too many: it follows every `include` of a name, in comments and dead branches too, to every
 //! folder where that name exists.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use gpu_core::Source;
@@ -11,29 +11,54 @@ use gpu_core::Source;
 const MOST_FILES: usize = 10_000;
 const LARGEST_FILE: u64 = 64 << 20;
 
-/// Each name that may be included, with the contents that it has in each folder. Nothing, if a macro
-/// gives a name.
-pub(super) fn reachable(source: &Source) -> Option<BTreeMap<PathBuf, Vec<u8>>> {
+#[derive(Default)]
+pub(crate) struct Reachable {
+    pub(crate) files: BTreeMap<PathBuf, Vec<u8>>,
+    /// The files that each name may mean.
+    meanings: BTreeMap<String, BTreeSet<PathBuf>>,
+}
+
+/// Named headers that stand in for the files that start with a byte-order mark. Each passes on to one under
+/// the file's own path, so that what it includes is still found beside it.
+pub(crate) fn without_marks(source: &Source) -> Vec<(String, String)> {
+    let Reachable { files, meanings } = reachable(source).unwrap_or_default();
+    let mut headers = BTreeMap::new();
+    for (name, paths) in meanings {
+        if let Some(path) = paths.first().filter(|_| paths.len() == 1)
+            && let Some(text) = String::from_utf8_lossy(&files[path]).strip_prefix('\u{feff}')
+            && source.headers.iter().all(|(named, _)| *named != name)
+        {
+            headers.insert(name, format!("#include \"{}\"\n", path.display()));
+            headers.insert(path.display().to_string(), text.to_owned());
+        }
+    }
+    headers.into_iter().collect()
+}
+
+/// Nothing, if a macro gives a name.
+pub(crate) fn reachable(source: &Source) -> Option<Reachable> {
     // Some compilers search the current folder.
     let here = std::env::current_dir().ok();
     let texts =
         source.headers.iter().chain(&source.defines).map(|(_, text)| text).chain([&source.text]);
     let mut pending: Vec<(Option<PathBuf>, Vec<String>)> =
         texts.map(|text| Some((None, names_in(text)?))).collect::<Option<_>>()?;
-    let (mut found, mut seen) = (BTreeMap::new(), std::collections::HashSet::new());
+    let mut found = Reachable::default();
     while let Some((own, names)) = pending.pop() {
         let folders = || own.iter().chain(&source.include_paths).chain(&here);
-        for path in names.iter().flat_map(|name| folders().map(move |folder| folder.join(name))) {
+        for (name, folder) in names.iter().flat_map(|name| folders().map(move |it| (name, it))) {
+ let path = folder.join(name);
             let Some(facts) = path.metadata().ok().filter(|facts| facts.is_file()) else {
                 continue;
             };
             let folder = path.parent().and_then(|folder| Path::canonicalize(folder).ok())?;
             let path = folder.join(path.file_name()?);
-            if seen.insert(path.clone()) {
-                (facts.len() <= LARGEST_FILE && seen.len() <= MOST_FILES).then_some(())?;
+            found.meanings.entry(name.clone()).or_default().insert(path.clone());
+ if !found.files.contains_key(&path) {
+                (facts.len() <= LARGEST_FILE && found.files.len() < MOST_FILES).then_some(())?;
                 let bytes = std::fs::read(&path).ok()?;
                 pending.push((Some(folder), names_in(&String::from_utf8_lossy(&bytes))?));
-                found.insert(path, bytes);
+                found.files.insert(path, bytes);
             }
         }
     }
