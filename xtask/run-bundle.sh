@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the bundle on a host with an NVIDIA GPU.
-# usage: run.sh [info] [tests] [histogram] [bench]      all four by default
+# usage: run.sh [info] [tests] [histogram] [c] [neighbours] [bench]      all by default
 # HISTOGRAM_FILE names the file to count; by default it is the CUDA toolkit's libraries, joined.
 set -uo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -40,22 +40,32 @@ with open(sys.argv[1], "rb") as file:
         counts += numpy.bincount(numpy.frombuffer(chunk, numpy.uint8), minlength=256)
 print(*counts, sep="\n")' "$file" >"$scratch/expected" || return
     for device in "${gpus[@]}" host; do
-        GPU_RUNTIME_DEVICE=$device "$here/histogram" --counts "$file" | cmp - "$scratch/expected" || return
+        GPU_RUNTIME_DEVICE=$device "$here/histogram-under-test" --counts "$file" | cmp - "$scratch/expected" || return
         echo "$device agrees with NumPy's count"
     done
+}
+
+c() {
+    bash "$here/programs/check.sh" "$here/c" "${gpus[@]}" host
+}
+
+neighbours() {
+    "$here/with_cust" && "$here/with_cudarc" || return
+    GPU_RUNTIME_DEVICE=cuda python3 "$here/dlpack_library.py" "$here/libdlpack_library.so" || return
+    mpirun --allow-run-as-root --oversubscribe -n 2 "$here/heat_mpi" --size 2000 --device cuda:local-rank
 }
 
 bench() {
     "$here/gpu-bench"
 }
 
-[ $# -gt 0 ] || set -- info tests histogram bench
+[ $# -gt 0 ] || set -- info tests histogram c neighbours bench
 failed=()
 for step in "$@"; do
     echo "== $step"
     case $step in
-        info | tests | histogram | bench) "$step" || failed+=("$step") ;;
-        *) echo "run.sh: no step '$step'; there are info, tests, histogram and bench" >&2 && exit 2 ;;
+        info | tests | histogram | c | neighbours | bench) "$step" || failed+=("$step") ;;
+        *) echo "run.sh: no step '$step'; the top of this file lists them" >&2 && exit 2 ;;
     esac
 done
 [ ${#failed[@]} -eq 0 ] || { echo "FAILED: ${failed[*]}" >&2 && exit 1; }

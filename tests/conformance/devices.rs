@@ -7,6 +7,25 @@ use gpu_runtime::{Device, DeviceKind, ErrorKind};
 
 use crate::{MIB, noise, refused};
 
+struct Broken(&'static str, ErrorKind);
+
+impl gpu_core::Backend for Broken {
+    fn name(&self) -> &'static str {
+        self.0
+    }
+
+    fn discover(&self) -> gpu_core::Result<gpu_core::Inventory> {
+        Err(gpu_core::Error::new(self.1, "broken"))
+    }
+
+    fn open(
+        &self,
+        _: &gpu_core::Properties,
+    ) -> gpu_core::Result<std::sync::Arc<dyn gpu_core::Context>> {
+        unreachable!("it lists no device")
+    }
+}
+
 gpu_tests::cases! {
     fn describes_itself(target) {
         let device = target.open();
@@ -58,12 +77,9 @@ gpu_tests::cases! {
     }
 
     fn a_broken_driver_is_an_error_and_a_missing_one_is_a_reason(target) {
-        let (builder, probe) = target.probed();
-        probe.fail("discover", 0, ErrorKind::Driver);
-        refused(builder.open(), ErrorKind::Driver, &["injected"]);
-        let (builder, probe) = target.probed();
-        probe.fail("discover", 0, ErrorKind::NoDriver);
-        refused(builder.open(), ErrorKind::NoDevice, &["injected"]);
+        let open = |kind| target.builder().backend(std::sync::Arc::new(Broken(target.backend, kind))).open();
+        refused(open(ErrorKind::Driver), ErrorKind::Driver, &["broken"]);
+        refused(open(ErrorKind::NoDriver), ErrorKind::NoDevice, &["broken"]);
     }
 
     fn any_order_of_drops_on_any_thread_releases_everything(target) {

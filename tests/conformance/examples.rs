@@ -1,12 +1,22 @@
 //! The examples that check their own results.
 
 use gpu_tests::{Skip, Target, command, sibling_binary};
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
+
+use crate::noise;
+
+/// Its standard output if it succeeds, and otherwise its standard error.
+fn run(target: &Target, example: &str, args: &[&str]) -> Result<String, String> {
+    let program = sibling_binary(&format!("{example}-under-test"));
+    let output =
+        command(&program).env("GPU_RUNTIME_DEVICE", target.selector).args(args).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
 
 fn assert_succeeds(target: &Target, example: &str) {
-    let program = sibling_binary(&format!("{example}-under-test"));
-    let output = command(&program).env("GPU_RUNTIME_DEVICE", target.selector).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    assert!(String::from_utf8_lossy(&output.stdout).contains(" match "));
+    assert!(run(target, example, &[]).unwrap().contains(" match "));
 }
 
 gpu_tests::cases! {
@@ -19,5 +29,34 @@ gpu_tests::cases! {
 
     fn bignum_axpy(target) {
         assert_succeeds(target, "bignum_axpy");
+    }
+
+    fn load_weights_verifies_every_tensor_and_names_a_bad_file(target) {
+        let (bytes, folder) = (noise(20_002, 1), tempfile::tempdir().unwrap());
+        let tensors = [("empty", Dtype::F32, 0, 0), ("odd", Dtype::U8, 3, 3), ("größe", Dtype::BF16, 10_001, 20_002)]
+            .map(|(name, kind, len, size)| (name, TensorView::new(kind, vec![len], &bytes[..size]).unwrap()));
+        let (whole, path) = (safetensors::serialize(tensors, None).unwrap(), folder.path().join("my model.safetensors"));
+        let load = |bytes: &[u8]| {
+            std::fs::write(&path, bytes).unwrap();
+            run(target, "load_weights", &[path.to_str().unwrap()])
+        };
+        assert!(load(&whole).unwrap().ends_with("all 3 checksums match the file\n"));
+        for len in [0, 7, 50, whole.len() - 1] {
+            assert!(load(&whole[..len]).unwrap_err().contains("my model.safetensors is cut short"));
+        }
+        assert!(run(target, "load_weights", &["absent"]).unwrap_err().contains("absent"));
+    }
+
+    fn mandelbrot_area_gives_irvings_values(target) {
+        let published = [("4", 230_892_215_747_356_494_i64), ("10", 189_594_307_580_331_941), ("16", 175_337_577_235_692_630)];
+        let is_gpu = target.open().info().kind() == gpu_runtime::DeviceKind::Gpu;
+        for (k, expected) in &published[..if is_gpu { 3 } else if target.is_simulated() { 1 } else { 2 }] {
+            let out = run(target, "mandelbrot_area", &[k]).unwrap();
+            let digits: i64 = out.trim_end().rsplit(' ').next().unwrap().replace('.', "").parse().unwrap();
+            assert!((digits - expected).abs() < 1000, "{out}");
+        }
+        for k in ["0", "25", "-1", "x"] {
+            assert!(run(target, "mandelbrot_area", &[k]).unwrap_err().contains(&format!("invalid value '{k}'")));
+        }
     }
 }

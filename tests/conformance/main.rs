@@ -2,12 +2,15 @@
 
 mod adaptors;
 mod addresses;
+mod blas;
 mod buffers;
 mod cache;
 mod compiling;
 mod contract;
 mod devices;
 mod examples;
+mod features;
+mod foreign;
 mod futures;
 mod graphs;
 mod histogram;
@@ -50,6 +53,9 @@ fn main() -> ExitCode {
         shapes::CASES,
         adaptors::CASES,
         mirrors::CASES,
+        foreign::CASES,
+        blas::CASES,
+        features::CASES,
         processes::CASES,
         examples::CASES,
         histogram::CASES,

@@ -68,7 +68,7 @@ gpu_tests::cases! {
             let args = (&on_device, values.len(), SharedArray::<i64>::new(size / device.info().lane_count()), &mut total);
             // SAFETY: the count is the buffer's, and the array has an element for each warp.
             unsafe { stream.launch(&reduce, Grid::new([groups], [size]), args) }.unwrap();
-            assert_eq!(stream.get(&total, 0).unwrap(), values.iter().map(|&it| i64::from(it)).sum());
+            assert_eq!(stream.get(&total, 0).unwrap(), values.iter().map(|&it| i64::from(it)).sum::<i64>());
         }
     }
 

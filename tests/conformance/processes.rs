@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::Mutex;
 use std::{env, process};
 
-use gpu_runtime::{Buffer, Device, ErrorKind};
+use gpu_runtime::{Buffer, Device, ErrorKind, OrExit};
 use gpu_tests::Target;
 
 use crate::{MIB, noise, refused};
@@ -17,6 +17,14 @@ pub fn run_if_child() {
             "exit" => leave_buffers_for_exit(selector),
             "compile" => crate::cache::compile_in_child(selector),
             "exit-in-host-function" => leave_a_host_function_for_exit(selector),
+            "or-exit" => drop(too_much(selector).or_exit("my domain")),
+            "check" => drop(gpu_runtime::check!(
+                Device::builder().select(selector).pool_limit(1).open().and_then(|it| it
+                    .stream()
+                    .alloc::<u8>(
+                    9
+                ))
+            )),
             _ => fork_with_handles(selector),
         }
         println!("done");
@@ -36,6 +44,10 @@ fn assert_silent_success(target: &Target, scenario: &str) {
     let printed =
         (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert_eq!((output.status.code(), &*printed.0, &*printed.1), (Some(0), "done\n", ""));
+}
+
+fn too_much(selector: &str) -> gpu_runtime::Result<Buffer<u8>> {
+    Device::open(selector)?.stream().alloc(1 << 60)
 }
 
 fn leave_buffers_for_exit(selector: &str) {
@@ -111,6 +123,17 @@ gpu_tests::cases! {
 
     fn host_functions_and_futures_left_for_exit_do_not_hang_it(target) {
         assert_silent_success(target, "exit-in-host-function");
+    }
+
+    fn an_error_is_printed_with_its_domain_or_its_call_and_ends_the_program(target) {
+        let ended = |scenario| {
+            let output = child(target, scenario).output().unwrap();
+            (output.status.code(), String::from_utf8(output.stderr).unwrap())
+        };
+        let (code, said) = ended("or-exit");
+        assert!(code == Some(1) && said.starts_with("my domain: alloc failed") && said.contains("never fit"), "{said}");
+        let (code, said) = ended("check");
+        assert!(code.is_none() && ["processes.rs:", "pool_limit(1)", "limit is 1"].iter().all(|it| said.contains(it)), "{said}");
     }
 
     fn a_forked_child_gets_errors_and_leaves_the_parent_working(target) {

@@ -257,3 +257,40 @@ fn each_useless_opencl_platform_gives_its_reason_to_every_thread() {
         assert_eq!(Device::open("opencl").unwrap_err().kind(), ErrorKind::NoDevice);
     });
 }
+
+#[test]
+fn each_launchers_local_rank_picks_a_gpu_in_turn() {
+    let picks = |selector: &'static str| {
+        move || assert_eq!(Device::open("local-rank").unwrap().info().selector(), selector)
+    };
+    with(&[CUDA], &[], picks("cuda:0"));
+    with(&[CUDA], &[("OMPI_COMM_WORLD_LOCAL_RANK", "1"), ("SLURM_LOCALID", "0")], picks("cuda:1"));
+    with(&[CUDA], &[("MPI_LOCALRANKID", "3")], picks("cuda:1"));
+    with(&[CUDA], &[("SLURM_LOCALID", " 1\r"), ("LOCAL_RANK", "")], picks("cuda:1"));
+    with(&[CUDA], &[("LOCAL_RANK", "2"), ("SLURM_LOCALID", "1")], picks("cuda:0"));
+    with(&[], &[("LOCAL_RANK", "2")], picks("host"));
+    with(&[CUDA], &[("LOCAL_RANK", "one")], || {
+        assert!(
+            Device::open("cuda:local-rank").unwrap_err().message().contains("LOCAL_RANK is `one`")
+        );
+    });
+}
+
+#[test]
+fn ranges_reach_both_vendors_tools() {
+    const TOOLS: &[Library] = &[
+        ("libnvtx3interop.so.1", "fake_ranges.c", &[]),
+        ("libroctx64.so.4", "fake_ranges.c", &[]),
+    ];
+    with(TOOLS, &[], || {
+        let (stream, step) =
+            (Device::open("host").unwrap().stream(), gpu_runtime::profile::range("step"));
+        let _buffer = stream.upload(&[1u8]).unwrap();
+        drop(step);
+        for &tool in TOOLS {
+            // SAFETY: the fake gives its log, which ends with a NUL.
+            let log = unsafe { std::ffi::CStr::from_ptr(ask(tool, "fake_log").1 as _) };
+            assert_eq!(log, c"step(alloc()copy())");
+        }
+    });
+}

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use gpu_core::Backend;
-use gpu_runtime::{Device, DeviceBuilder, DeviceKind};
+use gpu_runtime::{Device, DeviceBuilder, DeviceKind, FaultInjector};
 
-use crate::{Probe, Skip};
+use crate::Skip;
 
 /// A device, with the settings to open it with.
 #[derive(Clone, Copy, Debug)]
@@ -66,10 +66,10 @@ impl Target {
         if self.is_simulated() { Err(Skip("the simulator would take hours")) } else { Ok(()) }
     }
 
-    /// A builder for a private device whose backend calls pass through the probe.
-    pub fn probed(&self) -> (DeviceBuilder, Probe) {
-        let probe = Probe::new(self.bare_backend());
-        (self.builder().backend(Arc::new(probe.clone())), probe)
+    /// A builder for a private device whose backend calls are counted, and can be failed.
+    pub fn probed(&self) -> (DeviceBuilder, FaultInjector) {
+        let probe = FaultInjector::new();
+        (self.builder().fault_injector(&probe), probe)
     }
 
     /// The backend, with no runtime around it.

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::BENCH;
 use crate::vendors::HIP_FIXTURE;
+use crate::{BENCH, examples, install};
 
 const BUNDLE: &str = "target/bundle";
 const MAX_BYTES: u64 = 60 << 20;
@@ -18,17 +18,16 @@ pub fn run(sh: &Shell) -> Result<()> {
     let builds = [
         cmd!(
             sh,
-            "cargo build --release --locked --workspace --exclude xtask --bins --examples --test conformance"
+            "cargo build --release --locked --workspace --exclude xtask --lib --bins --example dlpack_library --test conformance"
         ),
         cmd!(sh, "cargo build --release --locked {BENCH...}"),
+        examples::cargo(sh, "build")?,
     ];
-    let mut bytes = 0;
     for build in builds {
         for (name, executable) in executables(build)? {
             let destination = bundle.join(name);
             sh.create_dir(destination.parent().unwrap_or(bundle))?;
             cmd!(sh, "strip -o {destination} {executable}").quiet().run()?;
-            bytes += sh.current_dir().join(destination).metadata()?.len();
         }
     }
     // The HIP backend finds these in place of ROCm's, when `run.sh` puts the folder on its path.
@@ -38,7 +37,20 @@ pub fn run(sh: &Shell) -> Result<()> {
             .quiet()
             .run()?;
     }
+    let built = crate::target_folder(sh).join("release");
+    install::lay_out(sh, &built, &bundle.join("c"))?;
+    cmd!(sh, "cp -r crates/gpu-capi/tests/programs crates/gpu-runtime/examples/dlpack_library.py {bundle}").quiet().run()?;
+    cmd!(sh, "strip -o {bundle}/libdlpack_library.so {built}/examples/libdlpack_library.so")
+        .quiet()
+        .run()?;
     sh.copy_file("xtask/run-bundle.sh", bundle.join("run.sh"))?;
+    let bytes: u64 = cmd!(sh, "du -sb {bundle}")
+        .quiet()
+        .read()?
+        .split_whitespace()
+        .next()
+        .unwrap_or_default()
+        .parse()?;
     ensure!(bytes <= MAX_BYTES, "the bundle has {bytes} bytes, over its limit of {MAX_BYTES}");
     println!(
         "{BUNDLE} has {:.1} MiB; on the GPU host, run {BUNDLE}/run.sh",

@@ -4,13 +4,13 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
-use crate::{BENCH, vendors};
+use crate::{BENCH, examples, install, vendors};
 
 const BACKENDS: [&str; 4] = ["host", "cuda", "hip", "opencl"];
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Step {
-    /// rustfmt, on both workspaces
+    /// rustfmt, on every workspace, and ruff and mypy
     Fmt,
     /// clippy, on all code
     Clippy,
@@ -24,6 +24,10 @@ pub enum Step {
     Vendors,
     /// The command with every backend, which must link no driver and run with none
     Binary,
+    /// The installed C library, from C and C++
+    C,
+    /// The examples beside MPI and cust
+    Examples,
 }
 
 pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
@@ -36,20 +40,32 @@ pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
             Step::Test => test(sh),
             Step::Vendors => vendors::run(sh),
             Step::Binary => binary(sh),
+            Step::C => c_library(sh),
+            Step::Examples => examples::run(sh),
         }?;
     }
     Ok(())
 }
 
 fn fmt(sh: &Shell) -> Result<()> {
-    let manifest = &BENCH[..2];
     cmd!(sh, "cargo fmt --all --check").run()?;
-    Ok(cmd!(sh, "cargo fmt {manifest...} --check").run()?)
+    for manifest in [&BENCH[..2], &examples::MANIFEST] {
+        cmd!(sh, "cargo fmt {manifest...} --check").run()?;
+    }
+    let (tools, scripts) =
+        (vendors::install(sh, "python-tools", &["ruff", "mypy"])?, "crates/gpu-runtime/examples");
+    cmd!(sh, "{tools}/bin/ruff check --no-cache .").run()?;
+    Ok(cmd!(
+        sh,
+        "{tools}/bin/mypy --strict --ignore-missing-imports --cache-dir {tools}/cache {scripts}"
+    )
+    .run()?)
 }
 
 fn clippy(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
         .run()?;
+    examples::cargo(sh, "clippy")?.args(["--", "-D", "warnings"]).run()?;
     Ok(cmd!(sh, "cargo clippy --locked {BENCH...} --all-targets -- -D warnings").run()?)
 }
 
@@ -76,17 +92,31 @@ fn test(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "cargo test").env("GPU_RUNTIME_TEST_REQUIRE", "host,staged,opencl,nosvm").run()?)
 }
 
+fn c_library(sh: &Shell) -> Result<()> {
+    build(sh)?;
+    let folder = sh.create_temp_dir()?;
+    let prefix = folder.path();
+    install::lay_out(sh, &crate::target_folder(sh).join("debug"), prefix)?;
+    Ok(cmd!(sh, "crates/gpu-capi/tests/programs/check.sh {prefix} host opencl").run()?)
+}
+
 fn binary(sh: &Shell) -> Result<()> {
-    cmd!(sh, "cargo build --locked --release -p gpu-cli --features hip,cuda,opencl").run()?;
-    let needed = cmd!(sh, "readelf --dynamic target/release/gpu-runtime").read()?;
+    build(sh)?;
+    let needed = cmd!(sh, "readelf --dynamic target/debug/gpu-runtime target/debug/libgpu_capi.so")
+        .read()?;
     for driver in ["libcuda", "libnvrtc", "libamdhip64", "libhiprtc", "libOpenCL"] {
-        ensure!(!needed.contains(driver), "the command links {driver}:\n{needed}");
+        ensure!(!needed.contains(driver), "{driver} is linked:\n{needed}");
     }
     let no_platforms = sh.create_temp_dir()?;
     for command in ["info", "check"] {
-        cmd!(sh, "target/release/gpu-runtime {command}")
+        cmd!(sh, "target/debug/gpu-runtime {command}")
             .env("OCL_ICD_VENDORS", no_platforms.path())
             .run()?;
     }
     Ok(())
+}
+
+/// Naming a test gives each crate the features that `cargo test` does, which has built them, and so every backend.
+fn build(sh: &Shell) -> Result<()> {
+    Ok(cmd!(sh, "cargo build --locked --workspace --lib --bin gpu-runtime --test header").run()?)
 }

@@ -2,9 +2,11 @@
 
 mod bundle;
 mod ci;
+mod examples;
+mod install;
 mod vendors;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -24,6 +26,8 @@ enum Task {
     },
     /// Gathers the tests, examples and benchmarks into target/bundle, for a GPU host with no Rust
     Bundle,
+    /// Builds and installs the C library
+    Install(install::Options),
 }
 
 fn main() -> Result<()> {
@@ -34,5 +38,10 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Ci { steps } => ci::run(&sh, &steps),
         Task::Bundle => bundle::run(&sh),
+        Task::Install(options) => install::run(&sh, &options),
     }
+}
+
+fn target_folder(sh: &Shell) -> PathBuf {
+    sh.current_dir().join(sh.var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }

@@ -50,13 +50,22 @@ fn hip_headers(sh: &Shell) -> Result<()> {
 }
 
 fn rocm(sh: &Shell) -> Result<()> {
-    let root = sh.current_dir().join("target/rocm");
-    if !root.join("lib/libhiprtc.so").exists() {
-        cmd!(sh, "micromamba create --yes --quiet --prefix {root} --channel conda-forge {ROCM}")
-            .run()
-            .context("ROCm's libraries are installed with micromamba")?;
-    }
+    let root = install(sh, "rocm", &[ROCM])?;
     Ok(cmd!(sh, "cargo test --locked --test vendor_libraries -- --ignored")
         .env("ROCM_PATH", &root)
         .run()?)
+}
+
+/// Puts packages of conda-forge in a folder under `target`, unless they are there.
+pub fn install(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let root = crate::target_folder(sh).join(name);
+    if !root.join("conda-meta").exists() {
+        cmd!(
+            sh,
+            "micromamba create --yes --quiet --prefix {root} --channel conda-forge {packages...}"
+        )
+        .run()
+        .with_context(|| format!("{packages:?} are installed with micromamba"))?;
+    }
+    Ok(root)
 }

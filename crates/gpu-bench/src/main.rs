@@ -12,6 +12,7 @@ mod sampling;
 mod start;
 mod transfer;
 mod waiting;
+mod weights;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -50,6 +51,8 @@ enum Suite {
     Overlap,
     /// Copies and allocations on OpenCL, beside opencl3
     Opencl,
+    /// A model's weights, from a mapped file
+    Weights,
     /// Launches and graphs
     Launches,
     /// A cached kernel in a new process
@@ -87,6 +90,7 @@ fn main() -> Result<()> {
         Suite::Overlap => overlap::run(peers.ours.device(), rounds),
         Suite::Opencl => opencl::run(&sizes, rounds),
         Suite::Launches => launches::run(&peers, rounds),
+        Suite::Weights => weights::run(&peers, rounds),
         Suite::Start => start::run(rounds),
         Suite::Waiting => waiting::run(&peers.ours),
         Suite::Host => host::run(rounds),

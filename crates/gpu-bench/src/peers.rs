@@ -29,6 +29,16 @@ impl Peers {
         let cust = cust::stream::Stream::new(StreamFlags::NON_BLOCKING, None)?;
         Ok(Self { ours, cudarc, cust, _cust_context })
     }
+
+    pub fn empty_the_drivers_pool(&self) -> Result<()> {
+        use cudarc::driver::{result, sys};
+        self.cudarc.synchronize()?;
+        // SAFETY: the device is open.
+        unsafe {
+            let pool = result::device::get_default_mem_pool(self.cudarc.context().cu_device())?;
+            Ok(sys::cuMemPoolTrimTo(pool, 0).result()?)
+        }
+    }
 }
 
 /// By default the pool behind cudarc gives its memory back at every wait, which would flatter us.

@@ -52,10 +52,10 @@ struct Problem {
 
 impl Report {
     pub fn gather() -> Self {
-        let default = gpu_runtime::Device::open_default();
+        let default = gpu_runtime::default_device();
         Self {
             version: env!("CARGO_PKG_VERSION"),
-            default_device: default.as_ref().ok().map(|device| device.info().selector().to_owned()),
+            default_device: default.as_ref().ok().map(|device| device.selector().to_owned()),
             default_device_problem: default.as_ref().err().map(Problem::from),
             backends: gpu_runtime::backends().iter().map(Backend::from).collect(),
         }

@@ -59,7 +59,7 @@ impl Source {
             language: Language::Portable,
             defines: Vec::new(),
             headers: Vec::new(),
-stand_ins: Vec::new(),
+            stand_ins: Vec::new(),
             include_paths: Vec::new(),
             options: Vec::new(),
             instances: Vec::new(),

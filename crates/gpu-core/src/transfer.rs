@@ -102,19 +102,21 @@ pub struct Transfer<'a> {
     pub src: Endpoint<'a>,
     /// The bytes that move.
     pub shape: Shape,
+    /// For a [`Copier`], the driver's own name for the queue, if it has one.
+    pub raw_queue: Option<usize>,
 }
 
 impl<'a> Transfer<'a> {
     /// A copy of any shape.
     #[inline]
     pub fn new(queue: QueueHandle, dst: Endpoint<'a>, src: Endpoint<'a>, shape: Shape) -> Self {
-        Self { queue, dst, src, shape }
+        Self { queue, dst, src, shape, raw_queue: None }
     }
 
     /// A copy of `bytes` with no gaps.
     #[inline]
     pub fn linear(queue: QueueHandle, dst: Endpoint<'a>, src: Endpoint<'a>, bytes: usize) -> Self {
-        Self { queue, dst, src, shape: Shape::Linear(bytes) }
+        Self::new(queue, dst, src, Shape::Linear(bytes))
     }
 
     /// The direction, from the two sides.
@@ -135,7 +137,7 @@ impl<'a> Transfer<'a> {
         src: Endpoint<'a>,
         rows: Pitched,
     ) -> Self {
-        Self { queue, dst, src, shape: Shape::Pitched(rows) }
+        Self::new(queue, dst, src, Shape::Pitched(rows))
     }
 
     /// Its rows: one, if it is linear.

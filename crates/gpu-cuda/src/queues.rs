@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use cust::sys::{self, CUDA_MEMCPY2D, CUevent_flags::*, CUmemorytype, CUresult, CUstream_flags};
 use gpu_core::{
-    Argument, Arrival, Command, Endpoint, Error, ErrorKind, EventHandle, EventKind, Geometry, GraphHandle,
-    KernelHandle, MemcpyKind, Pitched, Priority, QueueHandle, Queues, Result, Resume, Shape, Span,
-    Transfer,
+    Argument, Arrival, Command, Endpoint, Error, ErrorKind, EventHandle, EventKind, Geometry,
+    GraphHandle, KernelHandle, MemcpyKind, Pitched, Priority, QueueHandle, Queues, Result, Resume,
+    Shape, Span, Transfer,
 };
 
 use crate::context::CudaContext;

@@ -26,7 +26,9 @@ pub fn with_argument_pointers<R>(
                 *pointer = bytes.as_ptr().cast_mut().cast();
                 continue;
             }
-            Argument::Pointer(span) => span.memory.device_address().map_or(0, |base| base + span.offset as u64),
+            Argument::Pointer(span) => {
+                span.memory.device_address().map_or(0, |base| base + span.offset as u64)
+            }
             // The kernel reads the low half, which comes first on every host that has these drivers.
             Argument::Shared { offset, .. } => u64::from(*offset),
             Argument::Null => 0,

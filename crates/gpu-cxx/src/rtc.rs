@@ -103,7 +103,9 @@ impl Rtc {
             .chain(paths)
             .chain(source.options.iter().cloned());
         let (options, instances) = (Texts::new(options)?, Texts::new(&source.instances)?);
-        let headers = || source.headers.iter().chain(source.stand_ins.iter().filter(|_| self.prefix == "nvrtc"));
+        let headers = || {
+            source.headers.iter().chain(source.stand_ins.iter().filter(|_| self.prefix == "nvrtc"))
+        };
         let names = Texts::new(headers().map(|(name, _)| name))?;
         let headers = Texts::new(headers().map(|(_, text)| text))?;
         let main = Texts::new([unit, &source.name])?;

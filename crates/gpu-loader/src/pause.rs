@@ -11,7 +11,10 @@ type Gate = (Arrival, Receiver<()>);
 ///
 /// # Safety
 /// If `enqueue` fails, the driver does not keep the pointer.
-pub unsafe fn pause_with(arrived: Arrival, enqueue: impl FnOnce(*mut c_void) -> Result<()>) -> Result<Resume> {
+pub unsafe fn pause_with(
+    arrived: Arrival,
+    enqueue: impl FnOnce(*mut c_void) -> Result<()>,
+) -> Result<Resume> {
     let (sender, receiver) = channel::<()>();
     let gate = Box::into_raw(Box::<Gate>::new((arrived, receiver)));
     // SAFETY: after a failure the driver does not have the box.

@@ -10,8 +10,8 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use gpu_core::{
-    Argument, Arrival, Endpoint, Error, ErrorKind, EventHandle, EventKind, Geometry, KernelHandle, Pitched,
-    Priority, QueueHandle, Queues, Result, Resume, Span, Transfer,
+    Argument, Arrival, Endpoint, Error, ErrorKind, EventHandle, EventKind, Geometry, KernelHandle,
+    Pitched, Priority, QueueHandle, Queues, Result, Resume, Span, Transfer,
 };
 use opencl3::command_queue::*;
 use opencl3::error_codes::CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST;

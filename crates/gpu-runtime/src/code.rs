@@ -20,7 +20,9 @@ pub(crate) struct Code {
 impl Code {
     pub(crate) fn build(driver: &Arc<Driver>, mut source: Source) -> Result<Self> {
         driver.check()?;
-        let key = |source: &Source| Key::of(source, driver.backend, &driver.properties, driver.compiler_identity()?);
+        let key = |source: &Source| {
+            Key::of(source, driver.backend, &driver.properties, driver.compiler_identity()?)
+        };
         let wanted = driver.cache.folder().and_then(|_| key(&source));
         let cached = wanted.and_then(|key| driver.cache.load(&key));
         // SAFETY: the entry is whole, and this user's own run of the same compiler made it.
@@ -30,7 +32,7 @@ impl Code {
         }
         source.stand_ins = includes::without_marks(&source);
         let binary = driver.call(|context| context.compile(&source))?;
- source.stand_ins.clear();
+        source.stand_ins.clear();
         // A header may have been edited meanwhile.
         if let Some(wanted) = wanted.filter(|_| key(&source) == wanted) {
             driver.cache.store(&wanted, &binary);

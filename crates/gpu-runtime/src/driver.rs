@@ -149,7 +149,11 @@ impl Driver {
         unsafe {
             match &self.routines.copier {
                 None => context.copy(transfer),
-                Some(copier) => copier.copy(transfer, &|part| context.copy(part)),
+                Some(copier) => {
+                    let mut transfer = *transfer;
+                    transfer.raw_queue = context.raw_queue(transfer.queue);
+                    copier.copy(&transfer, &|part| context.copy(part))
+                }
             }
         }
     }

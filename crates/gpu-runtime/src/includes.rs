@@ -47,14 +47,14 @@ pub(crate) fn reachable(source: &Source) -> Option<Reachable> {
     while let Some((own, names)) = pending.pop() {
         let folders = || own.iter().chain(&source.include_paths).chain(&here);
         for (name, folder) in names.iter().flat_map(|name| folders().map(move |it| (name, it))) {
- let path = folder.join(name);
+            let path = folder.join(name);
             let Some(facts) = path.metadata().ok().filter(|facts| facts.is_file()) else {
                 continue;
             };
             let folder = path.parent().and_then(|folder| Path::canonicalize(folder).ok())?;
             let path = folder.join(path.file_name()?);
             found.meanings.entry(name.clone()).or_default().insert(path.clone());
- if !found.files.contains_key(&path) {
+            if !found.files.contains_key(&path) {
                 (facts.len() <= LARGEST_FILE && found.files.len() < MOST_FILES).then_some(())?;
                 let bytes = std::fs::read(&path).ok()?;
                 pending.push((Some(folder), names_in(&String::from_utf8_lossy(&bytes))?));

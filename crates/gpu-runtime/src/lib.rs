@@ -31,14 +31,20 @@
 //! - Everything is safe except running a module's code, and handing in a binary, an address or a raw handle.
 //!
 //! The Cargo features `hip`, `cuda`, `opencl` and `host` choose the backends. They are additive, and at least one must be on.
+//! `ndarray`, `half`, `dlpack`, `tracing`, `nvtx` and `roctx` add support for those, and cost nothing when off.
 
 pub mod adaptors;
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod backends;
 mod buffer;
 mod cache;
 mod code;
 mod device;
+#[cfg(feature = "dlpack")]
+pub mod dlpack;
 mod driver;
+mod faults;
 mod foreign;
 mod graph;
 mod includes;
@@ -50,6 +56,7 @@ mod mirror;
 mod order;
 mod pool;
 mod process;
+pub mod profile;
 mod stream;
 mod transfer;
 
@@ -60,7 +67,8 @@ pub use buffer::{
 };
 pub use bytemuck::Pod;
 pub use cache::KernelCache;
-pub use device::{BackendInfo, Device, DeviceBuilder, DeviceInfo, backends};
+pub use device::{BackendInfo, Device, DeviceBuilder, DeviceInfo, backends, default_device};
+pub use faults::FaultInjector;
 pub use foreign::{Foreign, ForeignCall, Loan, RawSpan, tracking};
 pub use gpu_core::{
     Advice, DeviceKind, Error, ErrorKind, Language, Location, MemcpyKind, MemoryInfo, MemoryKind,
@@ -69,7 +77,7 @@ pub use gpu_core::{
 pub use gpu_derive::Mirror;
 pub use graph::{Graph, GraphBuilder};
 pub use kernel::{
-    ByValue, Checks, Grid, Kernel, KernelArg, KernelArgs, Module, SharedArray, Source,
+    ByValue, Checks, Grid, Kernel, KernelArg, KernelArgs, Module, SharedArray, Source, Untyped,
 };
 pub use macros::OrExit;
 pub use mirror::{Mirror, Mirrored};

@@ -74,7 +74,9 @@ impl<'a, T: Pod> View<'a, T> {
         let start = self.region.extent().map_or(offset, |extent| extent.span().offset);
         let (size, align, name) = (size_of::<U>(), align_of::<U>(), std::any::type_name::<U>());
         let message = match bytes.checked_rem(size) {
-            Some(0) if start.is_multiple_of(align) => return Ok(View::new(self.region, bytes / size)),
+            Some(0) if start.is_multiple_of(align) => {
+                return Ok(View::new(self.region, bytes / size));
+            }
             Some(0) => format!(
                 "the view starts at byte {offset}, and {name} must start at a multiple of {align}"
             ),

@@ -7,10 +7,10 @@ use gpu_core::{Allocator, Backend, Copier, Result};
 
 use super::discovery::{self, BUILT_IN, Candidate, Chosen};
 use super::{Core, Device};
-use crate::KernelCache;
 use crate::adaptors::{Adaptor, Stack};
 use crate::driver::{Driver, Routines};
 use crate::transfer::Settings;
+use crate::{FaultInjector, KernelCache};
 
 type WrapAllocator = Box<dyn FnOnce(Arc<dyn Allocator>) -> Arc<dyn Allocator> + Send>;
 
@@ -32,6 +32,7 @@ pub struct DeviceBuilder {
     pool_limit: Option<usize>,
     transfers: Settings,
     kernel_cache: Option<KernelCache>,
+    faults: Option<FaultInjector>,
 }
 
 impl DeviceBuilder {
@@ -111,6 +112,12 @@ impl DeviceBuilder {
         self
     }
 
+    /// Passes every call of the backend through `faults`.
+    pub fn fault_injector(mut self, faults: &FaultInjector) -> Self {
+        self.faults = Some(faults.clone());
+        self
+    }
+
     /// Opens the device.
     pub fn open(self) -> Result<Device> {
         let own =
@@ -125,8 +132,11 @@ impl DeviceBuilder {
     }
 
     pub(super) fn open_chosen(self, (backend, info): Chosen) -> Result<Device> {
-        let context =
-            backend.open(&info.properties).map_err(|error| error.with_backend(info.backend()))?;
+        let context = match &self.faults {
+            Some(faults) => faults.open(&*backend, &info.properties),
+            None => backend.open(&info.properties),
+        };
+        let context = context.map_err(|error| error.with_backend(info.backend()))?;
         let default: Arc<dyn Allocator> = context.clone();
         let allocator = self.allocators.into_iter().fold(default, |inner, wrap| wrap(inner));
         let routines = Routines { allocator, copier: self.copier, context };

@@ -4,13 +4,16 @@ use std::sync::{Arc, LazyLock, OnceLock};
 
 use gpu_core::{Backend, DeviceKind, Error, ErrorKind, Result};
 
-use super::DeviceInfo;
 use super::selector::Selector;
+use super::{DeviceInfo, rank};
 use crate::backends::{NAMES, compiled_in};
 use crate::process;
 
 /// Overrides the default device.
 const VARIABLE: &str = "GPU_RUNTIME_DEVICE";
+
+/// The better first.
+const KINDS: [DeviceKind; 2] = [DeviceKind::Gpu, DeviceKind::Cpu];
 
 pub(super) static BUILT_IN: LazyLock<Vec<Candidate>> =
     LazyLock::new(|| NAMES.map(|name| Candidate::new(name, compiled_in(name))).into());
@@ -45,6 +48,11 @@ impl BackendInfo {
 /// Every backend, compiled in or not, most preferred first. The first call starts each driver.
 pub fn backends() -> Vec<BackendInfo> {
     BUILT_IN.iter().map(|candidate| candidate.info().clone()).collect()
+}
+
+/// The device that [`Device::open_default`](crate::Device::open_default) would open, with the same errors.
+pub fn default_device() -> Result<DeviceInfo> {
+    choose_default(&BUILT_IN).map(|(_, info)| info)
 }
 
 /// A backend that is asked for its devices at most once, and only when they are needed.
@@ -101,8 +109,8 @@ pub(super) fn choose_default(candidates: &[Candidate]) -> Result<Chosen> {
 }
 
 pub(super) fn choose_best(candidates: &[Candidate]) -> Result<Chosen> {
-    for kind in [DeviceKind::Gpu, DeviceKind::Cpu] {
-        if let Some(chosen) = first_match(candidates, &Selector::of_kind(kind))? {
+    for kind in KINDS {
+        if let Some(chosen) = nth_match(candidates, &Selector::of_kind(kind), 0)? {
             return Ok(chosen);
         }
     }
@@ -111,8 +119,16 @@ pub(super) fn choose_best(candidates: &[Candidate]) -> Result<Chosen> {
 
 pub(super) fn choose(candidates: &[Candidate], name: &str) -> Result<Chosen> {
     let selector = Selector::parse(name);
-    let chosen =
-        selector.as_ref().map_or(Ok(None), |selector| first_match(candidates, selector))?;
+    let chosen = match &selector {
+        Some(selector) if selector.goes_by_rank() => {
+            let rank = rank::local_rank()?;
+            let of_kind =
+                |kind| nth_match(candidates, &selector.narrowed_to(kind), rank).transpose();
+            KINDS.into_iter().find_map(of_kind).transpose()?
+        }
+        Some(selector) => nth_match(candidates, selector, 0)?,
+        None => None,
+    };
     chosen.ok_or_else(|| {
         let asked_of =
             |backend: &str| selector.as_ref().is_some_and(|it| it.allows_backend(backend));
@@ -120,7 +136,8 @@ pub(super) fn choose(candidates: &[Candidate], name: &str) -> Result<Chosen> {
     })
 }
 
-fn first_match(candidates: &[Candidate], selector: &Selector) -> Result<Option<Chosen>> {
+/// It counts round and round the matches of the first backend that has any.
+fn nth_match(candidates: &[Candidate], selector: &Selector, n: usize) -> Result<Option<Chosen>> {
     process::check()?;
     for candidate in candidates.iter().filter(|candidate| selector.allows_backend(candidate.name)) {
         let info = candidate.info();
@@ -129,7 +146,8 @@ fn first_match(candidates: &[Candidate], selector: &Selector) -> Result<Option<C
         {
             return Err(failure.clone());
         }
-        let device = info.devices.iter().find(|device| selector.matches(&device.properties));
+        let mut matches = info.devices.iter().filter(|device| selector.matches(&device.properties));
+        let device = n.checked_rem(matches.clone().count()).and_then(|n| matches.nth(n));
         if let Some((backend, device)) = candidate.backend.as_ref().zip(device) {
             return Ok(Some((backend.clone(), device.clone())));
         }

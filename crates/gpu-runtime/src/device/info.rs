@@ -9,7 +9,7 @@ use gpu_core::{DeviceKind, Language, MemoryKind, Properties};
 pub struct DeviceInfo {
     backend: &'static str,
     selector: String,
-    pub(super) properties: Properties,
+    pub(crate) properties: Properties,
 }
 
 impl DeviceInfo {
@@ -119,6 +119,12 @@ impl DeviceInfo {
             MemoryKind::Managed => self.properties.has_managed_memory,
             _ => false,
         }
+    }
+
+    /// Whether managed memory is mapped for the host and unmapped for the device, as coarse-grained SVM is. Guards
+    /// and loans do that.
+    pub fn maps_managed_memory(&self) -> bool {
+        self.properties.maps_managed_memory
     }
 
     /// Whether [`Stream::register`](crate::Stream::register) works.

@@ -3,6 +3,7 @@
 mod builder;
 mod discovery;
 mod info;
+mod rank;
 mod selector;
 
 use std::any::Any;
@@ -14,7 +15,7 @@ use parking_lot::Mutex;
 
 pub use self::builder::DeviceBuilder;
 use self::discovery::{BUILT_IN, Chosen};
-pub use self::discovery::{BackendInfo, backends};
+pub use self::discovery::{BackendInfo, backends, default_device};
 pub use self::info::DeviceInfo;
 use crate::adaptors::Stack;
 use crate::driver::Driver;
@@ -60,8 +61,9 @@ impl Device {
     /// | `cuda:1`, `hip:0`, `opencl:0:1`, `host` | That one; for OpenCL, platform and device. With numbers left off, the backend's first. |
     /// | `gpu`, `cpu` | The first of that kind. |
     /// | `GPU-5f2c…`, `0000:3b:00.0` | The one with that UUID or PCI address. |
+    /// | `local-rank` | One for each process that MPI, Slurm or torchrun started on this machine: the GPUs in turn, or else a CPU. |
     ///
-    /// The last two rows may follow a backend's name and a colon.
+    /// The last three rows may follow a backend's name and a colon.
     ///
     /// # Errors
     /// [`NoDevice`](ErrorKind::NoDevice), which lists the devices that exist.
@@ -134,6 +136,7 @@ impl Device {
     /// [`Unsupported`](ErrorKind::Unsupported) says that the backend's compiler is not installed, or does not
     /// take that language.
     pub fn compile(&self, source: impl Into<Source>) -> Result<Module> {
+        crate::profile::scope!("compile");
         Module::compile(self, source.into())
     }
 
@@ -154,6 +157,7 @@ impl Device {
 
     /// Waits for all the work so far on every stream of this device, dropped ones too.
     pub fn synchronize(&self) -> Result<()> {
+        crate::profile::scope!("synchronize");
         self.0.synchronize()
     }
 

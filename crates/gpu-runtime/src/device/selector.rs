@@ -16,6 +16,8 @@ enum Which {
     Path(Vec<u32>),
     Uuid([u8; 16]),
     Pci(String),
+    /// The one that the process's rank on its machine picks among GPUs, or else among CPUs.
+    LocalRank,
 }
 
 impl Selector {
@@ -44,12 +46,22 @@ impl Selector {
         *self == Self::of_kind(DeviceKind::Cpu)
     }
 
+    pub(super) fn goes_by_rank(&self) -> bool {
+        self.which == Which::LocalRank
+    }
+
+    /// The same backends, and any device of that kind.
+    pub(super) fn narrowed_to(&self, kind: DeviceKind) -> Self {
+        Self { backend: self.backend.clone(), which: Which::Kind(kind) }
+    }
+
     pub(super) fn matches(&self, device: &Properties) -> bool {
         match &self.which {
             Which::Kind(kind) => device.kind == *kind,
             Which::Path(path) => {
                 device.path.starts_with(path) || (device.path.is_empty() && path == &[0])
             }
+            Which::LocalRank => true,
             Which::Uuid(uuid) => device.uuid == Some(*uuid),
             Which::Pci(address) => device.pci_address.as_ref() == Some(address),
         }
@@ -60,6 +72,7 @@ impl Selector {
 fn identity(text: &str) -> Option<Which> {
     match text {
         "gpu" => Some(Which::Kind(DeviceKind::Gpu)),
+        "local-rank" => Some(Which::LocalRank),
         "cpu" => Some(Which::Kind(DeviceKind::Cpu)),
         _ => uuid(text).or_else(|| pci(text)),
     }

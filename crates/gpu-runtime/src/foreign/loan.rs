@@ -38,7 +38,7 @@ impl<T: Pod> ViewMut<'_, T> {
 }
 
 impl<T: Pod> Loan<T> {
-    fn new(view: View<'_, T>, write: bool) -> Result<Self> {
+    pub(crate) fn new(view: View<'_, T>, write: bool) -> Result<Self> {
         let (driver, extent) = (&view.region.device.driver, view.region.extent());
         driver.check()?;
         let (span, kept) = (RawSpan::new(driver, extent, view.len())?, extent.map(Kept::new));

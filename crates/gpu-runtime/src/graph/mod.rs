@@ -66,6 +66,7 @@ impl Stream {
     /// [`WrongDevice`](ErrorKind::WrongDevice), and [`InUse`](ErrorKind::InUse) if a guard or a loan has memory
     /// that it needs.
     pub fn replay(&self, graph: &Graph) -> Result<()> {
+        crate::profile::scope!("replay");
         let Recorded { steps, footprint, modules, executable, device } = &*graph.0;
         self.core().check_owns("the graph", &device.0).and_then(|()| executable.driver.check())?;
         let globals: Vec<_> = modules.iter().flat_map(|module| module.globals.blocks()).collect();

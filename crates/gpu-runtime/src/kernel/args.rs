@@ -19,6 +19,7 @@ use crate::{Buffer, Mirror, Mirrored, PitchedBuffer, SharedBuffer, View, ViewMut
 /// | `&mut Buffer<T>`, [`ViewMut`] | `GLOBAL T*` |
 /// | a reference to a [`Mirrored`] | its struct, or a pointer to that |
 /// | [`SharedArray<T>`] | `SHARED_ARRAY(T)` |
+/// | [`Untyped`] bytes | a value of that size, or a pointer to anything |
 /// | an `Option` of a buffer or a view | the pointer, or null |
 pub trait KernelArg: sealed::Arg {}
 impl<A: sealed::Arg + ?Sized> KernelArg for A {}
@@ -31,6 +32,13 @@ impl<A: sealed::Args> KernelArgs for A {}
 /// Passes a struct by value. Its layout must be the kernel's: use `#[repr(C)]`.
 #[derive(Clone, Copy, Debug)]
 pub struct ByValue<T: Pod>(pub T);
+
+/// Passes bytes whose type is known only at run time, as bindings to other languages must.
+///
+/// A `&[u8]` is a value, of which only the size is checked. A `View<u8>`, a `ViewMut<u8>` or a `SharedArray<u8>`
+/// fits a parameter of any element type, and the caller of the launch answers for its alignment.
+#[derive(Clone, Copy, Debug)]
+pub struct Untyped<A>(pub A);
 
 /// An array in each group's shared memory, whose length the launch chooses. Its contents start unspecified.
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +64,7 @@ mod sealed {
         /// Of the value, or of an element.
         pub size: usize,
         pub type_name: &'static str,
+        pub untyped: bool,
     }
 
     pub enum Passed<'a> {
@@ -83,21 +92,27 @@ mod sealed {
 impl<'a> Given<'a> {
     #[inline]
     fn of<T: Pod>(passed: Passed<'a>) -> Self {
-        Self { passed, scalar: scalar_of::<T>(), size: size_of::<T>(), type_name: type_name::<T>() }
+        Self {
+            passed,
+            scalar: scalar_of::<T>(),
+            size: size_of::<T>(),
+            type_name: type_name::<T>(),
+            untyped: false,
+        }
     }
 }
 
 macro_rules! numbers {
-    ($($type:ty => $scalar:expr),* $(,)?) => {
+    ($($(#[$only:meta])? $type:ty => $scalar:expr),* $(,)?) => {
         #[inline]
         fn scalar_of<T: Pod>() -> Option<Scalar> {
-            $(if TypeId::of::<T>() == TypeId::of::<$type>() {
+            $($(#[$only])? if TypeId::of::<T>() == TypeId::of::<$type>() {
                 return Some($scalar);
             })*
             None
         }
 
-        $(impl sealed::Arg for $type {
+        $($(#[$only])? impl sealed::Arg for $type {
             #[inline]
             fn given(&self) -> Given<'_> {
                 Given::of::<Self>(Passed::Value(bytemuck::bytes_of(self)))
@@ -111,6 +126,9 @@ numbers! {
     f32 => Scalar::F32, f64 => Scalar::F64,
     isize => if isize::BITS == 64 { Scalar::I64 } else { Scalar::I32 },
     usize => if usize::BITS == 64 { Scalar::U64 } else { Scalar::U32 },
+    // Portable kernels take their bits, and a vendor's own type is checked by its size.
+    #[cfg(feature = "half")] half::f16 => Scalar::U16,
+    #[cfg(feature = "half")] half::bf16 => Scalar::U16,
 }
 
 impl<T: Pod> sealed::Arg for ByValue<T> {
@@ -126,6 +144,28 @@ impl<T: Pod> sealed::Arg for SharedArray<T> {
         Given::of::<T>(Passed::Shared(self.len))
     }
 }
+
+impl sealed::Arg for Untyped<&[u8]> {
+    fn given(&self) -> Given<'_> {
+        Given {
+            size: self.0.len(),
+            type_name: "bytes",
+            untyped: true,
+            ..Given::of::<()>(Passed::Value(self.0))
+        }
+    }
+}
+
+macro_rules! untyped {
+    ($($type:ty),*) => {$(
+        impl sealed::Arg for Untyped<$type> {
+            fn given(&self) -> Given<'_> {
+                Given { type_name: "bytes", untyped: true, ..self.0.given() }
+            }
+        }
+    )*};
+}
+untyped!(View<'_, u8>, Option<View<'_, u8>>, ViewMut<'_, u8>, SharedArray<u8>);
 
 macro_rules! pointers {
     ($exclusive:literal: $($type:ty),*) => {$(
@@ -153,7 +193,7 @@ macro_rules! mirrors {
     ($($type:ty),*) => {$(
         impl<T: Mirror> sealed::Arg for $type {
             fn given(&self) -> Given<'_> {
-                Given { passed: Passed::Mirror(&self.root, self.arena.as_view().region), scalar: None, size: self.root.len(), type_name: type_name::<T>() }
+                Given { passed: Passed::Mirror(&self.root, self.arena.as_view().region), scalar: None, size: self.root.len(), type_name: type_name::<T>(), untyped: false }
             }
         }
     )*};

@@ -63,6 +63,7 @@ impl Stream {
     /// - What is not [checked](Kernel::checks) is right, such as the fields of a struct.
     #[inline]
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: impl KernelArgs) -> Result<()> {
+        crate::profile::scope!("launch" as kernel.name(), kernel = kernel.name());
         // SAFETY: passed on to the caller.
         unsafe { Launch::send(&mut &*self, kernel, grid, args) }
     }
@@ -114,9 +115,13 @@ impl Launch<'_> {
         args: impl KernelArgs,
     ) -> Result<()> {
         // SAFETY: passed on to the caller.
-        args.with_list(|given| unsafe { Self::send_list(sink, kernel, grid, given) }).map_err(|error| {
-            error.with_context(format_args!("kernel `{}`", kernel.name())).with_operation("launch")
-        })
+        args.with_list(|given| unsafe { Self::send_list(sink, kernel, grid, given) }).map_err(
+            |error| {
+                error
+                    .with_context(format_args!("kernel `{}`", kernel.name()))
+                    .with_operation("launch")
+            },
+        )
     }
 
     /// # Safety

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use gpu_core::{Binary, Error, ErrorKind, LoadedKernel, Result};
 
-pub use self::args::{ByValue, KernelArg, KernelArgs, SharedArray};
+pub use self::args::{ByValue, KernelArg, KernelArgs, SharedArray, Untyped};
 use self::globals::Globals;
 pub use self::grid::Grid;
 pub(crate) use self::launch::{Launch, Sink, Slot};
@@ -39,8 +39,7 @@ pub struct Kernel {
 impl Module {
     pub(crate) fn compile(device: &Device, source: Source) -> Result<Self> {
         let driver = &device.0.driver;
-        Code::build(driver, source.checked(&driver.properties)?)
-            .map(|code| Self::new(device, code))
+        Code::build(driver, source.checked(&driver.properties)?).map(|code| Self::new(device, code))
     }
 
     /// # Safety
@@ -64,6 +63,11 @@ impl Module {
     /// [`NotFound`](crate::ErrorKind::NotFound), which lists the kernels that there are.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         Ok(Kernel { index: self.code.find(name)?, module: self.clone() })
+    }
+
+    /// The device that it belongs to.
+    pub fn device(&self) -> &Device {
+        &self.device
     }
 
     /// The names of its kernels.

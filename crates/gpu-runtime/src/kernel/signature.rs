@@ -48,8 +48,9 @@ pub(super) fn check(params: &[Param], given: &[Given<'_>]) -> Result<()> {
 fn fits(given: &Given<'_>, param: &Param) -> bool {
     use ParamKind::*;
     let same_type = match param.scalar {
-        Some(_) => given.scalar == param.scalar,
-        None => param.size.is_none_or(|size| size == given.size),
+        _ if given.untyped && !matches!(given.passed, Passed::Value(_)) => true,
+        Some(_) if !given.untyped => given.scalar == param.scalar,
+        _ => param.size.is_none_or(|size| size == given.size),
     };
     match (&given.passed, param.kind) {
         (Passed::Value(_), Value) | (Passed::Shared(_), Shared) => same_type,
@@ -79,8 +80,8 @@ fn mismatch(params: &[Param], given: &[Given<'_>]) -> Error {
         _ => "a buffer",
     };
     let (theirs, ours) = match (param.scalar, param.size) {
-        (Some(scalar), _) => (format!(" ({scalar})"), String::new()),
-        (None, Some(size)) if param.kind != ParamKind::Opaque => {
+        (Some(scalar), _) if !given.untyped => (format!(" ({scalar})"), String::new()),
+        (_, Some(size)) if param.kind != ParamKind::Opaque => {
             (format!(" ({size} bytes)"), format!(" ({} bytes)", given.size))
         }
         _ => Default::default(),

@@ -115,7 +115,7 @@ impl Timeline {
             markers: Mutex::new(Markers { queue_is_open: true, unfinished: VecDeque::new() }),
             wakers: Watcher::default(),
             callbacks: Watcher::default(),
- host_functions: Watcher::default(),
+            host_functions: Watcher::default(),
             adopted,
         })
     }

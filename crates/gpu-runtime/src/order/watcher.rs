@@ -87,7 +87,7 @@ impl Watcher {
 impl Shift {
     fn serve(&self) {
         while let Some(Job { wait, action, .. }) = self.next() {
- let outcome = wait();
+            let outcome = wait();
             self.state.lock().awaited = 0;
             if !process::is_running() {
                 return std::mem::forget(action);
@@ -101,8 +101,7 @@ impl Shift {
         let mut state = self.state.lock();
         self.added.wait_while_for(&mut state, |state| state.jobs.is_empty(), LINGER);
         let job = state.jobs.pop_front();
-        (state.awaited, state.ended) =
-            (job.as_ref().map_or(0, |job| job.seq), job.is_none());
+        (state.awaited, state.ended) = (job.as_ref().map_or(0, |job| job.seq), job.is_none());
         job
     }
 }

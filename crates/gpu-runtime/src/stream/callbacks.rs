@@ -20,8 +20,17 @@ impl Stream {
         // here, since what it captures may need that lock.
         timeline.submit(Work::default(), |_, queue| {
             // SAFETY: `self` keeps the queue open, and the event is itself this operation.
-            let marker = unsafe { Marker::record(&self.core().driver, queue, timeline.tail().seq + 1, EventKind::Waking) }?;
-            refused = action.take().and_then(|it| timeline.callbacks.add(Job::after(timeline, marker, it)).err());
+            let marker = unsafe {
+                Marker::record(
+                    &self.core().driver,
+                    queue,
+                    timeline.tail().seq + 1,
+                    EventKind::Waking,
+                )
+            }?;
+            refused = action
+                .take()
+                .and_then(|it| timeline.callbacks.add(Job::after(timeline, marker, it)).err());
             Ok(())
         })?;
         refused.map_or(Ok(()), |(error, _)| Err(error))
@@ -117,7 +126,11 @@ impl Stream {
     ///
     /// A thread that frees memory holds CUDA's lock until every stream has drained. So the thread that ends a
     /// pause must never need that lock: it is told when to start, and leaves what it held to the callbacks' thread.
-    fn pause_for(&self, work: Work<'_>, function: impl FnMut(Result<()>) + Send + 'static) -> Result<()> {
+    fn pause_for(
+        &self,
+        work: Work<'_>,
+        function: impl FnMut(Result<()>) + Send + 'static,
+    ) -> Result<()> {
         let (timeline, mut function, mut refused) = (self.timeline(), Some(function), Vec::new());
         timeline.submit(work, |context, queue| {
             let (seq, (told, start)) = (timeline.tail().seq, channel());
@@ -128,20 +141,34 @@ impl Stream {
                 (marker, context.pause(queue, Box::new(move || _ = arrived.send(Ok(()))))?)
             };
             // A device that fails never arrives, and some backends do not say when they do.
-            let tell = Job::after(timeline, marker, Box::new(move |outcome| _ = failed.send(outcome)));
-            let (mut pause, mut function) = (Pause { resume: Some(resume), stream: self.clone() }, function.take());
+            let tell =
+                Job::after(timeline, marker, Box::new(move |outcome| _ = failed.send(outcome)));
+            let (mut pause, mut function) =
+                (Pause { resume: Some(resume), stream: self.clone() }, function.take());
             let run = Job {
                 seq,
-                wait: Box::new(move || start.recv().unwrap_or(Err(Error::new(ErrorKind::Driver, "nothing watches the stream")))),
+                wait: Box::new(move || {
+                    start
+                        .recv()
+                        .unwrap_or(Err(Error::new(ErrorKind::Driver, "nothing watches the stream")))
+                }),
                 action: Box::new(move |ready| {
                     function.iter_mut().for_each(|function| function(ready.clone()));
-                    let (resumed, timeline) = (pause.resume_once(), pause.stream.timeline().clone());
+                    let (resumed, timeline) =
+                        (pause.resume_once(), pause.stream.timeline().clone());
                     resumed.unwrap_or_else(|error| pause.stream.core().driver.defer(error));
                     let action = Box::new(move |_| drop((function, pause)));
                     let _ = timeline.callbacks.add(Job { seq, wait: Box::new(|| Ok(())), action });
                 }),
             };
-            refused.extend(timeline.host_functions.add(run).err().into_iter().chain(timeline.wakers.add(tell).err()));
+            refused.extend(
+                timeline
+                    .host_functions
+                    .add(run)
+                    .err()
+                    .into_iter()
+                    .chain(timeline.wakers.add(tell).err()),
+            );
             Ok(())
         })?;
         refused.pop().map_or(Ok(()), |(error, _)| Err(error))

@@ -154,10 +154,7 @@ impl<T: Send + 'static> Pending<T> {
                 complete(ready.and_then(|()| finish()));
             }
         });
-        timeline
-            .wakers
-            .add(Job::after(timeline, marker, action))
-            .map_err(|(error, _)| error)?;
+        timeline.wakers.add(Job::after(timeline, marker, action)).map_err(|(error, _)| error)?;
         Ok(pending)
     }
 }

@@ -19,6 +19,7 @@ impl Stream {
     #[inline]
     #[track_caller]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        crate::profile::scope!("alloc", bytes = len.saturating_mul(size_of::<T>()));
         Buffer::allocate(&self.home, MemoryKind::Device, len, Some(Location::caller()))
             .map_err(|error| error.with_operation("alloc"))
     }
@@ -42,6 +43,7 @@ impl Stream {
     /// Copies `src` into a new `Vec`, after the work that writes it.
     pub fn download<T: Pod>(&self, src: &impl AsView<T>) -> Result<Vec<T>> {
         let src = src.as_view();
+        crate::profile::scope!("download", bytes = src.region.bytes);
         let extent = self.own(src, "the source")?;
         let mut elements = transfer::fresh_vec::<T>(src.len())?;
         // SAFETY: the vector has room for the extent's bytes, and is filled before its length is set.
@@ -70,6 +72,7 @@ impl Stream {
     /// Sets every element of `dst` to `value`.
     pub fn fill<T: Pod>(&self, dst: &mut impl AsViewMut<T>, value: T) -> Result<()> {
         let extent = self.own(dst.as_view(), "the destination")?;
+        crate::profile::scope!("fill", bytes = dst.as_view().region.bytes);
         extent.map_or(Ok(()), |extent| self.route().fill(extent, bytemuck::bytes_of(&value)))
     }
 
@@ -90,6 +93,7 @@ impl Stream {
     ) -> Result<()> {
         let (dst, src) = (dst.output(), src.input());
         check_lengths(length(&dst), length(&src))?;
+        crate::profile::scope!("copy", bytes = length(&src) * size_of::<T>());
         match (dst, src) {
             (Side::Device(dst), Side::Device(src)) => self.copy_on_device(dst, src),
             (Side::Device(dst), Side::Host(src)) => match self.own(dst, "the destination")? {

@@ -84,6 +84,7 @@ impl Stream {
 
     /// Waits for all the work so far on this stream, and reports a kernel's fault.
     pub fn synchronize(&self) -> Result<()> {
+        crate::profile::scope!("synchronize");
         self.timeline().count_foreign_work()?;
         self.timeline().synchronize()
     }

@@ -38,6 +38,7 @@ impl Stream {
     /// [`LengthMismatch`](ErrorKind::LengthMismatch) and [`WrongDevice`](ErrorKind::WrongDevice), with
     /// nothing written.
     pub fn copy_rect<T: Pod>(&self, dst: RectMut<'_, T>, src: Rect<'_, T>) -> Result<()> {
+        crate::profile::scope!("copy_rect");
         // SAFETY: both sides were checked against their memory, and the borrows keep them apart.
         self.sides(dst, src)?.map_or(Ok(()), |Sides { dst, src, size }| unsafe {
             self.route().copy_strided(dst, src, size, &|bytes| self.scratch(bytes).ok())
@@ -119,6 +120,7 @@ impl Stream {
         uploading: bool,
     ) -> Result<()> {
         let mut pairs = Vec::with_capacity(copies.size_hint().0);
+        crate::profile::scope!("copy_many");
         for (index, (view, host, len)) in copies.enumerate() {
             let lengths = if uploading {
                 check_lengths(view.len(), len)

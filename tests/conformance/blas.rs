@@ -1,0 +1,82 @@
+//! Real vendors' libraries on our memory and streams: cuBLAS, and CLBlast.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use gpu_runtime::{ForeignCall, RawSpan};
+use gpu_tests::{Skip, Stall, Target, let_mistakes_show};
+use libloading::Library;
+
+type Handle = *mut c_void;
+
+/// It is never unloaded, since it keeps caches in the context.
+fn load(names: &[&str]) -> Result<&'static Library, Skip> {
+    // SAFETY: these are vendors' libraries.
+    let found = names.iter().find_map(|name| unsafe { Library::new(*name) }.ok());
+    found.map(|it| &*Box::leak(Box::new(it))).ok_or(Skip("the library is not installed"))
+}
+
+/// Runs `y += 2 x` between a stalled stream's write of x and a third stream's read of y.
+fn check_saxpy(
+    target: &Target,
+    saxpy: impl Fn(&ForeignCall<'_>, RawSpan<f32>, RawSpan<f32>) -> i32,
+) -> Result<(), Skip> {
+    let device = target.open();
+    let [writer, stream, reader] = [(); 3].map(|()| device.new_stream().unwrap());
+    let (mut x, mut y) =
+        (writer.zeros::<f32>(1003).unwrap(), writer.upload(&[1f32; 1001]).unwrap());
+    // The first call lets the library load its kernels, which may wait for the whole device.
+    for value in [0.0, 5.0] {
+        let stall = (value > 0.0).then(|| Stall::new(&writer)).transpose()?;
+        writer.fill(&mut x, value).unwrap();
+        let called = stream.foreign().run(|call| {
+            let (x, y) = (call.read(x.slice(3..)?)?, call.write(&mut y)?);
+            Ok(saxpy(call, x, y))
+        });
+        assert_eq!(called.unwrap(), 0);
+        let mut copy = reader.alloc(1001).unwrap();
+        reader.copy(&mut copy, &y).unwrap();
+        let_mistakes_show();
+        stall.into_iter().for_each(Stall::release);
+        assert_eq!(
+            reader.download(&copy).unwrap(),
+            [&[1.0 + 2.0 * value; 1000][..], &[1.0]].concat()
+        );
+    }
+    Ok(())
+}
+
+gpu_tests::cases! {
+    fn cublas_is_ordered_on_our_stream_and_on_the_null_one(target) {
+        (target.backend == "cuda").then_some(()).ok_or(Skip("cuBLAS is for CUDA"))?;
+        let (library, mut handle) = (load(&["libcublas.so.13", "libcublas.so.12"])?, null_mut());
+        type Saxpy = unsafe extern "C" fn(Handle, i32, &f32, *const f32, i32, *mut f32, i32) -> i32;
+        // SAFETY: these are the functions' types, and the spans are long enough.
+        unsafe {
+            let create = library.get::<unsafe extern "C" fn(&mut Handle) -> i32>("cublasCreate_v2").unwrap();
+            let set_stream = library.get::<unsafe extern "C" fn(Handle, Handle) -> i32>("cublasSetStream_v2").unwrap();
+            let saxpy = library.get::<Saxpy>("cublasSaxpy_v2").unwrap();
+            assert_eq!(target.open().stream().foreign().run(|_| Ok(create(&mut handle))).unwrap(), 0);
+            for null in [true, false] {
+                check_saxpy(target, |call, x, y| {
+                    set_stream(handle, if null { null_mut() } else { call.raw_stream() })
+                        | saxpy(handle, x.len() as i32, &2.0, x.device_ptr(), 1, y.device_ptr(), 1)
+                })?;
+            }
+        }
+    }
+
+    fn clblast_is_ordered_on_our_queue(target) {
+        (target.backend == "opencl").then_some(()).ok_or(Skip("CLBlast is for OpenCL"))?;
+        target.needs_speed()?;
+        type Saxpy = unsafe extern "C" fn(usize, f32, Handle, usize, usize, Handle, usize, usize, &mut Handle, *mut Handle) -> i32;
+        // SAFETY: this is the function's type, and the spans are long enough.
+        unsafe {
+            let saxpy = load(&["libclblast.so.1"])?.get::<Saxpy>("CLBlastSaxpy").unwrap();
+            check_saxpy(target, |call, x, y| {
+                let ((xs, x_at), (ys, y_at)) = (x.cl_mem().unwrap(), y.cl_mem().unwrap());
+                saxpy(x.len(), 2.0, xs, x_at / 4, 1, ys, y_at / 4, 1, &mut call.raw_stream(), null_mut())
+            })?;
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! The examples that need other libraries. They are a workspace of their own, which depends on the runtime as a user's does.
+
+use anyhow::Result;
+use xshell::{Cmd, Shell, cmd};
+
+pub const MANIFEST: [&str; 2] = ["--manifest-path", "examples/Cargo.toml"];
+
+/// Cargo in that workspace. cust's own calls need a driver to link against, for which the fake one stands in.
+pub fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
+    let target = crate::target_folder(sh);
+    let (toolkit, lib) = (target.join("fake-cuda"), sh.create_dir(target.join("fake-cuda/lib64"))?);
+    for name in ["libcuda.so", "libcuda.so.1"] {
+        cmd!(
+            sh,
+            "cc -shared -fPIC -Wl,-soname,libcuda.so.1 tests/fixtures/fake_cuda.c -o {lib}/{name}"
+        )
+        .quiet()
+        .run()?;
+    }
+    Ok(cmd!(sh, "cargo {subcommand} --locked {MANIFEST...} --target-dir {target}")
+        .env("CUDA_LIBRARY_PATH", toolkit))
+}
+
+pub fn run(sh: &Shell) -> Result<()> {
+    cargo(sh, "build")?.run()?;
+    let target = crate::target_folder(sh);
+    cmd!(sh, "{target}/debug/with_cust")
+        .env("LD_LIBRARY_PATH", target.join("fake-cuda/lib64"))
+        .run()?;
+    for (ranks, device) in [("1", "host"), ("3", "host"), ("3", "opencl:local-rank")] {
+        cmd!(sh, "mpirun --allow-run-as-root --oversubscribe -n {ranks} {target}/debug/heat_mpi --device {device}").run()?;
+    }
+    Ok(())
+}
