@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the bundle on a host with an NVIDIA GPU.
-# usage: run.sh [info] [tests] [histogram] [c] [neighbours] [bench]      all by default
+# usage: run.sh [info] [tests] [histogram] [c] [neighbours] [bench] [soak] [sanitizer]
+# All but the last two run by default.
 # HISTOGRAM_FILE names the file to count; by default it is the CUDA toolkit's libraries, joined.
 set -uo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -55,6 +56,16 @@ neighbours() {
     mpirun --allow-run-as-root --oversubscribe -n 2 "$here/heat_mpi" --size 2000 --device cuda:local-rank
 }
 
+soak() {
+    "$here/soak" --device cuda --seconds 120
+}
+
+# Left out: what stalls a stream, which the sanitizer's own waits would block on, and what faults on purpose.
+sanitizer() {
+    GPU_RUNTIME_TEST_NO_STALLS=1 compute-sanitizer --error-exitcode 1 --report-api-errors no --target-processes application-only \
+        "$here/tests/conformance" --format terse cuda:: --skip a_faulting_kernel
+}
+
 bench() {
     "$here/gpu-bench"
 }
@@ -64,7 +75,7 @@ failed=()
 for step in "$@"; do
     echo "== $step"
     case $step in
-        info | tests | histogram | c | neighbours | bench) "$step" || failed+=("$step") ;;
+        info | tests | histogram | c | neighbours | bench | soak | sanitizer) "$step" || failed+=("$step") ;;
         *) echo "run.sh: no step '$step'; the top of this file lists them" >&2 && exit 2 ;;
     esac
 done

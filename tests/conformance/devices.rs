@@ -110,7 +110,7 @@ gpu_tests::cases! {
         let device = builder.open().unwrap();
         probe.fail("release_queue", 0, ErrorKind::Driver);
         drop(device.new_stream().unwrap());
-        assert_eq!(device.take_error().unwrap().message(), "injected");
+        assert_eq!(device.take_error().unwrap().message(), "an injected fault");
         assert!(device.take_error().is_none());
 
         drop(device.stream().alloc::<u8>(1).unwrap());

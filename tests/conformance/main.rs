@@ -9,10 +9,12 @@ mod compiling;
 mod contract;
 mod devices;
 mod examples;
+mod faults;
 mod features;
 mod foreign;
 mod futures;
 mod graphs;
+mod hazards;
 mod histogram;
 mod kernels;
 mod mirrors;
@@ -56,6 +58,8 @@ fn main() -> ExitCode {
         foreign::CASES,
         blas::CASES,
         features::CASES,
+        hazards::CASES,
+        faults::CASES,
         processes::CASES,
         examples::CASES,
         histogram::CASES,

@@ -52,9 +52,8 @@ fn setup(target: &Target) -> Result<(Device, [Kernel; 2]), Skip> {
         refused(device.stream().mirror(&tree(1)), ErrorKind::Unsupported, &["addresses"]);
         return Err(Skip("the device has no addresses"));
     }
-    let module = device
-        .compile(&[&Pair::c_declaration(), &Node::c_declaration(), KERNELS].concat())
-        .unwrap();
+    let module =
+        device.compile([&Pair::c_declaration(), &Node::c_declaration(), KERNELS].concat()).unwrap();
     Ok((device, ["by_value", "deep"].map(|name| module.kernel(name).unwrap())))
 }
 

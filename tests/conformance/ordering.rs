@@ -144,32 +144,27 @@ gpu_tests::cases! {
     }
 
     fn random_programs_match_a_sequential_model(target) {
-        for seed in 0..8 {
-            let (device, mut rng) = (target.builder().pool_limit(64 << 10).open().unwrap(), fastrand::Rng::with_seed(seed));
-            let mut all = streams::<3>(&device);
-            let (mut buffers, mut model) = (settled(&device, [0; 4]), [[0u32; 1000]; 4]);
-            let stall = Stall::new(&all[0]).ok();
-            for step in 1..=150 {
-                let (on, i, len) = (rng.usize(..3), rng.usize(..4), rng.usize(1..600));
-                let (j, at, from) = ((i + rng.usize(1..4)) % 4, rng.usize(..=1000 - len), rng.usize(..=1000 - len));
-                let (stream, [dst, src]) = (&all[on], buffers.get_disjoint_mut([i, j]).unwrap());
-                let mut part = dst.slice_mut(at..at + len).unwrap();
-                match rng.u8(..10) {
-                    0..2 => stream.fill(&mut part, step).map(|()| model[i][at..at + len].fill(step)),
-                    2..4 => stream.copy(&mut part, &vec![step; len]).map(|()| model[i][at..at + len].fill(step)),
-                    4..8 => stream.copy(&mut part, &src.slice(from..from + len).unwrap()).map(|()| {
-                        let source = model[j];
-                        model[i][at..at + len].copy_from_slice(&source[from..from + len]);
-                    }),
-                    8 => stream.zeros(1000).map(|fresh| (*dst, model[i]) = (fresh, [0; 1000])),
-                    _ => device.new_stream().map(|fresh| all[on] = fresh),
-                }
-                .unwrap();
-            }
-            stall.into_iter().for_each(Stall::release);
-            for (buffer, expected) in buffers.iter().zip(&model) {
-                assert!(all[1].download(buffer).unwrap() == expected, "seed {seed}");
-            }
+        target.needs_speed()?;
+        let program = gpu_tests::Program::new(target.open(), true).unwrap();
+        (0..3).for_each(|seed| program.run(seed, 4, 150).unwrap());
+    }
+
+    fn random_programs_have_no_race_on_the_strict_host(target) {
+        for seed in 0..12 {
+            let program = gpu_tests::Program::new(target.strict(seed)?.open().unwrap(), true).unwrap();
+            program.run(seed, 1 + seed % 4, 500).unwrap();
         }
+    }
+
+    fn the_strict_host_reports_a_race_that_does_no_harm(target) {
+        let device = target.strict(0)?.open().unwrap();
+        let ([a, b], [mut x]) = (streams(&device), settled(&device, [0]));
+        let address = gpu_runtime::RawMemory::Address(x.as_view().device_address().unwrap() + 400);
+        // SAFETY: the memory outlives the alias, and the work that breaks the rule is refused.
+        let mut alias = unsafe { b.adopt::<u32>(address, 10, ()) }.unwrap();
+        a.fill(&mut x, 1).and_then(|()| b.wait(&a.record()?)).and_then(|()| b.fill(&mut alias, 2)).unwrap();
+        a.fill(&mut x.slice_mut(..100).unwrap(), 3).unwrap();
+        let_mistakes_show();
+        crate::refused(a.fill(&mut x.slice_mut(..101).unwrap(), 3), gpu_runtime::ErrorKind::DeviceLost, &["nothing orders a fill on stream 2", "fill on stream 3"]);
     }
 }

@@ -85,7 +85,7 @@ gpu_tests::cases! {
             stream.launch(&scan, Grid::new([1], [128]), (&mut totals, groups, warps, &mut total)).unwrap();
             stream.launch(&add, Grid::new([groups], [128]), (&mut values, plain.len(), &totals)).unwrap();
         }
-        let expected: Vec<u32> = plain.iter().scan(0, |sum, it| Some(*sum += it).map(|()| *sum)).collect();
+        let expected: Vec<u32> = plain.iter().scan(0, |sum, it| Some(std::mem::replace(sum, *sum + it) + it)).collect();
         assert!(stream.download(&values).unwrap() == expected && stream.get(&total, 0).unwrap() == expected[4999]);
     }
 

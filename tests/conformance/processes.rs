@@ -17,6 +17,7 @@ pub fn run_if_child() {
             "exit" => leave_buffers_for_exit(selector),
             "compile" => crate::cache::compile_in_child(selector),
             "exit-in-host-function" => leave_a_host_function_for_exit(selector),
+            "fault" => crate::hazards::fault_a_kernel(selector),
             "or-exit" => drop(too_much(selector).or_exit("my domain")),
             "check" => drop(gpu_runtime::check!(
                 Device::builder().select(selector).pool_limit(1).open().and_then(|it| it
@@ -39,7 +40,7 @@ pub fn child(target: &Target, scenario: &str) -> process::Command {
     command
 }
 
-fn assert_silent_success(target: &Target, scenario: &str) {
+pub fn assert_silent_success(target: &Target, scenario: &str) {
     let output = child(target, scenario).output().unwrap();
     let printed =
         (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));

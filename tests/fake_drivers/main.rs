@@ -294,3 +294,15 @@ fn ranges_reach_both_vendors_tools() {
         }
     });
 }
+
+#[test]
+fn managed_memory_is_refused_where_the_host_may_not_touch_it_during_a_kernel() {
+    with(&[CUDA], &[], || {
+        let (faults, kind) = (gpu_runtime::FaultInjector::new(), gpu_runtime::MemoryKind::Managed);
+        let stream =
+            Device::builder().select("cuda").fault_injector(&faults).open().unwrap().stream();
+        assert_eq!(stream.alloc_shared::<u8>(kind, 1).unwrap_err().kind(), ErrorKind::Unsupported);
+        stream.foreign().run(|_| Ok(())).unwrap();
+        assert_eq!(faults.calls("wait_for_device"), 1);
+    });
+}

@@ -20,6 +20,9 @@ pub struct Stall {
 impl Stall {
     /// Pauses `stream`.
     pub fn new(stream: &Stream) -> Result<Self, Skip> {
+        if std::env::var_os("GPU_RUNTIME_TEST_NO_STALLS").is_some() {
+            return Err(Skip("stalls are turned off"));
+        }
         if !stream.device().info().can_pause_streams() {
             return Err(Skip("the driver cannot pause a stream"));
         }

@@ -72,6 +72,15 @@ impl Target {
         (self.builder().fault_injector(&probe), probe)
     }
 
+    /// A builder for the strict host, with this target's settings.
+    pub fn strict(&self, seed: u64) -> Result<DeviceBuilder, Skip> {
+        match self.backend {
+            #[cfg(feature = "host")]
+            "host" => Ok(self.builder().backend(Arc::new(gpu_host::Host::strict(seed)))),
+            _ => Err(Skip("only the host has a strict mode")),
+        }
+    }
+
     /// The backend, with no runtime around it.
     pub fn bare_backend(&self) -> Arc<dyn Backend> {
         match self.name {

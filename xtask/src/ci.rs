@@ -49,7 +49,7 @@ pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
 
 fn fmt(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
-    for manifest in [&BENCH[..2], &examples::MANIFEST] {
+    for manifest in [&BENCH[..2], &examples::MANIFEST, &["--manifest-path", "fuzz/Cargo.toml"]] {
         cmd!(sh, "cargo fmt {manifest...} --check").run()?;
     }
     let (tools, scripts) =

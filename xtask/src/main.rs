@@ -4,6 +4,7 @@ mod bundle;
 mod ci;
 mod examples;
 mod install;
+mod judges;
 mod vendors;
 
 use std::path::{Path, PathBuf};
@@ -26,6 +27,11 @@ enum Task {
     },
     /// Gathers the tests, examples and benchmarks into target/bundle, for a GPU host with no Rust
     Bundle,
+    /// Runs the checks that take too long for CI
+    Judge {
+        /// Only these
+        judges: Vec<judges::Judge>,
+    },
     /// Builds and installs the C library
     Install(install::Options),
 }
@@ -37,6 +43,7 @@ fn main() -> Result<()> {
     );
     match Task::parse() {
         Task::Ci { steps } => ci::run(&sh, &steps),
+        Task::Judge { judges } => judges::run(&sh, &judges),
         Task::Bundle => bundle::run(&sh),
         Task::Install(options) => install::run(&sh, &options),
     }

@@ -33,7 +33,8 @@ fn oclgrind(sh: &Shell) -> Result<()> {
         output.status.success() && log.contains("opencl: Oclgrind"),
         "the suite did not pass on Oclgrind"
     );
-    ensure!(!log.contains("Invalid ") && !log.contains("divergence"), "Oclgrind reported a fault");
+    let faults = ["Invalid ", "divergence", "data race", "OpenCL runtime error"];
+    ensure!(!faults.iter().any(|it| log.contains(it)), "Oclgrind reported a fault");
     Ok(())
 }
 

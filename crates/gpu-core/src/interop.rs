@@ -42,11 +42,11 @@ pub unsafe trait Interop: Send + Sync + 'static {
         None
     }
 
-    /// A `cl_mem` over all of `memory`, which lives as long as that.
+    /// A `cl_mem` over all of `memory`, which lives as long as that, and the offset in it at which `memory` starts.
     ///
     /// # Safety
     /// The memory is live, and kernels can reach it.
-    unsafe fn buffer_object(&self, memory: &Memory) -> Result<Option<usize>> {
+    unsafe fn buffer_object(&self, memory: &Memory) -> Result<Option<(usize, usize)>> {
         Ok(None)
     }
 

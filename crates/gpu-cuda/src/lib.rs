@@ -20,3 +20,9 @@ pub use backend::Cuda;
 pub use driver::DRIVER;
 
 const NAME: &str = "cuda";
+
+/// For the fuzzer.
+#[cfg(fuzzing)]
+pub fn is_image(bytes: &[u8]) -> bool {
+    image::Image::new(bytes).is_ok()
+}

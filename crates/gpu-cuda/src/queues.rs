@@ -191,9 +191,10 @@ impl CudaContext {
     /// As for `Queues::copy`.
     unsafe fn copy_rows(&self, transfer: &Transfer<'_>) -> Result<()> {
         let Pitched { width, rows, dst_pitch, src_pitch } = transfer.rows();
+        // SAFETY: passed on to the caller.
+        let row_by_row = || transfer.split_rows(1).try_for_each(|row| unsafe { self.copy(&row) });
         if dst_pitch.max(src_pitch) > MAX_PITCH {
-            // SAFETY: passed on to the caller.
-            return transfer.split_rows(1).try_for_each(|row| unsafe { self.copy(&row) });
+            return row_by_row();
         }
         let (dst, src) = (transfer.dst, transfer.src);
         let copy = CUDA_MEMCPY2D {
@@ -215,6 +216,10 @@ impl CudaContext {
             Height: rows,
         };
         // SAFETY: the caller keeps both sides valid.
-        self.bound(|| unsafe { call!(cuMemcpy2DAsync_v2(&copy, transfer.queue.0 as _)) })
+        match self.bound(|| unsafe { call!(cuMemcpy2DAsync_v2(&copy, transfer.queue.0 as _)) }) {
+            // On the device, the driver may refuse a pitch that it did not choose.
+            Err(error) if error.kind() == ErrorKind::InvalidValue => row_by_row(),
+            outcome => outcome,
+        }
     }
 }

@@ -10,19 +10,32 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, System};
 
 use crate::memory::Mappings;
+use crate::strict::Checker;
 
 pub(crate) const MAX_GROUP_SIZE: u32 = 1024;
 pub(crate) const MAX_SHARED_BYTES: u32 = 96 << 10;
 
 /// The host backend.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Host;
+pub struct Host {
+    strict: Option<u64>,
+}
+
+impl Host {
+    /// A host for tests, whose streams are delayed and interleaved by `seed`. Two commands that touch the same bytes,
+    /// one of them writing, with no event or wait to order them, lose the device with an error that names both.
+    ///
+    /// A kernel counts as touching each view that it is given, but not a whole chunk of the pool.
+    pub fn strict(seed: u64) -> Self {
+        Self { strict: Some(seed) }
+    }
+}
 
 pub(crate) struct HostContext {
     /// Not rayon's global pool, whose threads the program may block on this very device.
     pub(crate) workers: Arc<ThreadPool>,
     pub(crate) mappings: Mappings,
+    pub(crate) checker: Option<Checker>,
 }
 
 impl Backend for Host {
@@ -67,7 +80,11 @@ impl Backend for Host {
             .build()
             .map_err(|error| system_error("cannot start the worker threads", &error))?;
         let mappings = Mappings::new(device.total_memory);
-        Ok(Arc::new(HostContext { workers: Arc::new(workers), mappings }))
+        Ok(Arc::new(HostContext {
+            workers: Arc::new(workers),
+            mappings,
+            checker: self.strict.map(Checker::new),
+        }))
     }
 }
 

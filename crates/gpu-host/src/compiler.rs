@@ -39,7 +39,7 @@ const FOR_THIS_CPU: &[&str] = if cfg!(target_arch = "x86_64") { &["-march=native
 // are read from the compiler's symbols.
 unsafe impl Compiler for HostContext {
     fn compile(&self, source: &Source) -> Result<Binary> {
-        let scratch = tempfile::tempdir().map_err(scratch_error)?;
+        let scratch = private_folder()?;
         let folder = scratch.path();
         // The compiler quotes faulty lines from the file that the log names.
         fs::write(folder.join(&source.name), &source.text).map_err(scratch_error)?;
@@ -143,6 +143,14 @@ fn run(prepare: impl FnOnce(&mut Command) -> &mut Command) -> Result<Output> {
         )
         .with_hint("kernels on the host need g++ or clang++; install one, or name it in CXX")
     })
+}
+
+/// Code is built in it and loaded from it, so whatever the umask, no other user may write it.
+pub(crate) fn private_folder() -> Result<tempfile::TempDir> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    builder.tempdir().map_err(scratch_error)
 }
 
 pub(crate) fn scratch_error(error: io::Error) -> Error {

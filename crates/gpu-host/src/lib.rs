@@ -11,5 +11,6 @@ mod memory;
 mod module;
 mod queues;
 mod stacks;
+mod strict;
 
 pub use backend::Host;

@@ -41,6 +41,9 @@ unsafe impl Allocator for HostContext {
     }
 
     unsafe fn free(&self, memory: Memory) -> Result<()> {
+        self.checker
+            .iter()
+            .try_for_each(|it| it.free(memory.handle()..memory.handle() + memory.size()))?;
         self.mappings.live.lock().remove(&memory.handle());
         Ok(())
     }

@@ -5,12 +5,12 @@ use std::sync::{Arc, OnceLock};
 
 use gpu_core::{
     Argument, Binary, Error, ErrorKind, Geometry, KernelHandle, KernelInfo, LoadedKernel, Memory,
-    MemoryKind, Result,
+    MemoryKind, ParamKind, Result,
 };
 use libloading::Library;
 
 use crate::backend::{MAX_GROUP_SIZE, MAX_SHARED_BYTES, system_error};
-use crate::compiler::scratch_error;
+use crate::compiler::{private_folder, scratch_error};
 use crate::execute::{Entry, Launch};
 
 pub(crate) const TABLE_SYMBOL: &str = "gpu_host_kernels";
@@ -23,6 +23,8 @@ pub(crate) struct Module {
 pub(crate) struct Kernel {
     image: Arc<Image>,
     index: usize,
+    /// For each parameter, whether it points to constant elements.
+    pub(crate) only_reads: Vec<bool>,
 }
 
 struct Image {
@@ -46,8 +48,12 @@ impl Module {
         let image = Arc::new(Image { bytes: binary.image.clone(), opened: OnceLock::new() });
         // SAFETY: passed on to the caller.
         let listed = binary.kernels.clone().map_or_else(|| unsafe { image.kernels() }, Ok)?;
-        let kernels: Vec<Kernel> =
-            (0..listed.len()).map(|index| Kernel { image: image.clone(), index }).collect();
+        let kernel = |(index, info): (usize, &KernelInfo)| {
+            let only_reads =
+                info.params.iter().flatten().map(|it| it.kind == ParamKind::ConstPointer).collect();
+            Kernel { image: image.clone(), index, only_reads }
+        };
+        let kernels: Vec<Kernel> = listed.iter().enumerate().map(kernel).collect();
         let loaded = listed.into_iter().zip(&kernels).map(|(info, kernel)| {
             let handle = KernelHandle(std::ptr::from_ref(kernel) as usize);
             LoadedKernel::new(info, handle, MAX_GROUP_SIZE, MAX_SHARED_BYTES)
@@ -127,7 +133,7 @@ impl Image {
     /// # Safety
     /// The library's constructors are sound to run.
     unsafe fn open(&self) -> Result<(Library, usize)> {
-        let folder = tempfile::tempdir().map_err(scratch_error)?;
+        let folder = private_folder()?;
         let path = folder.path().join(libloading::library_filename("kernels"));
         std::fs::write(&path, &self.bytes).map_err(scratch_error)?;
         let failed = |error| system_error("cannot load the compiled kernels", &error);

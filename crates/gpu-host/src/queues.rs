@@ -1,5 +1,6 @@
 //! Queues as threads, and events as signals between them.
 
+use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut as at;
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, OnceLock};
@@ -14,6 +15,7 @@ use rayon::prelude::*;
 
 use crate::backend::{HostContext, system_error};
 use crate::module::Kernel;
+use crate::strict::Jitter;
 
 /// Copies and fills are shared between the cores in pieces of this size: a multiple of every pattern.
 const PIECE: usize = 1 << 20;
@@ -69,14 +71,33 @@ fn in_pieces(workers: &ThreadPool, total: usize, work: impl Fn(usize, usize) + S
     Ok(())
 }
 
+/// The runtime's own kernels take a whole allocation and touch a part of it, which cannot be told from here.
+fn touched(kernel: &Kernel, arguments: &[Argument<'_>]) -> Vec<(Range<usize>, bool)> {
+    let range = |(index, argument): (usize, &Argument<'_>)| match argument {
+        Argument::Pointer(span) | Argument::Reaching(_, span)
+            if span.bytes < span.memory.size() =>
+        {
+            Some((
+                span.address()..span.address() + span.bytes,
+                kernel.only_reads.get(index) != Some(&true),
+            ))
+        }
+        _ => None,
+    };
+    arguments.iter().enumerate().filter_map(range).collect()
+}
+
 // SAFETY: one thread runs a queue's entries in order, and sets a signal only when it gets to it.
 unsafe impl Queues for HostContext {
     fn create_queue(&self, _: Priority) -> Result<QueueHandle> {
         let (sender, receiver) = channel::<Entry>();
-        let workers = self.workers.clone();
+        let queue = QueueHandle(Box::into_raw(Box::new(sender)) as usize);
+        let (workers, mut jitter) =
+            (self.workers.clone(), self.checker.as_ref().map(|it| it.open(queue)));
         let serve = move || {
             let mut health = Ok(());
             for entry in receiver {
+                jitter.iter_mut().for_each(Jitter::delay);
                 match entry {
                     Entry::Run(command) => health = health.and_then(|()| command(&workers)),
                     Entry::Set(signal) => _ = signal.set(health.clone().map(|()| Instant::now())),
@@ -84,11 +105,15 @@ unsafe impl Queues for HostContext {
             }
         };
         let thread = std::thread::Builder::new().name("gpu-host-stream".into()).spawn(serve);
-        thread.map_err(|error| system_error("cannot start a thread for the stream", &error))?;
-        Ok(QueueHandle(Box::into_raw(Box::new(sender)) as usize))
+        // SAFETY: the queue is not handed out after a failure.
+        let failed = thread.err().inspect(|_| _ = unsafe { self.release_queue(queue) });
+        failed.map_or(Ok(queue), |error| {
+            Err(system_error("cannot start a thread for the stream", &error))
+        })
     }
 
     unsafe fn release_queue(&self, queue: QueueHandle) -> Result<()> {
+        self.checker.iter().for_each(|it| it.close(queue));
         // SAFETY: this is the box that `create_queue` made. The thread ends when it has drained.
         drop(unsafe { Box::from_raw(queue.0 as *mut Sender<Entry>) });
         Ok(())
@@ -97,6 +122,14 @@ unsafe impl Queues for HostContext {
     unsafe fn copy(&self, transfer: &Transfer<'_>) -> Result<()> {
         let (dst, src) = (transfer.dst.address(), transfer.src.address());
         let Pitched { width, rows, dst_pitch, src_pitch } = transfer.rows();
+        let reach = |start: usize, pitch: usize| start..start + (rows - 1) * pitch + width;
+        self.checker.iter().try_for_each(|it| {
+            it.command(
+                transfer.queue,
+                "copy",
+                &[(reach(src, src_pitch), false), (reach(dst, dst_pitch), true)],
+            )
+        })?;
         // SAFETY: the caller keeps both sides valid and apart, and the pieces are disjoint.
         unsafe {
             let copy = move |mut offset: usize, bytes: usize| {
@@ -115,6 +148,9 @@ unsafe impl Queues for HostContext {
 
     unsafe fn fill(&self, queue: QueueHandle, dst: Span<'_>, pattern: &[u8]) -> Result<()> {
         let (start, total) = (dst.address(), dst.bytes);
+        self.checker
+            .iter()
+            .try_for_each(|it| it.command(queue, "fill", &[(start..start + total, true)]))?;
         let page = pattern.repeat(total.min(4096) / pattern.len());
         // SAFETY: the caller keeps the span valid, and the pieces are disjoint parts of it.
         unsafe {
@@ -139,7 +175,11 @@ unsafe impl Queues for HostContext {
         // SAFETY: a live handle points into its module. The caller vouches for the kernel's code and
         // keeps the module and the memory valid.
         unsafe {
-            let launch = (*(kernel.0 as *const Kernel)).prepare(geometry, arguments)?;
+            let kernel = &*(kernel.0 as *const Kernel);
+            let launch = kernel.prepare(geometry, arguments)?;
+            self.checker
+                .iter()
+                .try_for_each(|it| it.command(queue, "kernel", &touched(kernel, arguments)))?;
             run(queue, move |workers| launch.run(workers))
         }
     }
@@ -153,20 +193,25 @@ unsafe impl Queues for HostContext {
     }
 
     unsafe fn wait_for_queue(&self, queue: QueueHandle) -> Result<()> {
-        let done = Signal::default();
+        let (done, before) =
+            (Signal::default(), self.checker.as_ref().map(|it| (it, it.now(queue))));
         // SAFETY: the handle is live.
         unsafe { send(queue, Entry::Set(done.clone())) }?;
-        wait(&done)
+        wait(&done).inspect(|()| before.iter().for_each(|(it, clock)| it.saw(clock)))
     }
 
     unsafe fn record_event(&self, queue: QueueHandle, _: EventKind) -> Result<EventHandle> {
-        let reached = Signal::default();
+        let (reached, before) =
+            (Signal::default(), self.checker.as_ref().map(|it| (it, it.now(queue))));
         // SAFETY: the handle is live.
         unsafe { send(queue, Entry::Set(reached.clone())) }?;
-        Ok(EventHandle(Box::into_raw(Box::new(reached)) as usize))
+        let event = EventHandle(Box::into_raw(Box::new(reached)) as usize);
+        before.into_iter().for_each(|(it, clock)| it.record(event, clock));
+        Ok(event)
     }
 
     unsafe fn order_after(&self, queue: QueueHandle, event: EventHandle) -> Result<()> {
+        self.checker.iter().for_each(|it| it.order(queue, event));
         // SAFETY: both handles are live, and the command owns what it touches.
         unsafe {
             let signal = signal(event).clone();
@@ -176,12 +221,15 @@ unsafe impl Queues for HostContext {
 
     unsafe fn query_event(&self, event: EventHandle) -> Result<bool> {
         // SAFETY: the handle is live.
-        unsafe { signal(event) }.get().cloned().transpose().map(|time| time.is_some())
+        let done = unsafe { signal(event) }.get().cloned().transpose()?.is_some();
+        self.checker.iter().filter(|_| done).for_each(|it| it.saw_event(event));
+        Ok(done)
     }
 
     unsafe fn wait_for_event(&self, event: EventHandle) -> Result<()> {
         // SAFETY: the handle is live.
         wait(unsafe { signal(event) })
+            .inspect(|()| self.checker.iter().for_each(|it| it.saw_event(event)))
     }
 
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>> {
@@ -191,6 +239,7 @@ unsafe impl Queues for HostContext {
     }
 
     unsafe fn release_event(&self, event: EventHandle) -> Result<()> {
+        self.checker.iter().for_each(|it| it.forget(event));
         // SAFETY: this is the box that `record_event` made.
         drop(unsafe { Box::from_raw(event.0 as *mut Signal) });
         Ok(())

@@ -46,6 +46,8 @@ impl Backend for OpenCl {
             let mut properties = device.properties.clone();
             if device.has_svm && !self.avoid_svm {
                 properties.argument_alignment = None;
+                // The limit is on what is asked for, which has room for aligning.
+                properties.max_allocation = properties.max_allocation.saturating_sub(4096);
                 properties.has_managed_memory = true;
                 properties.has_mapped_memory = device.has_fine_grained_svm;
                 properties.maps_managed_memory = !device.has_fine_grained_svm;

@@ -141,7 +141,11 @@ impl Includes {
         if source.headers.is_empty() && source.include_paths.is_empty() {
             return Ok(Self::default());
         }
-        let folder = tempfile::tempdir()?;
+        let mut builder = tempfile::Builder::new();
+        // Whatever the umask, no other user may put a header there.
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        let folder = builder.tempdir()?;
         let named = folder.path().join("named");
         source.write_headers(&named)?;
         let mut names = vec![(format!("{}/", named.display()), String::new())];

@@ -30,24 +30,22 @@ unsafe impl Interop for ClContext {
         Some(unsafe { commands(queue) } as usize)
     }
 
-    unsafe fn buffer_object(&self, memory: &Memory) -> Result<Option<usize>> {
+    unsafe fn buffer_object(&self, memory: &Memory) -> Result<Option<(usize, usize)>> {
         if memory.device_address().is_none() {
-            return Ok(Some(memory.handle()));
+            return Ok(Some((memory.handle(), 0)));
         }
         // An object over SVM is that very memory only if it starts where the allocation does.
         let (_turn, mut allocations) = (self.turn(), self.svm.lock());
-        let Some(svm) =
-            allocations.get_mut(&memory.handle()).filter(|it| it.base == memory.handle())
-        else {
-            return Ok(None);
-        };
+        let Some(svm) = allocations.get_mut(&memory.handle()) else { return Ok(None) };
+        let lead = memory.handle() - svm.base;
         if svm.object.is_none() {
             let flags = CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR;
             // SAFETY: the range is live SVM, and the object is released before that is freed.
-            let object = unsafe { create_buffer(self.raw(), flags, memory.size(), svm.base as _) };
+            let object =
+                unsafe { create_buffer(self.raw(), flags, lead + memory.size(), svm.base as _) };
             svm.object = Some(object.during("clCreateBuffer")? as usize);
         }
-        Ok(svm.object)
+        Ok(svm.object.map(|object| (object, lead)))
     }
 
     unsafe fn adopt_queue(&self, raw: usize) -> Result<QueueHandle> {

@@ -169,3 +169,18 @@ fn as_out_of_memory(error: Error) -> Error {
         _ => error,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use opencl3::error_codes::CL_MEM_OBJECT_ALLOCATION_FAILURE;
+
+    use super::*;
+
+    #[test]
+    fn a_late_failure_to_find_memory_is_out_of_memory() {
+        for code in [CL_OUT_OF_RESOURCES, CL_MEM_OBJECT_ALLOCATION_FAILURE] {
+            let error = as_out_of_memory(Err::<(), _>(code).during("clFinish").unwrap_err());
+            assert_eq!((error.kind(), error.code()), (ErrorKind::OutOfMemory, Some(code)));
+        }
+    }
+}

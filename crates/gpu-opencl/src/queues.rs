@@ -309,9 +309,14 @@ unsafe impl Queues for ClContext {
         let status =
             event::get_event_info(event.0 as _, CL_EVENT_COMMAND_EXECUTION_STATUS).map(i32::from);
         let failed = Err(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
-        status
+        let done = status
             .and_then(|status| if status < 0 { failed } else { Ok(status == CL_COMPLETE) })
-            .during("clGetEventInfo")
+            .during("clGetEventInfo")?;
+        // Asking is no synchronisation point, so only a wait makes the commands' writes visible.
+        if done {
+            event::wait_for_events(&[event.0 as _]).during("clWaitForEvents")?;
+        }
+        Ok(done)
     }
 
     unsafe fn wait_for_event(&self, event: EventHandle) -> Result<()> {

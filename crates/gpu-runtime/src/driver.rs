@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 use gpu_core::{
     Allocator, Context, Copier, Error, ErrorKind, Memory, MemoryKind, Properties, Result, Transfer,
 };
-use parking_lot::Mutex;
 
+use crate::sync::Mutex;
 use crate::{KernelCache, process};
 
 /// An open backend context. Every handle made from it keeps it alive.

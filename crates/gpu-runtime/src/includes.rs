@@ -65,7 +65,7 @@ pub(crate) fn reachable(source: &Source) -> Option<Reachable> {
     Some(found)
 }
 
-fn names_in(text: &str) -> Option<Vec<String>> {
+pub(crate) fn names_in(text: &str) -> Option<Vec<String>> {
     let text = text.replace("\\\r\n", "").replace("\\\n", "");
     let mut names = Vec::new();
     for word in ["include", "import", "embed"] {

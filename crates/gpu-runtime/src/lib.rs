@@ -46,11 +46,12 @@ pub mod dlpack;
 mod driver;
 mod faults;
 mod foreign;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod graph;
 mod includes;
 mod kernel;
 mod limits;
-mod lock;
 mod macros;
 mod mirror;
 mod order;
@@ -58,6 +59,7 @@ mod pool;
 mod process;
 pub mod profile;
 mod stream;
+mod sync;
 mod transfer;
 
 pub use backends::DEFAULT_BACKEND;

@@ -6,6 +6,8 @@ use gpu_core::{Error, ErrorKind, Result};
 pub(crate) const SOURCE_BYTES: usize = 64 << 20;
 /// Arguments of one launch.
 pub(crate) const ARGUMENTS: usize = 512;
+/// Slices within slices in a mirror, each of which takes a frame of the stack.
+pub(crate) const MIRROR_DEPTH: usize = 256;
 
 #[inline]
 pub(crate) fn check(amount: usize, limit: usize, what: &str) -> Result<()> {

@@ -83,7 +83,7 @@ pub struct Replay {
 }
 
 /// A buffer is known by the place of its allocation among the others, and a stream likewise.
-enum Step {
+pub(crate) enum Step {
     Alloc { stream: usize, kind: MemoryKind, bytes: usize },
     Free(usize),
 }
@@ -118,7 +118,7 @@ pub fn replay(log: impl BufRead, device: &Device) -> Result<Replay> {
 }
 
 /// The steps, and how many streams they name.
-fn parse(log: impl BufRead) -> Result<(Vec<Step>, usize)> {
+pub(crate) fn parse(log: impl BufRead) -> Result<(Vec<Step>, usize)> {
     let (mut steps, mut live, mut streams) = (Vec::new(), HashMap::new(), HashMap::new());
     let (mut has_header, mut allocations) = (false, 0);
     for (number, line) in (1_u64..).zip(log.lines()) {

@@ -28,6 +28,8 @@ use gpu_core::{MemoryKind, Result};
 
 pub use self::counting::{Limit, Statistics};
 pub use self::leaks::LeakTracker;
+#[cfg(fuzzing)]
+pub(crate) use self::log::parse;
 pub use self::log::{AllocationLog, Replay, replay};
 
 /// Watches or limits a device's buffers, from any thread. It does not see empty buffers, registered

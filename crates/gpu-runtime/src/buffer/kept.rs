@@ -4,11 +4,10 @@ use std::any::Any;
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-
 use super::{Extent, Home};
 use crate::pool::{Block, BlockBox};
 use crate::process;
+use crate::sync::Mutex;
 
 /// An extent whose block stays out of the pool for as long as this lives.
 #[derive(Clone)]

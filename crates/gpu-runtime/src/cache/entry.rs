@@ -66,6 +66,13 @@ pub(super) fn decode(key: &Key, bytes: &[u8]) -> Option<Binary> {
     Some(Binary::new(image, Some(kernels.into_iter().map(kernel).collect::<Option<_>>()?)))
 }
 
+/// A fuzzer would never get past the checksum.
+#[cfg(fuzzing)]
+pub(crate) fn decode_unsealed(body: &[u8]) -> Option<Binary> {
+    let key = Key([0; 32]);
+    decode(&key, &[HEADER, &checksum(&key, body), body].concat())
+}
+
 fn checksum(key: &Key, body: &[u8]) -> [u8; 32] {
     Sha256::new().chain_update(key.0).chain_update(body).finalize().into()
 }

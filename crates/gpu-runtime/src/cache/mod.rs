@@ -11,6 +11,8 @@ use std::time::{Duration, SystemTime};
 
 use gpu_core::{Binary, Error, ErrorKind, Result};
 
+#[cfg(fuzzing)]
+pub(crate) use self::entry::decode_unsealed;
 pub(crate) use self::key::Key;
 
 const VARIABLE: &str = "GPU_RUNTIME_CACHE";

@@ -11,16 +11,18 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use gpu_core::{Error, ErrorKind, MemoryInfo, Priority, Result};
-use parking_lot::Mutex;
 
 pub use self::builder::DeviceBuilder;
 use self::discovery::{BUILT_IN, Chosen};
 pub use self::discovery::{BackendInfo, backends, default_device};
 pub use self::info::DeviceInfo;
+#[cfg(fuzzing)]
+pub(crate) use self::selector::Selector;
 use crate::adaptors::Stack;
 use crate::driver::Driver;
 use crate::order::Timeline;
 use crate::pool::{Lane, PoolStats, Pools};
+use crate::sync::Mutex;
 use crate::transfer::{Route, Settings, Transfers};
 use crate::{Module, Source, Stream, process};
 

@@ -4,7 +4,7 @@ use gpu_core::{DeviceKind, Properties};
 
 /// A parsed name, such as `cuda:1`, `gpu` or `opencl:0000:3b:00.0`.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Selector {
+pub(crate) struct Selector {
     backend: Option<String>,
     which: Which,
 }
@@ -25,7 +25,7 @@ impl Selector {
         Self { backend: None, which: Which::Kind(kind) }
     }
 
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let text = text.to_lowercase().split(':').map(str::trim).collect::<Vec<_>>().join(":");
         if let Some(which) = identity(&text) {
             return Some(Self { backend: None, which });

@@ -121,7 +121,7 @@ unsafe impl Interop for Injected {
         unfailing [raw_device]() -> usize;
         unfailing unsafe [raw_queue](queue: QueueHandle) -> Option<usize>;
         unfailing [default_queue]() -> Option<QueueHandle>;
-        failing unsafe [buffer_object](memory: &Memory) -> Result<Option<usize>>;
+        failing unsafe [buffer_object](memory: &Memory) -> Result<Option<(usize, usize)>>;
         failing [bind]() -> Result<usize>;
         finishing unsafe [unbind](bound: usize) -> Result<()>;
         finishing [wait_for_device]() -> Result<()>;

@@ -27,7 +27,7 @@ impl<T> RawSpan<T> {
         if extent.kind().is_device_accessible() {
             // SAFETY: the extent's memory is live.
             let object = driver.call(|context| unsafe { context.buffer_object(span.memory) })?;
-            it.cl_mem = object.map(|object| (object, span.offset));
+            it.cl_mem = object.map(|(object, lead)| (object, lead + span.offset));
         }
         Ok(it)
     }

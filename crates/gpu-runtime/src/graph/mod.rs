@@ -7,7 +7,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use gpu_core::{Command, Context, Error, ErrorKind, GraphHandle, QueueHandle, Result, Transfer};
-use parking_lot::Mutex;
 
 pub use self::builder::GraphBuilder;
 use self::step::Step;
@@ -15,6 +14,7 @@ use crate::buffer::{Extent, Kept};
 use crate::code::Code;
 use crate::driver::Driver;
 use crate::order::{Access, Work};
+use crate::sync::Mutex;
 use crate::{Device, Module, Stream};
 
 /// Work to [replay](Stream::replay), made by [`Stream::new_graph`].

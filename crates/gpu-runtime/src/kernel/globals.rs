@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering::*};
 
 use bytemuck::Pod;
 use gpu_core::{Error, ErrorKind, Result};
-use parking_lot::Mutex;
 
 use super::Module;
 use crate::Stream;
 use crate::buffer::Extent;
 use crate::order::Work;
 use crate::pool::Block;
+use crate::sync::Mutex;
 
 /// The variables that the host has asked for. A launch counts as writing them all, since which of them
 /// it touches is not known.

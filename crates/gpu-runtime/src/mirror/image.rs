@@ -10,7 +10,7 @@ use std::sync::Arc;
 use gpu_core::Result;
 
 use super::Mirror;
-use crate::{Buffer, Stream};
+use crate::{Buffer, Stream, limits};
 
 const LARGE: usize = 256 << 10;
 const SMALL_ALIGNMENT: usize = 16;
@@ -38,6 +38,8 @@ pub struct Packer<'a> {
     image: Vec<u8>,
     /// The addresses of the image and of what lies behind it.
     bases: (u64, u64),
+    depth: usize,
+    deepest: usize,
     large: Vec<(usize, &'a [u8])>,
     /// By the host's address and length: which slice had it first, and its address on the device.
     shared: HashMap<(usize, usize), (usize, u64)>,
@@ -54,8 +56,10 @@ pub struct Unpacker<'a> {
 }
 
 impl Outline {
-    pub(super) fn of<T: Mirror>(value: &T) -> Self {
-        Packer::walk(value, Vec::new(), (0, 0)).outline
+    pub(super) fn of<T: Mirror>(value: &T) -> Result<Self> {
+        let packer = Packer::walk(value, Vec::new(), (0, 0));
+        limits::check(packer.deepest, limits::MIRROR_DEPTH, "or more levels of slices")
+            .map(|()| packer.outline)
     }
 
     fn image_bytes(&self) -> usize {
@@ -115,7 +119,15 @@ impl<'a> Packer<'a> {
     fn walk<T: Mirror>(value: &'a T, image: Vec<u8>, bases: (u64, u64)) -> Self {
         let outline =
             Outline { claimed: Claims { small: T::LAYOUT.0, large: 0 }, slices: Vec::new() };
-        let mut packer = Self { outline, image, bases, large: Vec::new(), shared: HashMap::new() };
+        let mut packer = Self {
+            outline,
+            image,
+            bases,
+            depth: 0,
+            deepest: 0,
+            large: Vec::new(),
+            shared: HashMap::new(),
+        };
         value.pack(&mut packer, 0);
         packer
     }
@@ -144,10 +156,14 @@ impl<'a> Packer<'a> {
         let (large, offset) = self.outline.claimed.claim(elements);
         let address = if large { self.bases.1 } else { self.bases.0 } + offset as u64;
         self.note(at, address, elements.len(), self.outline.slices.len());
+        self.depth += 1;
+        self.deepest = self.deepest.max(self.depth);
         match T::plain(elements).filter(|_| large) {
             Some(bytes) => self.large.push((offset, bytes)),
+            None if self.depth > limits::MIRROR_DEPTH => {}
             None => self.elements(elements, offset),
         }
+        self.depth -= 1;
         address
     }
 

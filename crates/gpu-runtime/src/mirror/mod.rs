@@ -108,7 +108,7 @@ impl Stream {
         if !self.device().info().has_addresses() {
             return Err(Error::unsupported("hold a mirror, since its memory has no addresses"));
         }
-        let outline = Outline::of(value);
+        let outline = Outline::of(value)?;
         let mut arena = self.alloc::<u8>(outline.bytes())?;
         let root = image::upload(self, &mut arena, &outline, value)?;
         Ok(Mirrored { arena, root, outline, value: PhantomData })
@@ -123,7 +123,7 @@ impl Stream {
     /// [`LengthMismatch`](ErrorKind::LengthMismatch), with nothing written, unless `value` has the lengths
     /// and the sharing of the one that was mirrored.
     pub fn download_mirror<T: Mirror>(&self, value: &mut T, mirrored: &Mirrored<T>) -> Result<()> {
-        if Outline::of(value) != mirrored.outline {
+        if Outline::of(value)? != mirrored.outline {
             let message =
                 "the value's slices differ, in length or in sharing, from those that were mirrored";
             return Err(

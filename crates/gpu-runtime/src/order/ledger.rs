@@ -1,12 +1,11 @@
 //! A block's uses, behind their lock.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::*};
-
-use parking_lot::{Mutex, MutexGuard};
 
 use super::{Timeline, Usage};
-use crate::lock::{Brief, BriefGuard};
+use crate::sync::atomic::{AtomicBool, Ordering::*};
+use crate::sync::{Brief, BriefGuard};
+use crate::sync::{Mutex, MutexGuard};
 
 pub(crate) struct Ledger {
     usage: Brief<Usage<Arc<Timeline>>>,

@@ -6,15 +6,15 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::*};
 
 use gpu_core::{Context, Error, ErrorKind, EventKind, Priority, QueueHandle, Result};
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::{Access, Clock, Ledger, Marker, Resource, Watcher, Work};
 use crate::driver::Driver;
 use crate::process;
+use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicU64, Ordering::*};
 
 /// With this many markers or held resources, adding one first looks for finished work.
 const POLL_AFTER: usize = 32;
@@ -103,7 +103,7 @@ impl Timeline {
     }
 
     fn new(driver: &Arc<Driver>, queue: QueueHandle, adopted: bool) -> Arc<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        static NEXT_ID: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
         driver.open_queues.fetch_add(1, Relaxed);
         Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Relaxed),

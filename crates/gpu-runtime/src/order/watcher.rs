@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gpu_core::{Error, ErrorKind, Result};
-use parking_lot::{Condvar, Mutex};
 
 use super::{Marker, Timeline};
 use crate::process;
+use crate::sync::thread;
+use crate::sync::{Condvar, Mutex};
 
 /// How long a thread with nothing to watch stays.
 const LINGER: Duration = Duration::from_millis(200);
@@ -71,7 +72,7 @@ impl Watcher {
         let shift = Arc::<Shift>::default();
         let (mut state, theirs) = (shift.state.lock(), shift.clone());
         if let Err(error) =
-            std::thread::Builder::new().name("gpu-watcher".into()).spawn(move || theirs.serve())
+            thread::Builder::new().name("gpu-watcher".into()).spawn(move || theirs.serve())
         {
             return Err((
                 Error::new(ErrorKind::Driver, format!("cannot start a thread to wait in: {error}")),

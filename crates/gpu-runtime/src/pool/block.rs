@@ -6,13 +6,13 @@ use std::sync::{Arc, Weak};
 
 use aliasable::boxed::AliasableBox;
 use gpu_core::{Memory, Result};
-use parking_lot::Mutex;
 
 use super::heap::ChunkId;
 use super::listing::Listing;
 use crate::adaptors::Request;
 use crate::driver::Driver;
 use crate::order::{Access, Ledger, Timeline, Usage};
+use crate::sync::Mutex;
 
 /// Listings and graphs point into it, which a plain `Box` would not allow.
 pub(crate) type BlockBox = AliasableBox<Block>;

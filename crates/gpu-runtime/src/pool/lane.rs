@@ -1,7 +1,7 @@
 //! A stream's own free lists, which serve most allocations with one uncontended lock.
 
 use super::BlockBox;
-use crate::lock::Brief;
+use crate::sync::Brief;
 
 /// Whole blocks by size class, each ready for this stream with no wait. Aligned so that two threads'
 /// lanes share no cache line.

@@ -12,7 +12,6 @@ mod listing;
 use std::sync::Arc;
 
 use gpu_core::{Error, ErrorKind, Memory, MemoryKind, Result};
-use parking_lot::{Mutex, MutexGuard};
 
 pub(crate) use self::block::{Block, BlockBox, Owner};
 use self::heap::{Heap, Piece};
@@ -20,6 +19,7 @@ pub(crate) use self::lane::Lane;
 pub use self::listing::{Allocation, allocation_at};
 use crate::driver::Driver;
 use crate::order::{Clock, Stamp, Timeline};
+use crate::sync::{Mutex, MutexGuard};
 
 /// Drivers map memory in pages of this size.
 const PAGE: usize = 2 << 20;

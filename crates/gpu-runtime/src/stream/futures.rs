@@ -7,10 +7,10 @@ use std::task::{Context, Poll, Waker};
 
 use bytemuck::Pod;
 use gpu_core::{Error, ErrorKind, EventKind, MemoryKind, Result};
-use parking_lot::Mutex;
 
 use crate::buffer::{HostAccess, Kept};
 use crate::order::{Job, Marker, Timeline};
+use crate::sync::Mutex;
 use crate::{AsView, Buffer, Event, Stream, process, transfer};
 
 /// The result of work that is already queued. A sleeping thread wakes the task, so it needs no particular

@@ -29,7 +29,8 @@ use crate::{Device, process};
 /// Work on different streams may overlap. Where two streams touch the same bytes and one of them
 /// writes, the later call waits for the earlier one on the device, with no event needed.
 ///
-/// Clones are the same stream, and any thread may use it. Dropping it does not wait for its work.
+/// Clones are the same stream, and any thread may use it. Dropping it does not wait for its work,
+/// though HIP's runtime may.
 #[derive(Clone)]
 pub struct Stream {
     /// Dropped before `home`, which may be the last to hold the device.
@@ -115,7 +116,8 @@ impl Stream {
     /// what waits for what, and lets a batch be queued before any of it starts.
     ///
     /// Until then, whatever needs that work blocks: a download or a large upload on this stream, and on
-    /// some drivers anything that frees device memory or unloads a module.
+    /// some drivers anything that frees device memory or unloads a module. CUDA may also hold back other
+    /// streams' pauses and host functions.
     ///
     /// # Errors
     /// [`Unsupported`](ErrorKind::Unsupported) unless the device

@@ -1,11 +1,10 @@
 //! The CPUs' share of a staged copy: blocks that any thread may claim and move, with no lock and no
 //! driver call. One thread, the caller's, says how far they may go and learns how far they have come.
 
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
-
 use super::crew::linger_until;
 use super::host_side::{Direction, HostSide};
 use super::plan::{BLOCK, SLOT};
+use crate::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
 
 /// The most slots that one copy has in hand. A download cycles through them all, and with fewer it would
 /// reuse a slot that is still in the cores' own caches, which halves the rate at which the device fills it.

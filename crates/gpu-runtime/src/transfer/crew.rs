@@ -5,13 +5,12 @@
 //! free, and it waits only for those who did.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::*};
-use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
-
 use crate::process;
+use crate::sync::atomic::{AtomicUsize, Ordering::*};
+use crate::sync::thread::{self, Thread};
+use crate::sync::{Mutex, MutexGuard};
 
 /// How long a thread stays awake for what comes next.
 const LINGER: Duration = Duration::from_micros(200);

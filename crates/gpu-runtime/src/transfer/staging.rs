@@ -5,12 +5,12 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use gpu_core::{Endpoint, ErrorKind, Memory, MemoryKind, Result};
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::plan::SLOT;
 use crate::driver::Driver;
 use crate::order::{Clock, Stamp, Timeline};
+use crate::sync::Mutex;
 
 /// One stream may have this many slots queued. That keeps the link busy, and leaves the rest to others.
 const WINDOW: usize = 4;

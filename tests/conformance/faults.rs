@@ -1,0 +1,114 @@
+//! A broad workload, with each of its backend calls failed in turn.
+
+use gpu_runtime::{
+    Device, ErrorKind, FaultInjector, Grid, Layout, MemoryKind, Rect, RectMut, Result,
+};
+use gpu_tests::{Target, let_mistakes_show};
+
+const ADD: &str =
+    "KERNEL void add(GLOBAL u32* x, u32 term, u64 n) { GRID_LOOP(i, n) x[i] += term; }";
+const LARGE: usize = 300_000;
+
+/// It panics on wrong data, and returns the first error.
+fn workload(device: &Device) -> Result<()> {
+    let (a, b, add) = (device.stream(), device.new_stream()?, device.compile(ADD)?.kernel("add")?);
+    let sent: Vec<u32> = (0..LARGE as u32).collect();
+    let (start, mut large) = (a.record()?, a.upload(&sent)?);
+    let mut small = b.zeros::<u32>(64)?;
+    b.copy(&mut small.slice_mut(1..)?, &large.slice(1..64)?)?;
+    let mut builder = b.new_graph();
+    // SAFETY: the views have that many elements.
+    unsafe {
+        a.launch(&add, Grid::for_len(63), (small.slice_mut(1..)?, 10u32, 63u64))?;
+        builder.launch(&add, Grid::for_len(64), (&mut small, 100u32, 64u64))?;
+    }
+    b.replay(&builder.build()?)?;
+    assert_eq!(pollster::block_on(a.download_async(&small.slice(..3)?))?, [100, 111, 112]);
+
+    let kind = if device.info().has_memory_kind(MemoryKind::Managed) {
+        MemoryKind::Managed
+    } else {
+        MemoryKind::Pinned
+    };
+    let mut shared = a.alloc_shared::<u32>(kind, 64)?;
+    b.copy(&mut shared, &small)?;
+    assert_eq!(shared.read()?[63], 173);
+    if device.info().can_register_memory() {
+        let mut registered = a.register(&mut vec![0; 64])?;
+        a.copy(&mut registered, &small)?;
+        assert_eq!(registered.into_vec()?[0], 100);
+    }
+    let column = Layout::new([1, 2]).pitch(5);
+    a.copy_rect(RectMut::new(&mut large, column)?, Rect::new(&sent, column)?)?;
+    b.foreign().run(|call| Ok(call.write(&mut small).map(drop)?))?;
+    drop(small);
+    assert!(b.download(&large)? == sent);
+
+    a.update_on_host(&mut shared, |all| all[0] = 7)?;
+    let end = a.record()?;
+    end.synchronize().and_then(|()| end.elapsed_since(&start))?;
+    let first = shared.read()?[0];
+    drop((large, shared, b));
+    device.trim_pool()?;
+    device.synchronize()?;
+    // A host function that cannot run says so only here.
+    device.take_error().map_or(Ok(()), Err)?;
+    assert_eq!(first, 7);
+    Ok(())
+}
+
+/// Fails every `step`th call, until there is one past the workload's last.
+fn sweep(target: &Target, kind: ErrorKind, step: usize) {
+    for passing in (0..).step_by(step) {
+        let faults = FaultInjector::new();
+        faults.fail_any(passing, kind);
+        let builder = target.strict(passing as u64).unwrap_or_else(|_| target.builder());
+        let device = builder.fault_injector(&faults).open();
+        let outcome = device.as_ref().map_err(Clone::clone).and_then(workload);
+        let unreached = faults.disarm();
+        if let Err(error) = &outcome {
+            assert!(error.kind() == kind && !unreached, "call {passing}: {error}");
+        }
+        match device {
+            Ok(device) if kind == ErrorKind::DeviceLost && !unreached => {
+                assert!(
+                    device.synchronize().unwrap_err().message().contains("injected"),
+                    "call {passing}"
+                );
+                continue;
+            }
+            Ok(device) => {
+                device.synchronize().unwrap();
+                device.take_error().inspect(|error| assert_eq!(error.kind(), kind));
+                workload(&device).unwrap_or_else(|error| {
+                    panic!("after call {passing} failed with {outcome:?}: {error}")
+                });
+            }
+            Err(_) => {}
+        }
+        // The last owner may be a thread that is finishing a callback.
+        let released = || {
+            faults.live_handles() == 0 || (std::thread::yield_now(), faults.live_handles() == 0).1
+        };
+        assert!(
+            (0..300).any(|_| released() || (let_mistakes_show(), false).1),
+            "call {passing}, {outcome:?}, leaked: {faults:?}"
+        );
+        if unreached {
+            return assert!(passing > 50);
+        }
+    }
+}
+
+gpu_tests::cases! {
+    fn any_call_may_fail_with_no_leak_and_the_device_goes_on(target) {
+        target.needs_speed()?;
+        sweep(target, ErrorKind::Driver, 1);
+    }
+
+    fn any_call_may_run_out_of_memory_or_lose_the_device(target) {
+        target.strict(0).map(drop)?;
+        sweep(target, ErrorKind::OutOfMemory, 1);
+        sweep(target, ErrorKind::DeviceLost, 1);
+    }
+}

@@ -1,0 +1,90 @@
+//! A long run of random programs, which must end with right data, and with no more memory than a tenth of it took.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use gpu_runtime::{Device, FaultInjector, MemoryKind};
+use gpu_tests::Program;
+
+const THREADS: u64 = 8;
+/// Each thread ends after this many, so that threads are short-lived too.
+const STEPS: u64 = 500;
+
+#[derive(Parser)]
+struct Options {
+    #[arg(long)]
+    device: String,
+    /// End after this many operations
+    #[arg(long, default_value_t = u64::MAX)]
+    operations: u64,
+    /// End after this long
+    #[arg(long, default_value_t = u64::MAX)]
+    seconds: u64,
+    /// Use the strict host
+    #[arg(long)]
+    strict: bool,
+}
+
+/// Each with what it may grow by: the pool's chunks and the staging slots come and go in steps.
+const GAUGES: [(&str, usize); 4] = [
+    ("resident KiB", 24 << 10),
+    ("device KiB", 8 << 10),
+    ("pinned KiB", 24 << 10),
+    ("driver handles", 40),
+];
+
+fn main() -> Result<()> {
+    let (options, faults) = (Options::parse(), FaultInjector::new());
+    let mut builder =
+        Device::builder().select(&options.device).stage_large_copies(true).fault_injector(&faults);
+    if options.strict {
+        builder = builder.backend(Arc::new(gpu_host::Host::strict(1)));
+    }
+    let device = builder.open()?;
+    let (program, start) = (Program::new(device.clone(), false)?, Instant::now());
+    // The most of each in the first tenth, and in the last.
+    let mut peaks = [[0; GAUGES.len()]; 2];
+    for seed in 0.. {
+        program.run(seed, THREADS, STEPS)?;
+        let done = (program.operations() as f64 / options.operations as f64)
+            .max(start.elapsed().as_secs_f64() / options.seconds as f64);
+        let now = [
+            resident()?,
+            faults.held(MemoryKind::Device) >> 10,
+            faults.held(MemoryKind::Pinned) >> 10,
+            faults.live_handles(),
+        ];
+        if done <= 0.1 || done >= 0.9 {
+            peaks[usize::from(done > 0.5)]
+                .iter_mut()
+                .zip(now)
+                .for_each(|(peak, now)| *peak = now.max(*peak));
+        }
+        if done >= 1.0 {
+            break;
+        }
+    }
+    println!(
+        "{} operations from {THREADS} threads on {} in {:.0?}, with right data",
+        program.operations(),
+        device.info(),
+        start.elapsed()
+    );
+    for (((name, slack), early), late) in GAUGES.into_iter().zip(peaks[0]).zip(peaks[1]) {
+        println!("{name}: at most {early} in the first tenth, and {late} in the last");
+        ensure!(late <= early + slack, "{name} grew");
+    }
+    drop((program, device));
+    Ok(())
+}
+
+fn resident() -> Result<usize> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    Ok(status
+        .split_once("VmRSS:")
+        .and_then(|(_, rest)| rest.split_whitespace().next())
+        .context("no VmRSS")?
+        .parse()?)
+}

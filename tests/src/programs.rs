@@ -1,0 +1,213 @@
+//! Random programs, from several threads, beside a sequential model of what each buffer must hold.
+//!
+//! A buffer and its model change together under one lock, so the order of the calls is the model's order. The
+//! device's work goes on behind them, on whichever streams were picked.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
+
+use fastrand::Rng;
+use gpu_runtime::{
+    Buffer, Device, Graph, Grid, Kernel, Layout, MemoryKind, Mirror, Rect, RectMut, Result, Stream,
+};
+
+const SLOTS: usize = 24;
+const SOURCE: &str = "
+KERNEL void add(GLOBAL const u32* x, GLOBAL u32* y, u64 n) { GRID_LOOP(i, n) y[i] += x[i]; }
+KERNEL void mirrored(Lists it, GLOBAL const u32* x) {
+    GRID_LOOP(i, elements(it.lists)[1].len) elements(elements(it.lists)[1])[i] += x[i];
+}";
+
+/// The state that a program's threads share.
+pub struct Program {
+    device: Device,
+    add: Kernel,
+    mirrored: Kernel,
+    slots: Vec<Mutex<Slot>>,
+    /// Whether it may forget things whose memory then leaks.
+    forgets: bool,
+    operations: AtomicU64,
+}
+
+struct Slot {
+    buffer: Buffer<u32>,
+    model: Vec<u32>,
+    /// It adds this much to every element.
+    graph: Option<(Graph, u32)>,
+}
+
+#[derive(Mirror)]
+struct Lists {
+    lists: Vec<Vec<u32>>,
+}
+
+impl Program {
+    /// One whose buffers are on `device`.
+    pub fn new(device: Device, forgets: bool) -> Result<Self> {
+        let module = device.compile(Lists::c_declaration() + SOURCE)?;
+        let slots = (0..SLOTS)
+            .map(|_| Slot::new(&device.stream(), 100, 0).map(Mutex::new))
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            add: module.kernel("add")?,
+            mirrored: module.kernel("mirrored")?,
+            device,
+            slots,
+            forgets,
+            operations: 0.into(),
+        })
+    }
+
+    /// Runs `steps` operations on each of `threads` new threads, and then compares every buffer with its model.
+    pub fn run(&self, seed: u64, threads: u64, steps: u64) -> Result<()> {
+        std::thread::scope(|scope| {
+            let spawn = |thread| {
+                scope.spawn(move || self.run_thread(Rng::with_seed(seed * threads + thread), steps))
+            };
+            (0..threads)
+                .map(spawn)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .try_for_each(|it| it.join().expect("the data is right"))
+        })?;
+        for slot in (0..SLOTS).map(|index| self.slot(index)) {
+            assert!(self.device.stream().download(&slot.buffer)? == slot.model, "seed {seed}");
+        }
+        self.device.synchronize()?;
+        self.device.take_error().map_or(Ok(()), Err)
+    }
+
+    /// How many have run.
+    pub fn operations(&self) -> u64 {
+        self.operations.load(Relaxed)
+    }
+
+    fn slot(&self, index: usize) -> MutexGuard<'_, Slot> {
+        self.slots[index].lock().expect("the data is right")
+    }
+
+    fn run_thread(&self, mut rng: Rng, steps: u64) -> Result<()> {
+        let mut streams =
+            [self.device.new_stream()?, self.device.new_stream()?, self.device.stream()];
+        for _ in 0..steps {
+            rng.shuffle(&mut streams);
+            let low = rng.usize(..SLOTS - 1);
+            let mut pair = [self.slot(low), self.slot(rng.usize(low + 1..SLOTS))];
+            rng.shuffle(&mut pair);
+            let [dst, src] = &mut pair;
+            self.step(&mut rng, &mut streams, dst, src)?;
+        }
+        self.operations.fetch_add(steps, Relaxed);
+        Ok(())
+    }
+
+    fn step(
+        &self,
+        rng: &mut Rng,
+        [stream, other, _]: &mut [Stream; 3],
+        dst: &mut Slot,
+        src: &Slot,
+    ) -> Result<()> {
+        let (len, value) = (rng.usize(1..=dst.model.len().min(src.model.len())), rng.u32(..));
+        let [to, from] = [dst.model.len(), src.model.len()]
+            .map(|all| rng.usize(..=all - len))
+            .map(|start| start..start + len);
+        let (input, given) = (src.buffer.slice(from.clone())?, &src.model[from]);
+        let (mut output, wanted) = (dst.buffer.slice_mut(to.clone())?, &mut dst.model[to]);
+        match rng.u16(..1000) {
+            0..150 => stream.fill(&mut output, value).map(|()| wanted.fill(value)),
+            150..300 => stream.copy(&mut output, given).map(|()| wanted.copy_from_slice(given)),
+            300..520 => stream.copy(&mut output, &input).map(|()| wanted.copy_from_slice(given)),
+            520..620 => {
+                wanted.iter_mut().zip(given).for_each(|(sum, term)| *sum = sum.wrapping_add(*term));
+                // SAFETY: both views have that many elements.
+                unsafe { stream.launch(&self.add, Grid::for_len(len), (input, output, len as u64)) }
+            }
+            620..690 => stream.download(&input).map(|back| assert!(back == given)),
+            690..740 => {
+                let (mut left, mut right) = output.split_at_mut(len / 2)?;
+                wanted.fill(value);
+                stream.fill(&mut left, value).and_then(|()| other.fill(&mut right, value))
+            }
+            740..770 => {
+                let column = Layout::new([1, (len / 3).min(20)]).pitch(3);
+                wanted
+                    .iter_mut()
+                    .zip(given)
+                    .step_by(3)
+                    .take((len / 3).min(20))
+                    .for_each(|(to, from)| *to = *from);
+                stream.copy_rect(RectMut::new(&mut output, column)?, Rect::new(&input, column)?)
+            }
+            770..860 => {
+                let len =
+                    if rng.u8(..) == 0 { rng.usize(200_000..400_000) } else { rng.usize(1..2000) };
+                // A graph may outlive its buffer, and must then write nothing that another has.
+                let orphan = std::mem::replace(dst, Slot::new(stream, len, value)?).graph;
+                orphan.map_or(Ok(()), |(graph, _)| other.replay(&graph))
+            }
+            860..900 => dst.replay(stream, &self.add, value),
+            900..925 => {
+                let mut pinned = stream.alloc_shared(MemoryKind::Pinned, len)?;
+                stream.copy(&mut pinned, &input)?;
+                wanted.copy_from_slice(given);
+                match value % 4 {
+                    0 => other
+                        .update_on_host(&mut pinned, |all| all.reverse())
+                        .map(|()| wanted.reverse())?,
+                    1 if self.forgets && !self.device.info().maps_managed_memory() => {
+                        std::mem::forget(pinned.read()?)
+                    }
+                    _ => {}
+                }
+                other.copy(&mut output, &pinned)
+            }
+            925..955 => match (stream.download_async(&input), value % 3) {
+                (pending, 0) => pollster::block_on(pending).map(|back| assert!(back == given)),
+                (pending, 1) if self.forgets => (std::mem::forget(pending), Ok(())).1,
+                _ => Ok(()),
+            },
+            955..965 if self.device.info().has_addresses() => {
+                let mut lists = Lists { lists: vec![vec![value], vec![0; len]] };
+                let mut mirrored = stream.mirror(&lists)?;
+                // SAFETY: the second list is as long as the view.
+                unsafe {
+                    other.launch(&self.mirrored, Grid::for_len(len), (&mut mirrored, input))
+                }?;
+                stream
+                    .download_mirror(&mut lists, &mirrored)
+                    .map(|()| assert!(lists.lists == [&[value], given]))
+            }
+            965..980 => other.wait(&stream.record()?),
+            980..990 => self.device.new_stream().map(|fresh| *stream = fresh),
+            990..995 if self.forgets => stream.upload(given).map(std::mem::forget),
+            999 => self.device.trim_pool(),
+            _ => stream.synchronize(),
+        }
+    }
+}
+
+impl Slot {
+    fn new(stream: &Stream, len: usize, value: u32) -> Result<Self> {
+        let mut buffer = stream.alloc(len)?;
+        stream.fill(&mut buffer, value)?;
+        Ok(Self { buffer, model: vec![value; len], graph: None })
+    }
+
+    fn replay(&mut self, stream: &Stream, add: &Kernel, value: u32) -> Result<()> {
+        if self.graph.is_none() {
+            let (mut builder, len) = (stream.new_graph(), self.model.len());
+            let mut terms = builder.alloc(len)?;
+            builder.fill(&mut terms, value)?;
+            // SAFETY: both buffers have that many elements.
+            unsafe {
+                builder.launch(add, Grid::for_len(len), (&terms, &mut self.buffer, len as u64))
+            }?;
+            self.graph = Some((builder.build()?, value));
+        }
+        self.graph.iter().try_for_each(|(graph, term)| {
+            self.model.iter_mut().for_each(|sum| *sum = sum.wrapping_add(*term));
+            stream.replay(graph)
+        })
+    }
+}

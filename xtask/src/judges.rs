@@ -1,0 +1,115 @@
+//! Checks by independent tools, and long runs. They take too long for CI.
+
+use anyhow::Result;
+use clap::ValueEnum;
+use xshell::{Cmd, Shell, cmd};
+
+use crate::vendors;
+
+/// Naming it keeps the flags from build scripts and macros.
+const TARGET: &str = "--target=x86_64-unknown-linux-gnu";
+
+/// A kernel's code and a child process are not instrumented, and a sanitizer multiplies the memory of huge buffers.
+const SANITIZED: [&str; 6] = [
+    "host::",
+    "staged::",
+    "--skip=processes::",
+    "--skip=histogram::",
+    "--skip=examples::",
+    "--skip=4_gib",
+];
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Judge {
+    /// Ten million random operations from eight threads, and half a million on the strict host
+    Soak,
+    /// Thousands of schedules of the hand-offs between threads
+    Shuttle,
+    /// The host's suite under AddressSanitizer
+    Address,
+    /// The host's suite under ThreadSanitizer
+    Thread,
+    /// Three minutes of libFuzzer on the parsers
+    Fuzz,
+}
+
+pub fn run(sh: &Shell, judges: &[Judge]) -> Result<()> {
+    for judge in if judges.is_empty() { Judge::value_variants() } else { judges } {
+        match judge {
+            Judge::Soak => soak(sh),
+            Judge::Shuttle => Ok(cargo(sh, "shuttle", "--cfg shuttle")
+                .args(["test", "-p", "gpu-runtime", "--test", "interleavings"])
+                .run()?),
+            // The suite leaks on purpose, where it forgets a guard or loses a device.
+            Judge::Address => Ok(suite(cargo(sh, "address", "-Zsanitizer=address"))
+                .env("ASAN_OPTIONS", "detect_leaks=0")
+                .run()?),
+            Judge::Thread => thread(sh),
+            Judge::Fuzz => fuzz(sh),
+        }?;
+    }
+    Ok(())
+}
+
+fn cargo<'a>(sh: &'a Shell, folder: &str, flags: &str) -> Cmd<'a> {
+    let target = crate::target_folder(sh).join(folder);
+    cmd!(sh, "cargo")
+        .env("CARGO_TARGET_DIR", target)
+        .env("RUSTFLAGS", flags)
+        .env("RUSTC_BOOTSTRAP", "1")
+}
+
+fn suite(cargo: Cmd<'_>) -> Cmd<'_> {
+    let only_the_host = ["-p", "gpu-tests", "--no-default-features", "--features", "host"];
+    cargo
+        .args(["test", TARGET, "--test", "conformance"])
+        .args(only_the_host)
+        .args(["--", "--format=terse"])
+        .args(SANITIZED)
+}
+
+fn soak(sh: &Shell) -> Result<()> {
+    let soak = || cmd!(sh, "cargo run --release --bin soak -- --device host");
+    soak().args(["--operations", "10000000"]).run()?;
+    Ok(soak().args(["--operations", "500000", "--strict"]).run()?)
+}
+
+/// The standard library must be instrumented too, so it is built from its source.
+fn thread(sh: &Shell) -> Result<()> {
+    let source = vendors::install(
+        sh,
+        "rust-src",
+        &["--no-deps", concat!("rust-src=", env!("CARGO_PKG_RUST_VERSION"))],
+    )?;
+    let suppressions = sh.current_dir().join("tests/fixtures/thread_sanitizer.txt");
+    let cargo = cargo(sh, "thread", "-Zsanitizer=thread")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", source.join("lib/rustlib/src/rust/library"))
+        .env("TSAN_OPTIONS", format!("suppressions={}", suppressions.display()));
+    Ok(suite(cargo.arg("-Zbuild-std")).run()?)
+}
+
+fn fuzz(sh: &Shell) -> Result<()> {
+    let corpus = sh.create_dir(crate::target_folder(sh).join("fuzz/corpus"))?;
+    let texts = [
+        "opencl:0:1",
+        "GPU-abababab-abab-abab-abab-abababababab",
+        "0000:3b:00.0",
+        "alloc 1 1 device 9\nfree 1",
+        "#include <a.h>",
+        ".version 7.0\n.visible .entry k(.param .u64 a) {}",
+        "_Z1kPKf16gpu_shared_arrayIfE",
+        "_Z13gpu_signatureILi0E8gpu_listIJ9gpu_paramIPfLi4EEEEEvv",
+        "__CLANG_OFFLOAD_BUNDLE__\x01\0\0\0\0\0\0\0",
+    ];
+    for (number, text) in texts.iter().enumerate() {
+        sh.write_file(corpus.join(format!("seed-{number}")), text)?;
+    }
+    cmd!(sh, "cc -c -DKERNEL_OBJECT tests/fixtures/fake_nvrtc.c -o {corpus}/seed-object").run()?;
+    let coverage = ["level=4", "inline-8bit-counters", "pc-table", "trace-compares"]
+        .map(|it| format!("-Cllvm-args=-sanitizer-coverage-{it}"));
+    let flags = format!("--cfg fuzzing -Cpasses=sancov-module {}", coverage.join(" "));
+    let run =
+        cargo(sh, "fuzz", &flags).args(["run", TARGET, "--manifest-path", "fuzz/Cargo.toml", "--"]);
+    let found = format!("-artifact_prefix={}/../", corpus.display());
+    Ok(run.arg(&corpus).args(["-max_total_time=180", "-timeout=10", &found]).run()?)
+}
