@@ -46,7 +46,7 @@ pub fn fault_a_kernel(selector: &str) {
     for later in
         [other.alloc::<u8>(1).err(), other.download(&alive.0).err(), device.new_stream().err()]
     {
-        assert_eq!(later.unwrap().to_string(), cause.to_string());
+        assert_eq!(later.unwrap().message(), cause.message());
     }
     let owned = std::panic::AssertUnwindSafe((alive, kernel, stream, other, device));
     let unwound = std::panic::catch_unwind(move || {

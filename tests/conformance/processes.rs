@@ -17,6 +17,8 @@ pub fn run_if_child() {
             "exit" => leave_buffers_for_exit(selector),
             "compile" => crate::cache::compile_in_child(selector),
             "exit-in-host-function" => leave_a_host_function_for_exit(selector),
+            #[cfg(target_os = "linux")]
+            "helpers" => watch_the_helpers(selector),
             "fault" => crate::hazards::fault_a_kernel(selector),
             "or-exit" => drop(too_much(selector).or_exit("my domain")),
             "check" => drop(gpu_runtime::check!(
@@ -117,6 +119,22 @@ fn eventually(holds: impl Fn() -> bool) {
     );
 }
 
+/// In a child, since other tests leak devices on purpose.
+#[cfg(target_os = "linux")]
+fn watch_the_helpers(selector: &str) {
+    let builder =
+        Device::builder().select(selector).stage_large_copies(true).transfer_threads(1000);
+    let stream = builder.open().unwrap().stream();
+    drop(stream.upload(&noise(32 * MIB, 0)).unwrap());
+    let cpus = std::thread::available_parallelism().unwrap().get();
+    eventually(|| {
+        helper_states().is_empty() == (cpus == 1) && helper_states().iter().all(|&it| it == 'S')
+    });
+    assert!(helper_states().len() < cpus);
+    drop(stream);
+    eventually(|| helper_states().is_empty());
+}
+
 gpu_tests::cases! {
     fn buffers_left_for_exit_are_silent(target) {
         (0..2).for_each(|_| assert_silent_success(target, "exit"));
@@ -144,16 +162,6 @@ gpu_tests::cases! {
     fn helper_threads_fit_the_cpus_sleep_when_idle_and_end(target) {
         #[cfg(not(target_os = "linux"))]
         Err(gpu_tests::Skip("it reads /proc"))?;
-        #[cfg(target_os = "linux")]
-        {
-            eventually(|| helper_states().is_empty());
-            let stream = target.builder().stage_large_copies(true).transfer_threads(1000).open().unwrap().stream();
-            drop(stream.upload(&noise(32 * MIB, 0)).unwrap());
-            let cpus = std::thread::available_parallelism().unwrap().get();
-            eventually(|| helper_states().is_empty() == (cpus == 1) && helper_states().iter().all(|&it| it == 'S'));
-            assert!(helper_states().len() < cpus);
-            drop(stream);
-            eventually(|| helper_states().is_empty());
-        }
+        assert_silent_success(target, "helpers");
     }
 }

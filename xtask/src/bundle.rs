@@ -21,7 +21,7 @@ pub fn run(sh: &Shell) -> Result<()> {
             "cargo build --release --locked --workspace --exclude xtask --lib --bins --example dlpack_library --test conformance"
         ),
         cmd!(sh, "cargo build --release --locked {BENCH...}"),
-        examples::cargo(sh, "build")?,
+        examples::cargo(sh, "build")?.arg("--release"),
     ];
     for build in builds {
         for (name, executable) in executables(build)? {

@@ -95,7 +95,10 @@ impl Home {
     pub(super) fn disown(&self, mut block: BlockBox) -> Result<Option<Box<dyn Any + Send + Sync>>> {
         let Some(owner) = block.owner.take() else { return Ok(None) };
         let (driver, value) = (&self.device.0.driver, ManuallyDrop::new(owner.value));
-        driver.check().and_then(|()| block.wait_until_idle())?;
+        // The memory is the user's, so a wait that fails is worth a second try.
+        driver
+            .check()
+            .and_then(|()| block.wait_until_idle().or_else(|_| block.wait_until_idle()))?;
         if owner.registered {
             // SAFETY: the memory is registered, and its work has finished.
             driver.call(|context| unsafe { context.unregister(block.memory) })?;
