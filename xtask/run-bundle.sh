@@ -2,6 +2,7 @@
 # Runs the bundle on a host with an NVIDIA GPU.
 # usage: run.sh [info] [tests] [histogram] [c] [neighbours] [bench] [soak] [sanitizer]
 # All but the last two run by default.
+# bench writes to the folder RESULTS, passes on BENCH_ARGS, and measures the pools of torch and librmm if Python has them.
 # HISTOGRAM_FILE names the file to count; by default it is the CUDA toolkit's libraries, joined.
 set -uo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -67,7 +68,22 @@ sanitizer() {
 }
 
 bench() {
-    "$here/gpu-bench"
+    local pools=() cuda=${CUDA_PATH:-/usr/local/cuda} place
+    local build=(c++ -std=c++20 -O2 -shared -fPIC "$here/pools.cpp" -I"$cuda/include" -L"$cuda/lib64")
+    package() { python3 -c "import importlib.util as u; print(u.find_spec('$1').submodule_search_locations[0])" 2>/dev/null; }
+    if place=$(package torch); then
+        "${build[@]}" -I"$place/include" -L"$place/lib" -Wl,-rpath,"$place/lib" -lc10 -lc10_cuda -lcudart -o "$scratch/PyTorch.so" || return
+        pools+=(--pool "$scratch/PyTorch.so")
+    fi
+    if place=$(package librmm); then
+        local logger=$place/../rapids_logger
+        "${build[@]}" -DRMM -I"$place/include" -I"$place/include/rapids" -I"$logger/include" -L"$place/lib64" -L"$logger/lib64" \
+            -Wl,-rpath,"$place/lib64:$logger/lib64",--no-as-needed -lrmm -lrapids_logger -lcudart -o "$scratch/RMM.so" || return
+        pools+=(--pool "$scratch/RMM.so")
+    fi
+    mkdir -p "${RESULTS:=bench}"
+    # shellcheck disable=SC2086 # the variable holds a list of words
+    "$here/gpu-bench" ${BENCH_ARGS:-} "${pools[@]}" --svg "$RESULTS/bandwidth.svg" | tee "$RESULTS/results.md"
 }
 
 [ $# -gt 0 ] || set -- info tests histogram c neighbours bench

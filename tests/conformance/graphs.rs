@@ -70,7 +70,7 @@ gpu_tests::cases! {
         stall.release();
         stream.synchronize().unwrap();
         assert_eq!((stream.download(&y).unwrap(), probe.calls("unload")), (vec![24; 64], 1));
-        assert_eq!(device.pool_stats().unwrap().used(), 5 * 256);
+        assert_eq!(device.pool_stats().unwrap().used(), 5 * block);
     }
 
     fn a_replay_is_ordered_with_other_streams(target) {

@@ -39,7 +39,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     }
     let built = crate::target_folder(sh).join("release");
     install::lay_out(sh, &built, &bundle.join("c"))?;
-    cmd!(sh, "cp -r crates/gpu-capi/tests/programs crates/gpu-runtime/examples/dlpack_library.py {bundle}").quiet().run()?;
+    cmd!(sh, "cp -r crates/gpu-capi/tests/programs crates/gpu-runtime/examples/dlpack_library.py crates/gpu-bench/pools.cpp {bundle}").quiet().run()?;
     cmd!(sh, "strip -o {bundle}/libdlpack_library.so {built}/examples/libdlpack_library.so")
         .quiet()
         .run()?;

@@ -27,6 +27,11 @@ enum Task {
     },
     /// Gathers the tests, examples and benchmarks into target/bundle, for a GPU host with no Rust
     Bundle,
+    /// Measures this machine's NVIDIA GPU, into target/bench/results.md and bandwidth.svg
+    Bench {
+        /// Only these suites of gpu-bench
+        suites: Vec<String>,
+    },
     /// Runs the checks that take too long for CI
     Judge {
         /// Only these
@@ -44,6 +49,11 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Ci { steps } => ci::run(&sh, &steps),
         Task::Judge { judges } => judges::run(&sh, &judges),
+        Task::Bench { suites } => {
+            bundle::run(&sh)?;
+            let bench = sh.cmd("target/bundle/run.sh").arg("bench");
+            Ok(bench.env("RESULTS", "target/bench").env("BENCH_ARGS", suites.join(" ")).run()?)
+        }
         Task::Bundle => bundle::run(&sh),
         Task::Install(options) => install::run(&sh, &options),
     }

@@ -12,10 +12,13 @@ const ALIVE: usize = 8;
 
 /// Named lists of `len` sizes: some fixed, and one spread evenly on a logarithmic scale.
 pub fn workloads(len: usize) -> impl Iterator<Item = (String, Vec<usize>)> {
-    let mut rng = fastrand::Rng::with_seed(1);
-    let mixed = (0..len).map(|_| 2_f64.powf(8.0 + 16.0 * rng.f64()) as usize).collect();
     let fixed = [4 << 10, 1 << 20, 64 << 20].map(|size| (size_name(size), vec![size; len]));
-    fixed.into_iter().chain([("256 B to 16 MiB".to_owned(), mixed)])
+    fixed.into_iter().chain([("256 B to 16 MiB".to_owned(), mixed(len))])
+}
+
+pub fn mixed(len: usize) -> Vec<usize> {
+    let mut rng = fastrand::Rng::with_seed(1);
+    (0..len).map(|_| 2_f64.powf(8.0 + 16.0 * rng.f64()) as usize).collect()
 }
 
 pub fn run(peers: &Peers, rounds: usize) -> Result<()> {

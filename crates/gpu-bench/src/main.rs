@@ -2,17 +2,22 @@
 
 mod allocation;
 mod batches;
+mod crowding;
 mod host;
 mod launches;
 mod opencl;
 mod overlap;
 mod peers;
+mod plot;
+mod pools;
 mod rows;
 mod sampling;
 mod start;
 mod transfer;
 mod waiting;
 mod weights;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -30,6 +35,12 @@ struct Options {
     /// Transfer sizes in bytes, in place of the usual ones
     #[arg(long, value_delimiter = ',')]
     sizes: Vec<std::num::NonZeroUsize>,
+    /// Also plot the `transfer` suite
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+    /// A library built from pools.cpp, for the `pools` suite
+    #[arg(long, value_name = "FILE")]
+    pool: Vec<PathBuf>,
     /// Be the new process of the `start` suite
     #[arg(long, hide = true)]
     start_as: Option<start::Starter>,
@@ -41,8 +52,16 @@ enum Suite {
     Transfer,
     /// Single copies after a pause, which find the helper threads asleep
     ColdTransfer,
+    /// Downloads that allocate their Vec
+    NewVec,
+    /// Copies with few CPUs, and from many threads
+    Crowding,
+    /// Copies on HIP and OpenCL, beside ours on CUDA
+    Backends,
     /// Allocating and freeing
     Allocation,
+    /// Other pools, threads, and the memory that is reserved
+    Pools,
     /// 2D copies, beside the driver's own
     Rows,
     /// Many small uploads, and a mirror of many small vectors
@@ -70,6 +89,7 @@ fn main() -> Result<()> {
     }
     let rounds = usize::from(options.rounds);
     let sizes: Vec<usize> = options.sizes.iter().map(|size| size.get()).collect();
+    let few = if sizes.is_empty() { transfer::FEW_SIZES.to_vec() } else { sizes.clone() };
     let sizes = if sizes.is_empty() { transfer::usual_sizes() } else { sizes };
     let suites = if options.suites.is_empty() { Suite::value_variants() } else { &options.suites };
     let cpus = std::thread::available_parallelism()?;
@@ -82,17 +102,31 @@ fn main() -> Result<()> {
     let info = peers.ours.device().info();
     println!("{info}, {}.", info.driver_version());
     suites.iter().try_for_each(|suite| match suite {
-        Suite::Transfer => transfer::run(&peers, &sizes, rounds, transfer::Pace::BackToBack),
-        Suite::ColdTransfer => transfer::run(&peers, &sizes, rounds, transfer::Pace::AfterPause),
+        Suite::Transfer => {
+            let rows = transfer::run(&peers, &sizes, rounds, transfer::Pace::BackToBack)?;
+            options.svg.iter().try_for_each(|path| plot::draw(path, &sizes, &rows))
+        }
+        Suite::ColdTransfer => {
+            transfer::run(&peers, &few, rounds, transfer::Pace::AfterPause).map(drop)
+        }
+        Suite::NewVec => transfer::into_new_vec(&peers, rounds),
+        Suite::Crowding => crowding::run(&peers, rounds),
+        Suite::Backends => transfer::across_backends(&peers, rounds),
+        Suite::Pools => pools::run(&peers.ours, &options.pool, rounds),
         Suite::Allocation => allocation::run(&peers, rounds),
         Suite::Rows => rows::run(&peers, rounds),
         Suite::Batches => batches::run(&peers, rounds),
         Suite::Overlap => overlap::run(peers.ours.device(), rounds),
-        Suite::Opencl => opencl::run(&sizes, rounds),
+        Suite::Opencl => opencl::run(&few, rounds),
         Suite::Launches => launches::run(&peers, rounds),
         Suite::Weights => weights::run(&peers, rounds),
         Suite::Start => start::run(rounds),
         Suite::Waiting => waiting::run(&peers.ours),
         Suite::Host => host::run(rounds),
     })
+}
+
+fn give_up(error: anyhow::Error) {
+    eprintln!("gpu-bench: {error:#}");
+    std::process::exit(1);
 }

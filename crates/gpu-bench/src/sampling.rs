@@ -4,16 +4,17 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-/// Seconds for one operation, once for each round.
+/// Seconds for one operation, once for each round: by the clock, and of CPU time.
 #[derive(Clone, Default)]
-pub struct Samples(Vec<f64>);
+pub struct Samples(Vec<f64>, Vec<f64>);
 
 impl Samples {
     /// Times `work`, which does `operations` of them.
     pub fn time<T>(&mut self, operations: usize, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let start = Instant::now();
+        let (used, start) = (cpu_seconds(), Instant::now());
         let output = work()?;
         self.push(start.elapsed().as_secs_f64() / operations as f64);
+        self.1.push((cpu_seconds() - used) / operations as f64);
         Ok(output)
     }
 
@@ -23,6 +24,10 @@ impl Samples {
 
     pub fn median(&self) -> f64 {
         self.quartile(2)
+    }
+
+    pub fn median_cpu(&self) -> f64 {
+        Self(self.1.clone(), Vec::new()).median()
     }
 
     /// The median as `unit` prints it, and the spread.

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use cust::memory::{AsyncCopyDestination, DeviceBuffer, LockedBuffer};
 
 use crate::peers::Peers;
-use crate::sampling::{Samples, interleaved, print_heading, size_name};
+use crate::sampling::{Samples, interleaved, print_heading, print_pair, size_name};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pace {
@@ -23,18 +23,22 @@ pub trait Contender {
 /// Samples by contender, then by direction.
 pub type Row = Vec<[Samples; 2]>;
 
+pub const NAMES: [&str; 4] = ["gpu-runtime", "cudarc", "cust", "pinned"];
+
+pub const FEW_SIZES: [usize; 6] = [4, 4 << 10, 64 << 10, 1 << 20, 16 << 20, 256 << 20];
+
 pub fn usual_sizes() -> Vec<usize> {
     let powers =
         [2, 8, 12, 14, 15, 16, 17, 18, 19, 20, 21, 22, 24, 26, 28, 30].map(|power| 1 << power);
-    let mut sizes = [&powers[..], &[50_001, 190_001, 700_001, 10_000_001]].concat();
+    let mut sizes = [&powers[..], &[50_001, 190_001, 700_001, 10_000_001, 300_000_001]].concat();
     sizes.sort_unstable();
     sizes
 }
 
-pub fn run(peers: &Peers, sizes: &[usize], rounds: usize, pace: Pace) -> Result<()> {
+pub fn run(peers: &Peers, sizes: &[usize], rounds: usize, pace: Pace) -> Result<Vec<Row>> {
     let measure_size = |size: usize| {
         let mut ours = (&peers.ours, peers.ours.alloc::<u8>(size)?);
-        let mut cudarc = (peers, peers.cudarc.alloc_zeros::<u8>(size)?);
+        let mut cudarc = (&peers.cudarc, peers.cudarc.alloc_zeros::<u8>(size)?);
         // SAFETY: each buffer is uploaded to before it is read.
         let cust_buffer = || unsafe { DeviceBuffer::<u8>::uninitialized(size) };
         let (mut cust, mut limit) = ((peers, cust_buffer()?), (peers, cust_buffer()?));
@@ -49,7 +53,57 @@ pub fn run(peers: &Peers, sizes: &[usize], rounds: usize, pace: Pace) -> Result<
     };
     let rows: Vec<_> = sizes.iter().copied().map(measure_size).collect::<Result<_>>()?;
     let suffix = if pace == Pace::AfterPause { ", after a pause" } else { "" };
-    print(suffix, &["gpu-runtime", "cudarc", "cust", "Pinned limit"], 2, sizes, &rows);
+    print(suffix, &NAMES, 3, sizes, &rows);
+    if pace == Pace::BackToBack {
+        print_cpu_time(sizes, &rows);
+    }
+    Ok(rows)
+}
+
+fn print_cpu_time(sizes: &[usize], rows: &[Row]) {
+    print_heading("CPU seconds for each GiB", "Size | Upload | cudarc's | Download | cudarc's");
+    for (&size, row) in sizes.iter().zip(rows).filter(|(size, _)| **size >= 16 << 20) {
+        let cells = [&row[0][0], &row[1][0], &row[0][1], &row[1][1]]
+            .map(|it| format!("{:.2}", it.median_cpu() * f64::from(1 << 30) / size as f64));
+        println!("| {} | {} |", size_name(size), cells.join(" | "));
+    }
+}
+
+/// Each download allocates its `Vec`, whose pages the system has yet to supply. Freeing it is not timed.
+pub fn into_new_vec(peers: &Peers, rounds: usize) -> Result<()> {
+    print_heading("Download into a new Vec", "Size | gpu-runtime | cudarc | Ratio");
+    for size in [64 << 20, 256 << 20] {
+        let mut sent = vec![0_u8; size];
+        fastrand::fill(&mut sent);
+        let (ours, theirs) = (peers.ours.upload(&sent)?, peers.cudarc.clone_htod(&sent)?);
+        let mut samples: [Samples; 2] = Default::default();
+        for index in interleaved(rounds, samples.len()) {
+            let back = samples[index].time(1, || {
+                if index == 0 {
+                    Ok(peers.ours.download(&ours)?)
+                } else {
+                    Ok(peers.cudarc.clone_dtoh(&theirs)?)
+                }
+            })?;
+            ensure!(back == sent, "contender {index} got {size} bytes wrong");
+        }
+        print_pair(&size_name(size), &samples);
+    }
+    Ok(())
+}
+
+/// Our own three backends, on the one GPU.
+pub fn across_backends(peers: &Peers, rounds: usize) -> Result<()> {
+    let open = |selector| gpu_runtime::Device::open(selector)?.new_stream();
+    let (hip, opencl, sizes) =
+        (open("hip")?, open("opencl:gpu")?, [4 << 10, 1 << 20, 16 << 20, 256 << 20]);
+    let measure_size = |&size: &usize| {
+        let [cuda, hip, opencl] =
+            [&peers.ours, &hip, &opencl].map(|it| it.alloc::<u8>(size).map(|buffer| (it, buffer)));
+        measure(&mut [&mut cuda?, &mut hip?, &mut opencl?], None, size, rounds, Pace::BackToBack)
+    };
+    let rows: Vec<_> = sizes.iter().map(measure_size).collect::<Result<_>>()?;
+    print(", by backend", &["CUDA", "HIP", "OpenCL"], 2, &sizes, &rows);
     Ok(())
 }
 
@@ -88,9 +142,11 @@ pub fn measure(
     rounds: usize,
     pace: Pace,
 ) -> Result<Row> {
-    let (mut src, mut dst) = (vec![0; size], vec![0; size]);
-    fastrand::fill(&mut src);
-    pinned.iter_mut().for_each(|[pinned, _]| pinned.copy_from_slice(&src));
+    // An odd size starts at an odd address too.
+    let (mut src, mut dst) = (vec![0; size + size % 2], vec![0; size + size % 2]);
+    let (src, dst) = (&mut src[size % 2..], &mut dst[size % 2..]);
+    fastrand::fill(src);
+    pinned.iter_mut().for_each(|[pinned, _]| pinned.copy_from_slice(src));
 
     let batch = ((16 << 20) / size).clamp(1, 100);
     let (rounds, batch) =
@@ -129,15 +185,15 @@ impl Contender for (&gpu_runtime::Stream, gpu_runtime::Buffer<u8>) {
     }
 }
 
-impl Contender for (&Peers, cudarc::driver::CudaSlice<u8>) {
+impl Contender for (&std::sync::Arc<cudarc::driver::CudaStream>, cudarc::driver::CudaSlice<u8>) {
     fn upload(&mut self, src: &[u8]) -> Result<()> {
-        self.0.cudarc.memcpy_htod(src, &mut self.1)?;
-        Ok(self.0.cudarc.synchronize()?)
+        self.0.memcpy_htod(src, &mut self.1)?;
+        Ok(self.0.synchronize()?)
     }
 
     /// The driver returns from a download to pageable memory only when it is complete.
     fn download(&mut self, dst: &mut [u8]) -> Result<()> {
-        Ok(self.0.cudarc.memcpy_dtoh(&self.1, dst)?)
+        Ok(self.0.memcpy_dtoh(&self.1, dst)?)
     }
 }
 

@@ -95,7 +95,13 @@ impl Launch {
         match x * y * z {
             1 => run_one(&mut bench(), 0),
             count => {
-                workers.install(|| (0..count).into_par_iter().try_for_each_init(bench, run_one))
+                let count = usize::try_from(count).unwrap_or(usize::MAX);
+                // Each run costs a bench and may wake a thread, which a small group is not worth.
+                let least = (count / workers.current_num_threads()).div_ceil(2).clamp(1, 16);
+                let groups = (0..count).into_par_iter().with_min_len(least);
+                workers.install(|| {
+                    groups.try_for_each_init(bench, |bench, index| run_one(bench, index as u64))
+                })
             }
         }
     }

@@ -11,7 +11,15 @@ pub(crate) trait Checked<T> {
 impl<T> Checked<T> for Result<T, i32> {
     #[inline]
     fn during(self, operation: &'static str) -> Result<T> {
-        self.map_err(|code| error(code).with_operation(operation))
+        self.map_err(|code| match (code, operation) {
+            // NVIDIA's way to say that a kernel has faulted. The queue was valid when the commands went in.
+            (CL_INVALID_COMMAND_QUEUE, "clFinish" | "clFlush") => {
+                Error::new(ErrorKind::DeviceLost, "an earlier command has failed")
+                    .with_status(code, error_text(code))
+                    .with_operation(operation)
+            }
+            _ => error(code).with_operation(operation),
+        })
     }
 }
 

@@ -13,6 +13,9 @@ use crate::{Buffer, Stream, limits};
 /// Each shared array starts at a multiple of this, which suits any vector.
 const SHARED_ALIGNMENT: usize = 16;
 
+/// Up to this many arguments, a launch allocates nothing.
+const FEW: usize = 8;
+
 /// A launch that has passed every check.
 pub(crate) struct Launch<'a> {
     pub(crate) kernel: &'a Kernel,
@@ -83,9 +86,11 @@ impl Sink for &Stream {
         let module = &launch.kernel.module;
         let globals = module.globals.blocks();
         let mut accesses: SmallVec<[Access<'_>; 8]> = SmallVec::new();
-        let mut arguments: SmallVec<[Argument<'_>; 8]> = SmallVec::new();
-        for slot in launch.slots {
-            arguments.push(slot.argument());
+        let mut few = [Argument::Null; FEW];
+        let mut many = Vec::new();
+        let arguments = room(&mut few, &mut many, launch.slots.len());
+        for (slot, argument) in launch.slots.iter().zip(&mut *arguments) {
+            *argument = slot.argument();
             if let Some((extent, write)) = slot.memory() {
                 accesses.push(extent.access(write));
             }
@@ -96,7 +101,7 @@ impl Sink for &Stream {
         // and the submit path keeps the module and the blocks until it has finished.
         self.timeline()
             .submit(work, |context, queue| unsafe {
-                context.launch(queue, launch.kernel.loaded().handle, &launch.geometry, &arguments)
+                context.launch(queue, launch.kernel.loaded().handle, &launch.geometry, arguments)
             })
             .map(drop)
     }
@@ -138,13 +143,13 @@ impl Launch<'_> {
         let params = loaded.info.params.as_deref();
         params.map_or(Ok(()), |params| signature::check(params, given))?;
 
-        let (mut slots, mut shared_bytes) = (SmallVec::<[_; 8]>::new(), grid.shared_bytes);
-        for (index, given) in given.iter().enumerate() {
+        let (mut few, mut many, mut shared_bytes) =
+            ([Slot::Null; FEW], Vec::new(), grid.shared_bytes);
+        let slots = room(&mut few, &mut many, given.len());
+        for (index, (given, slot)) in given.iter().zip(&mut *slots).enumerate() {
             let kind = params.map_or(ParamKind::Opaque, |params| params[index].kind);
-            let slot = Slot::new(core, given, kind, &mut shared_bytes);
-            slots.push(
-                slot.map_err(|error| error.with_context(format_args!("parameter {}", index + 1)))?,
-            );
+            slot.fill(core, given, kind, &mut shared_bytes)
+                .map_err(|error| error.with_context(format_args!("parameter {}", index + 1)))?;
         }
         let Some(mut geometry) = grid.resolve(&core.driver.properties, loaded)? else {
             return Ok(());
@@ -156,7 +161,7 @@ impl Launch<'_> {
             return Err(Error::new(ErrorKind::InvalidGrid, message));
         }
         geometry.shared_bytes = shared_bytes as u32;
-        let launch = Launch { kernel, geometry, slots: &slots };
+        let launch = Launch { kernel, geometry, slots };
         // SAFETY: passed on to the caller.
         unsafe {
             match core.driver.properties.argument_alignment {
@@ -170,8 +175,9 @@ impl Launch<'_> {
     ///
     /// # Safety
     /// As for `Stream::launch`.
+    #[inline(never)]
     unsafe fn send_aligned(&self, sink: &mut dyn Sink, alignment: usize) -> Result<()> {
-        let room = |slot: &Slot<_, Extent<'_>>| match slot {
+        let needed = |slot: &Slot<_, Extent<'_>>| match slot {
             Slot::Pointer(extent, _) if !extent.span().offset.is_multiple_of(alignment) => {
                 extent.bytes
             }
@@ -180,7 +186,7 @@ impl Launch<'_> {
         let scratch: Vec<Buffer<u8>> = self
             .slots
             .iter()
-            .map(|slot| sink.stream().scratch(room(slot)))
+            .map(|slot| sink.stream().scratch(needed(slot)))
             .collect::<Result<_>>()?;
         let (mut slots, mut to_copy_back) = (self.slots.to_vec(), Vec::new());
         for (slot, buffer) in slots.iter_mut().zip(&scratch) {
@@ -198,24 +204,39 @@ impl Launch<'_> {
     }
 }
 
+/// `len` places that are like those of `few`. Filling places is quicker than pushing, which copies each twice.
+#[inline]
+fn room<'a, T: Copy>(few: &'a mut [T; FEW], many: &'a mut Vec<T>, len: usize) -> &'a mut [T] {
+    if len <= FEW {
+        return &mut few[..len];
+    }
+    many.resize(len, few[0]);
+    many
+}
+
 impl<'a> Slot<&'a [u8], Extent<'a>> {
-    /// A shared array goes behind the `shared_bytes` so far, and adds to them.
+    /// Makes a null slot into `given`. A shared array goes behind the `shared_bytes` so far, and adds to them.
     #[inline]
-    fn new(
+    fn fill(
+        &mut self,
         core: &Core,
         given: &Given<'a>,
         kind: ParamKind,
         shared_bytes: &mut usize,
-    ) -> Result<Self> {
+    ) -> Result<()> {
         let (region, write, root) = match given.passed {
-            Passed::Value(bytes) => return Ok(Self::Value(bytes)),
-            Passed::Null => return Ok(Self::Null),
+            Passed::Value(bytes) => {
+                *self = Self::Value(bytes);
+                return Ok(());
+            }
+            Passed::Null => return Ok(()),
             Passed::Shared(len) => {
                 let offset =
                     shared_bytes.checked_next_multiple_of(SHARED_ALIGNMENT).unwrap_or(usize::MAX);
                 let bytes = len.saturating_mul(given.size);
                 *shared_bytes = offset.saturating_add(bytes);
-                return Ok(Self::Shared { offset: offset as u32, bytes: bytes as u32 });
+                *self = Self::Shared { offset: offset as u32, bytes: bytes as u32 };
+                return Ok(());
             }
             Passed::Region { region, exclusive } => {
                 (region, exclusive || kind != ParamKind::ConstPointer, None)
@@ -226,15 +247,18 @@ impl<'a> Slot<&'a [u8], Extent<'a>> {
         };
         core.check_owns("the buffer", region.device)?;
         match (region.extent(), root) {
-            (Some(extent), _) if !extent.kind().is_device_accessible() => Err(Error::new(
-                ErrorKind::ArgumentMismatch,
-                "it was given pinned memory, which kernels cannot reach",
-            )
-            .with_hint("use mapped memory")),
-            (Some(extent), Some(root)) => Ok(Self::Reaching(root, extent)),
-            (Some(extent), None) => Ok(Self::Pointer(extent, write)),
-            (None, _) => Ok(Self::Null),
+            (Some(extent), _) if !extent.kind().is_device_accessible() => {
+                return Err(Error::new(
+                    ErrorKind::ArgumentMismatch,
+                    "it was given pinned memory, which kernels cannot reach",
+                )
+                .with_hint("use mapped memory"));
+            }
+            (Some(extent), Some(root)) => *self = Self::Reaching(root, extent),
+            (Some(extent), None) => *self = Self::Pointer(extent, write),
+            (None, _) => {}
         }
+        Ok(())
     }
 
     #[inline]

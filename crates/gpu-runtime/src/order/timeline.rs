@@ -152,11 +152,17 @@ impl Timeline {
         let mut state = self.submitting.lock();
         let ledgers = || work.accesses.iter().map(|access| access.usage);
         let turns = ledgers().any(Ledger::is_shared).then(|| Ledger::take_turns(ledgers()));
-        if !work.accesses.iter().all(|it| it.usage.lock().is_all_by(self.id, &it.range)) {
-            self.order_after_conflicts(&mut state, work.accesses)?;
-        }
         let seq = self.submitted.load(Relaxed) + 1;
-        let stamping = Stamping { timeline: self, state: &mut state, work: &work, seq };
+        // A repeated use is stamped ahead, under the one lock. Nothing that conflicts with it can look meanwhile:
+        // the range is borrowed, or its turn is taken.
+        let renews = |it: &&Access<'_>| it.usage.lock().renew(self.id, seq, &it.range, it.write);
+        let rest = &work.accesses[work.accesses.iter().take_while(renews).count()..];
+        let mut stamping =
+            Stamping { timeline: self, state: &mut state, work: &work, accesses: &[], seq };
+        if !rest.is_empty() {
+            self.order_after_conflicts(stamping.state, rest)?;
+            stamping.accesses = rest;
+        }
         self.driver.call(|context| enqueue(context, self.queue))?;
         drop(stamping);
         drop(turns);
@@ -197,7 +203,7 @@ impl Timeline {
             }
         }
         // Another stream may take the rest of that range, and must not then wait for this operation.
-        if let Some(seq) = straddled {
+        if let Some(seq) = straddled.filter(|&seq| seq <= self.submitted.load(Relaxed)) {
             self.marker_for(seq)?;
         }
         needed.sort_unstable_by_key(|stamp| std::cmp::Reverse(stamp.seq));
@@ -375,6 +381,8 @@ struct Stamping<'a> {
     timeline: &'a Arc<Timeline>,
     state: &'a mut Submitting,
     work: &'a Work<'a>,
+    /// Those that are still to be stamped.
+    accesses: &'a [Access<'a>],
     seq: u64,
 }
 
@@ -384,7 +392,7 @@ impl Drop for Stamping<'_> {
         let (timeline, seq, state) = (self.timeline, self.seq, &mut *self.state);
         timeline.submitted.store(seq, Release);
         let mut mark = self.work.mark;
-        for access in self.work.accesses {
+        for access in self.accesses {
             let mut usage = access.usage.lock();
             usage.record(timeline, seq, access.range.clone(), access.write, |earlier| {
                 state.follows(earlier.clock.id, earlier.seq)

@@ -81,11 +81,21 @@ impl<C: Clock> Usage<C> {
             .filter(move |it| (write || it.write) && it.overlaps(&range) && it.is_pending())
     }
 
-    /// Whether clock `id` can use `range` with nothing to wait for, refuse or split. It errs towards no.
+    /// Notes operation `seq` of clock `id` if that only repeats a use, with nothing to wait for, refuse or split.
     #[inline]
-    pub(crate) fn is_all_by(&self, id: u64, range: &Range<usize>) -> bool {
-        let within = |it: &Use<C>| range.start <= it.range.start && it.range.end <= range.end;
-        self.on_host.is_empty() && self.uses.iter().all(|it| it.clock.id() == id && within(it))
+    pub(crate) fn renew(&mut self, id: u64, seq: u64, range: &Range<usize>, write: bool) -> bool {
+        let is_plain = |it: &Use<C>| it.range == *range && it.clock.id() == id;
+        let repeated = match &mut self.uses[..] {
+            _ if self.crossed || self.first_user != id || !self.on_host.is_empty() => return false,
+            [last] => last,
+            [first, last] if is_plain(first) && !write => last,
+            _ => return false,
+        };
+        let renews = is_plain(repeated) && repeated.write == write;
+        if renews {
+            repeated.seq = seq;
+        }
+        renews
     }
 
     /// The latest unfinished use by clock `id` that lies partly in `range` and partly outside it.
