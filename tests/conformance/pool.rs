@@ -97,6 +97,18 @@ gpu_tests::cases! {
         assert_eq!(device.stream().download(&kept).unwrap(), [3; 1000]);
     }
 
+    fn a_few_buffers_of_ever_new_sizes_settle_in_little_memory(target) {
+        let (builder, probe) = target.probed();
+        let (stream, mut rng) = (builder.open().unwrap().stream(), fastrand::Rng::with_seed(1));
+        let mut alive: [Option<gpu_runtime::Buffer<u8>>; 8] = Default::default();
+        let mut places = std::collections::HashSet::new();
+        for step in 0..40_000 {
+            let buffer = alive[step % 8].insert(stream.alloc(2_f64.powf(8.0 + 8.0 * rng.f64()) as usize).unwrap());
+            places.extend(buffer.as_view().device_address().filter(|_| step >= 30_000));
+        }
+        assert!(places.len() < 300 && probe.held(gpu_runtime::MemoryKind::Device) <= 4 << 20, "{}", places.len());
+    }
+
     fn growing_requests_do_not_hoard_memory(target) {
         let device = target.open();
         (10..50).for_each(|step| drop(device.stream().alloc::<u8>(step * 2 * MIB).unwrap()));

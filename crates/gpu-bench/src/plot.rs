@@ -40,7 +40,7 @@ pub fn draw(path: &Path, sizes: &[usize], rows: &[Row]) -> Result<()> {
             .light_line_style(TRANSPARENT)
             .label_style(("sans-serif", 14))
             .x_labels(5)
-            .x_label_formatter(&|power| size_name(1 << power.round() as u32))
+            .x_label_formatter(&|power: &f64| size_name(1 << power.round() as u32))
             .y_label_formatter(&|rate| format!("{rate:.0}"))
             .y_desc("GB/s")
             .draw()?;

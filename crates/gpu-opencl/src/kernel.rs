@@ -24,6 +24,10 @@ impl Kernel {
         enqueue: impl FnOnce(cl_kernel) -> Result<()>,
     ) -> Result<()> {
         const HANDLE: usize = size_of::<usize>();
+        // NVIDIA's driver crashes if two threads make and release parts of one buffer at once.
+        static SUB_BUFFERS: Mutex<()> = Mutex::new(());
+        let needs_one = |it: &Argument<'_>| matches!(it, Argument::Pointer(span) if span.memory.device_address().is_none());
+        let _turn = arguments.iter().any(needs_one).then(|| SUB_BUFFERS.lock());
         let kernel = self.0.lock();
         // An enqueued command keeps these for as long as it needs them.
         let mut sub_buffers: SmallVec<[Owned; 8]> = SmallVec::new();

@@ -14,7 +14,7 @@ use super::{Access, Clock, Ledger, Marker, Resource, Watcher, Work};
 use crate::driver::Driver;
 use crate::process;
 use crate::sync::Mutex;
-use crate::sync::atomic::{AtomicU64, Ordering::*};
+use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 
 /// With this many markers or held resources, adding one first looks for finished work.
 const POLL_AFTER: usize = 32;
@@ -30,6 +30,9 @@ pub(crate) struct Timeline {
     finished: AtomicU64,
     submitting: Mutex<Submitting>,
     markers: Mutex<Markers>,
+    /// Hints that save a wait two locks: whether there may be markers, and resources held.
+    has_markers: AtomicBool,
+    holds: AtomicBool,
     /// Apart, so that a callback may wait for a future, and a host function waits for neither.
     pub(crate) wakers: Watcher,
     pub(crate) callbacks: Watcher,
@@ -113,6 +116,8 @@ impl Timeline {
             finished: AtomicU64::new(0),
             submitting: Mutex::default(),
             markers: Mutex::new(Markers { queue_is_open: true, unfinished: VecDeque::new() }),
+            has_markers: false.into(),
+            holds: false.into(),
             wakers: Watcher::default(),
             callbacks: Watcher::default(),
             host_functions: Watcher::default(),
@@ -274,6 +279,7 @@ impl Timeline {
             *list = list.drain(..).step_by(2).collect();
         }
         list.push_back(marker);
+        self.has_markers.store(true, Relaxed);
     }
 
     pub(crate) fn poll(&self, marker: &Marker) -> Result<bool> {
@@ -314,10 +320,11 @@ impl Timeline {
     }
 
     fn advance(&self, seq: u64) {
-        if self.finished.fetch_max(seq, AcqRel) < seq {
+        if self.finished.fetch_max(seq, AcqRel) < seq && self.has_markers.load(Relaxed) {
             let mut markers = self.markers.lock();
             let done = markers.unfinished.partition_point(|marker| marker.seq <= seq);
             let done: SmallVec<[_; 4]> = markers.unfinished.drain(..done).collect();
+            self.has_markers.store(!markers.unfinished.is_empty(), Relaxed);
             drop(markers);
             drop(done);
         }
@@ -325,10 +332,15 @@ impl Timeline {
 
     /// Lets go of what finished work held. Releasing can block in the driver, so no lock is held then.
     pub(crate) fn retire(&self) {
-        let Some(mut state) = self.submitting.try_lock() else { return };
+        let Some(mut state) =
+            self.holds.load(Relaxed).then(|| self.submitting.try_lock()).flatten()
+        else {
+            return;
+        };
         let finished = self.finished.load(Acquire);
         let done: SmallVec<[_; 4]> =
             state.held.extract_if(.., |(seq, _)| *seq <= finished).collect();
+        self.holds.store(!state.held.is_empty(), Relaxed);
         drop(state);
         drop(done);
     }
@@ -402,7 +414,10 @@ impl Drop for Stamping<'_> {
         if let Some(resource) = self.work.hold {
             match state.held.iter_mut().find(|(_, held)| resource.is(held)) {
                 Some((until, _)) => *until = seq,
-                None => state.held.push((seq, resource.resource())),
+                None => {
+                    state.held.push((seq, resource.resource()));
+                    timeline.holds.store(true, Relaxed);
+                }
             }
         }
         if mark {

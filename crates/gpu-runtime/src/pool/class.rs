@@ -6,6 +6,8 @@ const UNIT: usize = Memory::ALIGNMENT;
 const STEP_BITS: u32 = 4;
 /// Larger blocks are too costly to round, and too rare to need a free list.
 const LARGEST: usize = 256 << 20;
+pub(super) const IN_A_DOUBLING: usize = 1 << STEP_BITS;
+pub(super) const COUNT: usize = ((LARGEST / UNIT).ilog2() - STEP_BITS + 1) as usize * IN_A_DOUBLING;
 
 /// The class of a request of `bytes`, which is not zero, and the size of that class's blocks.
 #[inline]
@@ -31,7 +33,7 @@ mod tests {
             let bytes = seed % (1 << bits) + 1;
             let (class, size) = of(bytes).unwrap();
             prop_assert!(size >= bytes && size % UNIT == 0 && size - bytes < UNIT.max(bytes / 16 + 1));
-            prop_assert_eq!(of(size), Some((class, size)));
+            prop_assert_eq!(of(size), Some((class, size)).filter(|_| class < COUNT));
             prop_assert!(of(size + 1).is_none_or(|(next, _)| next == class + 1));
         }
     }

@@ -1,46 +1,126 @@
 //! A stream's own free lists, which serve most allocations with one uncontended lock.
+//!
+//! A miss that the heap cannot serve empties the lists, so that blocks merge rather than the pool grow. A stream that
+//! churns through a few buffers of ever new sizes would then miss every time. Once that shows, its lane is spared, up
+//! to an allowance, and hands out blocks of up to twice the size asked for, so that a few serve all sizes.
 
-use super::BlockBox;
+use super::{BlockBox, class};
 use crate::sync::Brief;
+
+/// A lane that has been emptied this often, with no more than `FEW` buffers out, is churning.
+const DRAINS: u32 = 16;
+const FEW: usize = 64;
+/// Larger requests get only blocks of their own class.
+const LARGEST_LOOSE_FIT: usize = 32 << 20;
 
 /// Whole blocks by size class, each ready for this stream with no wait. Aligned so that two threads'
 /// lanes share no cache line.
 #[repr(align(128))]
 pub(crate) struct Lane {
     pub(super) timeline_id: u64,
-    /// `None` once the stream is gone.
-    bins: Brief<Option<Vec<Bin>>>,
+    /// The bytes that it may keep while it is churning.
+    allowance: usize,
+    state: Brief<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Empty once the stream is gone.
+    bins: Vec<Bin>,
+    /// A bit for each bin that holds a block, and a spare word.
+    filled: [u64; class::COUNT.div_ceil(64) + 1],
+    bytes: usize,
+    /// Blocks that its buffers have.
+    out: usize,
+    drains: u32,
 }
 
 type Bin = Vec<BlockBox>;
 
 impl Lane {
-    pub(super) fn new(timeline_id: u64) -> Self {
-        Self { timeline_id, bins: Brief::new(Some(Vec::new())) }
+    pub(super) fn new(timeline_id: u64, allowance: usize) -> Self {
+        let bins = std::iter::repeat_with(Vec::new).take(class::COUNT).collect();
+        Self { timeline_id, allowance, state: Brief::new(State { bins, ..State::default() }) }
     }
 
+    /// Either way it counts a block as out, which `push` must follow.
     #[inline]
-    pub(super) fn pop(&self, class: usize) -> Option<BlockBox> {
-        self.bins.lock().as_mut()?.get_mut(class)?.pop()
+    pub(super) fn pop(&self, class: Option<(usize, usize)>) -> Option<BlockBox> {
+        let state = &mut *self.state.lock();
+        state.out += 1;
+        let (class, size) = class?;
+        let loose = state.is_churning() && size <= LARGEST_LOOSE_FIT.min(self.allowance);
+        let words =
+            u128::from(state.filled[class / 64 + 1]) << 64 | u128::from(state.filled[class / 64]);
+        let above = ((words >> (class % 64)) as u32).trailing_zeros() as usize;
+        let class =
+            (above <= if loose { class::IN_A_DOUBLING } else { 0 }).then_some(class + above)?;
+        let bin = state.bins.get_mut(class)?;
+        let block = bin.pop()?;
+        state.filled[class / 64] &= !(u64::from(bin.is_empty()) << (class % 64));
+        state.bytes -= block.range.len();
+        Some(block)
     }
 
-    /// Gives the block back if the lane is closed.
+    /// Gives the block back if it has no class, or the lane is closed.
     #[inline]
-    pub(super) fn push(&self, class: usize, block: BlockBox) -> Option<BlockBox> {
-        let mut bins = self.bins.lock();
-        let Some(bins) = bins.as_mut() else { return Some(block) };
-        if bins.len() <= class {
-            bins.resize_with(class + 1, Vec::new);
-        }
-        bins[class].push(block);
+    pub(super) fn push(&self, class: Option<usize>, block: BlockBox) -> Option<BlockBox> {
+        let state = &mut *self.state.lock();
+        state.out -= 1;
+        let Some((class, bin)) = class.and_then(|class| Some((class, state.bins.get_mut(class)?)))
+        else {
+            return Some(block);
+        };
+        state.filled[class / 64] |= 1 << (class % 64);
+        state.bytes += block.range.len();
+        bin.push(block);
         None
     }
 
+    /// Follows a `pop` whose request has failed.
+    pub(super) fn abandon(&self) {
+        self.state.lock().out -= 1;
+    }
+
+    /// Empties it for the miss of stream `id`, unless it is spared.
+    pub(super) fn drain_for(&self, id: u64) -> Bin {
+        let state = &mut *self.state.lock();
+        if state.is_churning() && state.bytes < self.allowance {
+            return Bin::new();
+        }
+        if id == self.timeline_id && state.bytes > 0 {
+            state.drains = if state.out <= FEW { state.drains.saturating_add(1) } else { 0 };
+        }
+        state.take_all()
+    }
+
     pub(super) fn drain(&self) -> Bin {
-        self.bins.lock().iter_mut().flatten().flat_map(|bin| bin.drain(..)).collect()
+        self.state.lock().take_all()
     }
 
     pub(super) fn close(&self) -> Bin {
-        self.bins.lock().take().into_iter().flatten().flatten().collect()
+        let state = &mut *self.state.lock();
+        let blocks = state.take_all();
+        state.bins = Vec::new();
+        blocks
+    }
+}
+
+impl State {
+    #[inline]
+    fn is_churning(&self) -> bool {
+        self.drains >= DRAINS && self.out <= FEW
+    }
+
+    fn take_all(&mut self) -> Bin {
+        let mut blocks = Bin::new();
+        for (index, word) in self.filled.iter_mut().enumerate() {
+            while *word != 0 {
+                blocks.append(&mut self.bins[index * 64 + word.trailing_zeros() as usize]);
+                *word &= *word - 1;
+            }
+        }
+        self.bytes = 0;
+        blocks
     }
 }

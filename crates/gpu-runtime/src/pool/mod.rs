@@ -30,6 +30,8 @@ const MAX_GROWTH: usize = 64 << 20;
 const SLACK: usize = 32 << 20;
 /// Idle chunks that are too small for a request go back to the driver once they add up to this.
 const MAX_IDLE: usize = 256 << 20;
+/// What the lane of a stream that is churning may keep: this, or a 64th of the memory that the pool may have.
+const LANE_ALLOWANCE: usize = 768 << 20;
 
 /// How much device memory a device's pool holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +42,7 @@ pub struct PoolStats {
 }
 
 impl PoolStats {
-    /// Bytes in live buffers, each rounded up to its size class.
+    /// Bytes in live buffers, each rounded up to the size of its block.
     pub fn used(&self) -> usize {
         self.used
     }
@@ -106,7 +108,8 @@ impl Pool {
     }
 
     pub(crate) fn open_lane(&self, timeline: &Arc<Timeline>) -> Arc<Lane> {
-        let lane = Arc::new(Lane::new(timeline.id()));
+        let room = self.driver.properties.total_memory.min(self.limit as u64) as usize;
+        let lane = Arc::new(Lane::new(timeline.id(), LANE_ALLOWANCE.min(room / 64)));
         self.state.lock().lanes.push(lane.clone());
         lane
     }
@@ -122,9 +125,9 @@ impl Pool {
     pub(crate) fn take(&self, lane: &Lane, bytes: usize) -> Result<BlockBox> {
         self.driver.check()?;
         let aligned = ((bytes - 1) | (self.alignment - 1)).saturating_add(1);
-        match self.class_of(aligned).and_then(|(class, _)| lane.pop(class)) {
+        match lane.pop(self.class_of(aligned)) {
             Some(block) => Ok(block),
-            None => self.take_from_heap(lane.timeline_id, bytes),
+            None => self.take_from_heap(lane.timeline_id, bytes).inspect_err(|_| lane.abandon()),
         }
     }
 
@@ -133,11 +136,8 @@ impl Pool {
         block.lead = 0;
         let (class, usage) = (block.class, block.usage.get_mut());
         usage.change_owner();
-        let refused = match class {
-            Some(class) if !usage.is_busy_elsewhere(lane.timeline_id) => lane.push(class, block),
-            _ => Some(block),
-        };
-        if let Some(block) = refused {
+        let class = class.filter(|_| !usage.is_busy_elsewhere(lane.timeline_id));
+        if let Some(block) = lane.push(class, block) {
             self.state.lock().give(block);
         }
     }
@@ -216,6 +216,7 @@ impl Pool {
                 outcome => return outcome,
             }
         }
+        state.drain_lanes();
         if let Some(piece) = state.heap.take_busy(exact, id) {
             return Ok(piece);
         }
@@ -280,7 +281,8 @@ impl State {
         if let Some(piece) = self.heap.take_ready(size, id) {
             return Ok(Some(piece));
         }
-        self.drain_lanes();
+        let blocks: Vec<_> = self.lanes.iter().flat_map(|lane| lane.drain_for(id)).collect();
+        blocks.into_iter().for_each(|block| self.give(block));
         if let Some(piece) = self.heap.take_ready(size, id) {
             return Ok(Some(piece));
         }

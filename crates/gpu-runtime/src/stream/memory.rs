@@ -50,6 +50,7 @@ impl Stream {
         // Any bytes are a valid `T`.
         unsafe {
             if let Some(extent) = extent {
+                self.core().transfers.fault_in(elements.as_mut_ptr().cast(), extent.bytes);
                 self.route().download(elements.as_mut_ptr().cast(), extent)?;
             }
             elements.set_len(src.len());

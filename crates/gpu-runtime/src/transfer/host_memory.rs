@@ -1,6 +1,12 @@
 //! The CPU's side of a staged copy.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use gpu_core::{Error, ErrorKind, Result};
+
+use super::Transfers;
+
+const HUGE_PAGE: usize = 2 << 20;
 
 /// # Safety
 /// As for `std::ptr::copy_nonoverlapping`, and the source is initialised.
@@ -56,7 +62,6 @@ pub(crate) fn fresh_vec<T>(len: usize) -> Result<Vec<T>> {
     })?;
     #[cfg(all(target_os = "linux", not(miri)))]
     {
-        const HUGE_PAGE: usize = 2 << 20;
         let start = elements.as_mut_ptr().cast::<u8>();
         let skipped = start.align_offset(HUGE_PAGE);
         let whole_pages = (len * size_of::<T>()).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
@@ -66,6 +71,36 @@ pub(crate) fn fresh_vec<T>(len: usize) -> Result<Vec<T>> {
         }
     }
     Ok(elements)
+}
+
+impl Transfers {
+    /// Has the system supply a new allocation's pages, from several threads. Those of a copy work side by side, so
+    /// they would all wait for the same huge page.
+    ///
+    /// # Safety
+    /// The bytes may be written, and nothing else uses them.
+    pub(crate) unsafe fn fault_in(&self, start: *mut u8, bytes: usize) {
+        let threads = (bytes / HUGE_PAGE / 2).min(self.threads);
+        if threads < 2 || !crate::process::is_running() {
+            return;
+        }
+        let (first, end) = (start.expose_provenance(), start.addr() + bytes);
+        let next = AtomicUsize::new(first / HUGE_PAGE);
+        let touch = || {
+            let pages = std::iter::repeat_with(|| next.fetch_add(1, Relaxed) * HUGE_PAGE)
+                .take_while(|&page| page < end);
+            for address in
+                pages.flat_map(|page| (page.max(first)..end.min(page + HUGE_PAGE)).step_by(4096))
+            {
+                // SAFETY: the address is within the range, and each huge page is claimed by one thread.
+                unsafe { std::ptr::with_exposed_provenance_mut::<u8>(address).write_volatile(0) };
+            }
+        };
+        self.crew.with_helpers(threads - 1, &touch, |helpers| {
+            helpers.invite();
+            touch();
+        });
+    }
 }
 
 #[cfg(test)]

@@ -10,14 +10,14 @@ use smallvec::SmallVec;
 use super::plan::SLOT;
 use crate::driver::Driver;
 use crate::order::{Clock, Stamp, Timeline};
-use crate::sync::Mutex;
+use crate::sync::Brief;
 
 /// One stream may have this many slots queued. That keeps the link busy, and leaves the rest to others.
 const WINDOW: usize = 4;
 
 pub(super) struct Staging {
     driver: Arc<Driver>,
-    state: Mutex<State>,
+    state: Brief<State>,
 }
 
 struct State {
@@ -47,7 +47,7 @@ pub(super) struct Lease<'a> {
 
 impl Staging {
     pub(super) fn new(driver: Arc<Driver>, slots: usize) -> Self {
-        Self { driver, state: Mutex::new(State { slots: Vec::new(), unmade: slots }) }
+        Self { driver, state: Brief::new(State { slots: Vec::new(), unmade: slots }) }
     }
 
     /// Room for `bytes`, a slot's worth at most. It may wait for `timeline`, but never for another
