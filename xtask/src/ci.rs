@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
-use crate::{BENCH, examples, install, vendors};
+use crate::{BENCH, api, examples, install, vendors};
 
 const BACKENDS: [&str; 4] = ["host", "cuda", "hip", "opencl"];
 
@@ -18,6 +18,8 @@ pub enum Step {
     Matrix,
     /// rustdoc, with warnings as errors
     Docs,
+    /// The public Rust and C interfaces, against their snapshots
+    Api,
     /// The README's test command, which must find the host and PoCL
     Test,
     /// The suite on Oclgrind, and AMD's real libraries
@@ -37,6 +39,7 @@ pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
             Step::Clippy => clippy(sh),
             Step::Matrix => matrix(sh),
             Step::Docs => docs(sh),
+            Step::Api => api::run(sh),
             Step::Test => test(sh),
             Step::Vendors => vendors::run(sh),
             Step::Binary => binary(sh),

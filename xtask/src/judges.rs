@@ -4,15 +4,15 @@ use anyhow::Result;
 use clap::ValueEnum;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::vendors;
+use crate::{outside, vendors};
 
 /// Naming it keeps the flags from build scripts and macros.
 const TARGET: &str = "--target=x86_64-unknown-linux-gnu";
 
 /// A kernel's code and a child process are not instrumented, and a sanitizer multiplies the memory of huge buffers.
 const SANITIZED: [&str; 6] = [
-    "host::",
-    "staged::",
+    "--skip=opencl::",
+    "--skip=nosvm::",
     "--skip=processes::",
     "--skip=histogram::",
     "--skip=examples::",
@@ -31,6 +31,10 @@ pub enum Judge {
     Thread,
     /// Three minutes of libFuzzer on the parsers
     Fuzz,
+    /// `cargo check` for Windows, macOS and aarch64 Linux
+    Platforms,
+    /// The last commit as a new user meets it: installed, by git URL, and packaged
+    Outside,
 }
 
 pub fn run(sh: &Shell, judges: &[Judge]) -> Result<()> {
@@ -46,6 +50,8 @@ pub fn run(sh: &Shell, judges: &[Judge]) -> Result<()> {
                 .run()?),
             Judge::Thread => thread(sh),
             Judge::Fuzz => fuzz(sh),
+            Judge::Platforms => platforms(sh),
+            Judge::Outside => outside::run(sh),
         }?;
     }
     Ok(())
@@ -112,4 +118,24 @@ fn fuzz(sh: &Shell) -> Result<()> {
         cargo(sh, "fuzz", &flags).args(["run", TARGET, "--manifest-path", "fuzz/Cargo.toml", "--"]);
     let found = format!("-artifact_prefix={}/../", corpus.display());
     Ok(run.arg(&corpus).args(["-max_total_time=180", "-timeout=10", &found]).run()?)
+}
+
+fn platforms(sh: &Shell) -> Result<()> {
+    let all = "host,cuda,hip,opencl";
+    for (target, backends) in [
+        ("x86_64-pc-windows-msvc", all),
+        ("aarch64-unknown-linux-gnu", all),
+        ("aarch64-apple-darwin", "host,opencl"),
+    ] {
+        let library = format!("rust-std-{target}={}", env!("CARGO_PKG_RUST_VERSION"));
+        let flags = format!(
+            "--sysroot {} -Dwarnings",
+            vendors::install(sh, &format!("std-{target}"), &["--no-deps", &library])?.display()
+        );
+        let features = format!("--features={backends},dlpack,nvtx,roctx");
+        cargo(sh, "platforms", &flags)
+            .args(["check", "--locked", "-p", "gpu-runtime", "--target", target, &features])
+            .run()?;
+    }
+    Ok(())
 }

@@ -1,10 +1,12 @@
 //! The project's automation.
 
+mod api;
 mod bundle;
 mod ci;
 mod examples;
 mod install;
 mod judges;
+mod outside;
 mod vendors;
 
 use std::path::{Path, PathBuf};

@@ -43,7 +43,8 @@ pub fn run(peers: &Peers, rounds: usize) -> Result<()> {
     let rounds = rounds * 20;
     let module = peers.ours.device().compile(Source::new(ADD).language(Language::Cuda))?;
     let mut ours = Ours::new(&peers.ours, module.kernel("add")?)?;
-    let graph = ours.graph()?;
+    let mut recorded = Ours::new(&peers.ours, module.kernel("add")?)?;
+    let graph = recorded.graph()?;
     let cudarc_on = |stream: Arc<CudaStream>| {
         let loaded = stream.context().load_module(Ptx::from_binary(module.binary().to_vec()))?;
         Cudarc::new(&stream, loaded.load_function("add")?)
@@ -56,6 +57,11 @@ pub fn run(peers: &Peers, rounds: usize) -> Result<()> {
         let loaded = result::module::load_data(module.binary().as_ptr().cast())?;
         result::module::get_function(loaded, c"add".into())?
     };
+
+    // The raw launch goes on our stream, so that only our own work differs.
+    let (our_stream, replayer) =
+        (peers.ours.raw_stream()?.cast(), peers.ours.device().new_stream()?);
+    raw.stream.synchronize()?;
 
     let names = [
         "Raw `cuLaunchKernel`",
@@ -72,22 +78,25 @@ pub fn run(peers: &Peers, rounds: usize) -> Result<()> {
         unsafe { result::ctx::set_current(context) }?;
         finished[index].time(BATCH, || {
             issued[index].time(BATCH, || match index {
-                0 => raw.launch_raw(function),
+                0 => raw.launch_raw(function, our_stream),
                 1 | 2 => (0..BATCH).try_for_each(|_| ours.launch()),
                 3 => (0..BATCH).try_for_each(|_| tracked.launch()),
                 4 => (0..BATCH).try_for_each(|_| untracked.launch()),
-                _ => Ok(ours.stream.replay(&graph)?),
+                _ => Ok(replayer.replay(&graph)?),
             })?;
             match index {
-                0 | 4 => Ok(untracked.stream.synchronize()?),
+                4 => Ok(untracked.stream.synchronize()?),
                 3 => Ok(tracked.stream.synchronize()?),
+                // SAFETY: the stream is live.
+                0 => Ok(unsafe { result::stream::synchronize(our_stream) }?),
+                5 => Ok(replayer.synchronize()?),
                 _ => Ok(ours.stream.synchronize()?),
             }
         })?;
     }
     raw.stream.context().bind_to_thread()?;
     let each = (rounds + 1) * BATCH;
-    ours.verify(3 * each)?;
+    ours.verify(2 * each).and(recorded.verify(each))?;
     [raw, tracked, untracked].iter().try_for_each(|it| it.verify(each))?;
 
     print_heading(
@@ -154,11 +163,11 @@ impl Cudarc {
         Ok(())
     }
 
-    fn launch_raw(&self, function: sys::CUfunction) -> Result<()> {
+    fn launch_raw(&self, function: sys::CUfunction, stream: sys::CUstream) -> Result<()> {
         let mut addresses =
             [&self.ones[0], &self.ones[1], &self.sum].map(|it| it.device_ptr(&self.stream).0);
         let mut params = addresses.each_mut().map(|it| std::ptr::from_mut(it).cast::<c_void>());
-        let (stream, none) = (self.stream.cu_stream(), std::ptr::null_mut());
+        let none = std::ptr::null_mut();
         for _ in 0..BATCH {
             let params = params.as_mut_ptr();
             // SAFETY: as in `launch`.

@@ -56,6 +56,7 @@ pub fn run(peers: &Peers, sizes: &[usize], rounds: usize, pace: Pace) -> Result<
     print(suffix, &NAMES, 3, sizes, &rows);
     if pace == Pace::BackToBack {
         print_cpu_time(sizes, &rows);
+        print_host_limit(rounds)?;
     }
     Ok(rows)
 }
@@ -67,6 +68,28 @@ fn print_cpu_time(sizes: &[usize], rows: &[Row]) {
             .map(|it| format!("{:.2}", it.median_cpu() * f64::from(1 << 30) / size as f64));
         println!("| {} | {} |", size_name(size), cells.join(" | "));
     }
+}
+
+/// A staged upload passes over the host's memory three times, where this passes twice.
+fn print_host_limit(rounds: usize) -> Result<()> {
+    use rayon::prelude::*;
+    const SIZE: usize = 256 << 20;
+    let (mut src, mut dst, mut samples) =
+        (vec![0_u8; SIZE], LockedBuffer::new(&0, SIZE)?, Samples::default());
+    for _ in 0..=rounds {
+        src.iter_mut().for_each(|byte| *byte = byte.wrapping_add(1));
+        samples.time(1, || {
+            dst.par_chunks_mut(1 << 20)
+                .zip(src.par_chunks(1 << 20))
+                .for_each(|(to, from)| to.copy_from_slice(from));
+            Ok(())
+        })?;
+        ensure!(src[..] == dst[..], "the host's copy is wrong");
+    }
+    print_heading("The host's own limit", "Work | Rate");
+    let rate = samples.show(|seconds| format!("{:.1} GB/s", SIZE as f64 / seconds / 1e9));
+    println!("| `memcpy` of 256 MiB into pinned memory, on every CPU | {rate} |");
+    Ok(())
 }
 
 /// Each download allocates its `Vec`, whose pages the system has yet to supply. Freeing it is not timed.

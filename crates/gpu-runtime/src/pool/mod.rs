@@ -77,7 +77,12 @@ impl Pools {
 
     #[inline]
     pub(crate) fn of(&self, kind: MemoryKind) -> &Pool {
-        self.0.iter().find(|pool| pool.kind == kind).unwrap_or(self.device())
+        match kind {
+            MemoryKind::Pinned => &self.0[1],
+            MemoryKind::Mapped => &self.0[2],
+            MemoryKind::Managed => &self.0[3],
+            _ => self.device(),
+        }
     }
 
     pub(crate) fn trim(&self) -> Result<()> {

@@ -29,8 +29,12 @@ pub(super) unsafe fn copy(dst: *mut u8, src: *const u8, bytes: usize, past_the_c
 #[cfg(all(target_arch = "x86_64", not(miri)))]
 #[target_feature(enable = "avx")]
 unsafe fn stream_avx(dst: *mut u8, src: &[u8]) {
-    use std::arch::x86_64::{_mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
+    use std::arch::x86_64::{
+        _MM_HINT_T1, _mm_prefetch, _mm_sfence, _mm256_loadu_si256, _mm256_stream_si256,
+    };
     const LINE: usize = 64;
+    /// The processor's own prefetching stops at the end of each page.
+    const AHEAD: usize = 4096;
 
     let head = dst.align_offset(LINE).min(src.len());
     let tail = head + (src.len() - head) / LINE * LINE;
@@ -39,6 +43,7 @@ unsafe fn stream_avx(dst: *mut u8, src: &[u8]) {
     unsafe {
         dst.copy_from_nonoverlapping(src.as_ptr(), head);
         for at in (head..tail).step_by(LINE) {
+            _mm_prefetch::<_MM_HINT_T1>(src.as_ptr().wrapping_add(at + AHEAD).cast());
             let halves =
                 [at, at + LINE / 2].map(|at| (at, _mm256_loadu_si256(src.as_ptr().add(at).cast())));
             for (at, half) in halves {

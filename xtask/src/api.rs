@@ -1,0 +1,90 @@
+//! The snapshots in `api/`: every public Rust item, and every C declaration. A line may be added, and never taken out.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+/// The first is what programs use. The others let them replace a routine, or name a backend.
+const CRATES: [&str; 6] =
+    ["gpu-runtime", "gpu-core", "gpu-host", "gpu-cuda", "gpu-hip", "gpu-opencl"];
+
+pub fn run(sh: &Shell) -> Result<()> {
+    let packages = CRATES.map(|name| format!("--package={name}"));
+    cmd!(sh, "cargo doc --locked --lib --no-deps --all-features {packages...}")
+        .env("RUSTC_BOOTSTRAP", CRATES.join(",").replace('-', "_"))
+        .env("RUSTDOCFLAGS", "-Zunstable-options --output-format=json")
+        .run()?;
+    for name in CRATES {
+        let json = crate::target_folder(sh).join(format!("doc/{}.json", name.replace('-', "_")));
+        let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build()?;
+        // Whether a type unwinds safely, or holds a cell, follows from its private fields.
+        let incidental = |line: &String| {
+            ["UnwindSafe for", "Freeze for", "UnsafeUnpin for", "impl !", "> !"]
+                .iter()
+                .any(|it| line.contains(it))
+        };
+        compare(
+            sh,
+            name,
+            api.items().map(ToString::to_string).filter(|line| !incidental(line)).collect(),
+        )?;
+    }
+    let headers = [
+        sh.read_file("crates/gpu-capi/include/gpu_runtime.h")?,
+        sh.read_file("crates/gpu-capi/include/runtime.h")?,
+    ];
+    compare(sh, "c", declarations(&headers.concat()))
+}
+
+fn compare(sh: &Shell, name: &str, now: BTreeSet<String>) -> Result<()> {
+    let path = format!("api/{name}.txt");
+    let saved: BTreeSet<String> =
+        sh.read_file(&path).unwrap_or_default().lines().map(str::to_owned).collect();
+    let gone: Vec<_> = saved.difference(&now).collect();
+    ensure!(gone.is_empty(), "this would break programs, since {path} promises: {gone:#?}");
+    if sh.var_os("UPDATE_API").is_some() {
+        return Ok(
+            sh.write_file(&path, now.iter().flat_map(|line| [line, "\n"]).collect::<String>())?
+        );
+    }
+    let new: Vec<_> = now.difference(&saved).collect();
+    ensure!(
+        new.is_empty(),
+        "if these are to be kept for ever, run this step with UPDATE_API=1: {new:#?}"
+    );
+    Ok(())
+}
+
+/// Each on one line. A structure's fields are part of it, and the body of a function or a macro is not.
+fn declarations(headers: &str) -> BTreeSet<String> {
+    let (mut all, mut pending) = (BTreeSet::new(), String::new());
+    for line in headers.lines().map(|line| line.split("//").next().unwrap_or_default().trim_end()) {
+        let is_body = pending.is_empty() && line.starts_with([' ', '}']);
+        if is_body
+            || line.is_empty()
+            || line.starts_with("extern")
+            || (line.starts_with('#') && !line.starts_with("#define"))
+        {
+            continue;
+        }
+        let is_inline = line.starts_with("static inline");
+        pending.extend([
+            if is_inline {
+                line.split(" {").next().unwrap_or(line)
+            } else {
+                line.trim_end_matches('\\')
+            },
+            " ",
+        ]);
+        if is_inline
+            || line.starts_with('#')
+            || (line.ends_with(';') && pending.contains('{') == pending.contains('}'))
+        {
+            all.insert(
+                std::mem::take(&mut pending).split_whitespace().collect::<Vec<_>>().join(" "),
+            );
+        }
+    }
+    all
+}
