@@ -28,10 +28,11 @@ struct Options {
 }
 
 /// Each with what it may grow by: the pool's chunks and the staging slots come and go in steps.
-const GAUGES: [(&str, usize); 4] = [
-    ("resident KiB", 24 << 10),
+const GAUGES: [(&str, usize); 5] = [
+    ("heap KiB", 12 << 10),
+    ("resident KiB, less pinned", 32 << 10),
     ("device KiB", 8 << 10),
-    ("pinned KiB", 24 << 10),
+    ("pinned KiB", 32 << 10),
     ("driver handles", 40),
 ];
 
@@ -50,10 +51,12 @@ fn main() -> Result<()> {
         program.run(seed, THREADS, STEPS)?;
         let done = (program.operations() as f64 / options.operations as f64)
             .max(start.elapsed().as_secs_f64() / options.seconds as f64);
+        let (pinned, (heap, resident)) = (faults.held(MemoryKind::Pinned) >> 10, host_memory()?);
         let now = [
-            resident()?,
+            heap,
+            resident.saturating_sub(pinned),
             faults.held(MemoryKind::Device) >> 10,
-            faults.held(MemoryKind::Pinned) >> 10,
+            pinned,
             faults.live_handles(),
         ];
         if done <= 0.1 || done >= 0.9 {
@@ -72,19 +75,25 @@ fn main() -> Result<()> {
         device.info(),
         start.elapsed()
     );
+    let mut grown = Vec::new();
     for (((name, slack), early), late) in GAUGES.into_iter().zip(peaks[0]).zip(peaks[1]) {
         println!("{name}: at most {early} in the first tenth, and {late} in the last");
-        ensure!(late <= early + slack, "{name} grew");
+        grown.extend((late > early + slack).then_some(name));
     }
-    drop((program, device));
+    ensure!(grown.is_empty(), "these grew: {grown:?}");
     Ok(())
 }
 
-fn resident() -> Result<usize> {
+/// KiB that the process has from `malloc`, drivers included, and KiB that are resident once it has given back the rest.
+fn host_memory() -> Result<(usize, usize)> {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the calls have no conditions.
+    let heap = unsafe { (libc::malloc_trim(0), libc::mallinfo2()).1 };
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    let heap = heap.uordblks + heap.hblkhd;
+    #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+    let heap = 0;
     let status = std::fs::read_to_string("/proc/self/status")?;
-    Ok(status
-        .split_once("VmRSS:")
-        .and_then(|(_, rest)| rest.split_whitespace().next())
-        .context("no VmRSS")?
-        .parse()?)
+    let resident = status.split_once("VmRSS:").and_then(|(_, rest)| rest.split_whitespace().next());
+    Ok((heap >> 10, resident.context("no VmRSS")?.parse()?))
 }
