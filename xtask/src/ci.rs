@@ -100,6 +100,13 @@ fn c_library(sh: &Shell) -> Result<()> {
     let folder = sh.create_temp_dir()?;
     let prefix = folder.path();
     install::lay_out(sh, &crate::target_folder(sh).join("debug"), prefix)?;
+    let page = sh.read_file("docs/c-api.md")?;
+    sh.write_file(
+        prefix.join("manual.c"),
+        page.split("```").find_map(|it| it.strip_prefix("c\n")).unwrap_or_default(),
+    )?;
+    cmd!(sh, "cc -Wall -Werror {prefix}/manual.c -I{prefix}/include/gpu-runtime {prefix}/lib/libgpu_runtime.a -lm -o {prefix}/manual").run()?;
+    sh.cmd(prefix.join("manual")).run()?;
     Ok(cmd!(sh, "crates/gpu-capi/tests/programs/check.sh {prefix} host opencl").run()?)
 }
 

@@ -91,7 +91,8 @@ fn thread(sh: &Shell) -> Result<()> {
     let cargo = cargo(sh, "thread", "-Zsanitizer=thread")
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", source.join("lib/rustlib/src/rust/library"))
         .env("TSAN_OPTIONS", format!("suppressions={}", suppressions.display()));
-    Ok(suite(cargo.arg("-Zbuild-std")).run()?)
+    // It does not follow a fiber's stack, and overflows its own copy after many thousands of groups.
+    Ok(suite(cargo.arg("-Zbuild-std")).arg("--skip=prelude::").run()?)
 }
 
 fn fuzz(sh: &Shell) -> Result<()> {
