@@ -62,9 +62,23 @@ soak() {
 }
 
 # Left out: what stalls a stream, which the sanitizer's own waits would block on, and what faults on purpose.
+# Each module of the suite gets a process, since kernels run many times slower.
 sanitizer() {
-    GPU_RUNTIME_TEST_NO_STALLS=1 compute-sanitizer --error-exitcode 1 --report-api-errors no --target-processes application-only \
-        "$here/tests/conformance" --format terse cuda:: --skip a_faulting_kernel
+    local conformance=$here/tests/conformance module
+    for module in $("$conformance" --list cuda:: 2>/dev/null | cut -d: -f3 | sort -u); do
+        GPU_RUNTIME_TEST_NO_STALLS=1 timeout "${SANITIZER_SECONDS:-600}" \
+            compute-sanitizer --report-api-errors no --target-processes application-only \
+            "$conformance" "cuda::$module::" --skip a_faulting_kernel >"$scratch/$module.log" 2>&1 &
+    done
+    wait
+    for module in "$scratch"/*.log; do
+        if grep -q '^test result: ok' "$module" && grep -q 'ERROR SUMMARY: 0 errors' "$module"; then
+            echo "$(basename "$module" .log): $(grep -o '[0-9]* passed.* ignored' "$module"); no report"
+        else
+            tail -n 12 "$module" && touch "$scratch/reported"
+        fi
+    done
+    [ ! -e "$scratch/reported" ]
 }
 
 bench() {
