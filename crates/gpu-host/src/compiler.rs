@@ -147,6 +147,7 @@ fn run(prepare: impl FnOnce(&mut Command) -> &mut Command) -> Result<Output> {
 
 /// Code is built in it and loaded from it, so whatever the umask, no other user may write it.
 pub(crate) fn private_folder() -> Result<tempfile::TempDir> {
+    #[cfg_attr(not(unix), allow(unused_mut))]
     let mut builder = tempfile::Builder::new();
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));

@@ -141,6 +141,7 @@ impl Includes {
         if source.headers.is_empty() && source.include_paths.is_empty() {
             return Ok(Self::default());
         }
+        #[cfg_attr(not(unix), allow(unused_mut))]
         let mut builder = tempfile::Builder::new();
         // Whatever the umask, no other user may put a header there.
         #[cfg(unix)]
