@@ -55,8 +55,10 @@ fn fmt(sh: &Shell) -> Result<()> {
     for manifest in [&BENCH[..2], &examples::MANIFEST, &["--manifest-path", "fuzz/Cargo.toml"]] {
         cmd!(sh, "cargo fmt {manifest...} --check").run()?;
     }
-    let (tools, scripts) =
-        (vendors::install(sh, "python-tools", &["ruff", "mypy"])?, "crates/gpu-runtime/examples");
+    let (tools, scripts) = (
+        vendors::install(sh, "python-tools", &["ruff=0.16.9", "mypy=2.3.0"])?,
+        "crates/gpu-runtime/examples",
+    );
     cmd!(sh, "{tools}/bin/ruff check --no-cache .").run()?;
     Ok(cmd!(
         sh,

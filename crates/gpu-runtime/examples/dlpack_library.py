@@ -3,7 +3,16 @@
 import ctypes
 import math
 import sys
-from ctypes import POINTER, c_char_p, c_double, c_int, c_size_t, c_uint64, c_void_p, py_object
+from ctypes import (
+    POINTER,
+    c_char_p,
+    c_double,
+    c_int,
+    c_size_t,
+    c_uint64,
+    c_void_p,
+    py_object,
+)
 
 import torch
 
