@@ -37,6 +37,13 @@ const GAUGES: [(&str, usize); 5] = [
 ];
 
 fn main() -> Result<()> {
+    // glibc raises this threshold as it goes, and each of its arenas, eight for a CPU, then keeps megabytes of
+    // freed memory that `malloc_trim` does not reach. Setting it holds it at its first value.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the call has no conditions.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 128 << 10)
+    };
     let (options, faults) = (Options::parse(), FaultInjector::new());
     let mut builder =
         Device::builder().select(&options.device).stage_large_copies(true).fault_injector(&faults);

@@ -67,7 +67,7 @@ sanitizer() {
     local conformance=$here/tests/conformance module
     for module in $("$conformance" --list cuda:: 2>/dev/null | cut -d: -f3 | sort -u); do
         GPU_RUNTIME_TEST_NO_STALLS=1 timeout "${SANITIZER_SECONDS:-600}" \
-            compute-sanitizer --report-api-errors no --target-processes application-only \
+            compute-sanitizer --report-api-errors no --target-processes all \
             "$conformance" "cuda::$module::" --skip a_faulting_kernel >"$scratch/$module.log" 2>&1 &
     done
     wait

@@ -1,5 +1,6 @@
 //! The pool beside RMM's and PyTorch's, from many threads, and how much more than is in use it reserves.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Barrier;
 
@@ -86,28 +87,67 @@ fn from_threads(device: &Device, rounds: usize) -> Result<()> {
 fn overhead(selector: &str) -> Result<()> {
     print_heading(
         "Pool overhead, on sizes from 256 B to 16 MiB",
-        "Buffers alive | Peak in use | Peak reserved | Ratio",
+        "Buffers alive | Peak in use | Peak reserved | Ratio | Ideal best fit",
     );
     for most in [100, 1000, 10_000] {
         let held = gpu_runtime::FaultInjector::new();
         let stream = Device::builder().select(selector).fault_injector(&held).open()?.stream();
-        let (mut alive, mut rng) = (Vec::<Buffer<u8>>::new(), fastrand::Rng::with_seed(2));
-        let (mut used, mut peak, mut reserved) = (0, 0, 0);
+        let (mut alive, mut rng) = (Vec::<(Buffer<u8>, usize)>::new(), fastrand::Rng::with_seed(2));
+        let (mut used, mut peak, mut reserved, mut ideal) = (0, 0, 0, BestFit::default());
         for size in mixed(100_000) {
             if alive.len() == most {
-                used -= alive.swap_remove(rng.usize(..most)).len();
+                let (buffer, place) = alive.swap_remove(rng.usize(..most));
+                used -= buffer.len();
+                ideal.give(place, buffer.len());
             }
-            alive.push(stream.alloc(size)?);
+            alive.push((stream.alloc(size)?, ideal.take(size)));
             used += size;
             (peak, reserved) =
                 (used.max(peak), held.held(gpu_runtime::MemoryKind::Device).max(reserved));
         }
         println!(
-            "| {most} | {} MiB | {} MiB | {:.2} |",
+            "| {most} | {} MiB | {} MiB | {:.2} | {:.2} |",
             peak >> 20,
             reserved >> 20,
-            reserved as f64 / peak as f64
+            reserved as f64 / peak as f64,
+            ideal.peak as f64 / peak as f64
         );
     }
     Ok(())
+}
+
+/// A model of best fit with no rounding, in one range that grows by the byte. What it wastes is lost between
+/// buffers that cannot move.
+#[derive(Default)]
+struct BestFit {
+    /// The length of each hole, by its start.
+    holes: BTreeMap<usize, usize>,
+    end: usize,
+    peak: usize,
+}
+
+impl BestFit {
+    fn take(&mut self, size: usize) -> usize {
+        let best = self.holes.iter().filter(|(_, len)| **len >= size).min_by_key(|(_, len)| **len);
+        let Some((&start, &len)) = best else {
+            self.end += size;
+            self.peak = self.peak.max(self.end);
+            return self.end - size;
+        };
+        self.holes.remove(&start);
+        self.holes.extend((len > size).then_some((start + size, len - size)));
+        start
+    }
+
+    fn give(&mut self, start: usize, size: usize) {
+        let end = start + size + self.holes.remove(&(start + size)).unwrap_or(0);
+        let before = self.holes.range(..start).next_back().filter(|(at, len)| *at + *len == start);
+        let start = before.map_or(start, |(&at, _)| at);
+        if end == self.end {
+            self.holes.remove(&start);
+            self.end = start;
+        } else {
+            self.holes.insert(start, end - start);
+        }
+    }
 }

@@ -272,7 +272,7 @@ impl Timeline {
     fn keep(&self, markers: &mut Markers, marker: Arc<Marker>) {
         let list = &mut markers.unfinished;
         while list.len() >= POLL_AFTER && list[0].query().unwrap_or(false) {
-            self.finished.fetch_max(list[0].seq, AcqRel);
+            self.raise_finished(list[0].seq);
             list.pop_front();
         }
         if list.len() >= MAX_MARKERS {
@@ -319,8 +319,13 @@ impl Timeline {
         Ok(())
     }
 
+    /// Returns whether that is news. ThreadSanitizer cannot see a `fetch_max`, and would miss the order that it gives.
+    fn raise_finished(&self, seq: u64) -> bool {
+        self.finished.fetch_update(Release, Relaxed, |known| (known < seq).then_some(seq)).is_ok()
+    }
+
     fn advance(&self, seq: u64) {
-        if self.finished.fetch_max(seq, AcqRel) < seq && self.has_markers.load(Relaxed) {
+        if self.raise_finished(seq) && self.has_markers.load(Relaxed) {
             let mut markers = self.markers.lock();
             let done = markers.unfinished.partition_point(|marker| marker.seq <= seq);
             let done: SmallVec<[_; 4]> = markers.unfinished.drain(..done).collect();

@@ -199,7 +199,7 @@ impl Route<'_> {
     ) -> bool {
         let (narrowest, sizes) = match direction {
             Direction::IntoSlots => (32, 32 << 10..=2 << 20),
-            Direction::OutOfSlots => (64, (128 << 10) + 1..=5 << 19),
+            Direction::OutOfSlots => (256, (128 << 10) + 1..=5 << 19),
         };
         // Off that alignment, or with more rows, drivers are many times slower.
         let suits = (size.width | device.1.row | device.0.span().offset | host.row)
