@@ -25,6 +25,8 @@ DEVICE void memory_fence() { __threadfence(); }
 DEVICE u32 gpu_exchange(Lanes, u32 value, u32 lane) { return __shfl_sync(~0u, value, lane); }
 #else
 DEVICE u32 gpu_exchange(Lanes, u32 value, u32 lane) { return __shfl(value, lane); }
+// hiprtc has it only for double. A template gives way to a release that has both.
+template <class = void> DEVICE float rsqrt(float value) { return rsqrtf(value); }
 #endif
 
 #define GPU_ATOMICS(T, Bits)                                                                             \
