@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 const RUNNING: u8 = 0;
 const EXITING: u8 = 1;
+#[cfg(unix)]
 const FORKED: u8 = 2;
 
 static STATE: AtomicU8 = AtomicU8::new(RUNNING);
