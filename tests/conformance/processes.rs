@@ -2,10 +2,12 @@
 
 use std::cell::RefCell;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 use std::{env, process};
 
 use gpu_runtime::{Buffer, Device, ErrorKind, OrExit};
-use gpu_tests::Target;
+use gpu_tests::{Stall, Target};
 
 use crate::{MIB, noise, refused};
 
@@ -17,6 +19,7 @@ pub fn run_if_child() {
             "exit" => leave_buffers_for_exit(selector),
             "compile" => crate::cache::compile_in_child(selector),
             "exit-in-host-function" => leave_a_host_function_for_exit(selector),
+            "exit-in-endless-host-function" => leave_an_endless_host_function_for_exit(selector),
             #[cfg(target_os = "linux")]
             "helpers" => watch_the_helpers(selector),
             "fault" => crate::hazards::fault_a_kernel(selector),
@@ -69,13 +72,28 @@ fn leave_buffers_for_exit(selector: &str) {
 }
 
 fn leave_a_host_function_for_exit(selector: &str) {
-    // SAFETY: it only sets a timer, which ends a child that hangs.
-    unsafe { libc::alarm(20) };
+    static RAN: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn at_exit() {
+        assert_eq!(RAN.load(SeqCst), 3, "a later exit handler finds the stream paused");
+    }
+    // SAFETY: the timer ends a child that hangs, and the handler is an ordinary function.
+    unsafe { (libc::alarm(60), libc::atexit(at_exit)) };
     let stream = Device::open(selector).unwrap().new_stream().unwrap();
     for _ in 0..3 {
-        stream.run_on_host(gpu_tests::let_mistakes_show).unwrap();
+        let function = || {
+            gpu_tests::let_mistakes_show();
+            RAN.fetch_add(1, SeqCst);
+        };
+        stream.run_on_host(function).unwrap();
     }
     std::mem::forget(stream.synchronize_async());
+}
+
+fn leave_an_endless_host_function_for_exit(selector: &str) {
+    // SAFETY: it only sets a timer, which ends a child that hangs.
+    unsafe { libc::alarm(60) };
+    let stream = Device::open(selector).unwrap().new_stream().unwrap();
+    stream.run_on_host(|| std::thread::sleep(Duration::MAX)).unwrap();
 }
 
 fn fork_with_handles(selector: &str) {
@@ -142,6 +160,11 @@ gpu_tests::cases! {
 
     fn host_functions_and_futures_left_for_exit_do_not_hang_it(target) {
         assert_silent_success(target, "exit-in-host-function");
+    }
+
+    fn a_host_function_that_never_ends_only_delays_the_exit(target) {
+        Stall::new(&target.open().stream())?.release();
+        assert_silent_success(target, "exit-in-endless-host-function");
     }
 
     fn an_error_is_printed_with_its_domain_or_its_call_and_ends_the_program(target) {

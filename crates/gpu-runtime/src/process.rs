@@ -2,7 +2,8 @@
 //!
 //! A forked child has the parent's locks but not its threads, so this is asked before any lock is taken.
 
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use gpu_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
@@ -13,6 +14,26 @@ const EXITING: u8 = 1;
 const FORKED: u8 = 2;
 
 static STATE: AtomicU8 = AtomicU8::new(RUNNING);
+static EXIT_DELAYS: AtomicUsize = AtomicUsize::new(0);
+
+/// What delays the exit may never end: it may be what called `exit`, or lie behind a pause.
+const LONGEST_EXIT_DELAY: Duration = Duration::from_secs(2);
+
+/// Holds back the exit, for a while, until it is dropped.
+pub(crate) struct ExitDelay(());
+
+impl ExitDelay {
+    pub(crate) fn new() -> Self {
+        EXIT_DELAYS.fetch_add(1, Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for ExitDelay {
+    fn drop(&mut self) {
+        EXIT_DELAYS.fetch_sub(1, Relaxed);
+    }
+}
 
 /// Starts watching. Exit handlers run last first, so a call after each backend has started puts ours
 /// ahead of its driver's.
@@ -25,12 +46,17 @@ pub(crate) fn watch(backend: &'static str) {
     watched.push(backend);
 
     extern "C" fn exiting() {
+        let start = Instant::now();
+        while is_running() && EXIT_DELAYS.load(Relaxed) > 0 && start.elapsed() < LONGEST_EXIT_DELAY
+        {
+            std::thread::sleep(Duration::from_millis(1));
+        }
         STATE.fetch_max(EXITING, Relaxed);
     }
     unsafe extern "C" {
         fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
     }
-    // SAFETY: the handler only stores to an atomic.
+    // SAFETY: the handler only uses atomics and the clock.
     unsafe { atexit(exiting) };
 
     #[cfg(unix)]

@@ -9,6 +9,7 @@ use gpu_core::{Error, ErrorKind, EventKind, Result};
 use super::Pause;
 use crate::buffer::{HostAccess, Kept, needs_map};
 use crate::order::{Job, Marker, Work};
+use crate::process::ExitDelay;
 use crate::{SharedBuffer, Stream};
 
 impl Stream {
@@ -42,6 +43,8 @@ impl Stream {
     /// The stream is paused meanwhile, so the function must not use or wait for the device. What it captures is
     /// dropped only after the stream has gone on, which is why it is `FnMut`. Where streams
     /// [cannot be paused](crate::DeviceInfo::can_pause_streams), this call waits and runs it.
+    ///
+    /// A process that exits waits up to two seconds for the functions that are still to run.
     pub fn run_on_host(&self, mut function: impl FnMut() + Send + 'static) -> Result<()> {
         self.host_function(None, move |ready| ready.into_iter().for_each(|()| function()))
     }
@@ -145,6 +148,8 @@ impl Stream {
                 Job::after(timeline, marker, Box::new(move |outcome| _ = failed.send(outcome)));
             let (mut pause, mut function) =
                 (Pause { resume: Some(resume), stream: self.clone() }, function.take());
+            // A stream that is left paused would hang another library's exit handler that waits for the device.
+            let delay = ExitDelay::new();
             let run = Job {
                 seq,
                 wait: Box::new(move || {
@@ -157,6 +162,7 @@ impl Stream {
                     let (resumed, timeline) =
                         (pause.resume_once(), pause.stream.timeline().clone());
                     resumed.unwrap_or_else(|error| pause.stream.core().driver.defer(error));
+                    drop(delay);
                     let action = Box::new(move |_| drop((function, pause)));
                     let _ = timeline.callbacks.add(Job { seq, wait: Box::new(|| Ok(())), action });
                 }),
