@@ -80,19 +80,21 @@ fn soak(sh: &Shell) -> Result<()> {
     Ok(soak().args(["--operations", "500000", "--strict"]).run()?)
 }
 
-/// The standard library must be instrumented too, so it is built from its source.
+/// Has `cargo` build the standard library too, from its source.
+fn with_own_std<'a>(sh: &Shell, cargo: Cmd<'a>) -> Result<Cmd<'a>> {
+    let package = concat!("rust-src=", env!("CARGO_PKG_RUST_VERSION"));
+    let source = vendors::install(sh, "rust-src", &["--no-deps", package])?;
+    let library = source.join("lib/rustlib/src/rust/library");
+    Ok(cargo.arg("-Zbuild-std").env("__CARGO_TESTS_ONLY_SRC_ROOT", library))
+}
+
+/// The standard library must be instrumented too.
 fn thread(sh: &Shell) -> Result<()> {
-    let source = vendors::install(
-        sh,
-        "rust-src",
-        &["--no-deps", concat!("rust-src=", env!("CARGO_PKG_RUST_VERSION"))],
-    )?;
     let suppressions = sh.current_dir().join("tests/fixtures/thread_sanitizer.txt");
-    let cargo = cargo(sh, "thread", "-Zsanitizer=thread")
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", source.join("lib/rustlib/src/rust/library"))
+    let cargo = with_own_std(sh, cargo(sh, "thread", "-Zsanitizer=thread"))?
         .env("TSAN_OPTIONS", format!("suppressions={}", suppressions.display()));
     // It does not follow a fiber's stack, and overflows its own copy after many thousands of groups.
-    Ok(suite(cargo.arg("-Zbuild-std")).arg("--skip=prelude::").run()?)
+    Ok(suite(cargo).arg("--skip=prelude::").run()?)
 }
 
 fn fuzz(sh: &Shell) -> Result<()> {
@@ -128,13 +130,8 @@ fn platforms(sh: &Shell) -> Result<()> {
         ("aarch64-unknown-linux-gnu", all),
         ("aarch64-apple-darwin", "host,opencl"),
     ] {
-        let library = format!("rust-std-{target}={}", env!("CARGO_PKG_RUST_VERSION"));
-        let flags = format!(
-            "--sysroot {} -Dwarnings",
-            vendors::install(sh, &format!("std-{target}"), &["--no-deps", &library])?.display()
-        );
         let features = format!("--features={backends},dlpack,nvtx,roctx");
-        cargo(sh, "platforms", &flags)
+        with_own_std(sh, cargo(sh, "platforms", "-Dwarnings"))?
             .args(["check", "--locked", "-p", "gpu-runtime", "--target", target, &features])
             .run()?;
     }
