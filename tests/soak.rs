@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use gpu_core::{Allocator, Memory};
 use gpu_runtime::{Device, FaultInjector, MemoryKind};
 use gpu_tests::Program;
 
@@ -36,6 +37,27 @@ const GAUGES: [(&str, usize); 5] = [
     ("driver handles", 40),
 ];
 
+/// Writes all of each pinned allocation. A GPU's driver makes pinned memory resident at once, but the host backend
+/// does not, and subtracting it would then hide the rest.
+struct Resident(Arc<dyn Allocator>);
+
+// SAFETY: every allocation is the inner allocator's.
+unsafe impl Allocator for Resident {
+    fn allocate(&self, kind: MemoryKind, bytes: usize) -> gpu_core::Result<Memory> {
+        let memory = self.0.allocate(kind, bytes)?;
+        if let Some(start) = memory.host_pointer().filter(|_| kind == MemoryKind::Pinned) {
+            // SAFETY: the allocation has that many bytes, and nothing uses it yet.
+            unsafe { start.write_bytes(0, bytes) };
+        }
+        Ok(memory)
+    }
+
+    unsafe fn free(&self, memory: Memory) -> gpu_core::Result<()> {
+        // SAFETY: it came from the inner allocator.
+        unsafe { self.0.free(memory) }
+    }
+}
+
 fn main() -> Result<()> {
     // glibc raises this threshold as it goes, and each of its arenas, eight for a CPU, then keeps megabytes of
     // freed memory that `malloc_trim` does not reach. Setting it holds it at its first value.
@@ -50,7 +72,7 @@ fn main() -> Result<()> {
     if options.strict {
         builder = builder.backend(Arc::new(gpu_host::Host::strict(1)));
     }
-    let device = builder.open()?;
+    let device = builder.allocator(Resident).open()?;
     let (program, start) = (Program::new(device.clone(), false)?, Instant::now());
     // The most of each in the first tenth, and in the last.
     let mut peaks = [[0; GAUGES.len()]; 2];
@@ -85,6 +107,11 @@ fn main() -> Result<()> {
     let mut grown = Vec::new();
     for (((name, slack), early), late) in GAUGES.into_iter().zip(peaks[0]).zip(peaks[1]) {
         println!("{name}: at most {early} in the first tenth, and {late} in the last");
+        let is_measured = cfg!(target_env = "gnu") || !name.starts_with("heap");
+        ensure!(
+            !is_measured || (early > 0 && late > 0),
+            "`{name}` read zero, and so shows nothing"
+        );
         grown.extend((late > early + slack).then_some(name));
     }
     ensure!(grown.is_empty(), "these grew: {grown:?}");
