@@ -140,4 +140,24 @@ gpu_tests::cases! {
         assert_eq!(stream.alloc_pitched::<u32>(3, 2).unwrap().pitch(), 250);
         assert_eq!(stream.download(&stream.upload(&[1u8; 2000]).unwrap()).unwrap(), [1; 2000]);
     }
+
+    fn an_overrun_is_reported_with_its_size_and_place(target) {
+        if target.is_simulated() {
+            Err(gpu_tests::Skip("the simulator stops the write itself"))?;
+        }
+        let device = target.builder().guard_bytes(4096).open().unwrap();
+        let smear = kernel(&device, "KERNEL void smear(GLOBAL u8* p, i32 from, i32 to) { while (from < to) p[from++] = 1; }");
+        for (from, to, words) in [
+            (0, 296, "256 bytes just past the end"),
+            (44, 45, "1 byte starting 4 bytes past the end"),
+            (40, 4136, "at least 4096 bytes just past the end"),
+            (-10, -2, "8 bytes starting 10 bytes before the start"),
+            (-3, 42, "3 bytes just before the start and 2 bytes just past the end"),
+        ] {
+            let mut buffer = device.stream().alloc::<u8>(40).unwrap();
+            // SAFETY: the writes are within the buffer and its guard bytes.
+            unsafe { device.stream().launch(&smear, Grid::new([1], [1]), (&mut buffer, from, to)) }.unwrap();
+            refused(buffer.check_guards(), ErrorKind::Overrun, &[words, "a buffer of 40 bytes"]);
+        }
+    }
 }

@@ -167,4 +167,49 @@ gpu_tests::cases! {
         });
         (0..2).for_each(|_| next(&done));
     }
+
+    fn a_registered_vec_comes_back_itself_after_a_host_function(target) {
+        let stream = target.open().stream();
+        stream.device().info().can_register_memory().then_some(()).ok_or(gpu_tests::Skip("the device cannot register memory"))?;
+        // What host functions capture is dropped later, on another thread, which this callback can hold up.
+        let (release, released) = channel::<()>();
+        stream.on_complete(move |_| _ = released.recv()).unwrap();
+        let mut elements = vec![1u32; 100_000];
+        let address = elements.as_ptr();
+        let mut shared = stream.register(&mut elements).unwrap();
+        stream.update_on_host(&mut shared, |all| all[0] = 2).unwrap();
+        assert_eq!(block_on(stream.download_async(&shared)).unwrap()[0], 2);
+        stream.synchronize().unwrap();
+        let elements = shared.into_vec().unwrap();
+        assert_eq!((elements.as_ptr(), elements[0]), (address, 2));
+        drop(release);
+    }
+
+    fn events_awaited_newest_first_share_one_thread_and_wake_in_order(target) {
+        struct Witness(Sender<std::thread::ThreadId>);
+        impl Wake for Witness {
+            fn wake(self: Arc<Self>) {
+                let _ = self.0.send(std::thread::current().id());
+            }
+        }
+
+        let (stream, (sender, woken)) = (target.open().stream(), channel());
+        let waker = Waker::from(Arc::new(Witness(sender)));
+        let record = || (0..150).map(|_| stream.record().unwrap()).collect::<Vec<_>>();
+        let (first, early, second, late) = (Stall::new(&stream)?, record(), Stall::new(&stream)?, record());
+        let start = |event: &gpu_runtime::Event| {
+            let mut pending = Box::pin(event.into_future());
+            assert!(pending.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+            std::thread::sleep(Duration::from_micros(200));
+            pending
+        };
+        let _pending: Vec<_> = early.iter().chain(&late).rev().map(start).collect();
+        let mut threads = std::collections::HashSet::new();
+        for stall in [first, second] {
+            assert!(woken.try_recv().is_err());
+            stall.release();
+            threads.extend((0..150).map(|_| next(&woken)));
+        }
+        assert_eq!(threads.len(), 1);
+    }
 }

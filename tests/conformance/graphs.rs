@@ -141,4 +141,35 @@ gpu_tests::cases! {
         drop(graph);
         assert!(stream.download(&x).unwrap() == vec![3; 1 << 20] && stream.device().take_error().is_none());
     }
+
+    fn fills_with_wide_values_hold_little_memory(target) {
+        target.needs_speed()?;
+        let device = target.open();
+        let (stream, len) = (device.stream(), 400_001);
+        let mut on_device = stream.zeros::<[u32; 3]>(len).unwrap();
+        let mut pinned = stream.alloc_shared::<[u32; 3]>(MemoryKind::Pinned, len).unwrap();
+        for mut view in [on_device.as_view_mut(), pinned.as_view_mut()] {
+            let (mut builder, before) = (stream.new_graph(), device.pool_stats().unwrap().used());
+            (0..40).for_each(|step| builder.fill(&mut view.slice_mut(step as usize..).unwrap(), [step % 30, 1, 2]).unwrap());
+            let graph = builder.build().unwrap();
+            assert!(device.pool_stats().unwrap().used() - before < 16 << 20);
+            stream.replay(&graph).unwrap();
+            assert!((0..).zip(stream.download(&view).unwrap()).all(|(at, it): (u32, _)| it == [at.min(39) % 30, 1, 2]));
+        }
+    }
+
+    fn launches_on_misaligned_views_hold_little_memory(target) {
+        let device = target.open();
+        let (stream, add, len) = (device.stream(), kernel(&device, ADD), 1 << 18);
+        let (x, mut y) = (stream.zeros::<u32>(len).unwrap(), stream.zeros::<u32>(len).unwrap());
+        let (mut builder, before) = (stream.new_graph(), device.pool_stats().unwrap().used());
+        for _ in 0..20 {
+            // SAFETY: both views have more than two elements.
+            unsafe { builder.launch(&add, Grid::for_len(2), (x.slice(1..).unwrap(), y.slice_mut(1..).unwrap(), 1u32, 2u64)) }.unwrap();
+        }
+        let graph = builder.build().unwrap();
+        assert!(device.pool_stats().unwrap().used() - before < 3 << 20);
+        stream.replay(&graph).unwrap();
+        assert_eq!(stream.download(&y.slice(..4).unwrap()).unwrap(), [0, 20, 20, 0]);
+    }
 }

@@ -16,6 +16,7 @@ mod futures;
 mod graphs;
 mod hazards;
 mod histogram;
+mod host_access;
 mod kernels;
 mod mirrors;
 mod ordering;
@@ -26,6 +27,7 @@ mod shapes;
 mod shared;
 mod streams;
 mod transfers;
+mod user_traits;
 
 use std::fmt::Debug;
 use std::process::ExitCode;
@@ -58,6 +60,8 @@ fn main() -> ExitCode {
         foreign::CASES,
         blas::CASES,
         features::CASES,
+        host_access::CASES,
+        user_traits::CASES,
         hazards::CASES,
         faults::CASES,
         processes::CASES,

@@ -19,6 +19,19 @@ struct Node {
     children: Vec<Node>,
 }
 
+#[derive(Clone, Copy, PartialEq, Mirror, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct Word(u32);
+
+#[derive(PartialEq, Mirror)]
+struct Casts {
+    words: Arc<[u32]>,
+    signed: Arc<[i32]>,
+    wrapped: Arc<[Word]>,
+    again: Arc<[i32]>,
+    after: Vec<u32>,
+}
+
 const KERNELS: &str = "
 KERNEL void by_value(Node root) {
     GRID_LOOP(i, root.values.len) elements(root.values)[i] += root.tag + root.pairs[1]._1;
@@ -125,6 +138,23 @@ gpu_tests::cases! {
             }
             refused(stream.write_global(&module, "steps", &[1u32]), ErrorKind::LengthMismatch, &["`steps` has 8 bytes"]);
             refused(stream.read_global(&module, "totl", &mut total), ErrorKind::NotFound, &["`totl`"]);
+        }
+    }
+
+    fn storage_that_is_seen_as_several_types_comes_back_as_each(target) {
+        let (device, _) = setup(target)?;
+        for len in [3, 100_000] {
+            let words: Arc<[u32]> = (0..len).collect();
+            let cast = |words: &Arc<[u32]>| Casts {
+                words: words.clone(),
+                signed: bytemuck::cast_slice_arc(words.clone()),
+                wrapped: bytemuck::cast_slice_arc(words.clone()),
+                again: bytemuck::cast_slice_arc(words.clone()),
+                after: vec![7, 8, 9],
+            };
+            let (mut value, mirrored) = (cast(&words), device.stream().mirror(&cast(&words)).unwrap());
+            device.stream().download_mirror(&mut value, &mirrored).unwrap();
+            assert!(value == cast(&words) && Arc::ptr_eq(&value.signed, &value.again));
         }
     }
 }

@@ -167,4 +167,20 @@ gpu_tests::cases! {
         let_mistakes_show();
         crate::refused(a.fill(&mut x.slice_mut(..101).unwrap(), 3), gpu_runtime::ErrorKind::DeviceLost, &["nothing orders a fill on stream 2", "fill on stream 3"]);
     }
+
+    fn a_write_waits_for_each_of_very_many_streams(target) {
+        target.needs_speed()?;
+        let device = target.open();
+        for stalled in [0, 70, 149] {
+            let (all, [mut x, mut y]) = (streams::<150>(&device), settled(&device, [1, 2]));
+            let stall = Stall::new(&all[stalled])?;
+            for (stream, mut part) in all.iter().zip(y.chunks_mut(1)) {
+                stream.copy(&mut part, &x.slice(..1).unwrap()).unwrap();
+            }
+            device.stream().fill(&mut x, 3).unwrap();
+            let_mistakes_show();
+            stall.release();
+            assert_all(&device.stream(), &y.slice(..150).unwrap(), 1);
+        }
+    }
 }

@@ -1,10 +1,30 @@
 //! The caching pool.
 
-use gpu_core::MemoryKind;
+use std::sync::{Arc, Mutex};
+
+use gpu_core::{Allocator, Error, Memory, MemoryKind, Result};
 use gpu_runtime::ErrorKind;
 use gpu_tests::{Stall, let_mistakes_show};
 
 use crate::{MIB, refused};
+
+/// One budget of bytes for all kinds, as on a device whose memory is the host's.
+struct Capped(Arc<dyn Allocator>, Mutex<usize>);
+
+// SAFETY: every allocation is the inner allocator's.
+unsafe impl Allocator for Capped {
+    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {
+        let mut left = self.1.lock().unwrap();
+        *left = left.checked_sub(bytes).ok_or(Error::new(ErrorKind::OutOfMemory, "over budget"))?;
+        self.0.allocate(kind, bytes)
+    }
+
+    unsafe fn free(&self, memory: Memory) -> Result<()> {
+        *self.1.lock().unwrap() += memory.size();
+        // SAFETY: it came from the inner allocator.
+        unsafe { self.0.free(memory) }
+    }
+}
 
 gpu_tests::cases! {
     fn a_hit_makes_no_driver_call(target) {
@@ -100,18 +120,102 @@ gpu_tests::cases! {
     fn a_few_buffers_of_ever_new_sizes_settle_in_little_memory(target) {
         let (builder, probe) = target.probed();
         let (stream, mut rng) = (builder.open().unwrap().stream(), fastrand::Rng::with_seed(1));
+        let place = |buffer: &gpu_runtime::Buffer<u8>| {
+            let span = buffer.as_view().lend().unwrap().span();
+            (span.device_ptr(), span.cl_mem())
+        };
         let mut alive: [Option<gpu_runtime::Buffer<u8>>; 8] = Default::default();
         let mut places = std::collections::HashSet::new();
         for step in 0..40_000 {
             let buffer = alive[step % 8].insert(stream.alloc(2_f64.powf(8.0 + 8.0 * rng.f64()) as usize).unwrap());
-            places.extend(buffer.as_view().device_address().filter(|_| step >= 30_000));
+            places.extend((step >= 30_000).then(|| place(buffer)));
         }
-        assert!(places.len() < 300 && probe.held(gpu_runtime::MemoryKind::Device) <= 4 << 20, "{}", places.len());
+        assert!((8..300).contains(&places.len()) && probe.held(gpu_runtime::MemoryKind::Device) <= 4 << 20, "{}", places.len());
     }
 
     fn growing_requests_do_not_hoard_memory(target) {
         let device = target.open();
         (10..50).for_each(|step| drop(device.stream().alloc::<u8>(step * 2 * MIB).unwrap()));
         assert!(device.pool_stats().unwrap().reserved() < 400 * MIB);
+    }
+
+    fn a_smaller_buffer_does_not_pin_a_large_chunk(target) {
+        target.needs_speed()?;
+        // The limit, what is dropped, what stays alive, and what is asked for next.
+        for [limit, dropped, alive, next] in [[1024 * MIB, 520 * MIB, 4, 521 * MIB], [1024 * MIB, 520 * MIB, 3 * MIB, 1000 * MIB], [1024 * MIB, 520 * MIB, 100 * MIB, 900 * MIB], [100 * MIB, 60 * MIB, 4, 90 * MIB], [100 * MIB, 60 * MIB, 2 * MIB, 90 * MIB]] {
+            let stream = target.builder().pool_limit(limit).open().unwrap().stream();
+            drop(stream.alloc::<u8>(dropped).unwrap());
+            let _alive = stream.alloc::<u8>(alive).unwrap();
+            assert!(stream.alloc::<u8>(next).is_ok(), "{next} bytes, with {alive} alive");
+        }
+    }
+
+    fn at_the_limit_an_idle_chunk_is_freed_rather_than_pinned(target) {
+        let stream = target.builder().pool_limit(64 * MIB).open().unwrap().stream();
+        drop([(); 2].map(|()| stream.zeros::<u8>(32 * MIB).unwrap()));
+        let _small = stream.alloc::<f32>(1).unwrap();
+        stream.alloc::<u8>(60 * MIB).unwrap();
+    }
+
+    fn at_the_limit_any_free_range_serves_and_a_pause_is_not_waited_for(target) {
+        let stream = target.builder().pool_limit(32 * MIB).open().unwrap().stream();
+        let stall = Stall::new(&stream)?;
+        drop(stream.zeros::<u8>(32 * MIB).unwrap());
+        let small = stream.upload(&[7u8]).unwrap();
+        stall.release();
+        assert_eq!((stream.download(&small).unwrap(), stream.zeros::<u8>(1).unwrap().len()), (vec![7], 1));
+    }
+
+    fn every_kind_is_trimmed_before_the_drivers_refusal_is_reported(target) {
+        for (idle, wanted) in [(MemoryKind::Pinned, MemoryKind::Device), (MemoryKind::Device, MemoryKind::Pinned)] {
+            let stream = target.builder().allocator(|inner| Capped(inner, Mutex::new(24 * MIB))).open().unwrap().stream();
+            let allocate = |kind| match kind {
+                MemoryKind::Device => stream.alloc::<u8>(16 * MIB).map(drop),
+                _ => stream.alloc_shared::<u8>(kind, 16 * MIB).map(drop),
+            };
+            allocate(idle).and_then(|()| allocate(wanted)).unwrap();
+        }
+    }
+
+    fn the_pool_is_trimmed_when_the_driver_has_no_memory_for_a_stream_or_a_module(target) {
+        let (builder, probe) = target.probed();
+        let device = builder.kernel_cache(gpu_runtime::KernelCache::off()).open().unwrap();
+        let calls: [(&str, &dyn Fn() -> gpu_runtime::Result<()>); 2] =
+            [("create_queue", &|| device.new_stream().map(drop)), ("load", &|| device.compile("KERNEL void k(u32 x) {}").map(drop))];
+        for (method, call) in calls {
+            drop(device.stream().alloc::<u8>(MIB).unwrap());
+            probe.fail(method, 0, ErrorKind::OutOfMemory);
+            call().unwrap();
+            assert_eq!((probe.disarm(), probe.held(MemoryKind::Device)), (false, 0));
+        }
+    }
+
+    fn busy_holes_do_not_hide_clean_memory(target) {
+        target.needs_speed()?;
+        for bytes in [4096, 2 * MIB] {
+            let device = target.open();
+            let (a, b) = (device.new_stream().unwrap(), device.new_stream().unwrap());
+            drop((a.alloc::<u8>(256 * MIB).unwrap(), b.download(&b.zeros::<u8>(bytes).unwrap())));
+            let mut all: Vec<_> = (0..64).map(|_| a.alloc::<u8>(bytes).unwrap()).collect();
+            drop([(); 4].map(|()| a.alloc::<u8>(2 * bytes).unwrap()));
+            let stall = Stall::new(&a)?;
+            all.iter_mut().for_each(|it| a.fill(it, 1).unwrap());
+            let _between_the_holes: Vec<_> = all.into_iter().step_by(2).collect();
+            device.pool_stats().unwrap();
+            let fresh = [(); 3].map(|()| b.zeros::<u8>(bytes).unwrap());
+            assert!(fresh.iter().all(|it| b.download(it).unwrap() == vec![0; bytes]));
+            stall.release();
+        }
+    }
+
+    fn pinned_memory_that_is_still_in_use_is_passed_over(target) {
+        let stream = target.open().stream();
+        let (sent, mut on_device) = (stream.alloc_shared::<u8>(MemoryKind::Pinned, 1000).unwrap(), stream.alloc(1000).unwrap());
+        let stall = Stall::new(&stream)?;
+        stream.copy(&mut on_device, &sent).unwrap();
+        drop(sent);
+        stream.alloc_shared::<u8>(MemoryKind::Pinned, 1000).unwrap().write().unwrap().fill(6);
+        stall.release();
+        assert_eq!(stream.download(&on_device).unwrap(), [0; 1000]);
     }
 }

@@ -4,6 +4,7 @@ use fastrand::Rng;
 use gpu_runtime::{
     CopyDestination, CopySource, ErrorKind, Layout, MemoryKind, Rect, RectMut, Stream,
 };
+use gpu_tests::Stall;
 
 use crate::{MIB, noise, refused};
 
@@ -183,5 +184,32 @@ gpu_tests::cases! {
         assert_eq!(stream.download(&buffer).unwrap(), [0; 83]);
         stream.upload_many(buffer.chunks_mut(4).step_by(2).take(10).map(|part| (part, &source[..]))).unwrap();
         assert_eq!(other.download(&buffer).unwrap(), (0..83).map(|at| if at % 8 < 4 && at < 80 { 3 } else { 0 }).collect::<Vec<_>>());
+    }
+
+    fn the_driver_copies_while_the_built_in_kernels_cannot_run(target) {
+        for method in ["launch", "load"] {
+            let (builder, probe) = target.probed();
+            let stream = builder.open().unwrap().stream();
+            let cube = stream.upload(&(0..64).collect::<Vec<u32>>()).unwrap();
+            probe.fail(method, 0, ErrorKind::Driver);
+            let launches = [(); 3].map(|()| {
+                let (mut column, before) = (stream.zeros::<u32>(8).unwrap(), probe.calls("launch"));
+                let from = Rect::new(&cube, Layout::new([4, 4, 4])).unwrap().cuboid(..1, ..2, ..).unwrap();
+                stream.copy_rect(RectMut::new(&mut column, Layout::new([1, 2, 4])).unwrap(), from).unwrap();
+                assert_eq!(stream.download(&column).unwrap(), [0, 4, 16, 20, 32, 36, 48, 52]);
+                probe.calls("launch") - before
+            });
+            assert_eq!((probe.disarm(), launches[2]), (false, 1), "the kernels are tried again");
+        }
+    }
+
+    fn the_first_batch_behind_a_pause_loads_no_module(target) {
+        let (builder, probe) = target.probed();
+        let stream = builder.stage_large_copies(true).open().unwrap().stream();
+        let mut buffer = stream.zeros::<u8>(20).unwrap();
+        let stall = Stall::new(&stream)?;
+        stream.upload_many(buffer.chunks_mut(1).zip(std::iter::repeat(&[3][..]))).unwrap();
+        stall.release();
+        assert_eq!((probe.calls("load"), stream.download(&buffer).unwrap()), (0, vec![3; 20]));
     }
 }

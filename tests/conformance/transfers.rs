@@ -50,8 +50,36 @@ gpu_tests::cases! {
             stream.copy(&mut buffer, &data).unwrap();
             assert!(stream.download(&buffer).unwrap() == data);
         }
-        assert!((1..128 * MIB).contains(&probe.held(MemoryKind::Pinned)));
+        assert!((1..=96 * MIB).contains(&probe.held(MemoryKind::Pinned)));
         assert_eq!(probe.calls("free"), 0);
+    }
+
+    fn small_uploads_return_on_more_paused_streams_than_there_are_staging_slots(target) {
+        let (builder, probe) = target.probed();
+        let device = builder.open().unwrap();
+        let streams: Vec<_> = (0..40).map(|_| device.new_stream().unwrap()).collect();
+        let mut stalls = streams.iter().map(Stall::new).collect::<Result<Vec<_>, _>>()?;
+        let upload_everywhere = |first: u32| (first..).zip(&streams).map(|(value, stream)| (value, stream.upload(&[value]).unwrap())).collect::<Vec<_>>();
+        let mut buffers = upload_everywhere(0);
+        assert_eq!(probe.held(MemoryKind::Pinned), 96 * MIB, "the default limit is reached, and not passed");
+        // A slot must not be reused while an earlier stream's bytes are still in it.
+        let last = stalls.split_off(24);
+        last.into_iter().for_each(Stall::release);
+        if target.backend == "host" {
+            streams[24..].iter().for_each(|stream| stream.synchronize().unwrap());
+        }
+        buffers.extend(upload_everywhere(100));
+        stalls.into_iter().for_each(Stall::release);
+        assert!(buffers.iter().all(|(value, buffer)| device.stream().get(buffer, 0).unwrap() == *value));
+    }
+
+    fn staging_comes_back_after_pinning_has_failed_for_a_while(target) {
+        let (builder, probe) = target.probed();
+        let stream = builder.staging_limit(4 * MIB).open().unwrap().stream();
+        let mut buffer = stream.alloc::<u8>(1).unwrap();
+        probe.fail("allocate", 0, ErrorKind::OutOfMemory);
+        (0..3).for_each(|value| stream.set(&mut buffer, 0, value).unwrap());
+        assert_eq!((probe.held(MemoryKind::Pinned), stream.get(&buffer, 0).unwrap()), (4 * MIB, 2));
     }
 
     fn a_small_upload_returns_behind_a_stalled_stream(target) {

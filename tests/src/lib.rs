@@ -1,10 +1,12 @@
 //! What the conformance suite runs on: its targets, the means to stall them, and random programs.
 
+mod edited;
 mod harness;
 mod programs;
 mod stall;
 mod target;
 
+pub use edited::Edited;
 pub use harness::{Case, Skip, command, run, sibling_binary};
 pub use programs::Program;
 pub use stall::{Stall, let_mistakes_show};

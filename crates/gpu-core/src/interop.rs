@@ -1,6 +1,6 @@
 //! The driver's own handles, out to other libraries and in from them.
 
-use crate::{Error, Memory, QueueHandle, Result};
+use crate::{Error, Memory, Properties, QueueHandle, Result};
 
 /// Memory as a driver's own calls take it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,8 +17,17 @@ pub enum RawMemory {
 /// # Safety
 /// Handles that it gives are the driver's own for this device. Adopted queues and memory meet the conditions
 /// of [`Queues`](crate::Queues) and [`Allocator`](crate::Allocator), save that they are never released or freed.
+/// What [`describe_device`](Self::describe_device) says is true.
 #[allow(unused_variables, reason = "the names document the provided methods")]
 pub unsafe trait Interop: Send + Sync + 'static {
+    /// The name of the backend that made this context, and the device's properties as the driver gives them.
+    ///
+    /// [`Backend`](crate::Backend) is a safe trait, so a wrapper may report others. Where memory safety depends on them,
+    /// the runtime believes these instead. With `None` it has to believe the `Backend`.
+    fn describe_device(&self) -> Result<Option<(&'static str, Properties)>> {
+        Ok(None)
+    }
+
     /// The driver's context, or zero if it has none.
     fn raw_context(&self) -> usize {
         0

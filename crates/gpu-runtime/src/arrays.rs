@@ -26,7 +26,8 @@ impl Stream {
         src: &impl AsView<T>,
         shape: S,
     ) -> Result<Array<T, S::Dim>> {
-        let (shape, len) = (shape.into_dimension(), src.as_view().len());
+        let (shape, src) = (shape.into_dimension(), src.as_view());
+        let len = src.len();
         let unfit = Error::new(
             ErrorKind::LengthMismatch,
             format!("{len} elements cannot have the shape {:?}", shape.slice()),
@@ -34,7 +35,7 @@ impl Stream {
         if shape.size_checked() != Some(len) {
             return Err(unfit);
         }
-        Array::from_shape_vec(shape, self.download(src)?).map_err(|_| unfit)
+        Array::from_shape_vec(shape, self.download(&src)?).map_err(|_| unfit)
     }
 
     /// Copies an array of any strides to `dst`, in row-major order. A view with gaps goes as a 2D or 3D copy; one that
@@ -44,10 +45,12 @@ impl Stream {
         dst: &mut impl AsViewMut<T>,
         src: ArrayView<'_, T, D>,
     ) -> Result<()> {
-        check_lengths(dst.as_view().len(), src.len())?;
-        match in_place(src.as_ptr().expose_provenance(), src.shape(), src.strides()) {
-            Some(rect) => self.copy_rect(RectMut::new(dst, Layout::new(rect.size()))?, rect),
-            None => self.copy(dst, &src.iter().copied().collect::<Vec<T>>()),
+        let mut dst = dst.as_view_mut();
+        check_lengths(dst.len(), src.len())?;
+        // SAFETY: these describe the array, which is borrowed throughout.
+        match unsafe { in_place(src.as_ptr().expose_provenance(), src.shape(), src.strides()) } {
+            Some(rect) => self.copy_rect(dst.into_rect(Layout::new(rect.size()))?, rect),
+            None => self.copy(&mut dst, &src.iter().copied().collect::<Vec<T>>()),
         }
     }
 
@@ -57,18 +60,24 @@ impl Stream {
         mut dst: ArrayViewMut<'_, T, D>,
         src: &impl AsView<T>,
     ) -> Result<()> {
-        check_lengths(dst.len(), src.as_view().len())?;
-        match in_place(dst.as_mut_ptr().expose_provenance(), dst.shape(), dst.strides()) {
-            Some(rect) => self.copy_rect(RectMut(rect), Rect::new(src, Layout::new(rect.size()))?),
+        let src = src.as_view();
+        check_lengths(dst.len(), src.len())?;
+        // SAFETY: these describe the array, which is exclusively borrowed throughout.
+        match unsafe { in_place(dst.as_mut_ptr().expose_provenance(), dst.shape(), dst.strides()) }
+        {
+            Some(rect) => self.copy_rect(RectMut(rect), src.into_rect(Layout::new(rect.size()))?),
             None => self
-                .download(src)
+                .download(&src)
                 .map(|all| dst.iter_mut().zip(all).for_each(|(to, from)| *to = from)),
         }
     }
 }
 
 /// The array's own elements as a box, if three ascending axes can describe them.
-fn in_place<'a, T: Pod>(
+///
+/// # Safety
+/// The arguments describe an array whose elements may be used as `Rect::over` asks.
+unsafe fn in_place<'a, T: Pod>(
     start: usize,
     shape: &'a [usize],
     strides: &[isize],
@@ -89,5 +98,6 @@ fn in_place<'a, T: Pod>(
         }
         _ => return None,
     };
-    Rect::over(Start::Host(start), usize::MAX, layout).ok()
+    // SAFETY: the layout picks exactly the array's elements.
+    unsafe { Rect::over(Start::Host(start), usize::MAX, layout) }.ok()
 }

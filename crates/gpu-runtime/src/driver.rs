@@ -15,10 +15,14 @@ use crate::{KernelCache, process};
 pub(crate) struct Driver {
     routines: ManuallyDrop<Routines>,
     pub(crate) backend: &'static str,
+    /// The name of the backend that made the context, where that is known. A user's wrapper may go by another.
+    pub(crate) true_backend: Option<&'static str>,
     pub(crate) properties: Properties,
     pub(crate) cache: KernelCache,
-    compiler_identity: OnceLock<Option<String>>,
+    compiler_identity: OnceLock<String>,
     pub(crate) open_queues: AtomicUsize,
+    /// Each pause that the user holds has a clone of this.
+    pub(crate) pause_token: Arc<()>,
     /// The fault that killed the device.
     lost: OnceLock<Error>,
     /// The first failure that had no caller to go to.
@@ -35,6 +39,7 @@ pub(crate) struct Routines {
 impl Driver {
     pub(crate) fn new(
         backend: &'static str,
+        true_backend: Option<&'static str>,
         properties: Properties,
         routines: Routines,
         cache: KernelCache,
@@ -42,10 +47,12 @@ impl Driver {
         Self {
             routines: ManuallyDrop::new(routines),
             backend,
+            true_backend,
             properties,
             cache,
             compiler_identity: OnceLock::new(),
             open_queues: AtomicUsize::new(0),
+            pause_token: Arc::new(()),
             lost: OnceLock::new(),
             deferred: Mutex::new(None),
             leaked: AtomicBool::new(false),
@@ -115,8 +122,23 @@ impl Driver {
         self.leaked.load(Relaxed)
     }
 
+    /// A failure to find the compiler may pass, so only an answer is kept.
     pub(crate) fn compiler_identity(&self) -> Option<&str> {
-        self.compiler_identity.get_or_init(|| self.routines.context.identity()).as_deref()
+        if let Some(known) = self.compiler_identity.get() {
+            return Some(known);
+        }
+        let found = self.routines.context.identity()?;
+        Some(self.compiler_identity.get_or_init(|| found))
+    }
+
+    /// Whether the user holds a pause. Until it ends, some drivers block a call that frees memory or loads a module.
+    pub(crate) fn is_paused(&self) -> bool {
+        Arc::strong_count(&self.pause_token) > 1
+    }
+
+    /// Whether memory of that kind is coarse-grained SVM, which the host must map to use.
+    pub(crate) fn needs_map(&self, kind: MemoryKind) -> bool {
+        self.properties.maps_managed_memory && kind == MemoryKind::Managed
     }
 
     pub(crate) fn has_copier(&self) -> bool {

@@ -1,5 +1,7 @@
 //! Bytes of a known value on both sides of a buffer, which show a write past its ends.
 
+use std::ops::Range;
+
 use gpu_core::{Error, ErrorKind, Result};
 
 use super::{Extent, Home};
@@ -27,17 +29,50 @@ pub(super) fn check(home: &Home, block: &Block, bytes: usize) -> Result<()> {
         // SAFETY: the vector is as long as the guard.
         unsafe { route.download(copy.as_mut_ptr(), guard) }?;
     }
-    let changed = |byte: &u8| *byte != VALUE;
-    let damage = match (after.iter().position(changed), before.iter().rev().position(changed)) {
-        (Some(gap), _) => format!("{gap} bytes past the end"),
-        (_, Some(gap)) => format!("{} bytes before the start", gap + 1),
-        (None, None) => return Ok(()),
-    };
+    let damage: Vec<String> =
+        [describe_before(&before), describe_after(&after)].into_iter().flatten().collect();
+    if damage.is_empty() {
+        return Ok(());
+    }
+    let damage = damage.join(" and ");
     let origin = block
         .request
         .map_or(String::new(), |request| format!(", allocated at {}", request.call_site()));
     Err(Error::new(
         ErrorKind::Overrun,
-        format!("something wrote {damage} of a buffer of {bytes} bytes{origin}"),
+        format!("something overwrote {damage} of a buffer of {bytes} bytes{origin}"),
     ))
+}
+
+fn describe_before(guard: &[u8]) -> Option<String> {
+    let changed = changed(guard)?;
+    let amount = amount(changed.len(), changed.start == 0);
+    Some(match guard.len() - changed.end {
+        0 => format!("{amount} just before the start"),
+        _ => format!("{amount} starting {} before the start", count(guard.len() - changed.start)),
+    })
+}
+
+fn describe_after(guard: &[u8]) -> Option<String> {
+    let changed = changed(guard)?;
+    let amount = amount(changed.len(), changed.end == guard.len());
+    Some(match changed.start {
+        0 => format!("{amount} just past the end"),
+        gap => format!("{amount} starting {} past the end", count(gap)),
+    })
+}
+
+/// From the first byte that has changed to the last.
+fn changed(guard: &[u8]) -> Option<Range<usize>> {
+    let differs = |byte: &u8| *byte != VALUE;
+    Some(guard.iter().position(differs)?..guard.iter().rposition(differs)? + 1)
+}
+
+/// A write that reaches the guard's far end may have gone further.
+fn amount(bytes: usize, reaches_far_end: bool) -> String {
+    if reaches_far_end { format!("at least {}", count(bytes)) } else { count(bytes) }
+}
+
+fn count(bytes: usize) -> String {
+    if bytes == 1 { "1 byte".to_owned() } else { format!("{bytes} bytes") }
 }

@@ -1,10 +1,10 @@
 //! The use of memory outside any stream: by the host in place, or by a library that has it on loan.
 
-use gpu_core::{Error, ErrorKind, MemoryKind, Result};
+use gpu_core::Result;
 
 use super::Extent;
 use crate::driver::Driver;
-use crate::order::{Ledger, Opening};
+use crate::order::{Ledger, Opening, in_use};
 use crate::process;
 
 /// While it lives, conflicting work on the device is refused. It starts by waiting for what there is.
@@ -18,6 +18,7 @@ pub(crate) struct HostAccess<'a> {
 /// An opening that borrows nothing, and so must be closed by hand.
 pub(crate) struct Opened {
     opening: Opening,
+    /// Whether the driver has mapped it yet.
     mapped: bool,
 }
 
@@ -38,36 +39,36 @@ impl<'a> HostAccess<'a> {
 
     fn new(driver: &'a Driver, extent: Extent<'a>, write: bool, loan: bool) -> Result<Self> {
         driver.check()?;
-        let needs_map = needs_map(driver, extent);
+        let needs_map = driver.needs_map(extent.kind());
         let access = extent.access(write || needs_map);
-        let opening = Opening { range: access.range.clone(), exclusive: access.write, loan };
+        let opening = Opening {
+            range: access.range.clone(),
+            exclusive: access.write,
+            loan,
+            mapped: needs_map,
+        };
         let turn = access.usage.is_shared().then(|| Ledger::take_turns([access.usage].into_iter()));
         if !access.usage.lock().open_on_host(&opening) {
-            return Err(Error::new(
-                ErrorKind::InUse,
-                "this memory is on loan, or the host has it open",
-            )
-            .with_hint("drop the loan or the guard first"));
+            return Err(in_use());
         }
         drop(turn);
         let mut it = Self { driver, extent, state: Some(Opened { opening, mapped: false }) };
-        access.wait_on_host()?;
         if needs_map {
-            // SAFETY: the work on it has finished, and more is refused until this is dropped.
+            extent.block().wait_until_idle()?;
+            // SAFETY: the work on its whole allocation has finished, and more is refused until this is dropped.
             driver.call(|context| unsafe { context.map(extent.span(), write) })?;
             it.state.iter_mut().for_each(|state| state.mapped = true);
+        } else {
+            access.wait_on_host()?;
         }
         Ok(it)
     }
 }
 
-pub(crate) fn needs_map(driver: &Driver, extent: Extent<'_>) -> bool {
-    driver.properties.maps_managed_memory && extent.kind() == MemoryKind::Managed
-}
-
 impl Opened {
+    /// # Safety
     /// The driver and the extent are those that it was opened with, and nothing uses the memory through it any more.
-    pub(crate) fn close(self, driver: &Driver, extent: Extent<'_>) {
+    pub(crate) unsafe fn close(self, driver: &Driver, extent: Extent<'_>) {
         if self.mapped {
             // SAFETY: this undoes the mapping, once.
             driver.release(|context| unsafe { context.unmap(extent.span()) });
@@ -81,7 +82,8 @@ impl Opened {
 impl Drop for HostAccess<'_> {
     fn drop(&mut self) {
         if let Some(state) = self.state.take() {
-            state.close(self.driver, self.extent);
+            // SAFETY: it was opened with these, and what used the memory has borrowed `self`.
+            unsafe { state.close(self.driver, self.extent) };
         }
     }
 }

@@ -1,7 +1,6 @@
 //! Keeping a buffer's block without borrowing the buffer, as graphs, loans and exports must.
 
 use std::any::Any;
-use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
 use super::{Extent, Home};
@@ -20,7 +19,7 @@ pub(crate) struct Kept {
 
 struct Keeper {
     /// Its buffer has it, or else `orphan`. A buffer that is forgotten never frees it.
-    block: NonNull<Block>,
+    block: *const Block,
     /// The block of a buffer that has been dropped, with its home and its size.
     orphan: Mutex<Option<(BlockBox, Arc<Home>, usize)>>,
 }
@@ -35,8 +34,9 @@ impl Kept {
     pub(crate) fn new(extent: Extent<'_>) -> Self {
         let block = extent.block();
         let mut slot = block.keeper.lock();
-        let keeper = upgrade(&slot)
-            .unwrap_or_else(|| Arc::new(Keeper { block: block.into(), orphan: Mutex::new(None) }));
+        let keeper = upgrade(&slot).unwrap_or_else(|| {
+            Arc::new(Keeper { block: block.pointer(), orphan: Mutex::new(None) })
+        });
         *slot = Some(Arc::downgrade(&keeper) as Weak<dyn Any + Send + Sync>);
         block.usage.share();
         Self { keeper, offset: extent.span().offset - block.range.start, bytes: extent.bytes }
@@ -44,12 +44,12 @@ impl Kept {
 
     pub(crate) fn extent(&self) -> Extent<'_> {
         // SAFETY: a buffer that is dropped hands its block to a live keeper, and changes nothing in it.
-        Extent::whole(unsafe { self.keeper.block.as_ref() }).part(self.offset, self.bytes)
+        Extent::whole(unsafe { &*self.keeper.block }).part(self.offset, self.bytes)
     }
 
     /// Sorts by block, and then by start.
     pub(crate) fn place(&self) -> (usize, usize) {
-        (self.keeper.block.addr().get(), self.offset)
+        (self.keeper.block.addr(), self.offset)
     }
 
     /// Grows over `next`, which does not sort before it, if the two overlap or touch.

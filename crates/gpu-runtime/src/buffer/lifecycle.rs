@@ -24,7 +24,7 @@ pub(crate) struct Home {
 
 impl Home {
     /// A block for a buffer of `bytes`, which is not zero. One with no `call_site` is the runtime's own
-    /// scratch, which nothing is told of. The stream is open.
+    /// scratch, which nothing is told of.
     #[inline]
     pub(super) fn take(
         &self,
@@ -34,11 +34,11 @@ impl Home {
     ) -> Result<BlockBox> {
         let core = &self.device.0;
         let block = match call_site {
-            None => return core.pools.of(kind).take(&self.lane, bytes),
+            None => return core.pools.take(kind, &self.lane, bytes),
             Some(call_site) if core.is_watched() => {
                 self.take_watched(Request::new(kind, bytes, self.timeline.id(), call_site))?
             }
-            Some(_) => core.pools.of(kind).take(&self.lane, bytes)?,
+            Some(_) => core.pools.take(kind, &self.lane, bytes)?,
         };
         block.listing.iter().for_each(|listing| listing.show(block.lead, bytes));
         Ok(block)
@@ -49,14 +49,13 @@ impl Home {
         let (core, bytes) = (&self.device.0, request.bytes());
         core.driver.check()?;
         core.adaptors.around(&request, || {
-            let pool = core.pools.of(request.kind());
-            let mut block =
-                pool.take(&self.lane, bytes.saturating_add(core.guard_bytes.saturating_mul(2)))?;
+            let with_guards = bytes.saturating_add(core.guard_bytes.saturating_mul(2));
+            let mut block = core.pools.take(request.kind(), &self.lane, with_guards)?;
             block.lead = core.guard_bytes;
             if block.lead > 0
                 && let Err(error) = guard_bytes::lay(self, &block, bytes)
             {
-                pool.give(&self.lane, block);
+                core.pools.of(request.kind()).give(&self.lane, block);
                 return Err(error);
             }
             block.request = Some(request);

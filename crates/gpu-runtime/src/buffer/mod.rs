@@ -20,7 +20,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use gpu_core::{Error, ErrorKind, Memory, MemoryKind, Result};
 
-pub(crate) use self::host_access::{HostAccess, Opened, needs_map};
+pub(crate) use self::host_access::{HostAccess, Opened};
 pub(crate) use self::kept::Kept;
 pub(crate) use self::lifecycle::Home;
 pub(crate) use self::operand::sealed::Side;
@@ -70,6 +70,8 @@ impl<T: Pod> Buffer<T> {
 
     /// A buffer over memory that is not the pool's.
     pub(crate) fn adopt(home: &Arc<Home>, block: Option<BlockBox>, len: usize) -> Self {
+        let room = block.as_ref().map_or(0, |block| block.range.len());
+        assert!(len.checked_mul(size_of::<T>()).is_some_and(|bytes| bytes <= room));
         block
             .iter()
             .flat_map(|block| &block.listing)

@@ -1,4 +1,7 @@
-//! What a stream's operations take: buffers, views and host slices. The traits are sealed.
+//! What a stream's operations take: buffers, views and host slices.
+//!
+//! Users can implement `AsView` and `AsViewMut`, and an implementation may give another view each time. So an operation
+//! asks once and keeps the view, and it writes only through what `as_view_mut` gave.
 
 use bytemuck::Pod;
 

@@ -10,7 +10,7 @@ use gpu_core::{Error, ErrorKind, Result};
 use super::view::within;
 use super::{Region, Side};
 use crate::transfer::Strides;
-use crate::{CopyDestination, CopySource};
+use crate::{CopyDestination, CopySource, View, ViewMut};
 
 /// How rows, and layers of rows, lie in flat memory. Every number counts elements.
 ///
@@ -99,6 +99,21 @@ impl Layout {
     }
 }
 
+impl<'a, T: Pod> View<'a, T> {
+    /// As [`Rect::new`], but it takes the view, so the result can be kept or returned.
+    pub fn into_rect(self, layout: Layout) -> Result<Rect<'a, T>> {
+        // SAFETY: the view has that many elements, and borrows them for `'a`.
+        unsafe { Rect::over(Start::Device(self.region), self.len(), layout) }
+    }
+}
+
+impl<'a, T: Pod> ViewMut<'a, T> {
+    /// As [`RectMut::new`], but it takes the view, so the result can be kept or returned.
+    pub fn into_rect(self, layout: Layout) -> Result<RectMut<'a, T>> {
+        self.into_view().into_rect(layout).map(RectMut)
+    }
+}
+
 impl<'a, T: Pod> Rect<'a, T> {
     /// A buffer, a view or a host slice, seen with `layout` from its first element.
     ///
@@ -107,14 +122,18 @@ impl<'a, T: Pod> Rect<'a, T> {
     /// [`SizeOverflow`](ErrorKind::SizeOverflow), and [`OutOfBounds`](ErrorKind::OutOfBounds).
     pub fn new(elements: &'a (impl CopySource<T> + ?Sized), layout: Layout) -> Result<Self> {
         match elements.input() {
-            Side::Host(slice) => {
+            // SAFETY: the slice is borrowed for as long as the rectangle.
+            Side::Host(slice) => unsafe {
                 Self::over(Start::Host(slice.as_ptr().expose_provenance()), slice.len(), layout)
-            }
-            Side::Device(view) => Self::over(Start::Device(view.region), view.len(), layout),
+            },
+            Side::Device(view) => view.into_rect(layout),
         }
     }
 
-    pub(crate) fn over(start: Start<'a>, len: usize, layout: Layout) -> Result<Self> {
+    /// # Safety
+    /// There are `len` elements from `start` on, and those that the layout picks may be read for `'a`. They may be
+    /// written too, if a `RectMut` is made of the result.
+    pub(crate) unsafe fn over(start: Start<'a>, len: usize, layout: Layout) -> Result<Self> {
         let (strides, reach) = layout.measure::<T>()?;
         if reach > len {
             return Err(Error::new(
@@ -167,10 +186,11 @@ impl<'a, T: Pod> RectMut<'a, T> {
         layout: Layout,
     ) -> Result<Self> {
         match elements.output() {
-            Side::Host(slice) => {
+            // SAFETY: the slice is exclusively borrowed for as long as the rectangle.
+            Side::Host(slice) => unsafe {
                 Rect::over(Start::Host(slice.as_mut_ptr().expose_provenance()), slice.len(), layout)
-            }
-            Side::Device(view) => Rect::over(Start::Device(view.region), view.len(), layout),
+            },
+            Side::Device(view) => view.into_rect(layout),
         }
         .map(Self)
     }

@@ -31,13 +31,14 @@ pub(crate) struct Extent<'a> {
 impl<'a> Region<'a> {
     #[inline]
     pub(crate) fn new(device: &'a Core, block: Option<&'a Block>, bytes: usize) -> Self {
+        assert!(bytes <= block.map_or(0, |block| block.range.len() - block.lead));
         Self { device, block, offset: 0, bytes }
     }
 
-    /// The caller has checked the bounds.
+    /// It panics unless the part lies within it. A user's bounds have been checked before.
     #[inline]
     pub(crate) fn part(self, offset: usize, bytes: usize) -> Self {
-        debug_assert!(offset + bytes <= self.bytes);
+        assert!(offset <= self.bytes && bytes <= self.bytes - offset);
         Self { offset: self.offset + offset, bytes, ..self }
     }
 
@@ -73,16 +74,34 @@ impl<'a> Extent<'a> {
         self.endpoint().is_host()
     }
 
-    /// The caller has checked the bounds, and that `bytes` is not zero.
+    /// It panics unless the part lies within it, and is not empty.
     #[inline]
     pub(crate) fn part(self, offset: usize, bytes: usize) -> Self {
-        debug_assert!(bytes > 0 && offset + bytes <= self.bytes);
+        assert!(bytes > 0 && offset <= self.bytes && bytes <= self.bytes - offset);
         Self { start: self.start + offset, bytes, ..self }
     }
 
     #[inline]
     pub(crate) fn access(&self, write: bool) -> Access<'a> {
         Access { usage: &self.block.usage, range: self.start..self.start + self.bytes, write }
+    }
+
+    /// Fails as a copy from or to it would, if a guard or a loan is in the way.
+    pub(crate) fn check_available(&self, write: bool) -> Result<()> {
+        let access = self.access(write);
+        if self.is_in_host_ram() { access.check_not_lent() } else { access.check_not_open() }
+    }
+
+    #[inline]
+    pub(crate) fn is_in_same_block(&self, other: &Self) -> bool {
+        std::ptr::eq(self.block, other.block)
+    }
+
+    #[inline]
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.is_in_same_block(other)
+            && self.start < other.start + other.bytes
+            && other.start < self.start + self.bytes
     }
 
     #[inline]

@@ -79,12 +79,13 @@ impl Stream {
             return Err(Error::unsupported("register host memory"));
         }
         let (driver, bytes) = (&self.core().driver, size_of_val(&elements[..]));
-        let register = || {
-            // SAFETY: the vector is neither touched nor freed until it has been unregistered.
-            driver.call(|context| unsafe { context.register(elements.as_mut_ptr().cast(), bytes) })
+        // SAFETY: the vector is neither touched nor freed until it has been unregistered.
+        let register = || unsafe {
+            let memory =
+                driver.call(|context| context.register(elements.as_mut_ptr().cast(), bytes));
+            memory.map(|memory| Block::foreign(driver, memory))
         };
-        let mut block =
-            (bytes > 0).then(register).transpose()?.map(|memory| Block::foreign(driver, memory));
+        let mut block = (bytes > 0).then(register).transpose()?;
         let (len, value) = (elements.len(), Box::new(Registered(std::mem::take(elements))));
         if let Some(block) = &mut block {
             block.owner = Some(Owner { value, registered: true });
@@ -140,8 +141,8 @@ impl<T: Pod> SharedBuffer<T> {
         self.buffer.device()
     }
 
-    /// Waits for the work that writes it, and opens it to the host. Until the guard is dropped, work
-    /// that would write it is refused with [`InUse`](ErrorKind::InUse); with coarse-grained SVM, any work is.
+    /// Waits for the work that writes it, and opens it to the host. Until the guard is dropped, work that would write
+    /// it is refused with [`InUse`](ErrorKind::InUse). With coarse-grained SVM, both hold for work that reads it too.
     pub fn read(&self) -> Result<ReadGuard<'_, T>> {
         self.open(false)
     }

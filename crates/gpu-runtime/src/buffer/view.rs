@@ -141,7 +141,7 @@ macro_rules! exclusive_view_methods {
 
         /// The elements in `range`, for writing.
         pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
-            self.slice(range).map(ViewMut)
+            self.as_view_mut().into_slice(range)
         }
 
         /// The elements before `mid`, and those from it on.
@@ -151,12 +151,12 @@ macro_rules! exclusive_view_methods {
 
         /// The two parts, for writing. Work on one does not wait for work on the other.
         pub fn split_at_mut(&mut self, mid: usize) -> Result<(ViewMut<'_, T>, ViewMut<'_, T>)> {
-            self.split_at(mid).map(|(left, right)| (ViewMut(left), ViewMut(right)))
+            self.as_view_mut().into_split_at(mid)
         }
 
         /// Consecutive parts for writing, as for [`View::chunks`].
         pub fn chunks_mut(&mut self, len: usize) -> impl Iterator<Item = ViewMut<'_, T>> {
-            self.as_view().chunks(len).map(ViewMut)
+            self.as_view_mut().into_chunks(len)
         }
 
         /// The same bytes as another type, as for [`View::cast`].
@@ -166,16 +166,50 @@ macro_rules! exclusive_view_methods {
 
         /// The same bytes as another type, for writing.
         pub fn cast_mut<U: Pod>(&mut self) -> Result<ViewMut<'_, U>> {
-            self.cast().map(ViewMut)
+            self.as_view_mut().into_cast()
         }
     };
 }
 pub(super) use exclusive_view_methods;
 
 impl<'a, T: Pod> ViewMut<'a, T> {
+    /// Gives up writing, for a view that lasts as long as this one could have.
     #[inline]
-    pub(crate) fn into_view(self) -> View<'a, T> {
+    pub fn into_view(self) -> View<'a, T> {
         self.0
+    }
+
+    /// As [`slice_mut`](Self::slice_mut), but it takes the view, so the result can be kept or returned.
+    ///
+    /// ```
+    /// use gpu_runtime::{Buffer, Result, ViewMut};
+    ///
+    /// fn second_word(bytes: &mut Buffer<u8>) -> Result<ViewMut<'_, u32>> {
+    ///     bytes.slice_mut(4..)?.into_cast()?.into_slice(..1)
+    /// }
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let mut bytes = stream.zeros::<u8>(12)?;
+    /// stream.fill(&mut second_word(&mut bytes)?, u32::MAX)?;
+    /// assert_eq!(stream.download(&bytes)?, [0, 0, 0, 0, 255, 255, 255, 255, 0, 0, 0, 0]);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    pub fn into_slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.0.slice(range).map(ViewMut)
+    }
+
+    /// As [`split_at_mut`](Self::split_at_mut), but it takes the view.
+    pub fn into_split_at(self, mid: usize) -> Result<(Self, Self)> {
+        self.0.split_at(mid).map(|(left, right)| (ViewMut(left), ViewMut(right)))
+    }
+
+    /// As [`chunks_mut`](Self::chunks_mut), but it takes the view.
+    pub fn into_chunks(self, len: usize) -> impl Iterator<Item = Self> {
+        self.0.chunks(len).map(ViewMut)
+    }
+
+    /// As [`cast_mut`](Self::cast_mut), but it takes the view.
+    pub fn into_cast<U: Pod>(self) -> Result<ViewMut<'a, U>> {
+        self.0.cast().map(ViewMut)
     }
 
     /// All the elements, for reading.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gpu_core::{Allocator, Backend, Copier, Result};
 
 use super::discovery::{self, BUILT_IN, Candidate, Chosen};
-use super::{Core, Device};
+use super::{Core, Device, trust};
 use crate::adaptors::{Adaptor, Stack};
 use crate::driver::{Driver, Routines};
 use crate::transfer::Settings;
@@ -43,7 +43,7 @@ impl DeviceBuilder {
     }
 
     /// Looks for the device in `backend` alone: one of your own, or a wrapper around one of ours. The
-    /// trait is in the `gpu-core` crate.
+    /// trait is in the `gpu-core` crate. A wrapper may report that a device can do less than it can, but not more.
     pub fn backend(mut self, backend: Arc<dyn Backend>) -> Self {
         self.backend = Some(backend);
         self
@@ -131,17 +131,24 @@ impl DeviceBuilder {
         self.open_chosen(chosen?)
     }
 
-    pub(super) fn open_chosen(self, (backend, info): Chosen) -> Result<Device> {
+    pub(super) fn open_chosen(self, (backend, mut info): Chosen) -> Result<Device> {
         let context = match &self.faults {
             Some(faults) => faults.open(&*backend, &info.properties),
             None => backend.open(&info.properties),
         };
         let context = context.map_err(|error| error.with_backend(info.backend()))?;
+        let mut true_backend = Some(info.backend());
+        if self.backend.is_some() {
+            let actual = context.describe_device().map_err(|it| it.with_backend(info.backend()))?;
+            actual.iter().for_each(|(_, actual)| trust::restrict(&mut info.properties, actual));
+            true_backend = actual.map(|(name, _)| name);
+        }
         let default: Arc<dyn Allocator> = context.clone();
         let allocator = self.allocators.into_iter().fold(default, |inner, wrap| wrap(inner));
         let routines = Routines { allocator, copier: self.copier, context };
         let driver = Arc::new(Driver::new(
             info.backend(),
+            true_backend,
             info.properties.clone(),
             routines,
             self.kernel_cache.unwrap_or_default(),

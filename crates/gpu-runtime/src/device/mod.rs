@@ -5,6 +5,7 @@ mod discovery;
 mod info;
 mod rank;
 mod selector;
+mod trust;
 
 use std::any::Any;
 use std::fmt;
@@ -20,7 +21,7 @@ pub use self::info::DeviceInfo;
 pub(crate) use self::selector::Selector;
 use crate::adaptors::Stack;
 use crate::driver::Driver;
-use crate::order::Timeline;
+use crate::order::{SweepSchedule, Timeline};
 use crate::pool::{Lane, PoolStats, Pools};
 use crate::sync::Mutex;
 use crate::transfer::{Route, Settings, Transfers};
@@ -44,6 +45,7 @@ pub(crate) struct Core {
     shared: (Arc<Timeline>, Arc<Lane>),
     /// Those that are open or have unfinished work.
     timelines: Mutex<Vec<Arc<Timeline>>>,
+    timeline_sweeps: Mutex<SweepSchedule>,
 }
 
 impl Device {
@@ -116,7 +118,9 @@ impl Device {
 
     /// Makes a stream of the given priority.
     pub fn new_stream_with_priority(&self, priority: Priority) -> Result<Stream> {
-        Ok(self.stream_on(Timeline::open(&self.0.driver, priority)?, None))
+        let timeline =
+            self.0.pools.trimming_if_short(|| Timeline::open(&self.0.driver, priority))?;
+        Ok(self.stream_on(timeline, None))
     }
 
     pub(crate) fn stream_on(
@@ -125,7 +129,10 @@ impl Device {
         foreign: Option<Box<dyn Any + Send + Sync>>,
     ) -> Stream {
         let lane = self.0.pools.device().open_lane(&timeline);
-        self.0.forget_dead_timelines();
+        let known = self.0.timelines.lock().len();
+        if self.0.timeline_sweeps.lock().is_due(known, 0) {
+            self.0.forget_dead_timelines();
+        }
         self.0.timelines.lock().push(timeline.clone());
         Stream::owning(self.clone(), timeline, lane, foreign)
     }
@@ -139,7 +146,8 @@ impl Device {
     /// take that language.
     pub fn compile(&self, source: impl Into<Source>) -> Result<Module> {
         crate::profile::scope!("compile");
-        Module::compile(self, source.into())
+        let source = source.into();
+        self.0.pools.trimming_if_short(|| Module::compile(self, source.clone()))
     }
 
     /// Loads ready-made code: PTX, a cubin or a fatbin on CUDA, a code object or a bundle of them on HIP, a
@@ -154,7 +162,7 @@ impl Device {
     /// the library's initialisers.
     pub unsafe fn load_binary(&self, bytes: &[u8]) -> Result<Module> {
         // SAFETY: passed on to the caller.
-        unsafe { Module::load(self, bytes) }
+        self.0.pools.trimming_if_short(|| unsafe { Module::load(self, bytes) })
     }
 
     /// Waits for all the work so far on every stream of this device, dropped ones too.
@@ -169,7 +177,7 @@ impl Device {
     }
 
     /// Gives the pool's unused chunks, of every kind, back to the driver, waiting for work on them. The pool does this by
-    /// itself before it reports that memory has run out.
+    /// itself before it reports that memory has run out, for a buffer, a stream, a module or a graph.
     pub fn trim_pool(&self) -> Result<()> {
         self.0.pools.trim()
     }
@@ -207,6 +215,7 @@ impl Core {
                 .unwrap_or(usize::MAX),
             adaptors,
             timelines: Mutex::new(vec![timeline]),
+            timeline_sweeps: Mutex::default(),
             driver,
             pools,
             info,
@@ -254,7 +263,10 @@ impl Core {
         let is_dead = |timeline: &mut Arc<Timeline>| {
             !timeline.is_open() && timeline.tail().poll().unwrap_or(false)
         };
-        let dead: Vec<_> = self.timelines.lock().extract_if(.., is_dead).collect();
+        let mut timelines = self.timelines.lock();
+        let dead: Vec<_> = timelines.extract_if(.., is_dead).collect();
+        self.timeline_sweeps.lock().swept(timelines.len());
+        drop(timelines);
         dead.iter().for_each(|timeline| timeline.retire());
     }
 }

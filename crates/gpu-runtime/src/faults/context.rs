@@ -1,5 +1,8 @@
 //! The wrapper through which a fault injector sees every call.
 
+// A provided method that was not passed on would hide the backend's own, with no error.
+#![deny(clippy::missing_trait_methods)]
+
 use std::ffi::CStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -117,6 +120,7 @@ unsafe impl Sharing for Injected {
 // SAFETY: each call is the inner context's, or fails with no effect.
 unsafe impl Interop for Injected {
     pass_on! {
+        failing [describe_device]() -> Result<Option<(&'static str, Properties)>>;
         unfailing [raw_context]() -> usize;
         unfailing [raw_device]() -> usize;
         unfailing unsafe [raw_queue](queue: QueueHandle) -> Option<usize>;

@@ -80,7 +80,8 @@ impl Stream {
         // SAFETY: passed on to the caller.
         let memory =
             self.core().driver.call(|context| unsafe { context.adopt_memory(memory, bytes) })?;
-        let mut block = Block::unlisted(memory, bytes);
+        // SAFETY: the owner keeps the memory valid, and is dropped only once the work has finished.
+        let mut block = unsafe { Block::unlisted(memory, bytes) };
         block.owner = Some(Owner { value: Box::new(owner), registered: false });
         let buffer = Buffer::adopt(&self.home, Some(block), len);
         let access = buffer.as_view().region.extent().map(|extent| extent.access(true));

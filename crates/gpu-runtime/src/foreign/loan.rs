@@ -16,6 +16,9 @@ use crate::{View, ViewMut};
 /// It borrows nothing. Until it is dropped, conflicting work and guards are refused with
 /// [`InUse`](crate::ErrorKind::InUse), and the memory is not reused, even if its buffer is dropped. Drop it only
 /// when the library has finished.
+///
+/// With [coarse-grained SVM](crate::DeviceInfo::maps_managed_memory), a loan of managed memory conflicts with all work
+/// on any part of its buffer.
 #[must_use = "dropping it ends the loan at once"]
 pub struct Loan<T> {
     span: RawSpan<T>,
@@ -56,7 +59,8 @@ impl<T: Pod> Loan<T> {
 impl<T> Drop for Loan<T> {
     fn drop(&mut self) {
         if let Some((kept, opened)) = self.lent.take() {
-            opened.close(&self.driver, kept.extent());
+            // SAFETY: it was opened with these, and the borrower may use the memory only until this drop.
+            unsafe { opened.close(&self.driver, kept.extent()) };
         }
     }
 }

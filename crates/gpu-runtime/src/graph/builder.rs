@@ -1,19 +1,18 @@
 //! Recording a graph.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use gpu_core::{Error, ErrorKind, Pitched, Result, Shape};
 
+use super::fill::{self, Seeds};
 use super::{Graph, Step};
 use crate::buffer::{Extent, Kept};
 use crate::kernel::{Launch, Sink};
 use crate::stream::{Sides, check_lengths};
 use crate::transfer::{Place, Size, Strides, native_pattern};
 use crate::{AsView, AsViewMut, Buffer, Grid, Kernel, KernelArgs, Rect, RectMut, Stream};
-
-/// A value that the driver cannot fill with is copied from a buffer of about this size.
-const SEED: usize = 4 << 20;
 
 /// Records the steps of a [`Graph`]. Each is checked as the [`Stream`] method of the same name checks it, and one
 /// that fails is left out.
@@ -24,11 +23,14 @@ const SEED: usize = 4 << 20;
 pub struct GraphBuilder {
     stream: Stream,
     steps: Vec<Step>,
+    seeds: Seeds,
+    /// Steps run one after another, so they all share these.
+    scratch: Vec<Arc<Buffer<u8>>>,
 }
 
 impl GraphBuilder {
     pub(super) fn new(stream: Stream) -> Self {
-        Self { stream, steps: Vec::new() }
+        Self { stream, steps: Vec::new(), seeds: Seeds::default(), scratch: Vec::new() }
     }
 
     /// Allocates a temporary. Like any buffer that a step uses, it may be dropped at once.
@@ -48,7 +50,8 @@ impl GraphBuilder {
     /// Records setting every element of `dst` to `value`.
     pub fn fill<T: Pod>(&mut self, dst: &mut impl AsViewMut<T>, value: T) -> Result<()> {
         self.stream.core().driver.check()?;
-        let Some(dst) = self.stream.own(dst.as_view(), "the destination")? else { return Ok(()) };
+        let dst = dst.as_view_mut().into_view();
+        let Some(dst) = self.stream.own(dst, "the destination")? else { return Ok(()) };
         let (value, longest) =
             (bytemuck::bytes_of(&value), self.stream.core().driver.properties.max_fill_pattern);
         if let Some(pattern) =
@@ -57,14 +60,8 @@ impl GraphBuilder {
             self.steps.push(Step::Fill(Kept::new(dst), pattern.to_vec()));
             return Ok(());
         }
-        let seed = self.stream.scratch(dst.bytes.min(SEED.next_multiple_of(value.len())))?;
-        seed.as_view().region.extent().map_or(Ok(()), |seed| {
-            self.stream.route().fill(seed, value)?;
-            (0..dst.bytes).step_by(seed.bytes).try_for_each(|done| {
-                let bytes = seed.bytes.min(dst.bytes - done);
-                Sink::copy(self, dst.part(done, bytes), seed.part(0, bytes))
-            })
-        })
+        let seed = self.seeds.get(&self.stream, value, dst.bytes)?;
+        seed.as_view().region.extent().map_or(Ok(()), |seed| fill::repeat(self, dst, seed))
     }
 
     /// Records a copy. At most one side may be pinned or mapped memory.
@@ -73,7 +70,7 @@ impl GraphBuilder {
         dst: &mut impl AsViewMut<T>,
         src: &impl AsView<T>,
     ) -> Result<()> {
-        let (dst, src) = (dst.as_view(), src.as_view());
+        let (dst, src) = (dst.as_view_mut().into_view(), src.as_view());
         check_lengths(dst.len(), src.len())?;
         let extents =
             self.stream.own(dst, "the destination")?.zip(self.stream.own(src, "the source")?);
@@ -139,7 +136,26 @@ impl Sink for GraphBuilder {
         &self.stream
     }
 
+    fn scratch(&mut self, index: usize, bytes: usize) -> Result<Arc<Buffer<u8>>> {
+        while self.scratch.len() <= index {
+            self.scratch.push(Arc::new(self.stream.scratch(0)?));
+        }
+        let present = self.scratch[index].len();
+        if present < bytes {
+            // Earlier steps keep the smaller one, so growing by half bounds the sum.
+            let larger = self.stream.scratch(bytes.max(present + present / 2));
+            self.scratch[index] = Arc::new(larger.or_else(|_| self.stream.scratch(bytes))?);
+        }
+        Ok(self.scratch[index].clone())
+    }
+
+    fn check_writable(&self, _: Extent<'_>) -> Result<()> {
+        // A replay is one submit, which checks all its steps at once.
+        Ok(())
+    }
+
     fn copy(&mut self, dst: Extent<'_>, src: Extent<'_>) -> Result<()> {
+        assert!(dst.bytes == src.bytes && !dst.overlaps(&src));
         self.push_copy(dst, src, Shape::Linear(dst.bytes))
     }
 

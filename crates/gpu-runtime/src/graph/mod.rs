@@ -1,6 +1,7 @@
 //! Copies and launches that are recorded once and replayed many times.
 
 mod builder;
+mod fill;
 mod step;
 
 use std::fmt;
@@ -100,7 +101,8 @@ impl Graph {
 
         let build = |commands: &[Command<'_>]| {
             // SAFETY: each step was checked as it was recorded.
-            driver.call(|context| unsafe { context.build_graph(commands) })
+            let build = || driver.call(|context| unsafe { context.build_graph(commands) });
+            device.0.pools.trimming_if_short(build)
         };
         // A user's copier must see every copy.
         let native = match (!steps.is_empty() && !driver.has_copier())

@@ -100,7 +100,8 @@ impl Stream {
                     driver.call(|context| unsafe { context.global(module.code.handle, &symbol) });
                 let memory =
                     found.map_err(|error| error.with_context(format_args!("variable `{name}`")))?;
-                let block = Block::unlisted(memory, memory.size());
+                // SAFETY: the variable lives as long as the module's code, which work on it holds.
+                let block = unsafe { Block::unlisted(memory, memory.size()) };
                 block.usage.share();
                 list.push(Variable {
                     name: name.to_owned(),

@@ -1,5 +1,7 @@
 //! Launching a kernel: checking a launch, and handing it to a stream or to a graph.
 
+use std::sync::Arc;
+
 use gpu_core::{Argument, Error, ErrorKind, Geometry, ParamKind, Result};
 use smallvec::SmallVec;
 
@@ -41,6 +43,10 @@ pub(crate) enum Slot<Bytes, Memory> {
 /// Where a launch goes, with the copies that it may need around it.
 pub(crate) trait Sink {
     fn stream(&self) -> &Stream;
+    /// At least `bytes` of temporary memory for one launch or fill. Different indices give different memory.
+    fn scratch(&mut self, index: usize, bytes: usize) -> Result<Arc<Buffer<u8>>>;
+    /// Fails if a guard or a loan would refuse a write.
+    fn check_writable(&self, extent: Extent<'_>) -> Result<()>;
     fn copy(&mut self, dst: Extent<'_>, src: Extent<'_>) -> Result<()>;
     /// # Safety
     /// As for `Stream::launch`.
@@ -76,6 +82,14 @@ impl Sink for &Stream {
     #[inline]
     fn stream(&self) -> &Stream {
         self
+    }
+
+    fn scratch(&mut self, _: usize, bytes: usize) -> Result<Arc<Buffer<u8>>> {
+        Stream::scratch(self, bytes).map(Arc::new)
+    }
+
+    fn check_writable(&self, extent: Extent<'_>) -> Result<()> {
+        extent.access(true).check_not_open()
     }
 
     fn copy(&mut self, dst: Extent<'_>, src: Extent<'_>) -> Result<()> {
@@ -177,26 +191,23 @@ impl Launch<'_> {
     /// As for `Stream::launch`.
     #[inline(never)]
     unsafe fn send_aligned(&self, sink: &mut dyn Sink, alignment: usize) -> Result<()> {
-        let needed = |slot: &Slot<_, Extent<'_>>| match slot {
-            Slot::Pointer(extent, _) if !extent.span().offset.is_multiple_of(alignment) => {
-                extent.bytes
-            }
-            _ => 0,
-        };
-        let scratch: Vec<Buffer<u8>> = self
-            .slots
-            .iter()
-            .map(|slot| sink.stream().scratch(needed(slot)))
-            .collect::<Result<_>>()?;
-        let (mut slots, mut to_copy_back) = (self.slots.to_vec(), Vec::new());
-        for (slot, buffer) in slots.iter_mut().zip(&scratch) {
-            if let (Slot::Pointer(extent, write), Some(copy)) =
-                (slot, buffer.as_view().region.extent())
+        let mut misaligned = Vec::new();
+        for (index, slot) in self.slots.iter().enumerate() {
+            if let Slot::Pointer(view, write) = *slot
+                && !view.span().offset.is_multiple_of(alignment)
             {
-                let original = std::mem::replace(extent, copy);
-                sink.copy(copy, original)?;
-                to_copy_back.extend(write.then_some((original, copy)));
+                // The copy back must not be refused after the kernel has run.
+                write.then(|| sink.check_writable(view)).transpose()?;
+                misaligned.push((index, view, write, sink.scratch(misaligned.len(), view.bytes)?));
             }
+        }
+        let (mut slots, mut to_copy_back) = (self.slots.to_vec(), Vec::new());
+        for &(index, original, write, ref scratch) in &misaligned {
+            let Some(scratch) = scratch.as_view().region.extent() else { continue };
+            let copy = scratch.part(0, original.bytes);
+            sink.copy(copy, original)?;
+            slots[index] = Slot::Pointer(copy, write);
+            to_copy_back.extend(write.then_some((original, copy)));
         }
         // SAFETY: passed on to the caller.
         unsafe { sink.launch(&Launch { slots: &slots, ..*self }) }?;

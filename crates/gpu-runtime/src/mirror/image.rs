@@ -3,11 +3,12 @@
 //!
 //! Places are never stored: every walk over a value claims them in the same order.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::collections::HashMap;
+use std::slice::Iter;
 use std::sync::Arc;
 
-use gpu_core::Result;
+use gpu_core::{Error, ErrorKind, Result};
 
 use super::Mirror;
 use crate::{Buffer, Stream, limits};
@@ -41,8 +42,8 @@ pub struct Packer<'a> {
     depth: usize,
     deepest: usize,
     large: Vec<(usize, &'a [u8])>,
-    /// By the host's address and length: which slice had it first, and its address on the device.
-    shared: HashMap<(usize, usize), (usize, u64)>,
+    /// For each `Arc`'s storage: which slice had it first, and its address on the device.
+    shared: HashMap<Storage, (usize, u64)>,
 }
 
 /// A walk that fills a value in. Only derived code uses it.
@@ -51,9 +52,21 @@ pub struct Unpacker<'a> {
     arena: &'a Buffer<u8>,
     image: Vec<u8>,
     claimed: Claims,
-    /// By the old address and length: the old `Arc`, so that its address is not reused, and the new.
-    shared: HashMap<(usize, usize), Box<dyn Any>>,
+    /// The slices that are still to come. They are followed rather than the value, which a user's
+    /// `Clone` may change on the way.
+    slices: Iter<'a, (usize, usize)>,
+    /// Where the elements of each `Arc` lie, by the number of the first slice that has them.
+    places: HashMap<usize, Place>,
+    /// The new `Arc`s, by that number and their type.
+    shared: HashMap<(usize, TypeId), Box<dyn Any>>,
 }
+
+/// An `Arc` slice's address and length on the host, and its element type unless that is plain. Plain elements lie on
+/// the device as they do on the host, so all plain types that the storage is cast to share one copy.
+type Storage = (usize, usize, Option<TypeId>);
+
+/// Whether elements lie behind the image, and their offset there or in it.
+type Place = (bool, usize);
 
 impl Outline {
     pub(super) fn of<T: Mirror>(value: &T) -> Result<Self> {
@@ -72,9 +85,8 @@ impl Outline {
 }
 
 impl Claims {
-    /// Whether the elements go behind the image, and their offset there or in it.
     #[inline]
-    fn claim<T: Mirror>(&mut self, elements: &[T]) -> (bool, usize) {
+    fn claim<T: Mirror>(&mut self, elements: &[T]) -> Place {
         let bytes = elements.len() * T::LAYOUT.0;
         let large = bytes >= LARGE && T::plain(elements).is_some();
         let (end, alignment) = if large {
@@ -112,7 +124,8 @@ pub(super) fn download<T: Mirror>(
 ) -> Result<()> {
     let image = stream.download(&arena.slice(..outline.image_bytes())?)?;
     let claimed = Claims { small: T::LAYOUT.0, large: 0 };
-    value.unpack(&mut Unpacker { stream, arena, image, claimed, shared: HashMap::new() }, 0)
+    let (slices, (places, shared)) = (outline.slices.iter(), Default::default());
+    value.unpack(&mut Unpacker { stream, arena, image, claimed, slices, places, shared }, 0)
 }
 
 impl<'a> Packer<'a> {
@@ -168,11 +181,14 @@ impl<'a> Packer<'a> {
     }
 
     pub(super) fn shared_slice<T: Mirror>(&mut self, elements: &'a Arc<[T]>, at: usize) {
-        let (key, index) = (identity(elements), self.outline.slices.len());
+        let class = T::plain(elements).is_none().then(TypeId::of::<T>);
+        let key = (elements.as_ptr().addr(), elements.len(), class);
+        let index = self.outline.slices.len();
         match self.shared.get(&key) {
             Some(&(first, address)) => self.note(at, address, elements.len(), first),
             None => {
                 let address = self.slice(elements, at);
+                // Empty slices that are not related can have the same address.
                 self.shared.extend((!elements.is_empty()).then_some((key, (index, address))));
             }
         }
@@ -203,7 +219,44 @@ impl Unpacker<'_> {
     }
 
     pub(super) fn slice<T: Mirror>(&mut self, elements: &mut [T]) -> Result<()> {
-        let (large, offset) = self.claimed.claim(elements);
+        self.next_slice(elements.len())?;
+        let place = self.claimed.claim(elements);
+        self.fill(elements, place)
+    }
+
+    pub(super) fn shared_slice<T: Mirror + Clone>(
+        &mut self,
+        elements: &mut Arc<[T]>,
+    ) -> Result<()> {
+        let first = self.next_slice(elements.len())?;
+        let key = (first, TypeId::of::<T>());
+        if let Some(new) = self.shared.get(&key).and_then(|new| new.downcast_ref::<Arc<[T]>>()) {
+            *elements = new.clone();
+            return Ok(());
+        }
+        let place = *self.places.entry(first).or_insert_with(|| self.claimed.claim(elements));
+        match Arc::get_mut(elements) {
+            Some(unshared) => self.fill(unshared, place)?,
+            None => {
+                let mut new = elements.clone();
+                self.fill(Arc::make_mut(&mut new), place)?;
+                *elements = new;
+            }
+        }
+        self.shared.insert(key, Box::new(elements.clone()));
+        Ok(())
+    }
+
+    /// Checks the length of the next slice, and returns the number of the first that shares its storage.
+    fn next_slice(&mut self, len: usize) -> Result<usize> {
+        let next = self.slices.next().filter(|(expected, _)| *expected == len);
+        next.map(|&(_, first)| first).ok_or_else(|| {
+            let message = "a clone of an `Arc` slice's elements has other lengths than they have";
+            Error::new(ErrorKind::LengthMismatch, message).with_operation("download_mirror")
+        })
+    }
+
+    fn fill<T: Mirror>(&mut self, elements: &mut [T], (large, offset): Place) -> Result<()> {
         match T::plain_mut(elements).filter(|_| large) {
             Some(bytes) => {
                 let start = self.image.len() + offset;
@@ -213,28 +266,4 @@ impl Unpacker<'_> {
             None => self.elements(elements, offset),
         }
     }
-
-    pub(super) fn shared_slice<T: Mirror + Clone>(
-        &mut self,
-        elements: &mut Arc<[T]>,
-    ) -> Result<()> {
-        let key = identity(elements);
-        if let Some((_, new)) =
-            self.shared.get(&key).and_then(|pair| pair.downcast_ref::<(Arc<[T]>, Arc<[T]>)>())
-        {
-            *elements = new.clone();
-            return Ok(());
-        }
-        let old = elements.clone();
-        self.slice(Arc::make_mut(elements))?;
-        if !old.is_empty() {
-            self.shared.insert(key, Box::new((old, elements.clone())));
-        }
-        Ok(())
-    }
-}
-
-/// Empty slices of different types can have the same one, so callers leave those out.
-fn identity<T>(elements: &Arc<[T]>) -> (usize, usize) {
-    (elements.as_ptr().addr(), elements.len())
 }

@@ -1,16 +1,13 @@
 //! What an operation touches and holds, as the submit path is told of it.
 
-use std::any::Any;
 use std::ops::Range;
-use std::sync::Arc;
 
-use gpu_core::Result;
+use gpu_core::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
+use super::held::Hold;
 use super::{Ledger, Stamp};
 use crate::process;
-
-pub(crate) type Resource = Arc<dyn Any + Send + Sync>;
 
 /// A range that an operation reads or writes.
 #[derive(Clone)]
@@ -30,23 +27,21 @@ pub(crate) struct Work<'a> {
     pub(crate) mark: bool,
 }
 
-/// Any `Arc`, which is cloned only if it is not held already.
-pub(crate) trait Hold {
-    fn is(&self, resource: &Resource) -> bool;
-    fn resource(&self) -> Resource;
-}
-
-impl<T: Any + Send + Sync> Hold for Arc<T> {
-    fn is(&self, resource: &Resource) -> bool {
-        std::ptr::addr_eq(Arc::as_ptr(self), Arc::as_ptr(resource))
-    }
-
-    fn resource(&self) -> Resource {
-        self.clone()
-    }
-}
-
 impl Access<'_> {
+    /// Fails as the submit path would, if a guard or a loan keeps the device from the range. A call that is made of
+    /// several submits asks this first, so that it is never refused halfway.
+    pub(crate) fn check_not_open(&self) -> Result<()> {
+        process::check()?;
+        let is_open = self.usage.lock().conflicts_with_host(&self.range, self.write);
+        if is_open { Err(in_use()) } else { Ok(()) }
+    }
+
+    /// The same for a copy that the host makes, which only a loan can conflict with.
+    pub(crate) fn check_not_lent(&self) -> Result<()> {
+        process::check()?;
+        if self.usage.lock().is_lent(&self.range, self.write) { Err(in_use()) } else { Ok(()) }
+    }
+
     /// Whether no work that it conflicts with may be unfinished.
     pub(crate) fn is_free(&self) -> bool {
         process::is_running()
@@ -63,4 +58,11 @@ impl Access<'_> {
         drop(usage);
         stamps.iter().try_for_each(Stamp::wait)
     }
+}
+
+/// The error for work that conflicts with a guard or a loan.
+#[cold]
+pub(crate) fn in_use() -> Error {
+    Error::new(ErrorKind::InUse, "the host has this memory open, or it is on loan")
+        .with_hint("drop its guard or its loan first")
 }

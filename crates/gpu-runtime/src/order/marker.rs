@@ -11,6 +11,7 @@ pub(crate) struct Marker {
     driver: Arc<Driver>,
     pub(crate) event: EventHandle,
     pub(crate) seq: u64,
+    kind: EventKind,
 }
 
 impl Marker {
@@ -24,7 +25,7 @@ impl Marker {
     ) -> Result<Arc<Self>> {
         // SAFETY: the queue is live.
         let event = driver.call(|context| unsafe { context.record_event(queue, kind) })?;
-        Ok(Arc::new(Self { driver: driver.clone(), event, seq }))
+        Ok(Arc::new(Self { driver: driver.clone(), event, seq, kind }))
     }
 
     pub(super) fn query(&self) -> Result<bool> {
@@ -37,9 +38,17 @@ impl Marker {
         self.driver.call(|context| unsafe { context.wait_for_event(self.event) })
     }
 
-    /// The marker is not a plain one.
+    /// Whether a future could still be made of it, given that `self` is the timeline's own reference.
+    pub(super) fn is_awaitable(self: &Arc<Self>) -> bool {
+        self.kind != EventKind::Plain && Arc::strong_count(self) > 1
+    }
+
+    /// Waits without keeping a CPU busy, unless it is a plain event, on which no thread can sleep.
     pub(super) fn sleep(&self) -> Result<()> {
-        // SAFETY: the event lives as long as `self`.
+        if self.kind == EventKind::Plain {
+            return self.wait();
+        }
+        // SAFETY: the event lives as long as `self`, and is not a plain one.
         self.driver.call(|context| unsafe { context.sleep_until_event(self.event) })
     }
 }

@@ -1,16 +1,17 @@
 //! A stream's numbered operations, and the submit path that they all take.
 //!
-//! Locks nest one way: `submitting`, then the turns of shared blocks, then any timeline's `markers` or any
-//! block's usage. Asking another
-//! timeline for an event never takes its `submitting`, so two streams cannot deadlock each other.
+//! Locks nest one way: `submitting`, then the turns of shared blocks, then a watcher's queue, then any timeline's
+//! `markers` or any block's usage. Asking another timeline for an event never takes its `submitting`, so two streams
+//! cannot deadlock each other.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use gpu_core::{Context, Error, ErrorKind, EventKind, Priority, QueueHandle, Result};
 use smallvec::SmallVec;
 
-use super::{Access, Clock, Ledger, Marker, Resource, Watcher, Work};
+use super::held::Held;
+use super::{Access, Clock, Ledger, Marker, SweepSchedule, Watcher, Work, in_use};
 use crate::driver::Driver;
 use crate::process;
 use crate::sync::Mutex;
@@ -18,8 +19,10 @@ use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 
 /// With this many markers or held resources, adding one first looks for finished work.
 const POLL_AFTER: usize = 32;
-/// With this many unfinished markers, every other one is dropped: a later one stands in.
+/// With this many unfinished markers, every other one that cannot be awaited is dropped: a later one stands in.
 const MAX_MARKERS: usize = 256;
+/// A timeline that follows fewer others than this does not look for those that have finished.
+const FEW_FOLLOWED: usize = 4;
 
 /// It outlives its stream, which leaves a final marker in it.
 pub(crate) struct Timeline {
@@ -33,10 +36,14 @@ pub(crate) struct Timeline {
     /// Hints that save a wait two locks: whether there may be markers, and resources held.
     has_markers: AtomicBool,
     holds: AtomicBool,
-    /// Apart, so that a callback may wait for a future, and a host function waits for neither.
+    /// Set once the queue is released. It changes only under the lock of `markers`.
+    closed: AtomicBool,
+    /// Each has its own thread, so that a callback may wait for a future, and a host function waits for neither.
     pub(crate) wakers: Watcher,
     pub(crate) callbacks: Watcher,
     pub(crate) host_functions: Watcher,
+    /// Drops what host functions captured.
+    pub(crate) cleanups: Watcher,
     /// Whether the queue is another library's, which may put work of its own on it.
     adopted: bool,
 }
@@ -44,14 +51,15 @@ pub(crate) struct Timeline {
 #[derive(Default)]
 struct Submitting {
     /// How far along each other timeline this one has been ordered.
-    follows: Vec<Stamp>,
-    /// What must live until the operation of that number has finished.
-    held: Vec<(u64, Resource)>,
+    follows: BTreeMap<u64, Stamp>,
+    follows_sweeps: SweepSchedule,
+    held: Held,
 }
 
+#[derive(Default)]
 struct Markers {
-    queue_is_open: bool,
     unfinished: VecDeque<Arc<Marker>>,
+    sweeps: SweepSchedule,
 }
 
 /// One operation of a timeline.
@@ -115,12 +123,14 @@ impl Timeline {
             submitted: AtomicU64::new(0),
             finished: AtomicU64::new(0),
             submitting: Mutex::default(),
-            markers: Mutex::new(Markers { queue_is_open: true, unfinished: VecDeque::new() }),
+            markers: Mutex::default(),
             has_markers: false.into(),
             holds: false.into(),
+            closed: false.into(),
             wakers: Watcher::default(),
             callbacks: Watcher::default(),
             host_functions: Watcher::default(),
+            cleanups: Watcher::default(),
             adopted,
         })
     }
@@ -146,7 +156,7 @@ impl Timeline {
     }
 
     /// Orders the queue after whatever conflicts with `work`, calls `enqueue`, stamps the ranges, and
-    /// returns the operation's number. Only a holder of the open stream may call it.
+    /// returns the operation's number.
     #[inline]
     pub(crate) fn submit(
         self: &Arc<Self>,
@@ -155,6 +165,7 @@ impl Timeline {
     ) -> Result<u64> {
         process::check()?;
         let mut state = self.submitting.lock();
+        self.check_open()?;
         let ledgers = || work.accesses.iter().map(|access| access.usage);
         let turns = ledgers().any(Ledger::is_shared).then(|| Ledger::take_turns(ledgers()));
         let seq = self.submitted.load(Relaxed) + 1;
@@ -187,26 +198,29 @@ impl Timeline {
         accesses: &[Access<'_>],
     ) -> Result<()> {
         let mut needed: SmallVec<[Stamp; 2]> = SmallVec::new();
+        let mut to_poll: Vec<Stamp> = Vec::new();
         let mut straddled = None;
         let alone = self.driver.open_queues.load(Relaxed) == 1;
         for access in accesses {
             let usage = access.usage.lock();
             if usage.conflicts_with_host(&access.range, access.write) {
-                return Err(Error::new(
-                    ErrorKind::InUse,
-                    "the host has this memory open, or it is on loan",
-                )
-                .with_hint("drop its guard or its loan first"));
+                return Err(in_use());
             }
-            for earlier in usage.conflicts(access.range.clone(), access.write) {
-                if earlier.clock.id != self.id && !state.follows(earlier.clock.id, earlier.seq) {
-                    needed.push(Stamp { timeline: earlier.clock.clone(), seq: earlier.seq });
+            let conflicts = usage.conflicts(access.range.clone(), access.write);
+            for earlier in conflicts.filter(|it| it.clock.id != self.id) {
+                let stamp = || Stamp { timeline: earlier.clock.clone(), seq: earlier.seq };
+                if !state.follows(earlier.clock.id, earlier.seq) {
+                    needed.push(stamp());
+                } else if usage.is_indexed() && !access.write {
+                    to_poll.push(stamp());
                 }
             }
             if !alone {
                 straddled = straddled.max(usage.straddled(&access.range, self.id));
             }
         }
+        // A read supersedes no write, so each read would meet these again until they are seen to have finished.
+        to_poll.iter().try_for_each(|stamp| stamp.poll().map(drop))?;
         // Another stream may take the rest of that range, and must not then wait for this operation.
         if let Some(seq) = straddled.filter(|&seq| seq <= self.submitted.load(Relaxed)) {
             self.marker_for(seq)?;
@@ -225,8 +239,11 @@ impl Timeline {
     fn order_after(&self, state: &mut Submitting, other: Arc<Self>, marker: &Marker) -> Result<()> {
         // SAFETY: the submitter keeps the queue open, and the marker keeps its event.
         self.driver.call(|context| unsafe { context.order_after(self.queue, marker.event) })?;
-        state.follows.retain(|stamp| stamp.timeline.id != other.id && !stamp.is_finished());
-        state.follows.push(Stamp { timeline: other, seq: marker.seq });
+        if state.follows_sweeps.is_due(state.follows.len(), FEW_FOLLOWED) {
+            state.follows.retain(|_, stamp| !stamp.is_finished());
+            state.follows_sweeps.swept(state.follows.len());
+        }
+        state.follows.insert(other.id, Stamp { timeline: other, seq: marker.seq });
         Ok(())
     }
 
@@ -235,8 +252,9 @@ impl Timeline {
         process::check()?;
         let _state = self.submitting.lock();
         let mut markers = self.markers.lock();
+        self.check_open()?;
         let seq = self.submitted.load(Relaxed) + 1;
-        // SAFETY: the caller holds the open stream, and the event is itself operation `seq`.
+        // SAFETY: the lock keeps the queue open, and the event is itself operation `seq`.
         let marker = unsafe { Marker::record(&self.driver, self.queue, seq, kind) }?;
         self.submitted.store(seq, Release);
         self.keep(&mut markers, marker.clone());
@@ -255,7 +273,7 @@ impl Timeline {
         if let Some(marker) = markers.unfinished.get(first_behind) {
             return Ok(Some(marker.clone()));
         }
-        if !markers.queue_is_open {
+        if !self.is_open() {
             return Err(Error::new(
                 ErrorKind::Driver,
                 "a stream failed as it was dropped, with work unfinished",
@@ -275,11 +293,24 @@ impl Timeline {
             self.raise_finished(list[0].seq);
             list.pop_front();
         }
-        if list.len() >= MAX_MARKERS {
-            *list = list.drain(..).step_by(2).collect();
+        if markers.sweeps.is_due(list.len(), MAX_MARKERS) {
+            let mut is_even = false;
+            list.retain(|marker| {
+                is_even = !is_even;
+                is_even || marker.is_awaitable()
+            });
+            markers.sweeps.swept(list.len());
         }
         list.push_back(marker);
         self.has_markers.store(true, Relaxed);
+    }
+
+    /// The earliest unfinished marker before operation `seq` of which a future could still be made.
+    pub(super) fn first_awaitable_before(&self, seq: u64) -> Option<Arc<Marker>> {
+        let markers = self.markers.lock();
+        let finished = self.finished.load(Acquire);
+        let mut earlier = markers.unfinished.iter().take_while(|marker| marker.seq < seq);
+        earlier.find(|marker| marker.seq > finished && marker.is_awaitable()).cloned()
     }
 
     pub(crate) fn poll(&self, marker: &Marker) -> Result<bool> {
@@ -295,12 +326,12 @@ impl Timeline {
         marker.wait().map(|()| self.advance(marker.seq))
     }
 
-    /// Waits without keeping a CPU busy. The marker is not a plain one.
+    /// Waits without keeping a CPU busy.
     pub(crate) fn sleep(&self, marker: &Marker) -> Result<()> {
         marker.sleep().map(|()| self.advance(marker.seq))
     }
 
-    /// Waits for everything so far. Only a holder of the open stream may call it.
+    /// Waits for everything so far.
     pub(crate) fn synchronize(&self) -> Result<()> {
         self.driver.check()?;
         self.drain()?;
@@ -312,7 +343,8 @@ impl Timeline {
     pub(crate) fn drain(&self) -> Result<()> {
         let tail = self.submitted.load(Acquire);
         if self.finished.load(Acquire) < tail {
-            // SAFETY: the caller keeps the queue open.
+            self.check_open()?;
+            // SAFETY: the queue is open, and is closed only when no one else has the stream.
             self.driver.call_regardless(|context| unsafe { context.wait_for_queue(self.queue) })?;
             self.advance(tail);
         }
@@ -342,16 +374,23 @@ impl Timeline {
         else {
             return;
         };
-        let finished = self.finished.load(Acquire);
-        let done: SmallVec<[_; 4]> =
-            state.held.extract_if(.., |(seq, _)| *seq <= finished).collect();
-        self.holds.store(!state.held.is_empty(), Relaxed);
+        let done = state.held.take_finished(self.finished.load(Acquire));
+        self.holds.store(state.held.len() > 0, Relaxed);
         drop(state);
         drop(done);
     }
 
+    #[inline]
     pub(crate) fn is_open(&self) -> bool {
-        self.markers.lock().queue_is_open
+        !self.closed.load(Acquire)
+    }
+
+    #[inline]
+    fn check_open(&self) -> Result<()> {
+        if self.is_open() {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::InvalidValue, "the stream has been dropped"))
     }
 
     /// Leaves a final marker and releases the queue. It is called once, when no one can submit any more.
@@ -365,7 +404,9 @@ impl Timeline {
         }
         // Two timelines that follow each other would keep each other alive.
         self.submitting.lock().follows.clear();
-        self.markers.lock().queue_is_open = false;
+        let markers = self.markers.lock();
+        self.closed.store(true, Release);
+        drop(markers);
         self.driver.open_queues.fetch_sub(1, Relaxed);
         // SAFETY: no one submits any more, and `marker_for` now sees that the queue is closed.
         self.driver.release(|context| unsafe {
@@ -389,7 +430,7 @@ impl Drop for Timeline {
 impl Submitting {
     #[inline]
     fn follows(&self, id: u64, seq: u64) -> bool {
-        self.follows.iter().any(|stamp| stamp.timeline.id == id && stamp.seq >= seq)
+        self.follows.get(&id).is_some_and(|stamp| stamp.seq >= seq)
     }
 }
 
@@ -417,13 +458,8 @@ impl Drop for Stamping<'_> {
             mark |= usage.has_crossed();
         }
         if let Some(resource) = self.work.hold {
-            match state.held.iter_mut().find(|(_, held)| resource.is(held)) {
-                Some((until, _)) => *until = seq,
-                None => {
-                    state.held.push((seq, resource.resource()));
-                    timeline.holds.store(true, Relaxed);
-                }
-            }
+            state.held.add(seq, resource);
+            timeline.holds.store(true, Relaxed);
         }
         if mark {
             // Only a head start: whoever needs the marker asks again, and gets the error then.

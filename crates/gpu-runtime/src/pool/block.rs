@@ -1,10 +1,11 @@
 //! A range of memory, with its unfinished uses.
 
 use std::any::Any;
-use std::ops::Range;
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut, Range};
+use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
-use aliasable::boxed::AliasableBox;
 use gpu_core::{Memory, Result};
 
 use super::heap::ChunkId;
@@ -14,8 +15,14 @@ use crate::driver::Driver;
 use crate::order::{Access, Ledger, Timeline, Usage};
 use crate::sync::Mutex;
 
-/// Listings and graphs point into it, which a plain `Box` would not allow.
-pub(crate) type BlockBox = AliasableBox<Block>;
+/// Owns a block, as a `Box` would. Listings and graphs keep [a pointer](Block::pointer) to the block, which a `Box`
+/// would invalidate when it is moved or mutably borrowed.
+pub(crate) struct BlockBox(NonNull<Block>);
+
+// SAFETY: it owns its block, which is thread-safe.
+unsafe impl Send for BlockBox {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for BlockBox {}
 
 /// It is owned by one buffer or one lane, and stays in its box.
 pub(crate) struct Block {
@@ -33,9 +40,11 @@ pub(crate) struct Block {
     /// `None` for memory that is not the pool's.
     pub(super) chunk: Option<ChunkId>,
     pub(super) class: Option<usize>,
+    /// Its own address, with the provenance of its box's pointer exposed.
+    address: usize,
 }
 
-/// What answers for memory that is not the pool's. It is dropped once the work on that has finished.
+/// Keeps external memory alive until the work on it has finished.
 pub(crate) struct Owner {
     pub(crate) value: Box<dyn Any + Send + Sync>,
     /// Whether the memory is to be unregistered first.
@@ -43,18 +52,33 @@ pub(crate) struct Owner {
 }
 
 impl Block {
-    /// The whole of `memory`, which the caller answers for.
-    pub(crate) fn foreign(driver: &Driver, memory: Memory) -> BlockBox {
+    /// The whole of `memory`, which is not the pool's.
+    ///
+    /// # Safety
+    /// The memory is this driver's, and stays valid until the block has been dropped and its work has finished.
+    pub(crate) unsafe fn foreign(driver: &Driver, memory: Memory) -> BlockBox {
         Self::new(driver, memory, 0..memory.size(), Usage::default())
     }
 
-    /// The last `bytes` of `memory`, which the caller answers for. It is not listed.
-    pub(crate) fn unlisted(memory: Memory, bytes: usize) -> BlockBox {
+    /// The last `bytes` of `memory`, which is not the pool's. It is not listed.
+    ///
+    /// # Safety
+    /// As for `foreign`, for those bytes.
+    pub(crate) unsafe fn unlisted(memory: Memory, bytes: usize) -> BlockBox {
+        assert!(bytes <= memory.size());
         Self::boxed(memory, memory.size() - bytes..memory.size(), Usage::default())
     }
 
     pub(crate) fn unbox(block: BlockBox) -> Self {
-        *AliasableBox::into_unique(block)
+        // SAFETY: the pointer came from a `Box`, and its owner is not dropped.
+        *unsafe { Box::from_raw(ManuallyDrop::new(block).0.as_ptr()) }
+    }
+
+    /// A pointer to a block that is in its box. Every reference to the block is derived from the same pointer, so
+    /// this one stays valid when those come and go.
+    pub(crate) fn pointer(&self) -> *const Self {
+        assert_eq!(self.address, std::ptr::from_ref(self).addr(), "the block has left its box");
+        std::ptr::with_exposed_provenance(self.address)
     }
 
     pub(super) fn new(
@@ -69,7 +93,7 @@ impl Block {
     }
 
     fn boxed(memory: Memory, range: Range<usize>, usage: Usage<Arc<Timeline>>) -> BlockBox {
-        AliasableBox::from_unique(Box::new(Self {
+        let mut block = BlockBox(NonNull::from(Box::leak(Box::new(Self {
             memory,
             range,
             usage: Ledger::new(usage),
@@ -80,7 +104,10 @@ impl Block {
             listing: None,
             chunk: None,
             class: None,
-        }))
+            address: 0,
+        }))));
+        block.address = block.0.expose_provenance().get();
+        block
     }
 
     #[inline]
@@ -91,5 +118,30 @@ impl Block {
     /// Blocks until all the work on any part of it has finished.
     pub(crate) fn wait_until_idle(&self) -> Result<()> {
         Access { usage: &self.usage, range: self.range.clone(), write: true }.wait_on_host()
+    }
+}
+
+impl Deref for BlockBox {
+    type Target = Block;
+
+    #[inline]
+    fn deref(&self) -> &Block {
+        // SAFETY: it owns the block.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl DerefMut for BlockBox {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Block {
+        // SAFETY: it owns the block, and changes it only while no buffer, graph or loan has it.
+        unsafe { self.0.as_mut() }
+    }
+}
+
+impl Drop for BlockBox {
+    fn drop(&mut self) {
+        // SAFETY: the pointer came from a `Box`, and this is its only owner.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
     }
 }

@@ -6,25 +6,50 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::order::{Clock, Usage};
+use super::chunk_sizes::TIERS;
+use crate::order::{Clock, Usage, Use};
 
-/// How many free ranges are looked at for one that needs no wait.
+/// How many of the closest fits are looked at for one that needs no wait.
 const CANDIDATES: usize = 16;
+/// How many of the largest free ranges are searched, if none of those will do.
+const SEARCHED: usize = 1024;
 
-pub(super) type ChunkId = u64;
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ChunkId {
+    serial: u64,
+    pub(super) size: usize,
+}
+
+/// What a block must be cut from.
+#[derive(Clone, Copy)]
+pub(super) struct Fit {
+    pub(super) size: usize,
+    /// At least `size`.
+    pub(super) largest_chunk: usize,
+    /// The clock that will use it, and so need not wait for its own earlier uses; or zero.
+    pub(super) clock: u64,
+}
+
+type Place = (ChunkId, Range<usize>);
 
 /// Chunks that each stand for an `M`.
 pub(super) struct Heap<C, M> {
     chunks: BTreeMap<ChunkId, Chunk<C, M>>,
-    by_size: BTreeSet<(usize, ChunkId, usize)>,
+    /// The largest chunk of each tier. Larger chunks make one more tier.
+    tiers: [usize; TIERS],
+    /// For each tier, the free ranges by length, chunk and start.
+    by_size: [BTreeSet<(usize, ChunkId, usize)>; TIERS + 1],
     by_place: BTreeMap<(ChunkId, usize), usize>,
-    next_id: ChunkId,
+    /// The chunks of which nothing is handed out.
+    idle: BTreeSet<ChunkId>,
+    /// Of every range that is handed out.
+    alignment: usize,
+    next_serial: u64,
     free: usize,
 }
 
 pub(super) struct Chunk<C, M> {
     pub(super) memory: M,
-    pub(super) size: usize,
     pub(super) usage: Usage<C>,
 }
 
@@ -36,49 +61,59 @@ pub(super) struct Piece<C, M> {
     pub(super) usage: Usage<C>,
 }
 
-impl<C, M> Default for Heap<C, M> {
-    fn default() -> Self {
-        let (chunks, by_size, by_place) = Default::default();
-        Self { chunks, by_size, by_place, next_id: 0, free: 0 }
-    }
-}
-
 impl<C: Clock, M: Copy> Heap<C, M> {
+    pub(super) fn new(tiers: [usize; TIERS], alignment: usize) -> Self {
+        let (chunks, by_size, by_place, idle) = Default::default();
+        Self { chunks, tiers, by_size, by_place, idle, alignment, next_serial: 0, free: 0 }
+    }
+
     pub(super) fn free_bytes(&self) -> usize {
         self.free
     }
 
     pub(super) fn largest_free(&self) -> usize {
-        self.by_size.last().map_or(0, |&(len, ..)| len)
+        self.by_size.iter().filter_map(BTreeSet::last).map(|&(len, ..)| len).max().unwrap_or(0)
     }
 
     /// Adds a chunk of `size`, and hands out its first `taken` bytes.
     pub(super) fn grow(&mut self, memory: M, size: usize, taken: usize) -> Piece<C, M> {
-        let chunk = self.next_id;
-        self.next_id += 1;
-        self.chunks.insert(chunk, Chunk { memory, size, usage: Usage::default() });
+        let chunk = ChunkId { serial: self.next_serial, size };
+        self.next_serial += 1;
+        self.chunks.insert(chunk, Chunk { memory, usage: Usage::default() });
         self.link(chunk, taken..size);
         Piece { chunk, memory, range: 0..taken, usage: Usage::default() }
     }
 
-    /// The best fit that clock `id` can use without waiting for another.
-    pub(super) fn take_ready(&mut self, size: usize, id: u64) -> Option<Piece<C, M>> {
-        let place = self.places(size).find(|place| self.blockers(place, id).next().is_none())?;
+    /// The best of the closest fits that needs no wait for another clock.
+    pub(super) fn take_ready(&mut self, fit: Fit) -> Option<Piece<C, M>> {
+        let is_ready = |place: &Place| self.blockers(place, fit.clock).next().is_none();
+        let place = self.closest_fits(fit).find(is_ready)?;
         self.take(place)
+    }
+
+    /// Searches further than `take_ready`: the largest free ranges, between their busy parts too.
+    pub(super) fn search_ready(&mut self, fit: Fit) -> Option<Piece<C, M>> {
+        let place = self.largest_fits(fit).find_map(|free| self.first_ready_part(free, fit))?;
+        self.take(place)
+    }
+
+    /// The bytes in the ranges that `search_ready` looks at.
+    pub(super) fn searched_bytes(&self, fit: Fit) -> usize {
+        self.largest_fits(fit).map(|(_, range)| range.len()).sum()
     }
 
     /// The fit that is likely to need the shortest wait.
-    pub(super) fn take_busy(&mut self, size: usize, id: u64) -> Option<Piece<C, M>> {
-        let lag = |(clock, seq): (&C, u64)| seq.saturating_sub(clock.finished());
-        let place =
-            self.places(size).min_by_key(|place| self.blockers(place, id).map(lag).max())?;
+    pub(super) fn take_busy(&mut self, fit: Fit) -> Option<Piece<C, M>> {
+        let lag = |it: &Use<C>| it.seq.saturating_sub(it.clock.finished());
+        let longest_lag = |place: &Place| self.blockers(place, fit.clock).map(lag).max();
+        let place = self.closest_fits(fit).min_by_key(longest_lag)?;
         self.take(place)
     }
 
-    /// The operations that keep `take_ready` from the ranges that fit.
-    pub(super) fn all_blockers(&self, size: usize, id: u64) -> Vec<(C, u64)> {
-        let blockers = self.places(size).flat_map(|place| self.blockers(&place, id));
-        blockers.map(|(clock, seq)| (clock.clone(), seq)).collect()
+    /// The operations that keep `take_ready` from the closest fits.
+    pub(super) fn all_blockers(&self, fit: Fit) -> Vec<(C, u64)> {
+        let blockers = self.closest_fits(fit).flat_map(|place| self.blockers(&place, fit.clock));
+        blockers.map(|it| (it.clock.clone(), it.seq)).collect()
     }
 
     pub(super) fn give(&mut self, id: ChunkId, mut range: Range<usize>, usage: Usage<C>) {
@@ -98,45 +133,78 @@ impl<C: Clock, M: Copy> Heap<C, M> {
     }
 
     /// The chunks of which nothing is handed out.
-    pub(super) fn idle(&self) -> impl Iterator<Item = (ChunkId, &Chunk<C, M>)> {
-        let whole = |(id, chunk): &(ChunkId, &Chunk<C, M>)| {
-            self.by_place.get(&(*id, 0)) == Some(&chunk.size)
-        };
-        self.chunks.iter().map(|(&id, chunk)| (id, chunk)).filter(whole)
+    pub(super) fn idle(&self) -> impl Iterator<Item = ChunkId> {
+        self.idle.iter().copied()
     }
 
-    /// Removes the idle chunks whose uses have finished.
-    pub(super) fn remove_finished(&mut self) -> Vec<Chunk<C, M>> {
-        let finished = self.idle().filter(|(_, chunk)| !chunk.usage.is_busy_elsewhere(0));
-        let finished: Vec<_> = finished.map(|(id, chunk)| (id, chunk.size)).collect();
-        let remove = |(id, size)| {
-            self.unlink(id, 0..size);
-            self.chunks.remove(&id)
+    /// The unfinished uses of the idle chunks.
+    pub(super) fn idle_uses(&self) -> impl Iterator<Item = &Use<C>> {
+        self.idle().flat_map(|id| self.chunks[&id].usage.conflicts(0..id.size, true))
+    }
+
+    /// Removes the idle chunks whose uses have finished and whose size `picks` picks. It gives each with its size.
+    pub(super) fn remove_finished(&mut self, picks: impl Fn(usize) -> bool) -> Vec<(M, usize)> {
+        let is_finished = |id: &ChunkId| !self.chunks[id].usage.is_busy_elsewhere(0);
+        let picked: Vec<_> = self.idle().filter(|id| picks(id.size)).filter(is_finished).collect();
+        let remove = |id: ChunkId| {
+            self.unlink(id, 0..id.size);
+            Some((self.chunks.remove(&id)?.memory, id.size))
         };
-        finished.into_iter().filter_map(remove).collect()
+        picked.into_iter().filter_map(remove).collect()
     }
 
     pub(super) fn memories(&self) -> impl Iterator<Item = M> {
         self.chunks.values().map(|chunk| chunk.memory)
     }
 
+    /// The free ranges that the block may be cut from, by tier and then by length.
+    fn fits(&self, fit: Fit) -> impl DoubleEndedIterator<Item = Place> {
+        let first = ChunkId { serial: 0, size: 0 };
+        let lengths = (fit.size, first, 0)..(fit.largest_chunk.saturating_add(1), first, 0);
+        self.by_size[..=self.tier(fit.largest_chunk)]
+            .iter()
+            .flat_map(move |tier| tier.range(lengths.clone()))
+            .filter(move |(_, chunk, _)| chunk.size <= fit.largest_chunk)
+            .map(|&(len, chunk, start)| (chunk, start..start + len))
+    }
+
     /// Both ends of the smallest free ranges that fit.
-    fn places(&self, size: usize) -> impl Iterator<Item = (ChunkId, Range<usize>)> {
-        self.by_size.range((size, 0, 0)..).take(CANDIDATES).flat_map(move |&(len, chunk, start)| {
-            [(chunk, start..start + size), (chunk, start + len - size..start + len)]
+    fn closest_fits(&self, fit: Fit) -> impl Iterator<Item = Place> {
+        self.fits(fit).take(CANDIDATES).flat_map(move |(chunk, Range { start, end })| {
+            [(chunk, start..start + fit.size), (chunk, end - fit.size..end)]
         })
+    }
+
+    fn largest_fits(&self, fit: Fit) -> impl Iterator<Item = Place> {
+        self.fits(fit).rev().take(SEARCHED)
+    }
+
+    fn first_ready_part(&self, (chunk, free): Place, fit: Fit) -> Option<Place> {
+        let mut start = free.start;
+        while start + fit.size <= free.end {
+            let place = (chunk, start..start + fit.size);
+            match self.blockers(&place, fit.clock).map(|it| it.range.end).max() {
+                Some(end) => start = end.next_multiple_of(self.alignment),
+                None => return Some(place),
+            }
+        }
+        None
     }
 
     fn blockers<'a>(
         &'a self,
-        (chunk, range): &(ChunkId, Range<usize>),
-        id: u64,
-    ) -> impl Iterator<Item = (&'a C, u64)> + use<'a, C, M> {
+        (chunk, range): &Place,
+        clock: u64,
+    ) -> impl Iterator<Item = &'a Use<C>> + use<'a, C, M> {
         let uses = self.chunks[chunk].usage.conflicts(range.clone(), true);
-        uses.filter(move |it| it.clock.id() != id).map(|it| (&it.clock, it.seq))
+        uses.filter(move |it| it.clock.id() != clock)
     }
 
-    fn take(&mut self, (id, range): (ChunkId, Range<usize>)) -> Option<Piece<C, M>> {
+    fn tier(&self, chunk_size: usize) -> usize {
+        self.tiers.partition_point(|&largest| largest < chunk_size)
+    }
+
+    fn take(&mut self, (id, range): Place) -> Option<Piece<C, M>> {
         let around = self.free_range_at_or_before(id, range.start)?;
         self.unlink(id, around.clone());
         self.link(id, around.start..range.start);
@@ -160,14 +228,18 @@ impl<C: Clock, M: Copy> Heap<C, M> {
     fn link(&mut self, id: ChunkId, range: Range<usize>) {
         if !range.is_empty() {
             self.free += range.len();
-            self.by_size.insert((range.len(), id, range.start));
+            self.idle.extend((range.len() == id.size).then_some(id));
+            self.by_size[self.tier(id.size)].insert((range.len(), id, range.start));
             self.by_place.insert((id, range.start), range.end);
         }
     }
 
     fn unlink(&mut self, id: ChunkId, range: Range<usize>) {
         self.free -= range.len();
-        self.by_size.remove(&(range.len(), id, range.start));
+        if range.len() == id.size {
+            self.idle.remove(&id);
+        }
+        self.by_size[self.tier(id.size)].remove(&(range.len(), id, range.start));
         self.by_place.remove(&(id, range.start));
     }
 }
@@ -179,15 +251,41 @@ mod tests {
     use super::*;
     use crate::order::TestClock;
 
+    fn heap() -> Heap<TestClock, ()> {
+        Heap::new([10, 100, 1000], 1)
+    }
+
+    fn fit(size: usize, clock: u64) -> Fit {
+        Fit { size, largest_chunk: usize::MAX, clock }
+    }
+
     #[test]
     fn a_busy_range_does_not_spoil_the_clean_one_that_it_joins() {
-        let (a, mut heap) = (TestClock::new(1), Heap::default());
+        let (a, mut heap) = (TestClock::new(1), heap());
         let mut piece = heap.grow((), 100, 10);
         piece.usage.record(&a, 1, 0..10, true, |_| true);
         heap.give(piece.chunk, piece.range, piece.usage);
-        assert!(heap.take_ready(95, 2).is_none() && heap.remove_finished().is_empty());
-        assert_eq!(heap.take_ready(90, 2).unwrap().range, 10..100);
-        assert_eq!(heap.take_ready(10, 1).unwrap().range, 0..10);
+        assert!(heap.take_ready(fit(95, 2)).is_none() && heap.remove_finished(|_| true).is_empty());
+        assert_eq!(heap.take_ready(fit(90, 2)).unwrap().range, 10..100);
+        assert_eq!(heap.take_ready(fit(10, 1)).unwrap().range, 0..10);
+    }
+
+    #[test]
+    fn a_search_finds_the_clean_middle_of_a_range_with_busy_ends() {
+        let (a, mut heap) = (TestClock::new(1), Heap::new([10, 100, 1000], 8));
+        let mut piece = heap.grow((), 96, 96);
+        [0..3, 90..96].into_iter().for_each(|end| piece.usage.record(&a, 1, end, true, |_| true));
+        heap.give(piece.chunk, piece.range, piece.usage);
+        assert!(heap.take_ready(fit(80, 2)).is_none() && heap.search_ready(fit(88, 2)).is_none());
+        assert_eq!(heap.search_ready(fit(80, 2)).unwrap().range, 8..88);
+    }
+
+    #[test]
+    fn a_block_is_not_cut_from_too_large_a_chunk() {
+        let mut heap = heap();
+        heap.grow((), 50, 45);
+        assert!(heap.take_busy(Fit { largest_chunk: 49, ..fit(5, 1) }).is_none());
+        assert!(heap.take_ready(Fit { largest_chunk: 50, ..fit(5, 1) }).is_some());
     }
 
     proptest! {
@@ -198,7 +296,7 @@ mod tests {
         ) {
             const SIZE: usize = 1024;
             let clocks = [1, 2, 3].map(TestClock::new);
-            let mut heap = Heap::<TestClock, ()>::default();
+            let mut heap = heap();
             heap.grow((), SIZE, 0);
             let mut live = Vec::new();
             let (mut taken, mut last_use) = ([false; SIZE], [[0; 3]; SIZE]);
@@ -213,9 +311,9 @@ mod tests {
                     heap.give(piece.chunk, piece.range, piece.usage);
                     continue;
                 }
-                let ready = heap.take_ready(size, id);
+                let ready = heap.take_ready(fit(size, id)).or_else(|| heap.search_ready(fit(size, id)));
                 prop_assert!(ready.as_ref().is_none_or(|piece| !piece.usage.is_busy_elsewhere(id)));
-                let Some(mut piece) = ready.or_else(|| heap.take_busy(size, id)) else { continue };
+                let Some(mut piece) = ready.or_else(|| heap.take_busy(fit(size, id))) else { continue };
                 for byte in piece.range.clone() {
                     prop_assert!(!std::mem::replace(&mut taken[byte], true));
                     for (clock, &used) in clocks.iter().zip(&last_use[byte]) {

@@ -30,6 +30,8 @@ struct State {
     /// A bit for each bin that holds a block, and a spare word.
     filled: [u64; class::COUNT.div_ceil(64) + 1],
     bytes: usize,
+    /// Whether the pool has it on its list of lanes to empty. Only then does it take blocks.
+    is_listed: bool,
     /// Blocks that its buffers have.
     out: usize,
     drains: u32,
@@ -62,19 +64,23 @@ impl Lane {
         Some(block)
     }
 
-    /// Gives the block back if it has no class, or the lane is closed.
+    /// Gives the block back if it has no class, or the lane is not listed.
     #[inline]
     pub(super) fn push(&self, class: Option<usize>, block: BlockBox) -> Option<BlockBox> {
         let state = &mut *self.state.lock();
         state.out -= 1;
-        let Some((class, bin)) = class.and_then(|class| Some((class, state.bins.get_mut(class)?)))
-        else {
-            return Some(block);
-        };
-        state.filled[class / 64] |= 1 << (class % 64);
-        state.bytes += block.range.len();
-        bin.push(block);
-        None
+        match class {
+            Some(class) if state.is_listed => state.store(class, block),
+            _ => Some(block),
+        }
+    }
+
+    /// Takes a block that `push` gave back, unless the lane is closed. The pool then lists the lane.
+    pub(super) fn list_with(&self, class: usize, block: BlockBox) -> Option<BlockBox> {
+        let state = &mut *self.state.lock();
+        let refused = state.store(class, block);
+        state.is_listed = refused.is_none();
+        refused
     }
 
     /// Follows a `pop` whose request has failed.
@@ -83,15 +89,15 @@ impl Lane {
     }
 
     /// Empties it for the miss of stream `id`, unless it is spared.
-    pub(super) fn drain_for(&self, id: u64) -> Bin {
+    pub(super) fn drain_for(&self, id: u64) -> Option<Bin> {
         let state = &mut *self.state.lock();
         if state.is_churning() && state.bytes < self.allowance {
-            return Bin::new();
+            return None;
         }
         if id == self.timeline_id && state.bytes > 0 {
             state.drains = if state.out <= FEW { state.drains.saturating_add(1) } else { 0 };
         }
-        state.take_all()
+        Some(state.take_all())
     }
 
     pub(super) fn drain(&self) -> Bin {
@@ -112,6 +118,16 @@ impl State {
         self.drains >= DRAINS && self.out <= FEW
     }
 
+    #[inline]
+    fn store(&mut self, class: usize, block: BlockBox) -> Option<BlockBox> {
+        let Some(bin) = self.bins.get_mut(class) else { return Some(block) };
+        self.filled[class / 64] |= 1 << (class % 64);
+        self.bytes += block.range.len();
+        bin.push(block);
+        None
+    }
+
+    /// The pool then takes the lane off its list.
     fn take_all(&mut self) -> Bin {
         let mut blocks = Bin::new();
         for (index, word) in self.filled.iter_mut().enumerate() {
@@ -120,7 +136,7 @@ impl State {
                 *word &= *word - 1;
             }
         }
-        self.bytes = 0;
+        (self.bytes, self.is_listed) = (0, false);
         blocks
     }
 }

@@ -28,7 +28,7 @@ pub struct Allocation {
     base: usize,
     size: usize,
     kind: MemoryKind,
-    /// The addresses of its `Block` and its `Driver`.
+    /// The addresses of its `Block`, whose provenance is exposed, and of its `Driver`.
     pub(crate) block: usize,
     pub(crate) driver: usize,
 }
@@ -84,7 +84,7 @@ impl Listing {
             base,
             size: block.range.len(),
             kind: block.memory.kind(),
-            block: std::ptr::from_ref(block).expose_provenance(),
+            block: block.pointer().addr(),
             driver: std::ptr::from_ref(driver).addr(),
         };
         let entry = Arc::new(Entry { whole, lead: 0.into(), size: 0.into() });

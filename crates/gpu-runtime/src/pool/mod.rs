@@ -4,34 +4,37 @@
 //! nor records an event. A request tries its stream's [`Lane`], then the shared heap, then the driver.
 
 mod block;
+mod chunk_sizes;
 mod class;
 mod heap;
 mod lane;
 mod listing;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gpu_core::{Error, ErrorKind, Memory, MemoryKind, Result};
 
 pub(crate) use self::block::{Block, BlockBox, Owner};
-use self::heap::{Heap, Piece};
+use self::chunk_sizes::ChunkSizes;
+use self::heap::{Fit, Heap};
 pub(crate) use self::lane::Lane;
 pub use self::listing::{Allocation, allocation_at};
 use crate::driver::Driver;
 use crate::order::{Clock, Stamp, Timeline};
 use crate::sync::{Mutex, MutexGuard};
 
-/// Drivers map memory in pages of this size.
-const PAGE: usize = 2 << 20;
-/// A small request grows the pool by an eighth, up to this.
-const MAX_GROWTH: usize = 64 << 20;
-/// The pool grows rather than make one stream wait for another, until it has this much free beyond two
-/// blocks of the size asked for.
+/// The pool grows rather than make one stream wait for another, until this much beyond two blocks of the size asked
+/// for is free but busy.
 const SLACK: usize = 32 << 20;
 /// Idle chunks that are too small for a request go back to the driver once they add up to this.
 const MAX_IDLE: usize = 256 << 20;
+/// Idle chunks that are too large for a request go back once they take up one part in this many of the memory.
+const MAX_IDLE_SHARE: usize = 16;
 /// What the lane of a stream that is churning may keep: this, or a 64th of the memory that the pool may have.
 const LANE_ALLOWANCE: usize = 768 << 20;
+
+type Piece = heap::Piece<Arc<Timeline>, Memory>;
 
 /// How much device memory a device's pool holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,8 +88,33 @@ impl Pools {
         }
     }
 
+    /// A block of at least `bytes`, which is not zero.
+    #[inline]
+    pub(crate) fn take(&self, kind: MemoryKind, lane: &Lane, bytes: usize) -> Result<BlockBox> {
+        let pool = self.of(kind);
+        pool.driver.check()?;
+        let aligned = ((bytes - 1) | (pool.alignment - 1)).saturating_add(1);
+        match lane.pop(pool.class_of(aligned)) {
+            Some(block) => Ok(block),
+            None => {
+                pool.take_from_heap(self, lane.timeline_id, bytes).inspect_err(|_| lane.abandon())
+            }
+        }
+    }
+
     pub(crate) fn trim(&self) -> Result<()> {
         self.0.iter().try_for_each(Pool::trim)
+    }
+
+    /// Makes a call for which the driver needs memory of its own. If it has none, every pool is trimmed, and the call
+    /// is made once more.
+    pub(crate) fn trimming_if_short<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+        match call() {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                self.trim().and_then(|()| call())
+            }
+            outcome => outcome,
+        }
     }
 }
 
@@ -94,56 +122,64 @@ pub(crate) struct Pool {
     driver: Arc<Driver>,
     kind: MemoryKind,
     limit: usize,
+    /// The limit, or the device's memory if that is less.
+    capacity: usize,
+    chunk_sizes: ChunkSizes,
     /// Of every block, so that a whole buffer can always be a kernel's argument as it is.
     alignment: usize,
     state: Mutex<State>,
 }
 
-#[derive(Default)]
 struct State {
     heap: Heap<Arc<Timeline>, Memory>,
-    lanes: Vec<Arc<Lane>>,
+    /// The lanes that may hold blocks, by their timelines' ids. A miss need not visit the others.
+    lanes: BTreeMap<u64, Arc<Lane>>,
     reserved: usize,
 }
 
 impl Pool {
     fn new(driver: Arc<Driver>, kind: MemoryKind, limit: usize) -> Self {
         let alignment = driver.properties.argument_alignment.unwrap_or(1).max(Memory::ALIGNMENT);
-        Self { driver, kind, limit, alignment, state: Mutex::default() }
+        let capacity = driver.properties.total_memory.min(limit as u64) as usize;
+        // OpenCL leaves it undefined to map a part of a coarse-grained allocation while the device uses another.
+        let chunk_sizes = ChunkSizes::new(capacity, !driver.needs_map(kind));
+        let heap = Heap::new(chunk_sizes.tiers, alignment);
+        let state = Mutex::new(State { heap, lanes: BTreeMap::new(), reserved: 0 });
+        Self { driver, kind, limit, capacity, chunk_sizes, alignment, state }
     }
 
     pub(crate) fn open_lane(&self, timeline: &Arc<Timeline>) -> Arc<Lane> {
-        let room = self.driver.properties.total_memory.min(self.limit as u64) as usize;
-        let lane = Arc::new(Lane::new(timeline.id(), LANE_ALLOWANCE.min(room / 64)));
-        self.state.lock().lanes.push(lane.clone());
-        lane
+        Arc::new(Lane::new(timeline.id(), LANE_ALLOWANCE.min(self.capacity / 64)))
     }
 
-    pub(crate) fn close_lane(&self, lane: &Arc<Lane>) {
+    pub(crate) fn close_lane(&self, lane: &Lane) {
         let mut state = self.state.lock();
-        state.lanes.retain(|other| !Arc::ptr_eq(other, lane));
+        state.lanes.remove(&lane.timeline_id);
         lane.close().into_iter().for_each(|block| state.give(block));
     }
 
-    /// A block of at least `bytes`, which is not zero.
     #[inline]
-    pub(crate) fn take(&self, lane: &Lane, bytes: usize) -> Result<BlockBox> {
-        self.driver.check()?;
-        let aligned = ((bytes - 1) | (self.alignment - 1)).saturating_add(1);
-        match lane.pop(self.class_of(aligned)) {
-            Some(block) => Ok(block),
-            None => self.take_from_heap(lane.timeline_id, bytes).inspect_err(|_| lane.abandon()),
+    pub(crate) fn give(&self, lane: &Arc<Lane>, mut block: BlockBox) {
+        let inner = &mut *block;
+        inner.lead = 0;
+        let usage = inner.usage.get_mut();
+        usage.change_owner();
+        let class = inner.class.filter(|_| !usage.is_busy_elsewhere(lane.timeline_id));
+        if let Some(block) = lane.push(class, block) {
+            self.give_under_lock(lane, class, block);
         }
     }
 
-    #[inline]
-    pub(crate) fn give(&self, lane: &Lane, mut block: BlockBox) {
-        block.lead = 0;
-        let (class, usage) = (block.class, block.usage.get_mut());
-        usage.change_owner();
-        let class = class.filter(|_| !usage.is_busy_elsewhere(lane.timeline_id));
-        if let Some(block) = lane.push(class, block) {
-            self.state.lock().give(block);
+    #[inline(never)]
+    fn give_under_lock(&self, lane: &Arc<Lane>, class: Option<usize>, block: BlockBox) {
+        let mut state = self.state.lock();
+        let refused = match class {
+            Some(class) => lane.list_with(class, block),
+            None => Some(block),
+        };
+        match refused {
+            Some(block) => state.give(block),
+            None => _ = state.lanes.insert(lane.timeline_id, lane.clone()),
         }
     }
 
@@ -170,7 +206,7 @@ impl Pool {
         self.trim_locked(&mut self.state.lock())
     }
 
-    fn take_from_heap(&self, id: u64, bytes: usize) -> Result<BlockBox> {
+    fn take_from_heap(&self, pools: &Pools, id: u64, bytes: usize) -> Result<BlockBox> {
         let largest = self.driver.properties.max_allocation;
         let exact =
             bytes.checked_next_multiple_of(self.alignment).filter(|&size| size as u64 <= largest);
@@ -182,88 +218,120 @@ impl Pool {
         };
         let size = class::of(exact).map_or(exact, |(_, size)| size);
         let mut state = self.state.lock();
-        let piece = match state.reuse(size, id)? {
-            Some(piece) => piece,
-            None => self.grow_or_scavenge(&mut state, size, exact, id).map_err(|error| {
-                let (reserved, free) = (state.reserved, state.heap.free_bytes());
-                error.with_context(format!(
-                    "{bytes} bytes asked for, with {reserved} in the pool and {free} of them free"
-                ))
-            })?,
+        // The host zeroes the other kinds, and so would have to wait even for the stream's own work on a block.
+        let clock = if self.kind == MemoryKind::Device { id } else { 0 };
+        let fit = |size| Fit { size, largest_chunk: self.chunk_sizes.largest_for(size), clock };
+        let mut find = || {
+            if let Some(piece) = state.reuse(fit(size))? {
+                return Ok(piece);
+            }
+            match self.grow_with_room(&mut state, size) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                    self.scavenge(pools, &mut state, fit(exact))
+                }
+                outcome => outcome,
+            }
         };
-        let Piece { chunk, memory, range, usage } = piece;
+        let Piece { chunk, memory, range, usage } = find().map_err(|error| {
+            let (reserved, free) = (state.reserved, state.heap.free_bytes());
+            error.with_context(format!(
+                "{bytes} bytes asked for, with {reserved} in the pool and {free} of them free"
+            ))
+        })?;
         let class = self.class_of(range.len()).filter(|&(_, size)| size == range.len());
         let mut block = Block::new(&self.driver, memory, range, usage);
         (block.chunk, block.class) = (Some(chunk), class.map(|(class, _)| class));
+        if self.driver.needs_map(self.kind) {
+            // Even a read guard keeps the device out of such memory, and a shared borrow cannot ensure that.
+            block.usage.share();
+        }
         Ok(block)
     }
 
-    fn grow_or_scavenge(
-        &self,
-        state: &mut MutexGuard<'_, State>,
-        size: usize,
-        exact: usize,
-        id: u64,
-    ) -> Result<Piece<Arc<Timeline>, Memory>> {
-        if state.heap.idle().map(|(_, chunk)| chunk.size).sum::<usize>() >= MAX_IDLE {
-            self.release_finished(state);
-        }
-        let roomy = size
-            .max((state.reserved / 8).min(MAX_GROWTH))
-            .checked_next_multiple_of(PAGE)
-            .unwrap_or(size);
+    /// Allocates a chunk for a block of `size`, with room for more.
+    fn grow_with_room(&self, state: &mut MutexGuard<'_, State>, size: usize) -> Result<Piece> {
+        self.release_surplus(state, size);
+        let roomy = self.chunk_sizes.to_allocate(size, state.reserved - state.heap.free_bytes());
         let largest = usize::try_from(self.driver.properties.max_allocation).unwrap_or(usize::MAX);
         let allowed =
             roomy.min(largest).min(self.limit - state.reserved) / self.alignment * self.alignment;
-        if allowed >= size {
-            match self.grow(state, allowed, size) {
-                Err(error) if error.kind() == ErrorKind::OutOfMemory => {}
-                outcome => return outcome,
-            }
-        }
-        state.drain_lanes();
-        if let Some(piece) = state.heap.take_busy(exact, id) {
+        if allowed < size { Err(self.over_limit()) } else { self.grow(state, allowed, size) }
+    }
+
+    /// Finds a block when memory is short, by ever costlier means.
+    #[cold]
+    fn scavenge(
+        &self,
+        pools: &Pools,
+        state: &mut MutexGuard<'_, State>,
+        fit: Fit,
+    ) -> Result<Piece> {
+        let any_chunk = if self.chunk_sizes.are_shared { usize::MAX } else { fit.size };
+        let anywhere = Fit { largest_chunk: any_chunk, ..fit };
+        // A trim could wait for a pause that this thread holds, so pinning a large chunk is then the lesser harm.
+        if let Some(piece) = state.take_any(if self.driver.is_paused() { anywhere } else { fit }) {
             return Ok(piece);
         }
         self.trim_locked(state)?;
-        if exact > self.limit - state.reserved {
-            return Err(Error::new(
-                ErrorKind::OutOfMemory,
-                format!("the pool's limit is {}", self.limit),
-            ));
+        let refusal = match self.grow(state, fit.size, fit.size) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => error,
+            outcome => return outcome,
+        };
+        if let Some(piece) = state.take_any(anywhere) {
+            return Ok(piece);
         }
-        self.grow(state, exact, exact)
+        if fit.size > self.limit - state.reserved {
+            return Err(refusal);
+        }
+        // The kinds may all draw on the same memory.
+        MutexGuard::unlocked(state, || pools.trim())?;
+        self.grow(state, fit.size, fit.size)
     }
 
-    fn grow(
-        &self,
-        state: &mut State,
-        chunk: usize,
-        taken: usize,
-    ) -> Result<Piece<Arc<Timeline>, Memory>> {
+    fn grow(&self, state: &mut State, chunk: usize, taken: usize) -> Result<Piece> {
+        if chunk > self.limit - state.reserved {
+            return Err(self.over_limit());
+        }
         let memory = self.driver.allocate(self.kind, chunk)?;
         state.reserved += chunk;
         Ok(state.heap.grow(memory, chunk, taken))
     }
 
+    fn over_limit(&self) -> Error {
+        Error::new(ErrorKind::OutOfMemory, format!("the pool's limit is {}", self.limit))
+    }
+
+    /// Before the pool grows for a block of `size`, frees the idle chunks that cannot serve it, if they are many.
+    fn release_surplus(&self, state: &mut MutexGuard<'_, State>, size: usize) {
+        // A driver's free may wait for the whole device, and so for a pause.
+        if state.heap.free_bytes() < MAX_IDLE || self.driver.is_paused() {
+            return;
+        }
+        let (small, large): (Vec<_>, Vec<_>) =
+            state.heap.idle().map(|chunk| chunk.size).partition(|&chunk| chunk < size);
+        let frees_small = small.iter().sum::<usize>() >= MAX_IDLE;
+        let frees_large =
+            large.iter().sum::<usize>() >= MAX_IDLE.max(self.capacity / MAX_IDLE_SHARE);
+        self.release_finished(state, |chunk| if chunk < size { frees_small } else { frees_large });
+    }
+
     fn trim_locked(&self, state: &mut MutexGuard<'_, State>) -> Result<()> {
         state.drain_lanes();
-        let uses =
-            state.heap.idle().flat_map(|(_, chunk)| chunk.usage.conflicts(0..chunk.size, true));
+        let uses = state.heap.idle_uses();
         let stamps: Vec<Stamp> =
             uses.map(|it| Stamp { timeline: it.clock.clone(), seq: it.seq }).collect();
         MutexGuard::unlocked(state, || stamps.iter().try_for_each(Stamp::wait))?;
-        self.release_finished(state);
+        self.release_finished(state, |_| true);
         Ok(())
     }
 
-    fn release_finished(&self, state: &mut MutexGuard<'_, State>) {
-        let chunks = state.heap.remove_finished();
-        state.reserved -= chunks.iter().map(|chunk| chunk.size).sum::<usize>();
+    fn release_finished(&self, state: &mut MutexGuard<'_, State>, picks: impl Fn(usize) -> bool) {
+        let chunks = state.heap.remove_finished(picks);
+        state.reserved -= chunks.iter().map(|(_, size)| size).sum::<usize>();
         // A driver's free may wait for the whole device, and other threads must be able to go on.
         MutexGuard::unlocked(state, || {
             // SAFETY: these chunks have left the heap, hold no block, and have no unfinished use.
-            chunks.iter().for_each(|chunk| unsafe { self.driver.free(chunk.memory) });
+            chunks.iter().for_each(|&(memory, _)| unsafe { self.driver.free(memory) });
         });
     }
 }
@@ -277,21 +345,26 @@ impl State {
     }
 
     fn drain_lanes(&mut self) {
-        let blocks: Vec<_> = self.lanes.iter().flat_map(|lane| lane.drain()).collect();
+        self.drain_lanes_by(|lane| Some(lane.drain()));
+    }
+
+    /// A lane for which `drain` gives nothing keeps its blocks, and stays listed.
+    fn drain_lanes_by(&mut self, drain: impl Fn(&Lane) -> Option<Vec<BlockBox>>) {
+        let mut blocks = Vec::new();
+        self.lanes.retain(|_, lane| drain(lane).map(|all| blocks.extend(all)).is_none());
         blocks.into_iter().for_each(|block| self.give(block));
     }
 
-    /// Tries ever costlier ways to find `size` bytes without growing.
-    fn reuse(&mut self, size: usize, id: u64) -> Result<Option<Piece<Arc<Timeline>, Memory>>> {
-        if let Some(piece) = self.heap.take_ready(size, id) {
+    /// Tries ever costlier ways to find a block without growing.
+    fn reuse(&mut self, fit: Fit) -> Result<Option<Piece>> {
+        if let Some(piece) = self.heap.take_ready(fit) {
             return Ok(Some(piece));
         }
-        let blocks: Vec<_> = self.lanes.iter().flat_map(|lane| lane.drain_for(id)).collect();
-        blocks.into_iter().for_each(|block| self.give(block));
-        if let Some(piece) = self.heap.take_ready(size, id) {
+        self.drain_lanes_by(|lane| lane.drain_for(fit.clock));
+        if let Some(piece) = self.heap.take_ready(fit) {
             return Ok(Some(piece));
         }
-        let mut blockers = self.heap.all_blockers(size, id);
+        let mut blockers = self.heap.all_blockers(fit);
         blockers.sort_unstable_by_key(|(timeline, seq)| (timeline.id(), *seq));
         for of_one_timeline in blockers.chunk_by(|a, b| a.0.id() == b.0.id()) {
             for (timeline, seq) in of_one_timeline.iter().cloned() {
@@ -300,11 +373,18 @@ impl State {
                 }
             }
         }
-        let plenty = self.heap.free_bytes() >= size.saturating_mul(2).saturating_add(SLACK);
-        Ok(self
-            .heap
-            .take_ready(size, id)
-            .or_else(|| plenty.then(|| self.heap.take_busy(size, id))?))
+        if let Some(piece) = self.heap.take_ready(fit).or_else(|| self.heap.search_ready(fit)) {
+            return Ok(Some(piece));
+        }
+        let plenty = fit.size.saturating_mul(2).saturating_add(SLACK);
+        Ok((self.heap.searched_bytes(fit) >= plenty).then(|| self.heap.take_busy(fit)).flatten())
+    }
+
+    /// Any block that fits, from the heap or from any lane, even if it needs a wait.
+    fn take_any(&mut self, fit: Fit) -> Option<Piece> {
+        self.drain_lanes();
+        let ready = self.heap.take_ready(fit).or_else(|| self.heap.search_ready(fit));
+        ready.or_else(|| self.heap.take_busy(fit))
     }
 }
 

@@ -4,10 +4,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::channel;
 
 use bytemuck::Pod;
-use gpu_core::{Error, ErrorKind, EventKind, Result};
+use gpu_core::{Error, ErrorKind, EventKind, Result, Span};
 
 use super::Pause;
-use crate::buffer::{HostAccess, Kept, needs_map};
+use crate::buffer::{Extent, HostAccess};
 use crate::order::{Job, Marker, Work};
 use crate::process::ExitDelay;
 use crate::{SharedBuffer, Stream};
@@ -72,28 +72,30 @@ impl Stream {
         let Some(extent) = self.own(buffer.as_view(), "the buffer")? else {
             return self.run_on_host(move || function(&mut vec![T::zeroed(); len]));
         };
-        extent.host_elements::<T>()?;
-        let kept = Kept::new(extent);
-        self.host_function(Some((kept.clone(), true)), move |ready| {
+        let start = extent.host_elements::<T>()?.as_ptr().expose_provenance();
+        self.host_function(Some((extent, true)), move |ready| {
             if ready.is_ok() {
+                let start = std::ptr::with_exposed_provenance_mut(start);
                 // SAFETY: the elements are aligned, and a host function has them to itself while it runs.
-                function(unsafe {
-                    std::slice::from_raw_parts_mut(kept.extent().host_pointer().cast(), len)
-                });
+                function(unsafe { std::slice::from_raw_parts_mut(start, len) });
             }
         })
     }
 
-    /// `memory` comes with whether it is written. If `function` is told `Ok`, it may use that in place.
+    /// `memory` comes with whether it is written. If `function` is told `Ok`, it may use that in place. It is ordered
+    /// as a kernel is, so the memory is neither reused nor freed until it has returned.
     pub(super) fn host_function(
         &self,
-        memory: Option<(Kept, bool)>,
+        memory: Option<(Extent<'_>, bool)>,
         mut function: impl FnMut(Result<()>) + Send + 'static,
     ) -> Result<()> {
         let driver = self.core().driver.clone();
-        let mapped = memory.clone().filter(|(kept, _)| needs_map(&driver, kept.extent()));
-        let access =
-            memory.as_ref().map(|(kept, write)| kept.extent().access(*write || mapped.is_some()));
+        let mapped = memory.filter(|(extent, _)| driver.needs_map(extent.kind()));
+        let access = memory.map(|(extent, write)| extent.access(write || mapped.is_some()));
+        let mapped = mapped.map(|(extent, write)| {
+            let Span { memory, offset, bytes } = extent.span();
+            (*memory, offset, bytes, write)
+        });
         let mut call = {
             let driver = driver.clone();
             move |ready| {
@@ -105,14 +107,15 @@ impl Stream {
         if !driver.properties.can_pause {
             self.synchronize()?;
             let _open = memory
-                .as_ref()
-                .map(|(kept, write)| HostAccess::open(&driver, kept.extent(), *write))
+                .map(|(extent, write)| HostAccess::open(&driver, extent, write))
                 .transpose()?;
             call(Ok(()));
             return Ok(());
         }
         self.pause_for(Work { accesses: access.as_slice(), ..Work::default() }, move |ready| {
-            let span = mapped.as_ref().map(|(kept, write)| (kept.extent().span(), *write));
+            let span = mapped
+                .as_ref()
+                .map(|&(ref memory, offset, bytes, write)| (Span { memory, offset, bytes }, write));
             // SAFETY: the stream is paused behind all earlier work on the span, and later work waits for it.
             let map = |(span, write)| driver.call(|context| unsafe { context.map(span, write) });
             let ready = ready.and_then(|()| span.map_or(Ok(()), map));
@@ -128,7 +131,7 @@ impl Stream {
     /// Submits `work` as a pause, during which `function` is called.
     ///
     /// A thread that frees memory holds CUDA's lock until every stream has drained. So the thread that ends a
-    /// pause must never need that lock: it is told when to start, and leaves what it held to the callbacks' thread.
+    /// pause must never need that lock: it is told when to start, and leaves what it held to the cleanups' thread.
     fn pause_for(
         &self,
         work: Work<'_>,
@@ -146,27 +149,26 @@ impl Stream {
             // A device that fails never arrives, and some backends do not say when they do.
             let tell =
                 Job::after(timeline, marker, Box::new(move |outcome| _ = failed.send(outcome)));
-            let (mut pause, mut function) =
-                (Pause { resume: Some(resume), stream: self.clone() }, function.take());
+            let (mut pause, mut function) = (
+                Pause { resume: Some(resume), stream: self.clone(), _token: None },
+                function.take(),
+            );
             // A stream that is left paused would hang another library's exit handler that waits for the device.
             let delay = ExitDelay::new();
-            let run = Job {
+            let unwatched = || Err(Error::new(ErrorKind::Driver, "nothing watches the stream"));
+            let run = Job::after_call(
                 seq,
-                wait: Box::new(move || {
-                    start
-                        .recv()
-                        .unwrap_or(Err(Error::new(ErrorKind::Driver, "nothing watches the stream")))
-                }),
-                action: Box::new(move |ready| {
+                move || start.recv().unwrap_or_else(|_| unwatched()),
+                Box::new(move |ready| {
                     function.iter_mut().for_each(|function| function(ready.clone()));
                     let (resumed, timeline) =
                         (pause.resume_once(), pause.stream.timeline().clone());
                     resumed.unwrap_or_else(|error| pause.stream.core().driver.defer(error));
                     drop(delay);
                     let action = Box::new(move |_| drop((function, pause)));
-                    let _ = timeline.callbacks.add(Job { seq, wait: Box::new(|| Ok(())), action });
+                    let _ = timeline.cleanups.add(Job::after_call(seq, || Ok(()), action));
                 }),
-            };
+            );
             refused.extend(
                 timeline
                     .host_functions

@@ -8,10 +8,10 @@ use std::task::{Context, Poll, Waker};
 use bytemuck::Pod;
 use gpu_core::{Error, ErrorKind, EventKind, MemoryKind, Result};
 
-use crate::buffer::{HostAccess, Kept};
+use crate::buffer::HostAccess;
 use crate::order::{Job, Marker, Timeline};
 use crate::sync::Mutex;
-use crate::{AsView, Buffer, Event, Stream, process, transfer};
+use crate::{AsView, Buffer, Event, Stream, View, process, transfer};
 
 /// The result of work that is already queued. A sleeping thread wakes the task, so it needs no particular
 /// executor, and uses no CPU meanwhile.
@@ -45,21 +45,21 @@ impl Stream {
     /// # Ok::<(), gpu_runtime::Error>(())
     /// ```
     pub fn download_async<T: Pod + Send>(&self, src: &impl AsView<T>) -> Pending<Vec<T>> {
-        Pending::or_failed(self.start_download(src))
+        Pending::or_failed(self.start_download(src.as_view()))
     }
 
-    fn start_download<T: Pod + Send>(&self, src: &impl AsView<T>) -> Result<Pending<Vec<T>>> {
+    fn start_download<T: Pod + Send>(&self, src: View<'_, T>) -> Result<Pending<Vec<T>>> {
         self.core().driver.check()?;
-        let len = src.as_view().len();
-        let Some(src) = self.own(src.as_view(), "the source")? else {
+        let len = src.len();
+        let Some(src) = self.own(src, "the source")? else {
             return Ok(Pending::ready(Ok(vec![T::zeroed(); len])));
         };
         if src.is_in_host_ram() {
             let (pending, complete) = Pending::new();
-            let (mut complete, kept) = (Some(complete), Kept::new(src));
-            self.host_function(Some((kept.clone(), false)), move |ready| {
+            let (mut complete, start) = (Some(complete), src.host_pointer().expose_provenance());
+            self.host_function(Some((src, false)), move |ready| {
                 // SAFETY: a host function has the memory to read while it runs.
-                let read = || unsafe { to_vec(kept.extent().host_pointer(), len) };
+                let read = || unsafe { to_vec(std::ptr::with_exposed_provenance(start), len) };
                 complete
                     .take()
                     .into_iter()

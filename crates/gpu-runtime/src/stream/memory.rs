@@ -72,8 +72,9 @@ impl Stream {
 
     /// Sets every element of `dst` to `value`.
     pub fn fill<T: Pod>(&self, dst: &mut impl AsViewMut<T>, value: T) -> Result<()> {
-        let extent = self.own(dst.as_view(), "the destination")?;
-        crate::profile::scope!("fill", bytes = dst.as_view().region.bytes);
+        let dst = dst.as_view_mut().into_view();
+        let extent = self.own(dst, "the destination")?;
+        crate::profile::scope!("fill", bytes = dst.region.bytes);
         extent.map_or(Ok(()), |extent| self.route().fill(extent, bytemuck::bytes_of(&value)))
     }
 
@@ -124,7 +125,7 @@ impl Stream {
         src: impl RangeBounds<usize>,
         dst: usize,
     ) -> Result<()> {
-        let whole = buffer.as_view();
+        let whole = buffer.as_view_mut().into_view();
         let from = whole.slice(src)?;
         let to = whole.slice(dst..dst.saturating_add(from.len()))?;
         let distance = from.region.offset.abs_diff(to.region.offset);

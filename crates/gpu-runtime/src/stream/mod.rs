@@ -50,6 +50,8 @@ struct Owner {
 pub struct Pause {
     resume: Option<Resume>,
     stream: Stream,
+    /// Shows the device that the user holds a pause. A host function's pause has none.
+    _token: Option<Arc<()>>,
 }
 
 impl Stream {
@@ -133,7 +135,11 @@ impl Stream {
             // SAFETY: `self` keeps the queue open.
             unsafe { context.pause(queue, Box::new(|| {})) }.map(|it| resume = Some(it))
         })?;
-        Ok(Pause { resume, stream: self.clone() })
+        Ok(Pause {
+            resume,
+            stream: self.clone(),
+            _token: Some(self.core().driver.pause_token.clone()),
+        })
     }
 }
 

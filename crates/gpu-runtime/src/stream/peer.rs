@@ -4,6 +4,7 @@ use bytemuck::Pod;
 use gpu_core::{MemoryKind, Result};
 
 use super::memory::check_lengths;
+use crate::buffer::HostAccess;
 use crate::{AsView, AsViewMut, Stream};
 
 /// How much passes through the host at a time.
@@ -19,7 +20,7 @@ impl Stream {
         dst: &mut impl AsViewMut<T>,
         src: &impl AsView<T>,
     ) -> Result<()> {
-        let (to, from) = (dst.as_view(), src.as_view());
+        let (to, from) = (dst.as_view_mut().into_view(), src.as_view());
         let (ours, theirs) = (self.core(), from.region.device);
         check_lengths(to.len(), from.len())?;
         let Some((to, from)) = self.own(to, "the destination")?.zip(from.region.extent()) else {
@@ -30,12 +31,14 @@ impl Stream {
         }
         theirs.driver.check()?;
         let alike = ours.driver.backend == theirs.driver.backend
+            && ours.driver.true_backend == theirs.driver.true_backend
             && [to.kind(), from.kind()] == [MemoryKind::Device; 2];
         if alike && ours.driver.call(|context| context.enable_peer(&theirs.driver.properties))? {
-            from.access(false).wait_on_host()?;
-            // SAFETY: the peer's memory can be reached, its writes have finished, and it stays borrowed.
+            let _reading = HostAccess::open(&theirs.driver, from, false)?;
+            // SAFETY: the peer's memory can be reached, its writes have finished, and more are refused meanwhile.
             return unsafe { self.route().copy_and_drain(to, from.endpoint()) };
         }
+        from.check_available(false).and_then(|()| to.check_available(true))?;
         let mut bounce = vec![0; from.bytes.min(STEP)];
         for offset in (0..from.bytes).step_by(STEP) {
             let bytes = STEP.min(from.bytes - offset);

@@ -98,7 +98,8 @@ impl Stream {
                 )
             }
         };
-        let rect = Rect::over(start, len, Layout::new([width, rows]).pitch(pitch))
+        // SAFETY: a buffer has `len` bytes from there on, and the caller vouches for any other address.
+        let rect = unsafe { Rect::over(start, len, Layout::new([width, rows]).pitch(pitch)) }
             .map_err(|error| error.with_context(what))?;
         Ok((rect, found.map(|it| it.kind())))
     }

@@ -91,6 +91,9 @@ impl Stream {
 
     /// Does many uploads at once, packing the small ones into one transfer. Nothing is written unless
     /// every pair is right. The errors are those of [`copy`](Self::copy).
+    ///
+    /// Packing takes a kernel, which the first batch on a device compiles. While a [pause](Self::pause) is held that is
+    /// put off, since loading it could block, and the copies go one by one.
     pub fn upload_many<'a, T: Pod>(
         &self,
         copies: impl IntoIterator<Item = (ViewMut<'a, T>, &'a [T])>,
@@ -119,7 +122,9 @@ impl Stream {
         copies: impl Iterator<Item = (View<'a, T>, *mut T, usize)>,
         uploading: bool,
     ) -> Result<()> {
-        let mut pairs = Vec::with_capacity(copies.size_hint().0);
+        let mut pairs = Vec::new();
+        // The hint may be wrong, so a refusal is no error.
+        let _ = pairs.try_reserve(copies.size_hint().0);
         crate::profile::scope!("copy_many");
         for (index, (view, host, len)) in copies.enumerate() {
             let lengths = if uploading {

@@ -11,6 +11,8 @@ use crate::order::Access;
 const FEW: usize = 8;
 /// A copy of this size is worth its own call.
 const LARGE: usize = 64 << 10;
+/// More pieces of one buffer than this are ordered as one range, since the buffer would merge their uses anyway.
+const ORDERED_APART: usize = 32;
 
 /// A range of the device, and the host memory that is as long.
 pub(crate) type Pair<'a> = (Extent<'a>, *mut u8);
@@ -25,6 +27,10 @@ impl Route<'_> {
         uploading: bool,
         scratch: Scratch<'_>,
     ) -> Result<()> {
+        self.transfers.driver.check()?;
+        for run in pairs.chunk_by(are_of_one_buffer).filter(|run| has_guard_or_loan(run)) {
+            run.iter().try_for_each(|(extent, _)| extent.check_available(uploading))?;
+        }
         let apart = |(extent, _): &mut Pair<'_>| extent.bytes >= LARGE || extent.is_in_host_ram();
         let mut singly: Vec<_> = pairs.extract_if(.., apart).collect();
         // SAFETY: passed on to the caller.
@@ -42,7 +48,7 @@ impl Route<'_> {
         }
     }
 
-    /// Returns `false`, with nothing copied, if there is no kernel or no room for the packed bytes.
+    /// Returns `false` if the kernel cannot run, or there is no room for the packed bytes. Some may have been copied.
     ///
     /// # Safety
     /// As for `copy_many`.
@@ -88,15 +94,19 @@ impl Route<'_> {
             }
             let mut first = 0;
             for group in pairs.chunk_by(|a, b| allocation(a) == allocation(b)) {
-                let accesses = joined(group, uploading, packed.access(!uploading));
-                self.move_pieces(
+                let mut accesses = accesses(group, uploading);
+                accesses.push(packed.access(!uploading));
+                let moved = self.move_pieces(
                     movers,
                     group[0].0.span().memory,
                     packed,
                     [first, group.len()],
                     uploading,
                     &accesses,
-                )?;
+                );
+                if moved.is_err() {
+                    return Ok(false);
+                }
                 first += group.len();
             }
             if !uploading {
@@ -107,17 +117,29 @@ impl Route<'_> {
     }
 }
 
-/// One access for each run of pieces of the same buffer, over them and what lies between, then `last`.
-fn joined<'a>(pairs: &[Pair<'a>], write: bool, last: Access<'a>) -> Vec<Access<'a>> {
-    let mut accesses: Vec<Access<'a>> = Vec::new();
-    for next in pairs.iter().map(|(extent, _)| extent.access(write)) {
-        match accesses.last_mut() {
-            Some(run) if std::ptr::eq(run.usage, next.usage) => {
-                run.range = run.range.start.min(next.range.start)..run.range.end.max(next.range.end)
-            }
-            _ => accesses.push(next),
+/// An access for each piece. A long run of pieces of one buffer gets one, which covers the gaps too, unless a guard or
+/// a loan may lie in those.
+fn accesses<'a>(pairs: &[Pair<'a>], write: bool) -> Vec<Access<'a>> {
+    let mut accesses = Vec::new();
+    for run in pairs.chunk_by(are_of_one_buffer) {
+        let each = run.iter().map(|(extent, _)| extent.access(write));
+        if run.len() <= ORDERED_APART || has_guard_or_loan(run) {
+            accesses.extend(each);
+        } else {
+            accesses.extend(each.reduce(|all, next| Access {
+                range: all.range.start.min(next.range.start)..all.range.end.max(next.range.end),
+                ..all
+            }));
         }
     }
-    accesses.push(last);
     accesses
+}
+
+fn are_of_one_buffer(a: &Pair<'_>, b: &Pair<'_>) -> bool {
+    a.0.is_in_same_block(&b.0)
+}
+
+/// Whether any part of the buffer that `run` is of has one.
+fn has_guard_or_loan(run: &[Pair<'_>]) -> bool {
+    run[0].0.access(false).usage.lock().is_open_on_host()
 }

@@ -24,16 +24,23 @@ impl Route<'_> {
                 .submit(work, |context, queue| unsafe { context.fill(queue, dst.span(), pattern) })
                 .map(drop);
         }
+        dst.check_available(true)?;
         let seed = value.repeat((SEED.min(dst.bytes) / value.len()).max(1));
         self.upload(dst.part(0, seed.len()), &seed)?;
-        let mut done = seed.len();
-        while done < dst.bytes {
-            let bytes = done.min(dst.bytes - done);
-            self.copy_on_device(dst.part(done, bytes), dst.part(0, bytes))?;
-            done += bytes;
-        }
-        Ok(())
+        doublings(dst, seed.len()).try_for_each(|(to, from)| self.copy_on_device(to, from))
     }
+}
+
+/// The copies, as destination and source, that repeat the first `filled` bytes of `dst` over the rest of it.
+pub(crate) fn doublings(
+    dst: Extent<'_>,
+    filled: usize,
+) -> impl Iterator<Item = (Extent<'_>, Extent<'_>)> {
+    let starts = std::iter::successors(Some(filled), |done| done.checked_mul(2));
+    starts.take_while(move |&done| done < dst.bytes).map(move |done| {
+        let bytes = done.min(dst.bytes - done);
+        (dst.part(done, bytes), dst.part(0, bytes))
+    })
 }
 
 /// The shortest start of `value` that repeats to make it, if a driver can fill with it at `offset`.

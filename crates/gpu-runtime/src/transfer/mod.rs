@@ -3,6 +3,7 @@
 //! A driver copies ordinary host memory through its own pinned buffer on one thread, at a fraction of
 //! the link's rate. `pipeline` does the same with several threads.
 
+mod backoff;
 mod batch;
 mod conveyor;
 mod crew;
@@ -16,19 +17,19 @@ mod shape;
 mod staging;
 mod strided;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use gpu_core::{Endpoint, Result, Transfer};
 
 use self::crew::Crew;
-pub(crate) use self::fill::native_pattern;
+pub(crate) use self::fill::{doublings, native_pattern};
 pub(crate) use self::host_memory::fresh_vec;
 use self::host_side::{Direction, HostSide};
+use self::movers::Movers;
 pub(crate) use self::shape::{Size, Strides};
 use self::staging::{Lease, Staging};
 pub(crate) use self::strided::Place;
 use crate::buffer::{Buffer, Extent};
-use crate::code::Code;
 use crate::driver::Driver;
 use crate::order::{Access, Timeline, Work};
 
@@ -52,7 +53,7 @@ pub(crate) struct Transfers {
     driver: Arc<Driver>,
     staging: Staging,
     crew: Crew,
-    movers: OnceLock<Option<Code>>,
+    movers: Movers,
     threads: usize,
     stage_large_copies: bool,
 }
@@ -74,7 +75,7 @@ impl Transfers {
             settings.stage_large_copies.unwrap_or(!driver.properties.unified_memory && threads > 1);
         Self {
             staging: Staging::new(driver.clone(), slots),
-            movers: OnceLock::new(),
+            movers: Movers::default(),
             crew: Crew::new(threads - 1),
             stage_large_copies: wanted && slots > 0,
             threads,
@@ -120,8 +121,9 @@ impl<'a> Route<'a> {
         }
     }
 
-    /// The extents are equally long and do not overlap.
+    /// It panics unless the extents are equally long and do not overlap.
     pub(crate) fn copy_on_device(self, dst: Extent<'_>, src: Extent<'_>) -> Result<()> {
+        assert!(dst.bytes == src.bytes && !dst.overlaps(&src));
         if dst.is_in_host_ram() && src.is_in_host_ram() {
             // SAFETY: neither side is bare host memory.
             return unsafe {

@@ -2,23 +2,55 @@
 //!
 //! They take a whole allocation and an offset, so they need neither addresses nor aligned views.
 
+use std::sync::{Arc, OnceLock};
+
 use gpu_core::{Argument, Geometry, Memory, Result, Source, Span};
 
 use super::Route;
+use super::backoff::Backoff;
 use super::shape::{Size, Strides};
 use crate::buffer::Extent;
 use crate::code::Code;
+use crate::driver::Driver;
 use crate::order::{Access, Work};
+use crate::sync::Mutex;
+
+/// A device's built-in kernels, compiled at first need.
+#[derive(Default)]
+pub(super) struct Movers {
+    code: OnceLock<Code>,
+    building: Mutex<Backoff>,
+}
+
+impl Movers {
+    #[cold]
+    fn build(&self, driver: &Arc<Driver>) -> Option<&Code> {
+        // Loading a module can block until every stream has drained.
+        if driver.has_copier() || driver.is_paused() || driver.check().is_err() {
+            return None;
+        }
+        let mut backoff = self.building.lock();
+        if self.code.get().is_none() && backoff.is_due() {
+            match Code::build(driver, Source::new(include_str!("movers.c"))) {
+                Ok(code) => _ = self.code.set(code),
+                Err(_) => backoff.failed(),
+            }
+        }
+        self.code.get()
+    }
+}
 
 impl<'a> Route<'a> {
-    /// Compiled at first need. There are none without a compiler, or under a user's copier.
+    /// There are none without a compiler, or under a user's copier. A copy then goes to the driver, as it does if one
+    /// of them cannot be launched.
     pub(super) fn movers(self) -> Option<&'a Code> {
-        let driver = &self.transfers.driver;
-        let build = || Code::build(driver, Source::new(include_str!("movers.c"))).ok();
-        self.transfers.movers.get_or_init(|| (!driver.has_copier()).then(build).flatten()).as_ref()
+        let movers = &self.transfers.movers;
+        movers.code.get().or_else(|| movers.build(&self.transfers.driver))
     }
 
-    pub(super) fn move_rows(
+    /// # Safety
+    /// The rows lie within each extent, and the two sides share no byte.
+    pub(super) unsafe fn move_rows(
         self,
         movers: &Code,
         dst: (Extent<'_>, Strides),

@@ -84,6 +84,7 @@ unsafe fn unstaged(
     start: usize,
 ) -> Result<()> {
     let total = device.bytes;
+    device.check_available(direction == Direction::IntoSlots)?;
     // SAFETY: passed on to the caller; the vector has room for each part.
     unsafe {
         if let HostSide::Linear(user) = host {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use gpu_core::{Endpoint, ErrorKind, Memory, MemoryKind, Result};
 use smallvec::SmallVec;
 
+use super::backoff::Backoff;
 use super::plan::SLOT;
 use crate::driver::Driver;
 use crate::order::{Clock, Stamp, Timeline};
@@ -25,13 +26,17 @@ struct State {
     slots: Vec<Slot>,
     /// How many more may be made.
     unmade: usize,
+    /// So that a system that will pin no more is seldom asked.
+    pinning: Backoff,
 }
 
 struct Slot {
     memory: Memory,
-    /// Small copies of one stream are packed one after another, up to here.
+    /// Small copies are packed one after another, up to here.
     filled: usize,
     last_use: Stamp,
+    /// Other streams' last uses of the bytes before. Streams share a slot only when no free one can be had.
+    earlier_uses: Vec<Stamp>,
 }
 
 /// Exclusive use of a part of a slot, for one copy on one stream.
@@ -47,7 +52,8 @@ pub(super) struct Lease<'a> {
 
 impl Staging {
     pub(super) fn new(driver: Arc<Driver>, slots: usize) -> Self {
-        Self { driver, state: Brief::new(State { slots: Vec::new(), unmade: slots }) }
+        let state = State { slots: Vec::new(), unmade: slots, pinning: Backoff::default() };
+        Self { driver, state: Brief::new(state) }
     }
 
     /// Room for `bytes`, a slot's worth at most. It may wait for `timeline`, but never for another
@@ -61,14 +67,15 @@ impl Staging {
         let is_ours = |stamp: &Stamp| stamp.timeline.id() == timeline.id();
         loop {
             let mut state = self.state.lock();
-            let usable = |slot: &Slot| {
-                slot.last_use.is_finished()
-                    || (is_ours(&slot.last_use) && slot.filled + bytes <= SLOT)
-            };
+            let usable =
+                |slot: &Slot| slot.is_free() || (is_ours(&slot.last_use) && slot.has_room(bytes));
             if let Some(index) = state.slots.iter().rposition(usable) {
                 return Ok(Some(self.lend(state.slots.remove(index), timeline, bytes)));
             }
 
+            if state.slots.iter_mut().fold(false, |any, slot| slot.forget_finished_uses() || any) {
+                continue;
+            }
             let queued = state.slots.iter().filter(|slot| is_ours(&slot.last_use)).count();
             let oldest = state.oldest_use_of_each_stream();
             drop(state);
@@ -79,11 +86,12 @@ impl Staging {
                 }
                 if let Some(memory) = self.pin()? {
                     let last_use = Stamp { timeline: timeline.clone(), seq: 0 };
-                    return Ok(Some(self.lend(
-                        Slot { memory, filled: 0, last_use },
-                        timeline,
-                        bytes,
-                    )));
+                    let slot = Slot { memory, filled: 0, last_use, earlier_uses: Vec::new() };
+                    return Ok(Some(self.lend(slot, timeline, bytes)));
+                }
+                let mut state = self.state.lock();
+                if let Some(index) = state.slots.iter().position(|slot| slot.has_room(bytes)) {
+                    return Ok(Some(self.lend(state.slots.remove(index), timeline, bytes)));
                 }
             }
             let Some(ours) = ours else { return Ok(None) };
@@ -93,30 +101,37 @@ impl Staging {
 
     fn pin(&self) -> Result<Option<Memory>> {
         let mut state = self.state.lock();
-        let Some(unmade) = state.unmade.checked_sub(1) else { return Ok(None) };
-        state.unmade = unmade;
+        if state.unmade == 0 || !state.pinning.is_due() {
+            return Ok(None);
+        }
+        state.unmade -= 1;
         drop(state);
-        match self.driver.allocate(MemoryKind::Pinned, SLOT) {
-            Ok(memory) => Ok(Some(memory)),
-            // The slot stays spent, so that a system that will pin no more is soon left alone.
+        let pinned = self.driver.allocate(MemoryKind::Pinned, SLOT);
+        let mut state = self.state.lock();
+        state.unmade += usize::from(pinned.is_err());
+        match pinned {
+            Ok(memory) => {
+                state.pinning = Backoff::default();
+                Ok(Some(memory))
+            }
             Err(error)
                 if matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::Unsupported) =>
             {
+                state.pinning.failed();
                 Ok(None)
             }
-            Err(error) => {
-                self.state.lock().unmade += 1;
-                Err(error)
-            }
+            Err(error) => Err(error),
         }
     }
 
     #[inline]
     fn lend(&self, mut slot: Slot, timeline: &Arc<Timeline>, bytes: usize) -> Lease<'_> {
-        let offset = if slot.last_use.is_finished() { 0 } else { slot.filled };
+        let offset = if slot.is_free() { 0 } else { slot.filled };
         slot.filled = (offset + bytes).next_multiple_of(Memory::ALIGNMENT);
         if slot.last_use.timeline.id() != timeline.id() {
-            slot.last_use = Stamp { timeline: timeline.clone(), seq: 0 };
+            let ours = Stamp { timeline: timeline.clone(), seq: 0 };
+            let theirs = std::mem::replace(&mut slot.last_use, ours);
+            slot.earlier_uses.extend((!theirs.is_finished()).then_some(theirs));
         }
         let seq = Some(slot.last_use.seq);
         Lease {
@@ -126,6 +141,29 @@ impl Staging {
             room: offset..offset + bytes,
             seq,
         }
+    }
+}
+
+impl Slot {
+    #[inline]
+    fn is_free(&self) -> bool {
+        self.earlier_uses.is_empty() && self.last_use.is_finished()
+    }
+
+    #[inline]
+    fn has_room(&self, bytes: usize) -> bool {
+        self.filled + bytes <= SLOT
+    }
+
+    /// Puts earlier uses in place of a last one that has finished, and tells whether it did.
+    fn forget_finished_uses(&mut self) -> bool {
+        let before = self.earlier_uses.len();
+        while self.last_use.is_finished()
+            && let Some(earlier) = self.earlier_uses.pop()
+        {
+            self.last_use = earlier;
+        }
+        self.earlier_uses.len() < before
     }
 }
 

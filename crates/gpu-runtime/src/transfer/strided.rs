@@ -27,7 +27,7 @@ pub(crate) enum Place<'a> {
 impl Route<'_> {
     /// # Safety
     /// On a side that is the host's, the rows may be read or written, and nothing else uses them
-    /// meanwhile. The size is not empty, and the two sides share no byte.
+    /// meanwhile. The size is not empty, the rows lie within each extent, and the two sides share no byte.
     pub(crate) unsafe fn copy_strided(
         self,
         dst: (Place<'_>, Strides),
@@ -100,7 +100,9 @@ impl Route<'_> {
         Ok(())
     }
 
-    fn strided_on_device(
+    /// # Safety
+    /// As for `copy_strided`.
+    unsafe fn strided_on_device(
         self,
         dst: (Extent<'_>, Strides),
         src: (Extent<'_>, Strides),
@@ -115,8 +117,10 @@ impl Route<'_> {
         if reachable
             && (!self.driver_takes_whole(size) || (narrow && self.transfers.stage_large_copies))
             && let Some(movers) = self.movers()
+            // SAFETY: passed on to the caller.
+            && unsafe { self.move_rows(movers, dst, src, size) }.is_ok()
         {
-            return self.move_rows(movers, dst, src, size);
+            return Ok(());
         }
         let accesses = [src.0.access(false), dst.0.access(true)];
         // SAFETY: both sides are blocks that the accesses keep from reuse.

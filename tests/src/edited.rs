@@ -1,0 +1,40 @@
+//! A wrapper around a backend that describes its devices differently.
+
+use std::sync::Arc;
+
+use gpu_core::{Backend, Context, Inventory, Properties, Result};
+
+/// A backend whose devices are another's, with edited properties.
+pub struct Edited {
+    inner: Arc<dyn Backend>,
+    name: &'static str,
+    edit: fn(&mut Properties),
+}
+
+impl Edited {
+    /// Applies `edit` to each device that `inner` finds.
+    pub fn new(inner: Arc<dyn Backend>, edit: fn(&mut Properties)) -> Self {
+        Self { name: inner.name(), inner, edit }
+    }
+
+    /// Reports another name too.
+    pub fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+}
+
+impl Backend for Edited {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn discover(&self) -> Result<Inventory> {
+        let mut inventory = self.inner.discover()?;
+        inventory.devices.iter_mut().for_each(self.edit);
+        Ok(inventory)
+    }
+
+    fn open(&self, device: &Properties) -> Result<Arc<dyn Context>> {
+        self.inner.open(device)
+    }
+}
