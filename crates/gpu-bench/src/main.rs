@@ -12,6 +12,7 @@ mod plot;
 mod pools;
 mod rows;
 mod sampling;
+mod scaling;
 mod start;
 mod transfer;
 mod waiting;
@@ -41,6 +42,12 @@ struct Options {
     /// A library built from pools.cpp, for the `pools` suite
     #[arg(long, value_name = "FILE")]
     pool: Vec<PathBuf>,
+    /// The device of the `overhead` and `scaling` suites
+    #[arg(long, default_value = "cuda")]
+    device: String,
+    /// Be a new process of the `scaling` suite, for a workload's number and a size
+    #[arg(long, hide = true, value_delimiter = ',')]
+    scaling_sample: Vec<usize>,
     /// Be the new process of the `start` suite
     #[arg(long, hide = true)]
     start_as: Option<start::Starter>,
@@ -60,8 +67,10 @@ enum Suite {
     Backends,
     /// Allocating and freeing
     Allocation,
-    /// Other pools, threads, and the memory that is reserved
+    /// Other pools, and allocating from many threads
     Pools,
+    /// The memory that the pool reserves, beside what is in use
+    Overhead,
     /// 2D copies, beside the driver's own
     Rows,
     /// Many small uploads, and a mirror of many small vectors
@@ -80,12 +89,17 @@ enum Suite {
     Waiting,
     /// A kernel on the host backend, beside rayon
     Host,
+    /// The cost of one operation among a hundred times as many; it fails if that or memory outgrows the work
+    Scaling,
 }
 
 fn main() -> Result<()> {
     let options = Options::parse();
     if let Some(starter) = options.start_as {
         return start::time(starter);
+    }
+    if let [workload, size] = options.scaling_sample[..] {
+        return scaling::sample(&options.device, workload, size);
     }
     let rounds = usize::from(options.rounds);
     let sizes: Vec<usize> = options.sizes.iter().map(|size| size.get()).collect();
@@ -94,8 +108,13 @@ fn main() -> Result<()> {
     let suites = if options.suites.is_empty() { Suite::value_variants() } else { &options.suites };
     let cpus = std::thread::available_parallelism()?;
     println!("{cpus} CPUs. Medians of {rounds} rounds, ± half the interquartile range.");
-    if suites == [Suite::Host] {
-        return host::run(rounds);
+    let without_peers = |suite: &Suite| match suite {
+        Suite::Overhead => pools::overhead(&options.device),
+        Suite::Scaling => scaling::run(&options.device, rounds),
+        _ => host::run(rounds),
+    };
+    if suites.iter().all(|it| matches!(it, Suite::Host | Suite::Overhead | Suite::Scaling)) {
+        return suites.iter().try_for_each(without_peers);
     }
 
     let peers = Peers::open()?;
@@ -122,7 +141,7 @@ fn main() -> Result<()> {
         Suite::Weights => weights::run(&peers, rounds),
         Suite::Start => start::run(rounds),
         Suite::Waiting => waiting::run(&peers.ours),
-        Suite::Host => host::run(rounds),
+        Suite::Host | Suite::Overhead | Suite::Scaling => without_peers(suite),
     })
 }
 

@@ -17,8 +17,7 @@ type Churn = unsafe extern "C" fn(sizes: *const usize, len: usize) -> bool;
 
 pub fn run(stream: &Stream, libraries: &[PathBuf], rounds: usize) -> Result<()> {
     beside_others(stream, libraries, rounds)?;
-    from_threads(stream.device(), rounds)?;
-    overhead(stream.device().info().selector())
+    from_threads(stream.device(), rounds)
 }
 
 fn beside_others(stream: &Stream, libraries: &[PathBuf], rounds: usize) -> Result<()> {
@@ -84,7 +83,7 @@ fn from_threads(device: &Device, rounds: usize) -> Result<()> {
 }
 
 /// Each step frees a buffer at random, once that many are alive, and allocates another.
-fn overhead(selector: &str) -> Result<()> {
+pub fn overhead(selector: &str) -> Result<()> {
     print_heading(
         "Pool overhead, on sizes from 256 B to 16 MiB",
         "Buffers alive | Peak in use | Peak reserved | Ratio | Ideal best fit",
