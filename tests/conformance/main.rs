@@ -26,6 +26,7 @@ mod shapes;
 mod shared;
 mod streams;
 mod transfers;
+mod waits;
 
 use std::fmt::Debug;
 use std::process::ExitCode;
@@ -48,6 +49,7 @@ fn main() -> ExitCode {
         cache::CASES,
         graphs::CASES,
         futures::CASES,
+        waits::CASES,
         ordering::CASES,
         pool::CASES,
         shared::CASES,
