@@ -6,6 +6,9 @@ use std::{env, fs, thread};
 
 const IN_CHILD: &str = "FAKE_DRIVERS_CHILD";
 
+/// The variable that tells the child where its libraries are.
+pub const FOLDER: &str = "LD_LIBRARY_PATH";
+
 /// A library's file name, its source in `fixtures`, and flags for the compiler.
 pub type Library = (&'static str, &'static str, &'static [&'static str]);
 
@@ -18,6 +21,7 @@ const OPENCL: Library = ("libOpenCL.so.1", "fake_opencl.c", &[]);
 
 /// Drivers load once for a process, so this runs the calling test again in a child, where it calls `body`.
 /// A test may call it several times. The child never sees the machine's own OpenCL platforms or comgr.
+/// In a variable's value, `{folder}` stands for the folder of the libraries.
 #[track_caller]
 pub fn with(libraries: &[Library], variables: &[(&str, &str)], body: impl FnOnce()) {
     let scenario = format!("{} {libraries:?} {variables:?}", std::panic::Location::caller());
@@ -35,15 +39,16 @@ pub fn with(libraries: &[Library], variables: &[(&str, &str)], body: impl FnOnce
     let cubin = folder.path().join("report.o");
     compile(&cubin, "fake_nvrtc.c", &["-c", "-DKERNEL_OBJECT"]);
 
+    let path = folder.path().to_str().unwrap();
     let output = Command::new(env::current_exe().unwrap())
-        .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
+        .args(["--exact", thread::current().name().unwrap(), "--nocapture", "--include-ignored"])
         .env(IN_CHILD, &scenario)
-        .env("LD_LIBRARY_PATH", folder.path())
+        .env(FOLDER, folder.path())
         .env("FAKE_CUBIN", cubin)
         .env("GPU_RUNTIME_CACHE", folder.path().join("cache"))
         .env_remove("GPU_RUNTIME_DEVICE")
         .env_remove("OPENCL_DYLIB_PATH")
-        .envs(variables.iter().copied())
+        .envs(variables.iter().map(|(name, value)| (name, value.replace("{folder}", path))))
         .output()
         .unwrap();
     let (out, err) =
@@ -64,6 +69,7 @@ fn compile(output: &Path, source: &str, flags: &[&str]) {
     let source =
         fs::canonicalize(Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(source))
             .unwrap();
+    fs::create_dir_all(output.parent().unwrap()).unwrap();
     let mut command = Command::new("cc");
     command.args(["-std=gnu11", "-Wall", "-Werror", "-fPIC", "-pthread"]).args(flags).arg(source);
     assert!(command.arg("-o").arg(output).status().unwrap().success());

@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod installation;
+mod waiting;
 
 use std::thread;
 use std::time::Duration;

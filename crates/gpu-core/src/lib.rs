@@ -29,6 +29,8 @@ mod graph;
 mod interop;
 mod kernel;
 mod memory;
+#[doc(hidden)]
+pub mod polling;
 mod queue;
 mod sharing;
 mod source;

@@ -93,6 +93,8 @@ pub unsafe trait Queues: Send + Sync + 'static {
     /// A backend whose calls can block behind a paused queue calls `arrived` once the earlier commands have
     /// finished, so that the runtime need not ask. Any other may drop it.
     ///
+    /// A driver that runs one host function at a time may keep a resumed queue waiting while another is paused.
+    ///
     /// # Safety
     /// The handle is live.
     unsafe fn pause(&self, queue: QueueHandle, arrived: Arrival) -> Result<Resume>;
@@ -121,13 +123,13 @@ pub unsafe trait Queues: Send + Sync + 'static {
     /// The handle is live.
     unsafe fn query_event(&self, event: EventHandle) -> Result<bool>;
 
-    /// Blocks until the event has completed.
+    /// Blocks until the event has completed. Other threads may query it, or order queues after it, meanwhile.
     ///
     /// # Safety
     /// The handle is live.
     unsafe fn wait_for_event(&self, event: EventHandle) -> Result<()>;
 
-    /// Blocks until the event has completed, without keeping a CPU busy.
+    /// As [`wait_for_event`](Self::wait_for_event), without keeping a CPU busy.
     ///
     /// # Safety
     /// The handle is live, and not of a [`Plain`](EventKind::Plain) event.

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::time::Duration;
 
+use gpu_core::polling::Schedule;
 use gpu_core::{
     Argument, Arrival, Command, Error, ErrorKind, EventHandle, EventKind, Geometry, GraphHandle,
     KernelHandle, MemcpyKind, Pitched, Priority, QueueHandle, Queues, Result, Resume, Span,
@@ -16,6 +17,22 @@ use crate::status::{call, readiness};
 
 /// HIP refuses about a million rows.
 pub(crate) const MAX_ROWS: usize = 1 << 19;
+
+// `hipEventSynchronize` is never called. It holds the event's lock while it waits, so `hipEventQuery` and
+// `hipStreamWaitEvent` on other threads would block until the event completed. Up to ROCm 6.2 it also spins
+// whatever the event's flags are. The waits below poll instead.
+
+/// It spins through any wait for a piece of a transfer. A longer wait returns at most about 3% late.
+const PROMPT_WAIT: Schedule = Schedule {
+    spin: Duration::from_millis(5),
+    divisor: 64,
+    shortest_sleep: Duration::from_micros(20),
+    longest_sleep: Duration::from_millis(1),
+};
+
+/// Nothing wakes the thread, since a callback would queue behind every pause. So its sleeps stay short.
+const SLEEPING_WAIT: Schedule =
+    Schedule { spin: Duration::from_micros(100), divisor: 32, ..PROMPT_WAIT };
 
 // SAFETY: HIP streams and events are ordered as the trait asks. A wait on a live handle fails only once
 // the device is dead.
@@ -104,7 +121,8 @@ unsafe impl Queues for HipContext {
         })
     }
 
-    // `hipLaunchHostFunc` would do, but early ROCm 5 lacks it.
+    // `hipLaunchHostFunc` would do, but early ROCm 5 lacks it. The callback blocks the runtime's only thread for
+    // host functions. `hipStreamWaitValue32` would not, but it is in beta, and it keeps a kernel spinning on the GPU.
     unsafe fn pause(&self, queue: QueueHandle, arrived: Arrival) -> Result<Resume> {
         type Callback<Status> = unsafe extern "C" fn(hipStream_t, Status, *mut c_void);
         unsafe extern "C" fn block(_: hipStream_t, _: i32, data: *mut c_void) {
@@ -128,9 +146,8 @@ unsafe impl Queues for HipContext {
 
     unsafe fn record_event(&self, queue: QueueHandle, kind: EventKind) -> Result<EventHandle> {
         let flags = match kind {
-            EventKind::Plain => sys::hipEventDisableTiming,
-            EventKind::Waking => sys::hipEventDisableTiming | sys::hipEventBlockingSync,
-            _ => sys::hipEventBlockingSync,
+            EventKind::Plain | EventKind::Waking => sys::hipEventDisableTiming,
+            _ => sys::hipEventDefault,
         };
         let mut event = null_mut();
         // SAFETY: the stream is live, and the event is destroyed only if it is not handed out.
@@ -154,7 +171,12 @@ unsafe impl Queues for HipContext {
 
     unsafe fn wait_for_event(&self, event: EventHandle) -> Result<()> {
         // SAFETY: the event is live.
-        self.bound(|| unsafe { call!(hipEventSynchronize(event.0 as _)) })
+        PROMPT_WAIT.wait_until(|| unsafe { self.query_event(event) })
+    }
+
+    unsafe fn sleep_until_event(&self, event: EventHandle) -> Result<()> {
+        // SAFETY: the event is live.
+        SLEEPING_WAIT.wait_until(|| unsafe { self.query_event(event) })
     }
 
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>> {

@@ -7,8 +7,9 @@ use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use gpu_core::polling::Schedule;
 use gpu_core::{
     Argument, Arrival, Endpoint, Error, ErrorKind, EventHandle, EventKind, Geometry, KernelHandle,
     Pitched, Priority, QueueHandle, Queues, Result, Resume, Span, Transfer,
@@ -29,6 +30,14 @@ use crate::status::Checked;
 
 /// A copy or a fill below this size takes less time than a flush.
 const WORTH_STARTING: usize = 64 << 10;
+
+/// NVIDIA's own wait spins, so a thread sleeps until a callback wakes it. Callbacks can come late, so it also polls.
+const SLEEPING_WAIT: Schedule = Schedule {
+    spin: Duration::ZERO,
+    divisor: 4,
+    shortest_sleep: Duration::from_micros(100),
+    longest_sleep: Duration::MAX,
+};
 
 /// What a queue's handle points to.
 struct Queue {
@@ -324,7 +333,6 @@ unsafe impl Queues for ClContext {
         event::wait_for_events(&[event.0 as _]).during("clWaitForEvents")
     }
 
-    // NVIDIA's wait spins, and its callbacks can come late, so a sleep is cut short now and then to ask.
     unsafe fn sleep_until_event(&self, event: EventHandle) -> Result<()> {
         extern "C" fn wake(_: cl_event, _: i32, sleeper: *mut c_void) {
             // SAFETY: the platform calls this once, with the box that is made below.
@@ -337,12 +345,8 @@ unsafe impl Queues for ClContext {
             .inspect_err(|_| drop(unsafe { Box::from_raw(sleeper) }))
             .during("clSetEventCallback")?;
         drop(turn);
-        let start = Instant::now();
         // SAFETY: the handle is live.
-        while !unsafe { self.query_event(event) }? {
-            thread::park_timeout((start.elapsed() / 4).max(Duration::from_micros(100)));
-        }
-        Ok(())
+        SLEEPING_WAIT.wait_until(|| unsafe { self.query_event(event) })
     }
 
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>> {
