@@ -52,6 +52,7 @@ pub(crate) fn watch(backend: &'static str) {
             std::thread::sleep(Duration::from_millis(1));
         }
         STATE.fetch_max(EXITING, Relaxed);
+        gpu_core::polling::stop_for_exit();
     }
     unsafe extern "C" {
         fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
