@@ -67,11 +67,10 @@ pub(crate) fn driver_version() -> Result<i32> {
 fn describe(ordinal: u32, driver_version: &str) -> Result<Properties> {
     let device = device_at(ordinal)?;
     let get = |which| attribute(device, which);
-    let (mut name, mut uuid, mut memory) = ([0_u8; 256], CUuuid { bytes: [0; 16] }, 0);
+    let (mut name, mut memory) = ([0_u8; 256], 0);
     // SAFETY: the pointers are to locals, and the name's length leaves its last byte zero.
     unsafe {
         call!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, device))?;
-        call!(cuDeviceGetUuid(&mut uuid, device))?;
         call!(cuDeviceTotalMem_v2(&mut memory, device))?;
     }
 
@@ -81,7 +80,7 @@ fn describe(ordinal: u32, driver_version: &str) -> Result<Properties> {
     it.kind = DeviceKind::Gpu;
     it.architecture = format!("sm_{}", compute_capability(device)?);
     it.driver_version = driver_version.to_owned();
-    it.uuid = Some(uuid.bytes.map(|byte| byte.to_ne_bytes()[0]));
+    it.uuid = Some(uuid(device)?);
     it.set_pci_address(
         get(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
         get(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
@@ -115,6 +114,17 @@ fn describe(ordinal: u32, driver_version: &str) -> Result<Properties> {
     it.unified_memory = get(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
     it.stream_priorities = get(CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED)? != 0;
     Ok(it)
+}
+
+/// Only the newer call, of CUDA 11.4, tells the MIG instances of one GPU apart.
+fn uuid(device: CUdevice) -> Result<[u8; 16]> {
+    let mut uuid = CUuuid { bytes: [0; 16] };
+    // SAFETY: the pointer is to a local.
+    unsafe {
+        call!(cuDeviceGetUuid_v2(&mut uuid, device))
+            .or_else(|_| call!(cuDeviceGetUuid(&mut uuid, device)))?;
+    }
+    Ok(uuid.bytes.map(|byte| byte.to_ne_bytes()[0]))
 }
 
 fn device_at(ordinal: u32) -> Result<CUdevice> {

@@ -84,7 +84,7 @@ fn describe(ordinal: i32, driver_version: String) -> Result<Properties> {
     it.kind = DeviceKind::Gpu;
     it.architecture = text(&raw.gcnArchName);
     it.driver_version = driver_version;
-    it.uuid = has_uuid.then_some(uuid.bytes.map(byte));
+    it.uuid = has_uuid.then_some(uuid.bytes.map(byte)).filter(is_unique);
     it.set_pci_address(raw.pciDomainID as u32, raw.pciBusID as u32, raw.pciDeviceID as u32, 0);
     (it.total_memory, it.max_allocation) = (raw.totalGlobalMem as u64, raw.totalGlobalMem as u64);
     it.compute_units = raw.multiProcessorCount as u32;
@@ -105,6 +105,11 @@ fn describe(ordinal: i32, driver_version: String) -> Result<Properties> {
     (it.can_register, it.has_globals, it.has_pitched_copies) = (true, true, true);
     (it.can_pause, it.stream_priorities) = (true, true);
     Ok(it)
+}
+
+/// A card with no id of its own reports the text "XX", and a runtime that could not ask reports zeros.
+fn is_unique(uuid: &[u8; 16]) -> bool {
+    !uuid.starts_with(b"XX\0") && *uuid != [0; 16]
 }
 
 fn text(letters: &[c_char]) -> String {

@@ -82,8 +82,14 @@ fn path(text: &str) -> Option<Which> {
     text.split(':').map(|number| number.parse().ok()).collect::<Option<_>>().map(Which::Path)
 }
 
+/// As nvidia-smi prints it for a GPU or a MIG instance, or as rocminfo does.
 fn uuid(text: &str) -> Option<Which> {
-    let digits = text.strip_prefix("gpu-").unwrap_or(text).replace('-', "");
+    let prefixed = text.strip_prefix("gpu-").or(text.strip_prefix("mig-"));
+    // The bytes of an AMD card's UUID are the 16 hexadecimal digits of its id, as text.
+    if let Some(Ok(digits)) = prefixed.map(|it| <[u8; 16]>::try_from(it.as_bytes())) {
+        return Some(Which::Uuid(digits));
+    }
+    let digits = prefixed.unwrap_or(text).replace('-', "");
     let value = u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32)?;
     Some(Which::Uuid(value.to_be_bytes()))
 }
@@ -128,6 +134,12 @@ mod tests {
         ] {
             assert!(picks(text), "{text:?}");
         }
+    }
+
+    #[test]
+    fn an_amd_card_is_found_by_the_id_that_rocminfo_prints() {
+        let expected = Selector { backend: None, which: Which::Uuid(*b"4f2a9c01d3b7e865") };
+        assert_eq!(Selector::parse("GPU-4f2a9c01d3b7e865"), Some(expected));
     }
 
     #[test]
