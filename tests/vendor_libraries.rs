@@ -138,6 +138,27 @@ fn native_hip_gives_its_types_and_its_code_object_gives_sizes() {
 
 #[test]
 #[ignore = "needs ROCm's libraries"]
+fn hiprtc_compiles_cxx17_unless_the_user_asks_for_another_standard() {
+    for (standard, options) in [(2017, vec![]), (2014, vec!["-std=c++14".to_owned()])] {
+        let mut source = Source::new(format!(
+            "static_assert(__cplusplus / 100 == {standard}, \"\");
+             KERNEL void k(GLOBAL i32* out) {{ register i32 one = 1; *out = one; }}"
+        ));
+        source.options = options;
+        assert_eq!(gpu_hip::compile_for("gfx90a", &source).unwrap().kernels.unwrap()[0].name, "k");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm's libraries"]
+fn hiprtc_takes_an_empty_header() {
+    let mut source = Source::new("#include \"lib/empty.h\"\nKERNEL void k() {}");
+    source.headers.push(("lib/empty.h".into(), String::new()));
+    assert_eq!(gpu_hip::compile_for("gfx90a", &source).unwrap().kernels.unwrap()[0].name, "k");
+}
+
+#[test]
+#[ignore = "needs ROCm's libraries"]
 fn hiprtc_refuses_bad_input_clearly() {
     let error = gpu_hip::compile_for("gfx9999", &Source::new(HISTOGRAM)).unwrap_err();
     assert!(

@@ -1,8 +1,10 @@
 //! The CUDA, HIP and OpenCL crates' real calls, against fake drivers that a C compiler can build.
 #![cfg(target_os = "linux")]
 
+mod compilers;
 mod identities;
 mod installation;
+mod real_nvrtc;
 mod waiting;
 
 use std::thread;

@@ -1,42 +1,27 @@
 //! Compiling with NVRTC, and loading the result.
 
-use std::ffi::{CStr, c_int, c_void};
-use std::path::PathBuf;
+use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
-use std::sync::LazyLock;
 
 use cust::sys::{self, CUjit_option};
-use gpu_core::{
-    Binary, Compiler, Error, ErrorKind, LoadedKernel, Memory, MemoryKind, ModuleHandle, Result,
-    Source,
-};
+use gpu_core::{Binary, Compiler, LoadedKernel, Memory, MemoryKind, ModuleHandle, Result, Source};
 use gpu_cxx::{Rtc, Target};
-use gpu_loader::Library;
 
 use crate::backend::LANE_COUNT;
 use crate::context::CudaContext;
 use crate::image::Image;
+use crate::nvrtc;
 use crate::status::call;
-
-static NVRTC: LazyLock<Result<Rtc>> = LazyLock::new(open_nvrtc);
 
 // SAFETY: NVRTC makes only device code, and the signatures are read from its symbols.
 unsafe impl Compiler for CudaContext {
     fn compile(&self, source: &Source) -> Result<Binary> {
-        let nvrtc = NVRTC.clone()?;
-        let ours = self.compute_capability;
-        let best = architectures(nvrtc)?.into_iter().filter(|&known| known <= ours).max();
-        let (architecture, output) = match best {
-            // A cubin needs no JIT, so it also loads on a driver that is a little older than NVRTC.
-            Some(best) if best == ours => (format!("-arch=sm_{ours}"), "CUBIN"),
-            Some(best) => (format!("-arch=compute_{best}"), "PTX"),
-            None => {
-                return Err(Error::new(
-                    ErrorKind::Unsupported,
-                    format!("this NVRTC has dropped sm_{ours}"),
-                )
-                .with_hint("install the NVRTC of an older CUDA toolkit"));
-            }
+        let (nvrtc, known) = nvrtc::for_capability(self.compute_capability)?;
+        // A cubin needs no JIT, so it also loads on a driver that is a little older than NVRTC.
+        let (architecture, output) = if known == self.compute_capability {
+            (format!("-arch=sm_{known}"), "CUBIN")
+        } else {
+            (format!("-arch=compute_{known}"), "PTX")
         };
         let no_contraction = "--fmad=false";
         nvrtc.compile(
@@ -47,7 +32,7 @@ unsafe impl Compiler for CudaContext {
 
     // Loading NVRTC to ask for its version would take longer than all the rest of a cached start.
     fn identity(&self) -> Option<String> {
-        Some(gpu_loader::fingerprint(&nvrtc_candidates().ok()?) + gpu_cxx::GPU_PRELUDE)
+        Some(gpu_loader::fingerprint(&nvrtc::candidates().ok()?) + &Rtc::fixed_inputs())
     }
 
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {
@@ -95,45 +80,5 @@ unsafe impl Compiler for CudaContext {
     unsafe fn unload(&self, module: ModuleHandle) -> Result<()> {
         // SAFETY: the module is live and idle.
         self.bound(|| unsafe { call!(cuModuleUnload(module.0 as _)) })
-    }
-}
-
-fn nvrtc_candidates() -> Result<Vec<PathBuf>> {
-    let versions = [
-        (13, "libnvrtc.so.13", "nvrtc64_130_0.dll"),
-        (12, "libnvrtc.so.12", "nvrtc64_120_0.dll"),
-        (11, "libnvrtc.so.11.2", "nvrtc64_112_0.dll"),
-        (0, "libnvrtc.so", "nvrtc.dll"),
-    ];
-    // The driver cannot load what a newer major version makes.
-    let driver = crate::backend::driver_version()? / 1000;
-    let names: Vec<&str> = versions
-        .into_iter()
-        .filter(|&(major, ..)| major <= driver)
-        .map(|(_, unix, windows)| if cfg!(windows) { windows } else { unix })
-        .collect();
-    Ok(gpu_loader::under_roots(&names, &["CUDA_PATH", "CUDA_HOME"], "/usr/local/cuda"))
-}
-
-fn open_nvrtc() -> Result<Rtc> {
-    let library =
-        Library::open("NVRTC", &nvrtc_candidates()?, ErrorKind::Unsupported).map_err(|error| {
-            error.with_hint(
-                "kernels need NVRTC: install it, and set CUDA_PATH or LD_LIBRARY_PATH if need be",
-            )
-        })?;
-    // SAFETY: this is NVRTC.
-    Ok(unsafe { Rtc::new(library, "nvrtc") })
-}
-
-fn architectures(nvrtc: Rtc) -> Result<Vec<u32>> {
-    type Getter = unsafe extern "C" fn(*mut u32) -> c_int;
-    let mut count = 0;
-    // SAFETY: both functions take a pointer to `int`, and the second writes as many as the first said.
-    unsafe {
-        nvrtc.library().function::<Getter>("nvrtcGetNumSupportedArchs")?(&mut count);
-        let mut list = vec![0; count as usize];
-        nvrtc.library().function::<Getter>("nvrtcGetSupportedArchs")?(list.as_mut_ptr());
-        Ok(list)
     }
 }

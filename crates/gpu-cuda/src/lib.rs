@@ -11,6 +11,7 @@ mod graph;
 mod image;
 mod interop;
 mod memory;
+mod nvrtc;
 mod queues;
 mod sharing;
 mod status;

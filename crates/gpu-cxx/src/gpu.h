@@ -27,6 +27,20 @@ DEVICE u32 gpu_exchange(Lanes, u32 value, u32 lane) { return __shfl_sync(~0u, va
 DEVICE u32 gpu_exchange(Lanes, u32 value, u32 lane) { return __shfl(value, lane); }
 // hiprtc has it only for double. A template gives way to a release that has both.
 template <class = void> DEVICE float rsqrt(float value) { return rsqrtf(value); }
+// Before ROCm 5.7 it has these only for other types. They are templates for the same reason.
+#define GPU_SIGNED_LIMIT(name, beats)                                    \
+    template <class = void> DEVICE i64 name(i64* at, i64 value) {        \
+        u64 seen = 0, expected;                                          \
+        do {                                                             \
+            expected = seen;                                             \
+            const u64 winner = value beats (i64)seen ? (u64)value : seen; \
+            seen = atomicCAS((u64*)at, expected, winner);                \
+        } while (seen != expected);                                      \
+        return (i64)seen;                                                \
+    }
+GPU_SIGNED_LIMIT(atomicMin, <)
+GPU_SIGNED_LIMIT(atomicMax, >)
+#undef GPU_SIGNED_LIMIT
 #endif
 
 #define GPU_ATOMICS(T, Bits)                                                                             \

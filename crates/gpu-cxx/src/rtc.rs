@@ -29,6 +29,17 @@ type GetErrorString = unsafe extern "C" fn(c_int) -> *const c_char;
 const INVALID_OPTION: c_int = 5;
 const COMPILATION_FAILED: c_int = 6;
 
+/// The prelude needs it, and NVRTC 11 and hiprtc 6 default to older standards.
+const STANDARD: &str = "-std=c++17";
+
+/// Goes before every source. C and older C++ have the keyword `register`, which C++17 refuses.
+const SETUP: &str = r#"#ifdef __clang__
+#pragma clang diagnostic ignored "-Wregister"
+#else
+#define register
+#endif
+"#;
+
 /// What a compilation is for, in its vendor's words.
 #[derive(Clone, Debug)]
 pub struct Target {
@@ -63,6 +74,11 @@ impl Rtc {
         self.library
     }
 
+    /// What every compilation gets besides its source and its target, for the kernel cache's key.
+    pub fn fixed_inputs() -> String {
+        [STANDARD, SETUP, probe::DECLARATIONS, crate::GPU_PRELUDE].join("\n")
+    }
+
     /// Compiles `source`. A kernel whose symbol does not tell all about its parameters costs a second pass.
     pub fn compile(&self, source: &Source, target: &Target) -> Result<Binary> {
         let prelude = format!("#define LANE_COUNT {}u\n{}", target.lane_count, crate::GPU_PRELUDE);
@@ -70,7 +86,7 @@ impl Rtc {
             "PTX" => Ok(crate::kernels_in_ptx(&String::from_utf8_lossy(image))),
             _ => crate::kernels_in_object(image),
         };
-        let (image, instances) = self.run(source, &source.unit("", &prelude), target)?;
+        let (image, instances) = self.run(source, &source.unit(SETUP, &prelude), target)?;
         let mut kernels = kernels_in(&image)?;
         kernels.retain(|kernel| !instances.contains(&kernel.symbol));
         kernels.extend(source.instances.iter().zip(&instances).map(|(name, symbol)| {
@@ -84,8 +100,8 @@ impl Rtc {
         if !questions.is_empty() {
             let setup =
                 "#define GPU_PROBE_FUNCTION __device__\n#define GPU_PROBE_KERNEL __global__\n";
-            let unit =
-                source.unit(&format!("{setup}{}", probe::DECLARATIONS), &prelude) + &questions;
+            let unit = source.unit(&format!("{SETUP}{setup}{}", probe::DECLARATIONS), &prelude)
+                + &questions;
             // If the source's macros defeat the probe, the kernels say what is unchecked.
             if let Ok(answers) = self.run(source, &unit, target).and_then(|(it, _)| kernels_in(&it))
             {
@@ -98,7 +114,10 @@ impl Rtc {
     /// Gives the output, and the symbol of each instance.
     fn run(&self, source: &Source, unit: &str, target: &Target) -> Result<(Vec<u8>, Vec<String>)> {
         let paths = source.include_paths.iter().map(|path| format!("-I{}", path.display()));
+        let names_standard =
+            |option: &String| option.trim_start_matches([' ', '-']).starts_with("std");
         let options = std::iter::once(target.architecture.clone())
+            .chain((!source.options.iter().any(names_standard)).then(|| STANDARD.to_owned()))
             .chain((!source.contracts).then(|| target.no_contraction.to_owned()))
             .chain(paths)
             .chain(source.options.iter().cloned());
@@ -107,7 +126,9 @@ impl Rtc {
             source.headers.iter().chain(source.stand_ins.iter().filter(|_| self.prefix == "nvrtc"))
         };
         let names = Texts::new(headers().map(|(name, _)| name))?;
-        let headers = Texts::new(headers().map(|(_, text)| text))?;
+        // hiprtc refuses a header that is empty.
+        let texts = headers().map(|(_, text)| if text.is_empty() { "\n" } else { text });
+        let headers = Texts::new(texts)?;
         let main = Texts::new([unit, &source.name])?;
         let mut program = null_mut();
         // SAFETY: the types are those that `new` was promised. The strings outlive the program, which

@@ -1,33 +1,28 @@
 //! Compiling with hiprtc, and loading the result.
 
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
-use std::sync::LazyLock;
 
 use gpu_core::{
     Binary, Compiler, Error, ErrorKind, KernelHandle, KernelInfo, LoadedKernel, Memory, MemoryKind,
     ModuleHandle, Result, Source,
 };
 use gpu_cxx::{Rtc, Target};
-use gpu_loader::Library;
 use hip_runtime_sys::{self as sys, hipFunction_attribute::*, hipModule_t};
 
 use crate::context::HipContext;
-use crate::driver::DRIVER;
+use crate::hiprtc;
 use crate::status::call;
-
-static HIPRTC: LazyLock<Result<Rtc>> = LazyLock::new(open_hiprtc);
-static KNOWN_PROCESSORS: LazyLock<Result<Vec<String>>> = LazyLock::new(known_processors);
 
 /// Compiles `source` for an `architecture` such as `gfx90a`. It needs ROCm's libraries, but no GPU.
 ///
 /// # Errors
 /// [`Unsupported`](ErrorKind::Unsupported) if hiprtc is missing or does not know the architecture.
 pub fn compile_for(architecture: &str, source: &Source) -> Result<Binary> {
-    let hiprtc = HIPRTC.clone()?;
+    let hiprtc = hiprtc::load()?;
     let processor = architecture.split(':').next().unwrap_or_default();
     // hiprtc crashes on a name that it does not know.
-    if let Ok(known) = &*KNOWN_PROCESSORS
+    if let Some(known) = hiprtc::known_processors(hiprtc)
         && !known.iter().any(|it| it == processor)
     {
         let message =
@@ -49,15 +44,12 @@ unsafe impl Compiler for HipContext {
         self.bound(|| compile_for(&self.architecture, source))
     }
 
-    // hiprtc is a part of the same release as the runtime.
     fn identity(&self) -> Option<String> {
         let options =
             ["HIPRTC_COMPILE_OPTIONS_APPEND", "HIPRTC_LINK_OPTIONS_APPEND"].map(std::env::var_os);
-        Some(format!(
-            "{} {options:?}\n{}",
-            crate::backend::full_version().ok()?,
-            gpu_cxx::GPU_PRELUDE
-        ))
+        let runtime = crate::backend::full_version().ok()?;
+        let files = gpu_loader::fingerprint(&hiprtc::candidates().ok()?);
+        Some(format!("{runtime} {options:?}\n{files}{}", Rtc::fixed_inputs()))
     }
 
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {
@@ -120,52 +112,4 @@ unsafe fn find(module: hipModule_t, info: KernelInfo, shared_memory: u32) -> Res
     }
     let dynamic = shared_memory.saturating_sub(declared as u32);
     Ok(LoadedKernel::new(info, KernelHandle(function as usize), max_group_size as u32, dynamic))
-}
-
-fn open_hiprtc() -> Result<Rtc> {
-    let (major, minor) = crate::backend::runtime_version()?;
-    let versioned = match cfg!(windows) {
-        true => format!("hiprtc{major:02}{minor:02}.dll"),
-        false => format!("libhiprtc.so.{major}"),
-    };
-    let runtime = DRIVER.library()?;
-    let library = Library::open(
-        "hiprtc",
-        &runtime.siblings(&[&versioned, "libhiprtc.so"]),
-        ErrorKind::Unsupported,
-    )
-    // In ROCm 5 it is a part of the runtime too.
-    .or_else(|error| {
-        if major == 5 {
-            Ok(runtime)
-        } else {
-            Err(error.with_hint("kernels need it: install all of ROCm's HIP"))
-        }
-    })?;
-    // SAFETY: this is hiprtc, whose functions mirror NVRTC's.
-    Ok(unsafe { Rtc::new(library, "hiprtc") })
-}
-
-/// Asks the library that does hiprtc's work. Without it, hiprtc reports its own failure.
-fn known_processors() -> Result<Vec<String>> {
-    let names = ["libamd_comgr.so.3", "libamd_comgr.so.2", "libamd_comgr.so"];
-    let comgr =
-        Library::open("comgr", &DRIVER.library()?.siblings(&names), ErrorKind::Unsupported)?;
-    // SAFETY: the functions have these types, and a name that one gives is a static string.
-    unsafe {
-        let get_count: unsafe extern "C" fn(*mut usize) -> c_int =
-            comgr.function("amd_comgr_get_isa_count")?;
-        let get_name: unsafe extern "C" fn(usize, *mut *const c_char) -> c_int =
-            comgr.function("amd_comgr_get_isa_name")?;
-        let (mut count, mut name) = (0, std::ptr::null());
-        get_count(&mut count);
-        let names = (0..count).filter_map(|index| match get_name(index, &mut name) {
-            0 => Some(CStr::from_ptr(name)),
-            _ => None,
-        });
-        // As in `amdgcn-amd-amdhsa--gfx90a`.
-        Ok(names
-            .filter_map(|name| Some(name.to_str().ok()?.split_once("--")?.1.to_owned()))
-            .collect())
-    }
 }

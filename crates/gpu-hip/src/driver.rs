@@ -1,6 +1,7 @@
 //! The HIP runtime library, and the forwarders through which `hip-runtime-sys` reaches it.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::path::PathBuf;
 
 use gpu_core::{ErrorKind, Result};
 use gpu_loader::{Driver, Library};
@@ -17,10 +18,15 @@ fn open() -> Result<Library> {
         true => &["amdhip64_7.dll", "amdhip64_6.dll", "amdhip64.dll"],
         false => &["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"],
     };
-    let candidates = gpu_loader::under_roots(names, &["ROCM_PATH", "HIP_PATH"], "/opt/rocm");
+    let candidates = in_installations(names);
     Library::open("AMD's HIP runtime", &candidates, ErrorKind::NoDriver).map_err(|error| {
         error.with_hint("install ROCm, and set ROCM_PATH if it is not in /opt/rocm")
     })
+}
+
+/// Each of `names` on the system's search path, and in each installation of ROCm or of the HIP SDK.
+pub(crate) fn in_installations(names: &[&str]) -> Vec<PathBuf> {
+    gpu_loader::under_roots(names, &["ROCM_PATH", "HIP_PATH"], "/opt/rocm")
 }
 
 /// The statuses that the bindings' enum has.

@@ -8,6 +8,7 @@ mod compiler;
 mod context;
 mod driver;
 mod graph;
+mod hiprtc;
 mod image;
 mod interop;
 mod memory;

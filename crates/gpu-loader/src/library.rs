@@ -17,23 +17,39 @@ impl Library {
     pub fn open(what: &str, candidates: &[PathBuf], kind: ErrorKind) -> Result<Self> {
         let mut tried = Vec::new();
         for path in candidates {
-            // SAFETY: the candidates are vendors' libraries, whose initialisers are sound to run.
-            match unsafe { libloading::Library::new(path) } {
-                Ok(library) => return Ok(Self(Box::leak(Box::new((library, path.clone()))))),
-                Err(error) => {
-                    let reason = error.source().map_or(error.to_string(), ToString::to_string);
-                    let name = path.display().to_string();
-                    let absent = reason.starts_with(&name) && reason.contains("No such file");
-                    tried.push(if absent { name } else { format!("{name} ({reason})") });
-                }
+            match Self::load(path) {
+                Ok(library) => return Ok(library),
+                Err(reason) => tried.push(reason),
             }
         }
         Err(Error::new(kind, format!("{what} could not be loaded; tried {}", tried.join(", "))))
     }
 
-    /// Each of `names` where this library was found, so that one installation's parts stay together.
+    /// Loads one candidate: a path, or a name on the system's search path.
+    ///
+    /// # Errors
+    /// The candidate's name, and if the file exists, why it did not load.
+    pub fn load(path: &Path) -> Result<Self, String> {
+        // SAFETY: the candidates are vendors' libraries, whose initialisers are sound to run.
+        match unsafe { libloading::Library::new(path) } {
+            Ok(library) => Ok(Self(Box::leak(Box::new((library, path.to_owned()))))),
+            Err(error) => {
+                let reason = error.source().map_or(error.to_string(), ToString::to_string);
+                let name = path.display().to_string();
+                let absent = reason.starts_with(&name) && reason.contains("No such file");
+                Err(if absent { name } else { format!("{name} ({reason})") })
+            }
+        }
+    }
+
+    /// The file `name` where this library was found, so that one installation's parts stay together.
+    pub fn sibling(&self, name: &str) -> PathBuf {
+        self.0.1.with_file_name(name)
+    }
+
+    /// The [`sibling`](Self::sibling) of each of `names`.
     pub fn siblings(&self, names: &[&str]) -> Vec<PathBuf> {
-        names.iter().map(|name| self.0.1.with_file_name(name)).collect()
+        names.iter().map(|name| self.sibling(name)).collect()
     }
 
     /// Looks up a function.

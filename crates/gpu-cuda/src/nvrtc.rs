@@ -1,0 +1,110 @@
+//! Finding an NVRTC that can compile for a device.
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use gpu_core::{Error, ErrorKind, Result};
+use gpu_cxx::Rtc;
+use gpu_loader::Library;
+
+/// By the candidate that loaded it. A failure is not kept, since its cause may pass.
+static LOADED: Mutex<BTreeMap<PathBuf, Nvrtc>> = Mutex::new(BTreeMap::new());
+
+#[derive(Clone)]
+struct Nvrtc {
+    compiler: Rtc,
+    /// The compute capabilities that it compiles for, as 10 x major + minor.
+    architectures: Vec<u32>,
+}
+
+/// The newest NVRTC that knows `capability` or an earlier one, and the latest such capability that it knows.
+/// Each major release drops old GPUs, so two devices of one machine may get different compilers.
+pub(crate) fn for_capability(capability: u32) -> Result<(Rtc, u32)> {
+    let mut rejected = Vec::new();
+    for path in candidates()? {
+        match Nvrtc::load(&path) {
+            Err(reason) => rejected.push(reason),
+            Ok(Nvrtc { compiler, architectures }) => {
+                if let Some(&best) = architectures.iter().filter(|&&it| it <= capability).max() {
+                    return Ok((compiler, best));
+                }
+                let oldest = architectures.iter().min().unwrap_or(&0);
+                rejected.push(format!("{} (it starts at sm_{oldest})", path.display()));
+            }
+        }
+    }
+    let message =
+        format!("no NVRTC for sm_{capability} could be loaded; tried {}", rejected.join(", "));
+    Err(Error::new(ErrorKind::Unsupported, message).with_hint(
+        "kernels need NVRTC: install a release that supports this GPU, and set CUDA_PATH or \
+         LD_LIBRARY_PATH if need be",
+    ))
+}
+
+/// The files that may be an NVRTC whose output the driver can load, newest first.
+pub(crate) fn candidates() -> Result<Vec<PathBuf>> {
+    let versions = [
+        (13, "libnvrtc.so.13", "nvrtc64_130_0.dll"),
+        (12, "libnvrtc.so.12", "nvrtc64_120_0.dll"),
+        (11, "libnvrtc.so.11.2", "nvrtc64_112_0.dll"),
+        (0, "libnvrtc.so", "nvrtc.dll"),
+    ];
+    // The driver cannot load what a newer major version makes.
+    let driver = crate::backend::driver_version()? / 1000;
+    let names: Vec<&str> = versions
+        .into_iter()
+        .filter(|&(major, ..)| major <= driver)
+        .map(|(_, unix, windows)| if cfg!(windows) { windows } else { unix })
+        .collect();
+    Ok(gpu_loader::under_roots(&names, &["CUDA_PATH", "CUDA_HOME"], "/usr/local/cuda"))
+}
+
+impl Nvrtc {
+    /// The error names the file, and says why it is of no use.
+    fn load(path: &Path) -> Result<Self, String> {
+        let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(nvrtc) = loaded.get(path) {
+            return Ok(nvrtc.clone());
+        }
+        let library = Library::load(path)?;
+        let architectures = architectures(library)
+            .map_err(|error| format!("{} ({})", path.display(), error.message()))?;
+        load_builtins(library);
+        // SAFETY: this is NVRTC.
+        let nvrtc = Self { compiler: unsafe { Rtc::new(library, "nvrtc") }, architectures };
+        loaded.insert(path.to_owned(), nvrtc.clone());
+        Ok(nvrtc)
+    }
+}
+
+fn architectures(nvrtc: Library) -> Result<Vec<u32>> {
+    type Getter = unsafe extern "C" fn(*mut u32) -> c_int;
+    let mut count = 0;
+    // SAFETY: both functions take a pointer to `int`, and the second writes as many as the first said.
+    unsafe {
+        nvrtc.function::<Getter>("nvrtcGetNumSupportedArchs")?(&mut count);
+        let mut list = vec![0; count as usize];
+        nvrtc.function::<Getter>("nvrtcGetSupportedArchs")?(list.as_mut_ptr());
+        Ok(list)
+    }
+}
+
+/// NVRTC opens its builtins library by name, and some builds do not search their own folder for it. A library that
+/// is already loaded is found by its name. If this fails, NVRTC makes its own search and reports the outcome.
+fn load_builtins(nvrtc: Library) {
+    type GetVersion = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
+    let (mut major, mut minor) = (0, 0);
+    // SAFETY: the function has this type, and the pointers are to locals.
+    unsafe {
+        let Ok(get_version) = nvrtc.function::<GetVersion>("nvrtcVersion") else { return };
+        get_version(&mut major, &mut minor);
+    }
+    let name = if cfg!(windows) {
+        format!("nvrtc-builtins64_{major}{minor}.dll")
+    } else {
+        format!("libnvrtc-builtins.so.{major}.{minor}")
+    };
+    let _ = Library::load(&nvrtc.sibling(&name));
+}

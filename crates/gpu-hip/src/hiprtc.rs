@@ -1,0 +1,85 @@
+//! Finding the hiprtc that belongs to the HIP runtime, and the processors that it knows.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use gpu_core::{ErrorKind, Result};
+use gpu_cxx::Rtc;
+use gpu_loader::Library;
+
+use crate::backend::runtime_version;
+use crate::driver::{DRIVER, in_installations};
+
+/// Loads hiprtc once. A failure is not kept, since its cause may pass.
+pub(crate) fn load() -> Result<Rtc> {
+    static LOADED: OnceLock<Rtc> = OnceLock::new();
+    if let Some(&hiprtc) = LOADED.get() {
+        return Ok(hiprtc);
+    }
+    let runtime = DRIVER.library()?;
+    // SAFETY: any symbol can be taken as an untyped pointer, and this one is not called.
+    let in_runtime = unsafe { runtime.function::<*const ()>("hiprtcCreateProgram") }.is_ok();
+    // In ROCm 5 it is a part of the runtime too, and early releases have no other.
+    let library = if in_runtime && runtime_version()?.0 == 5 {
+        Library::load(&runtime.sibling("libhiprtc.so.5")).unwrap_or(runtime)
+    } else {
+        Library::open("hiprtc", &candidates()?, ErrorKind::Unsupported).map_err(|error| {
+            error.with_hint("kernels need it: install all of ROCm's HIP, or set HIP_PATH")
+        })?
+    };
+    // SAFETY: this is hiprtc, whose functions mirror NVRTC's.
+    Ok(*LOADED.get_or_init(|| unsafe { Rtc::new(library, "hiprtc") }))
+}
+
+/// The files that may be a hiprtc of the runtime's major version, starting beside the runtime.
+pub(crate) fn candidates() -> Result<Vec<PathBuf>> {
+    let (major, minor) = runtime_version()?;
+    // On Windows the runtime comes with the display driver, and hiprtc with an SDK whose minor version may differ.
+    let names: Vec<String> = if cfg!(windows) {
+        let others = (0..10).rev().filter(|&other| other != minor);
+        [minor].into_iter().chain(others).map(|it| format!("hiprtc{major:02}{it:02}.dll")).collect()
+    } else {
+        vec![format!("libhiprtc.so.{major}")]
+    };
+    let names: Vec<&str> = names.iter().map(String::as_str).collect();
+    let mut candidates = DRIVER.library()?.siblings(&[names[0], "libhiprtc.so"]);
+    for path in in_installations(&names) {
+        if !candidates.contains(&path) {
+            candidates.push(path);
+        }
+    }
+    Ok(candidates)
+}
+
+/// The processors that `hiprtc` compiles for, if comgr, the library that does its work, is there to ask.
+pub(crate) fn known_processors(hiprtc: Rtc) -> Option<&'static [String]> {
+    static KNOWN: OnceLock<Vec<String>> = OnceLock::new();
+    if KNOWN.get().is_none() {
+        let _ = KNOWN.set(ask_comgr(hiprtc.library()).ok()?);
+    }
+    KNOWN.get().map(Vec::as_slice)
+}
+
+fn ask_comgr(hiprtc: Library) -> Result<Vec<String>> {
+    let names = ["libamd_comgr.so.3", "libamd_comgr.so.2", "libamd_comgr.so"];
+    let candidates = [hiprtc.siblings(&names), DRIVER.library()?.siblings(&names)].concat();
+    let comgr = Library::open("comgr", &candidates, ErrorKind::Unsupported)?;
+    // SAFETY: the functions have these types, and a name that one gives is a static string.
+    unsafe {
+        let get_count: unsafe extern "C" fn(*mut usize) -> c_int =
+            comgr.function("amd_comgr_get_isa_count")?;
+        let get_name: unsafe extern "C" fn(usize, *mut *const c_char) -> c_int =
+            comgr.function("amd_comgr_get_isa_name")?;
+        let (mut count, mut name) = (0, std::ptr::null());
+        get_count(&mut count);
+        let names = (0..count).filter_map(|index| match get_name(index, &mut name) {
+            0 => Some(CStr::from_ptr(name)),
+            _ => None,
+        });
+        // As in `amdgcn-amd-amdhsa--gfx90a`.
+        Ok(names
+            .filter_map(|name| Some(name.to_str().ok()?.split_once("--")?.1.to_owned()))
+            .collect())
+    }
+}

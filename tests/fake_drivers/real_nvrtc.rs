@@ -1,0 +1,68 @@
+//! NVIDIA's real compilers, over the fake driver. `cargo xtask ci vendors` installs each release and runs this
+//! with `CUDA_PATH` at its folder and `NVRTC_MAJOR` as its major version, so it is ignored otherwise.
+
+use std::env;
+
+use gpu_runtime::{Checks, Device, ErrorKind, Language, Source};
+
+use crate::installation::{CUDA, with};
+
+const MOVERS: &str = include_str!("../../crates/gpu-runtime/src/transfer/movers.c");
+const SUITE: [&str; 3] = [
+    include_str!("../kernels/algorithms.c"),
+    include_str!("../kernels/builtins.c"),
+    include_str!("../kernels/exact.c"),
+];
+
+/// Runs `body` with a fake driver of the same major version as NVRTC, and a GPU of that major compute capability.
+#[track_caller]
+fn with_nvrtc(capability: &str, body: impl FnOnce(Device, u32)) {
+    let major: u32 = env::var("NVRTC_MAJOR").expect("NVRTC_MAJOR is set").parse().unwrap();
+    let version = (major * 1000 + 20).to_string();
+    let variables = [("FAKE_VERSION", version.as_str()), ("FAKE_CAPABILITY", capability)];
+    with(&[CUDA], &variables, || body(Device::open("cuda:0").unwrap(), major));
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_the_prelude_and_the_built_in_kernels() {
+    // No release knows sm_190, so that device gets PTX.
+    for (capability, is_cubin) in [("9", true), ("19", false)] {
+        with_nvrtc(capability, |device, major| {
+            let check = format!("static_assert(__CUDACC_VER_MAJOR__ == {major}, \"\");\n");
+            let movers = device.compile(check + MOVERS).unwrap();
+            assert!(movers.kernel("rows_16").is_ok() && movers.kernel("pieces").is_ok());
+            assert_eq!(movers.binary().starts_with(b"\x7fELF"), is_cubin);
+
+            let suite = device.compile(Source::new(SUITE.concat()).contract_fma(false)).unwrap();
+            assert_eq!(suite.kernel("reduce").unwrap().checks(), Checks::Types);
+            assert!(suite.kernel("atomics_i64").is_ok() && suite.kernel("exact_f64").is_ok());
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_cxx17_unless_the_user_asks_for_another_standard() {
+    with_nvrtc("8", |device, _| {
+        let source = |standard: u32| {
+            let text = "#include \"empty.h\"
+                static_assert(__cplusplus / 100 == STANDARD, \"\");
+                __global__ void k(int* out) { register int one = 1; *out = one; }";
+            Source::new(text)
+                .language(Language::Cuda)
+                .header("empty.h", "")
+                .define("STANDARD", standard)
+        };
+        for source in
+            [source(2017), source(2014).option("-std=c++14"), source(2014).option("--std=c++14")]
+        {
+            assert!(device.compile(source).unwrap().kernel("k").is_ok());
+        }
+        let error = device.compile("\nKERNEL void k() { undeclared; }").unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Compile && error.message().contains("kernel.c(2)"),
+            "{error}"
+        );
+    });
+}
