@@ -1,5 +1,5 @@
 //! AMD's real libraries on a machine with no GPU. `cargo xtask ci vendors` installs them and
-//! runs these, so they are ignored otherwise.
+//! runs these, so they are ignored otherwise. Those named `any_hiprtc` also run on ROCm 5.
 
 use gpu_core::{Language, ParamKind, Scalar, Source};
 use gpu_runtime::{Device, ErrorKind, Mirror};
@@ -136,9 +136,23 @@ fn native_hip_gives_its_types_and_its_code_object_gives_sizes() {
     );
 }
 
+/// ROCm 5 knows these two architectures, and before 5.7 it has no signed 64-bit `atomicMin` or `atomicMax`.
 #[test]
 #[ignore = "needs ROCm's libraries"]
-fn hiprtc_compiles_cxx17_unless_the_user_asks_for_another_standard() {
+fn any_hiprtc_compiles_every_builtin_and_the_runtimes_kernels() {
+    for architecture in ["gfx90a", "gfx1030"] {
+        let source =
+            Source::new([include_str!("kernels/builtins.c"), MOVERS, WHOLE_PRELUDE].concat());
+        let kernels = gpu_hip::compile_for(architecture, &source).unwrap().kernels.unwrap();
+        for name in ["atomics_i64", "pieces", "everything"] {
+            assert!(kernels.iter().any(|it| it.name == name), "{name}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm's libraries"]
+fn any_hiprtc_compiles_cxx17_unless_the_user_asks_for_another_standard() {
     for (standard, options) in [(2017, vec![]), (2014, vec!["-std=c++14".to_owned()])] {
         let mut source = Source::new(format!(
             "static_assert(__cplusplus / 100 == {standard}, \"\");
@@ -151,7 +165,7 @@ fn hiprtc_compiles_cxx17_unless_the_user_asks_for_another_standard() {
 
 #[test]
 #[ignore = "needs ROCm's libraries"]
-fn hiprtc_takes_an_empty_header() {
+fn any_hiprtc_takes_an_empty_header() {
     let mut source = Source::new("#include \"lib/empty.h\"\nKERNEL void k() {}");
     source.headers.push(("lib/empty.h".into(), String::new()));
     assert_eq!(gpu_hip::compile_for("gfx90a", &source).unwrap().kernels.unwrap()[0].name, "k");
@@ -159,7 +173,7 @@ fn hiprtc_takes_an_empty_header() {
 
 #[test]
 #[ignore = "needs ROCm's libraries"]
-fn hiprtc_refuses_bad_input_clearly() {
+fn any_hiprtc_refuses_bad_input_clearly() {
     let error = gpu_hip::compile_for("gfx9999", &Source::new(HISTOGRAM)).unwrap_err();
     assert!(
         error.kind() == ErrorKind::Unsupported && error.message().contains("gfx90a"),

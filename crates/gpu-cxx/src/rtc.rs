@@ -161,11 +161,11 @@ impl Rtc {
                 }
                 let symbols = instances.pointers.iter().map(|&instance| {
                     let mut symbol = null();
-                    self.check(self.function::<GetName>("GetLoweredName")?(
-                        program,
-                        instance,
-                        &mut symbol,
-                    ))?;
+                    let get_name = self.function::<GetName>("GetLoweredName")?;
+                    // hiprtc 5 compares the name with demangled symbols, as text.
+                    self.check(get_name(program, instance, &mut symbol)).map_err(|error| {
+                        error.with_hint("spell each instance in full, with no macro or typedef")
+                    })?;
                     Ok(CStr::from_ptr(symbol).to_string_lossy().into_owned())
                 });
                 Ok((self.fetch(program, target.output)?, symbols.collect::<Result<_>>()?))
