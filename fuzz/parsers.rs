@@ -10,6 +10,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = (
         gpu_cxx::kernels_in_object(bytes),
         gpu_hip::kernels(bytes),
+        gpu_hip::decompress(bytes),
         gpu_hip::unbundle(bytes, "gfx90a:xnack-"),
     );
     gpu_cxx::probe::read_answers(text.lines(), &mut [gpu_cxx::describe(&text)]);

@@ -1,6 +1,7 @@
 //! The CUDA, HIP and OpenCL crates' real calls, against fake drivers that a C compiler can build.
 #![cfg(target_os = "linux")]
 
+mod bundles;
 mod compilers;
 mod identities;
 mod installation;

@@ -53,7 +53,8 @@ unsafe impl Compiler for HipContext {
     }
 
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {
-        let image = crate::image::unbundle(&binary.image, &self.architecture)?;
+        let plain = crate::bundle::decompress(&binary.image)?;
+        let image = crate::bundle::unbundle(&plain, &self.architecture)?;
         let listed = binary.kernels.clone().map_or_else(|| crate::image::kernels(image), Ok)?;
         // The runtime may read the image as late as a kernel's first launch.
         let mut loaded = Box::new(Loaded { module: null_mut(), image: image.to_vec() });

@@ -1,49 +1,8 @@
-//! Code objects, the bundles that `hipcc --genco` wraps them in, and the kernels in them.
+//! Code objects, and the kernels in them.
 
-use gpu_core::{Error, ErrorKind, KernelInfo, Result};
+use gpu_core::{KernelInfo, Result};
 use object::{Object, ObjectSection};
 use rmpv::Value;
-
-const BUNDLE_MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
-const COMPRESSED_MAGIC: &[u8] = b"CCOB";
-
-/// The code object for `architecture`, if `image` is a bundle; otherwise `image`.
-pub fn unbundle<'a>(image: &'a [u8], architecture: &str) -> Result<&'a [u8]> {
-    let invalid = |why: String| Error::new(ErrorKind::InvalidBinary, why);
-    if image.starts_with(COMPRESSED_MAGIC) {
-        return Err(invalid("the bundle is compressed".into())
-            .with_hint("build it with --no-offload-compress"));
-    }
-    if !image.starts_with(BUNDLE_MAGIC) {
-        return Ok(image);
-    }
-    let entries =
-        entries(image).ok_or_else(|| invalid("the bundle is damaged or cut short".into()))?;
-    // An id ends as in `amdhsa--gfx90a:xnack-`, and suits a device that has each part of that.
-    let targets =
-        || entries.iter().filter_map(|(id, code)| Some((id.split_once("amdhsa--")?.1, *code)));
-    let suits =
-        |target: &str| target.split(':').all(|part| architecture.split(':').any(|it| it == part));
-    targets().find(|(target, _)| suits(target)).map(|(_, code)| code).ok_or_else(|| {
-        let has: Vec<&str> = targets().map(|(target, _)| target).collect();
-        invalid(format!("the bundle has no code for {architecture}; it has: {}", has.join(", ")))
-            .with_hint("add that architecture to --offload-arch")
-    })
-}
-
-/// A count, then for each an offset, a size, and an id behind its length.
-fn entries(bundle: &[u8]) -> Option<Vec<(&str, &[u8])>> {
-    fn number(rest: &mut &[u8]) -> Option<usize> {
-        u64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?).try_into().ok()
-    }
-    let mut rest = bundle.get(BUNDLE_MAGIC.len()..)?;
-    (0..number(&mut rest)?)
-        .map(|_| {
-            let (offset, size, id) = (number(&mut rest)?, number(&mut rest)?, number(&mut rest)?);
-            Some((str::from_utf8(rest.split_off(..id)?).ok()?, bundle.get(offset..)?.get(..size)?))
-        })
-        .collect()
-}
 
 /// The kernels of a code object, with what its symbols and its metadata tell of their parameters.
 pub fn kernels(code: &[u8]) -> Result<Vec<KernelInfo>> {

@@ -4,6 +4,7 @@
 //! are those of ROCm 5.4, so it keeps to the calls and layouts that ROCm 6 and 7 left unchanged.
 
 mod backend;
+mod bundle;
 mod compiler;
 mod context;
 mod driver;
@@ -19,8 +20,9 @@ mod status;
 pub use backend::Hip;
 #[doc(hidden)]
 pub use {
+    bundle::{decompress, unbundle},
     compiler::compile_for,
-    image::{kernels, unbundle},
+    image::kernels,
 };
 
 const NAME: &str = "hip";
