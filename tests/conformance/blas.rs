@@ -1,11 +1,14 @@
-//! Real vendors' libraries on our memory and streams: cuBLAS, and CLBlast.
+//! Real vendors' libraries on our memory and streams: cuBLAS, CLBlast, and OpenCL itself.
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use gpu_runtime::{ForeignCall, RawSpan};
+use gpu_runtime::{ErrorKind, ForeignCall, Grid, RawMemory, RawSpan};
 use gpu_tests::{Skip, Stall, Target, let_mistakes_show};
 use libloading::Library;
+
+use crate::kernels::kernel;
+use crate::refused;
 
 type Handle = *mut c_void;
 
@@ -64,6 +67,37 @@ gpu_tests::cases! {
                 })?;
             }
         }
+    }
+
+    fn a_sub_buffer_is_adopted_in_place_and_within_its_bounds(target) {
+        (target.backend == "opencl").then_some(()).ok_or(Skip("sub-buffers are OpenCL's"))?;
+        const REGION: u32 = 0x1220;
+        type Create = unsafe extern "C" fn(Handle, u64, u32, &[usize; 2], &mut i32) -> Handle;
+        let (opencl, device) = (load(&["libOpenCL.so.1"])?, target.open());
+        let (stream, twice) = (device.stream(), kernel(&device, "KERNEL void twice(GLOBAL u32* p, u64 n) { GRID_LOOP(i, n) p[i] *= 2; }"));
+        let mut whole = stream.upload(&[1u32; 4096]).unwrap();
+        let loan = whole.slice_mut(..).unwrap().lend_mut().unwrap();
+        let (parent, offset) = loan.span().cl_mem().unwrap();
+        let (origin, mut status) = ((offset + 1).next_multiple_of(4096), 0);
+        // SAFETY: these are the functions' types. The sub-buffer lies within the loan, and outlives its adoption.
+        unsafe {
+            let part = opencl.get::<Create>("clCreateSubBuffer").unwrap()(parent, 0, REGION, &[origin, 4096], &mut status);
+            assert_eq!(status, 0);
+            refused(stream.adopt::<u32>(RawMemory::ClMem(part as usize, 1024), 769, ()), ErrorKind::OutOfBounds, &["4096"]);
+            let mut adopted = stream.adopt::<u32>(RawMemory::ClMem(part as usize, 1024), 100, ()).unwrap_or_else(|error| {
+                let is_intels_svm = device.info().driver_version().contains("Intel") && device.info().has_addresses();
+                assert!(is_intels_svm && error.message().contains("sub-buffer"), "{error}");
+                stream.adopt(RawMemory::ClMem(parent as usize, origin + 1024), 100, ()).unwrap()
+            });
+            stream.fill(&mut adopted, 4).unwrap();
+            stream.launch(&twice, Grid::for_len(100), (&mut adopted, 100u64)).unwrap();
+            drop(adopted);
+            assert_eq!(opencl.get::<unsafe extern "C" fn(Handle) -> i32>("clReleaseMemObject").unwrap()(part), 0);
+        }
+        drop(loan);
+        let mut expected = [1; 4096];
+        expected[(origin + 1024 - offset) / 4..][..100].fill(8);
+        assert!(stream.download(&whole).unwrap() == expected);
     }
 
     fn clblast_is_ordered_on_our_queue(target) {

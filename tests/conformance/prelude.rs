@@ -153,6 +153,70 @@ gpu_tests::cases! {
         assert_eq!((stream.get(&narrow, 0).unwrap(), stream.get(&wide, 0).unwrap()), (102.5, 51.25));
     }
 
+    fn the_last_group_sees_what_the_others_wrote_before_their_fence(target) {
+        let device = target.open();
+        let (stream, sum) = (device.stream(), kernel(&device, "
+            KERNEL void sum(GLOBAL u32* parts, GLOBAL u32* finished, GLOBAL u32* total, u32 round) {
+                if (local_id(0) != 0) return;
+                parts[group_id(0)] = group_id(0) + round;
+                memory_fence();
+                if (atomic_add(finished, 1u) != group_count(0) - 1) return;
+                memory_fence();
+                for (u32 group = 0; group < group_count(0); group++) *total += ((GLOBAL volatile u32*)parts)[group];
+            }"));
+        let groups = if target.is_simulated() { 8 } else { 2000 };
+        let mut parts = stream.zeros::<u32>(groups as usize).unwrap();
+        for round in 0..20u32 {
+            let [mut finished, mut total] = [(); 2].map(|()| stream.zeros::<u32>(1).unwrap());
+            // SAFETY: each group has a part, and only the last one reads them.
+            unsafe { stream.launch(&sum, Grid::new([groups as usize], [32]), (&mut parts, &mut finished, &mut total, round)) }.unwrap();
+            assert_eq!(stream.get(&total, 0).unwrap(), (round..groups + round).sum::<u32>());
+        }
+    }
+
+    // A fence that is too weak seldom shows in a result, so this reads what the fence is made of.
+    fn an_opencl_fence_has_device_scope(target) {
+        if target.backend != "opencl" || target.is_simulated() {
+            return Err(Skip("it is for OpenCL devices that offer such a fence"));
+        }
+        let device = target.open();
+        let module = device.compile("
+            #define QUOTE(text) #text
+            #define EXPANDED(text) QUOTE(text)
+            CONSTANT char FENCE[200] = EXPANDED(memory_fence());
+            KERNEL void spell(GLOBAL u8* out) { for (u32 at = 0; at < 200; at++) out[at] = FENCE[at]; memory_fence(); }").unwrap();
+        let (stream, mut text) = (device.stream(), device.stream().zeros::<u8>(200).unwrap());
+        // SAFETY: one item writes 200 bytes.
+        unsafe { stream.launch(&module.kernel("spell").unwrap(), Grid::new([1], [1]), (&mut text,)) }.unwrap();
+        let text = String::from_utf8(stream.download(&text).unwrap()).unwrap();
+        if device.info().architecture().starts_with("sm_") {
+            assert!(String::from_utf8_lossy(module.binary()).contains("membar.gl"));
+        } else {
+            assert!(text.contains("memory_scope_device"), "{text}");
+        }
+    }
+
+    fn a_kernel_with_a_fence_may_use_names_that_opencl_2_took(target) {
+        let device = target.open();
+        let text = "KERNEL void k(GLOBAL u32* out) { u32 pipe = 3; memory_fence(); *out = pipe; }";
+        if device.compile(text.replace("memory_fence();", "")).is_err() {
+            return Err(Skip("the platform compiles every source as OpenCL C 2 or later"));
+        }
+        let (stream, mut out) = (device.stream(), device.stream().zeros::<u32>(1).unwrap());
+        // SAFETY: one item writes one element.
+        unsafe { stream.launch(&kernel(&device, text), Grid::new([1], [1]), (&mut out,)) }.unwrap();
+        assert_eq!(stream.get(&out, 0).unwrap(), 3);
+    }
+
+    fn headers_are_found_when_the_temporary_folder_has_a_space_in_its_name(target) {
+        let folder = tempfile::Builder::new().prefix("a b ").tempdir().unwrap();
+        let case = format!("{}::compiling::defines_headers_include_paths_and_options_reach_the_compiler", target.name);
+        let mut child = gpu_tests::command(&std::env::current_exe().unwrap());
+        let output = child.args(["--exact", &case]).env("TMPDIR", folder.path()).output().unwrap();
+        let printed = String::from_utf8_lossy(&output.stdout);
+        assert!(output.status.success() && printed.contains("1 passed"), "{printed}");
+    }
+
     fn maths_agrees_with_rusts(target) {
         let device = target.open();
         let (stream, module, one) = (device.stream(), device.compile(BUILTINS).unwrap(), Grid::new([1], [1]));

@@ -46,6 +46,25 @@ gpu_tests::cases! {
         refused(stream.alloc_shared::<u8>(MemoryKind::Device, 1), ErrorKind::InvalidValue, &["alloc"]);
     }
 
+    fn each_kind_is_aligned_for_any_element_up_to_256_bytes(target) {
+        #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+        #[repr(C, align(256))]
+        struct Line([u64; 32]);
+
+        let device = target.open();
+        let stream = device.stream();
+        for kind in [MemoryKind::Pinned, MemoryKind::Mapped, MemoryKind::Managed].into_iter().filter(|&it| device.info().has_memory_kind(it)) {
+            // Each is large enough for an allocation of its own, so that one aligned by chance proves nothing.
+            let mut buffers: Vec<_> = (1..=4).map(|size| stream.alloc_shared::<Line>(kind, size * 3 * MIB / 256).unwrap()).collect();
+            for shared in &mut buffers {
+                shared.write().unwrap().fill(Line([7; 32]));
+                let mut on_device = stream.alloc::<Line>(shared.len()).unwrap();
+                stream.copy(&mut on_device, &*shared).unwrap();
+                assert!(stream.download(&on_device).unwrap().iter().all(|line| line.0 == [7; 32]), "{kind:?}");
+            }
+        }
+    }
+
     fn kernels_reach_mapped_and_managed_memory_but_not_pinned(target) {
         let device = target.open();
         let (stream, twice) = (device.stream(), kernel(&device, DOUBLE));

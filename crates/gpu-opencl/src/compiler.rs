@@ -13,6 +13,7 @@ use opencl3::kernel::{
 use parking_lot::Mutex;
 
 use crate::context::ClContext;
+use crate::device::takes_ptx;
 use crate::kernel::Kernel;
 use crate::program::Program;
 use crate::signature;
@@ -42,11 +43,12 @@ unsafe impl Compiler for ClContext {
         })?;
         let options =
             [&["-cl-kernel-arg-info".to_owned()], &includes.options[..], &source.options].concat();
-        let options = CString::new(options.join(" ")).unwrap_or_default();
+        let mut options = options.join(" ");
         let setup = if source.contracts { "" } else { "#pragma OPENCL FP_CONTRACT OFF" };
         let prelude = self.prelude();
         let skipped = source.preamble(setup, &prelude).lines().count();
-        let build = |appendix: &str| {
+        let build = |options: &str, appendix: &str| {
+            let options = CString::new(options).unwrap_or_default();
             Program::from_source(self, &(source.unit(setup, &prelude) + appendix))?.built(
                 &options,
                 |log| {
@@ -55,15 +57,26 @@ unsafe impl Compiler for ClContext {
             )
         };
 
-        let program = build("")?;
+        // Later versions of OpenCL C reserve more names. A source that uses one is built as the default version.
+        let mut program = None;
+        if let Some(standard) = self.device.fence_standard.filter(|_| wants_device_fence(source)) {
+            let newer = format!("{standard} {options}");
+            match build(&newer, "") {
+                Ok(built) => (program, options) = (Some(built), newer),
+                Err(error) if error.kind() == ErrorKind::Compile => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let program = program.map_or_else(|| build(&options, ""), Ok)?;
         let mut kernels = describe(&program, source.language == Language::Portable)?;
-        signature::probe(&mut kernels, build);
+        signature::probe(&mut kernels, |appendix| build(&options, appendix));
         let image = if kernels.is_empty() { Vec::new() } else { program.image()? };
         Ok(Binary::new(image, Some(kernels)))
     }
 
     fn identity(&self) -> Option<String> {
-        Some(format!("{:?}\n{}", OPTION_VARIABLES.map(std::env::var_os), self.prelude()))
+        let variables = OPTION_VARIABLES.map(std::env::var_os);
+        Some(format!("{variables:?} {:?}\n{}", self.device.fence_standard, self.prelude()))
     }
 
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {
@@ -112,10 +125,20 @@ impl ClContext {
             "#define LANE_COUNT {}u\n#define GPU_MAX_GROUP_SIZE {}\n#define GPU_TAKES_PTX {}\n{}",
             device.lane_count,
             device.max_group_size,
-            u8::from(device.architecture.starts_with("sm_")),
+            u8::from(takes_ptx(device)),
             include_str!("prelude.cl")
         )
     }
+}
+
+/// Whether the source may call the prelude's `memory_fence`, and leaves the version of OpenCL C to us. Files on
+/// an include path are not read, so any may call it.
+fn wants_device_fence(source: &Source) -> bool {
+    let named = source.headers.iter().chain(&source.defines).map(|(_, text)| text);
+    let mut texts = named.chain(&source.options).chain([&source.text]);
+    source.language == Language::Portable
+        && !source.options.iter().any(|option| option.contains("-cl-std"))
+        && (!source.include_paths.is_empty() || texts.any(|text| text.contains("memory_fence")))
 }
 
 fn describe(program: &Program<'_>, has_prelude: bool) -> Result<Vec<KernelInfo>> {
@@ -141,12 +164,7 @@ impl Includes {
         if source.headers.is_empty() && source.include_paths.is_empty() {
             return Ok(Self::default());
         }
-        #[cfg_attr(not(unix), allow(unused_mut))]
-        let mut builder = tempfile::Builder::new();
-        // Whatever the umask, no other user may put a header there.
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let folder = builder.tempdir()?;
+        let folder = private_folder()?;
         let named = folder.path().join("named");
         source.write_headers(&named)?;
         let mut names = vec![(format!("{}/", named.display()), String::new())];
@@ -154,13 +172,35 @@ impl Includes {
             let link = link(path, &folder.path().join(index.to_string()))?;
             names.push((format!("{link}/"), format!("{}/", path.display())));
         }
-        let options = names.iter().map(|(folder, _)| format!("-I {folder}")).collect();
+        let options = names.iter().map(|(folder, _)| include_option(folder)).collect();
         Ok(Self { options, names, _folder: Some(folder) })
     }
 
     fn restore_names(&self, log: &str) -> String {
         self.names.iter().fold(log.to_owned(), |log, (ours, theirs)| log.replace(ours, theirs))
     }
+}
+
+fn private_folder() -> std::io::Result<tempfile::TempDir> {
+    #[cfg_attr(not(unix), allow(unused_mut))]
+    let mut builder = tempfile::Builder::new();
+    // Whatever the umask, no other user may put a header there.
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    let folder = builder.tempdir()?;
+    // PoCL 3 does not understand quotes, so a path that needs none is better.
+    if cfg!(unix) && !folder.path().to_str().is_some_and(is_one_word) {
+        return Ok(builder.tempdir_in("/tmp").unwrap_or(folder));
+    }
+    Ok(folder)
+}
+
+fn is_one_word(path: &str) -> bool {
+    !path.contains(|letter: char| letter.is_whitespace() || matches!(letter, '"' | '\''))
+}
+
+fn include_option(folder: &str) -> String {
+    if is_one_word(folder) { format!("-I {folder}") } else { format!("-I \"{folder}\"") }
 }
 
 #[cfg(unix)]
@@ -170,7 +210,7 @@ fn link(target: &Path, link: &Path) -> std::io::Result<String> {
 
 #[cfg(not(unix))]
 fn link(target: &Path, _: &Path) -> std::io::Result<String> {
-    Ok(format!("\"{}\"", target.display()))
+    Ok(target.display().to_string())
 }
 
 /// Oclgrind and NVIDIA ignore `#line`, and count the preamble's lines under a file name of their own.

@@ -18,6 +18,8 @@ pub(crate) struct ClContext {
     pub(crate) uses_svm: bool,
     /// By the aligned address that was handed out.
     pub(crate) svm: Mutex<HashMap<usize, Svm>>,
+    /// By `cl_mem`, how far into its mapping a pinned buffer's aligned pointer lies, if it needed aligning.
+    pub(crate) pinned_padding: Mutex<HashMap<usize, usize>>,
     shared: Arc<Shared>,
 }
 
@@ -40,7 +42,13 @@ impl ClContext {
         let mut cached = device.context.lock();
         let shared = cached.upgrade().map_or_else(|| Shared::create(device).map(Arc::new), Ok)?;
         *cached = Arc::downgrade(&shared);
-        Ok(Self { device, uses_svm, svm: Mutex::default(), shared })
+        Ok(Self {
+            device,
+            uses_svm,
+            svm: Mutex::default(),
+            pinned_padding: Mutex::default(),
+            shared,
+        })
     }
 
     pub(crate) fn raw(&self) -> cl_context {

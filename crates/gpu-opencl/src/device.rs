@@ -16,6 +16,8 @@ pub(crate) struct Device {
     pub(crate) properties: Properties,
     pub(crate) has_svm: bool,
     pub(crate) has_fine_grained_svm: bool,
+    /// The option for the version of OpenCL C in which the device has a fence of device scope, if one is needed.
+    pub(crate) fence_standard: Option<&'static str>,
     /// Held around every call to a platform that is not thread-safe.
     pub(crate) turn: Option<Mutex<()>>,
     /// A context takes long to make, so everyone who opens the device shares one.
@@ -84,6 +86,7 @@ impl Device {
 
         Ok(Self {
             id: id as usize,
+            fence_standard: if takes_ptx(&it) { None } else { info.fence_standard(number) },
             properties: it,
             has_svm: svm & CL_DEVICE_SVM_COARSE_GRAIN_BUFFER != 0,
             has_fine_grained_svm: svm & CL_DEVICE_SVM_FINE_GRAIN_BUFFER != 0,
@@ -104,6 +107,17 @@ impl Info {
 
     fn number(self, what: u32) -> Result<u64> {
         self.bytes(what).map(|bytes| number_from(&bytes))
+    }
+
+    fn fence_standard(self, device_version: &str) -> Option<&'static str> {
+        const DEVICE_SCOPE: u64 = 1 << 5;
+        if device_version >= "3.0" {
+            let fences = self.number(CL_DEVICE_ATOMIC_FENCE_CAPABILITIES).ok()?;
+            (fences & DEVICE_SCOPE != 0).then_some("-cl-std=CL3.0")
+        } else {
+            let language = self.text(CL_DEVICE_OPENCL_C_VERSION).ok()?;
+            language.starts_with("OpenCL C 2.").then_some("-cl-std=CL2.0")
+        }
     }
 
     fn add_extensions(self, it: &mut Properties) -> Result<()> {
@@ -135,6 +149,11 @@ impl Info {
         }
         Ok(())
     }
+}
+
+/// Whether kernels may hold PTX assembly, as on NVIDIA's platform.
+pub(crate) fn takes_ptx(device: &Properties) -> bool {
+    device.architecture.starts_with("sm_")
 }
 
 pub(crate) fn text(bytes: &[u8]) -> String {

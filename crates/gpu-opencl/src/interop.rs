@@ -32,7 +32,8 @@ unsafe impl Interop for ClContext {
 
     unsafe fn buffer_object(&self, memory: &Memory) -> Result<Option<(usize, usize)>> {
         if memory.device_address().is_none() {
-            return Ok(Some((memory.handle(), 0)));
+            let padding = self.pinned_padding.lock().get(&memory.handle()).copied();
+            return Ok(Some((memory.handle(), padding.unwrap_or(0))));
         }
         // An object over SVM is that very memory only if it starts where the allocation does.
         let (_turn, mut allocations) = (self.turn(), self.svm.lock());
@@ -92,10 +93,6 @@ unsafe impl Interop for ClContext {
                     |what| get_mem_object_data(object as _, what).during("clGetMemObjectInfo");
                 self.check_context("buffer", &ask(CL_MEM_CONTEXT)?)?;
                 let size = number_from(&ask(CL_MEM_SIZE)?) as usize;
-                if number_from(&ask(CL_MEM_ASSOCIATED_MEMOBJECT)?) != 0 {
-                    return Err(Error::new(ErrorKind::InvalidValue, "the cl_mem is a sub-buffer")
-                        .with_hint("adopt its parent, with an offset"));
-                }
                 let end =
                     offset.checked_add(bytes).filter(|&end| end <= size).ok_or_else(|| {
                         Error::new(
@@ -105,6 +102,20 @@ unsafe impl Interop for ClContext {
                             ),
                         )
                     })?;
+                // A launch makes sub-buffers, and a sub-buffer can have none, so its parent is used instead. The
+                // sub-buffer keeps that alive.
+                let parent = number_from(&ask(CL_MEM_ASSOCIATED_MEMOBJECT)?) as usize;
+                let origin = number_from(&ask(CL_MEM_OFFSET)?) as usize;
+                if parent != 0 && get_mem_object_data(parent as _, CL_MEM_SIZE).is_ok() {
+                    return Ok(Memory::new(parent, origin + end, MemoryKind::Device));
+                }
+                // Intel's CPU runtime gives every buffer over SVM a private parent, which no call accepts. It lets
+                // such a buffer have sub-buffers, but measures their offsets from the start of that parent.
+                if origin != 0 {
+                    let message = "the cl_mem is a sub-buffer whose parent the platform hides";
+                    return Err(Error::new(ErrorKind::InvalidValue, message)
+                        .with_hint("adopt its parent, with an offset"));
+                }
                 Ok(Memory::new(object, end, MemoryKind::Device))
             }
             _ => Err(Error::unsupported("adopt an address, since it has no SVM")),

@@ -1,6 +1,6 @@
 //! Allocating. A handle is an SVM address if the memory has a device address, and a `cl_mem` otherwise.
 
-use std::ptr::{null, null_mut};
+use std::ptr::{NonNull, null, null_mut};
 
 use gpu_core::{Allocator, Error, ErrorKind, Memory, MemoryKind, Result, Sharing, Span};
 use opencl3::command_queue::{
@@ -14,8 +14,8 @@ use crate::context::{ClContext, Svm};
 use crate::queues::{discard, enqueue_fill};
 use crate::status::Checked;
 
-// SAFETY: allocations are distinct and live until freed. SVM is aligned here. A buffer object has no
-// address to misalign, and the runtime relies on no alignment of a pinned one's mapping.
+// SAFETY: allocations are distinct and live until freed. SVM and pinned memory are aligned here, and
+// a buffer object has no address to misalign.
 unsafe impl Allocator for ClContext {
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {
         let _turn = self.turn();
@@ -108,8 +108,25 @@ impl ClContext {
         Ok(Memory::at_address(address, bytes, kind))
     }
 
-    /// A buffer in host memory that stays mapped, which drivers lock in RAM.
+    /// A driver need not align a mapping beyond 128 bytes. Room to align it is added only where it is needed, since
+    /// other drivers may round pinned memory up to large pages.
     fn pin(&self, bytes: usize) -> Result<Memory> {
+        let start = |memory: &Memory| memory.host_pointer().map_or(null_mut(), NonNull::as_ptr);
+        let exact = self.mapped_buffer(bytes)?;
+        if start(&exact).addr().is_multiple_of(Memory::ALIGNMENT) {
+            return Ok(exact);
+        }
+        // SAFETY: nothing has used it.
+        unsafe { self.release(exact) }?;
+        let roomy = self.mapped_buffer(bytes.saturating_add(Memory::ALIGNMENT))?;
+        let padding = start(&roomy).addr().wrapping_neg() % Memory::ALIGNMENT;
+        self.pinned_padding.lock().insert(roomy.handle(), padding);
+        Ok(Memory::new(roomy.handle(), bytes, MemoryKind::Pinned)
+            .with_host_pointer(start(&roomy).wrapping_add(padding)))
+    }
+
+    /// A buffer in host memory that stays mapped, which drivers lock in RAM.
+    fn mapped_buffer(&self, bytes: usize) -> Result<Memory> {
         let memory = self.buffer(MemoryKind::Pinned, bytes, CL_MEM_ALLOC_HOST_PTR)?;
         let (buffer, access, mut pointer) =
             (memory.handle() as _, CL_MAP_READ | CL_MAP_WRITE, null_mut());
@@ -145,10 +162,11 @@ impl ClContext {
                 return svm_free(self.raw(), base as _).during("clSVMFree");
             }
             if let Some(pointer) = memory.host_pointer() {
+                let padding = self.pinned_padding.lock().remove(&memory.handle()).unwrap_or(0);
                 discard(enqueue_unmap_mem_object(
                     queue,
                     handle,
-                    pointer.as_ptr().cast(),
+                    pointer.as_ptr().wrapping_sub(padding).cast(),
                     0,
                     null(),
                 ))

@@ -36,7 +36,17 @@ typedef ulong u64;
 #define GRID_LOOP(i, n) for (u64 i = global_id(0), i##_end_ = (n); i < i##_end_; i += global_size(0))
 
 #define group_barrier() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+
+// The fence must order accesses as the whole device sees them. mem_fence promises that only within a group.
+#if GPU_TAKES_PTX
+DEVICE void memory_fence(void) { asm volatile("membar.gl;" ::: "memory"); }
+#elif __OPENCL_C_VERSION__ == 200 || (__OPENCL_C_VERSION__ > 200 && defined(__opencl_c_atomic_scope_device) && defined(__opencl_c_atomic_order_seq_cst))
+#define memory_fence() atomic_work_item_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE, memory_order_seq_cst, memory_scope_device)
+#elif __OPENCL_C_VERSION__ > 200 && defined(__opencl_c_atomic_scope_device)
+#define memory_fence() atomic_work_item_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE, memory_order_acq_rel, memory_scope_device)
+#else
 #define memory_fence() mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#endif
 
 #if GPU_TAKES_PTX
 typedef int Lanes;

@@ -5,7 +5,6 @@
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
-use std::sync::OnceLock;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -23,6 +22,7 @@ use opencl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object};
 use opencl3::types::{
     CL_NON_BLOCKING, cl_command_queue, cl_command_queue_properties, cl_event, cl_mem,
 };
+use parking_lot::Mutex;
 
 use crate::context::ClContext;
 use crate::kernel::Kernel;
@@ -44,7 +44,7 @@ struct Queue {
     commands: usize,
     /// Profiling makes every command of a queue several times slower to issue, so only timed events pass
     /// through a queue that has it. That is made at the first.
-    clock: OnceLock<Result<Clock>>,
+    clock: Mutex<Option<Clock>>,
 }
 
 /// Times are read from a write of one byte, since some drivers give a marker none worth having.
@@ -121,7 +121,7 @@ pub(crate) unsafe fn commands(queue: QueueHandle) -> cl_command_queue {
 
 /// Takes over one reference to a command queue.
 pub(crate) fn wrap(commands: usize) -> QueueHandle {
-    QueueHandle(Box::into_raw(Box::new(Queue { commands, clock: OnceLock::new() })) as usize)
+    QueueHandle(Box::into_raw(Box::new(Queue { commands, clock: Mutex::new(None) })) as usize)
 }
 
 fn start(queue: cl_command_queue) -> Result<()> {
@@ -156,6 +156,13 @@ impl ClContext {
         Ok(queue.during("clCreateCommandQueue")? as usize)
     }
 
+    /// A failure to make the clock is not kept, since its cause may pass.
+    fn clock_of(&self, queue: &Queue) -> Result<Clock> {
+        let mut kept = queue.clock.lock();
+        let clock = kept.map_or_else(|| self.new_clock(), Ok)?;
+        Ok(*kept.insert(clock))
+    }
+
     fn new_clock(&self) -> Result<Clock> {
         // SAFETY: no host pointer is given, and the buffer is released only if it is not handed out.
         unsafe {
@@ -187,8 +194,7 @@ unsafe impl Queues for ClContext {
             let release_clock = |Clock { queue, buffer }| {
                 release(queue).and(release_mem_object(buffer as _).during("clReleaseMemObject"))
             };
-            release(commands)
-                .and(clock.into_inner().and_then(Result::ok).map_or(Ok(()), release_clock))
+            release(commands).and(clock.into_inner().map_or(Ok(()), release_clock))
         }
     }
 
@@ -290,9 +296,8 @@ unsafe impl Queues for ClContext {
         let _turn = self.turn();
         // SAFETY: the queue is live, and an event is released only if it is not handed out.
         unsafe {
-            let clock = (kind == EventKind::Timed)
-                .then(|| state(queue).clock.get_or_init(|| self.new_clock()).clone())
-                .transpose()?;
+            let clock =
+                (kind == EventKind::Timed).then(|| self.clock_of(state(queue))).transpose()?;
             let marker = enqueue_marker_with_wait_list(commands(queue), 0, null());
             let reached = started(commands(queue), marker.during("clEnqueueMarkerWithWaitList")?)?;
             let Some(clock) = clock else { return Ok(EventHandle(reached as usize)) };
