@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
+use std::sync::Mutex;
 
 use gpu_core::{
     Binary, Compiler, Error, ErrorKind, KernelHandle, KernelInfo, LoadedKernel, Memory, MemoryKind,
@@ -35,6 +36,9 @@ pub fn compile_for(architecture: &str, source: &Source) -> Result<Binary> {
         output: "Code",
         lane_count: crate::backend::lane_count(architecture),
     };
+    // hiprtc 5.2 crashes when two threads compile at once.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _guard = (crate::backend::runtime_version()?.0 == 5).then(|| ONE_AT_A_TIME.lock());
     hiprtc.compile(source, &target)
 }
 
