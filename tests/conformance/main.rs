@@ -22,6 +22,7 @@ mod ordering;
 mod pool;
 mod prelude;
 mod processes;
+mod quirks;
 mod shapes;
 mod shared;
 mod streams;
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
         mirrors::CASES,
         foreign::CASES,
         blas::CASES,
+        quirks::CASES,
         features::CASES,
         hazards::CASES,
         faults::CASES,

@@ -208,15 +208,6 @@ gpu_tests::cases! {
         assert_eq!(stream.get(&out, 0).unwrap(), 3);
     }
 
-    fn headers_are_found_when_the_temporary_folder_has_a_space_in_its_name(target) {
-        let folder = tempfile::Builder::new().prefix("a b ").tempdir().unwrap();
-        let case = format!("{}::compiling::defines_headers_include_paths_and_options_reach_the_compiler", target.name);
-        let mut child = gpu_tests::command(&std::env::current_exe().unwrap());
-        let output = child.args(["--exact", &case]).env("TMPDIR", folder.path()).output().unwrap();
-        let printed = String::from_utf8_lossy(&output.stdout);
-        assert!(output.status.success() && printed.contains("1 passed"), "{printed}");
-    }
-
     fn maths_agrees_with_rusts(target) {
         let device = target.open();
         let (stream, module, one) = (device.stream(), device.compile(BUILTINS).unwrap(), Grid::new([1], [1]));

@@ -12,6 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::device::Device;
 use crate::status::Checked;
+use crate::sub_buffers::HeldSubBuffers;
 
 pub(crate) struct ClContext {
     pub(crate) device: &'static Device,
@@ -35,6 +36,7 @@ pub(crate) struct Shared {
     context: usize,
     /// For mapping and committing memory. Nothing on it ever waits for a user's work.
     service_queue: usize,
+    sub_buffers: Option<Mutex<HeldSubBuffers>>,
 }
 
 impl ClContext {
@@ -57,6 +59,12 @@ impl ClContext {
 
     pub(crate) fn service_queue(&self) -> cl_command_queue {
         self.shared.service_queue as _
+    }
+
+    /// On a platform that needs it, every copy, fill and launch holds this while it enqueues.
+    #[inline]
+    pub(crate) fn sub_buffers(&self) -> Option<MutexGuard<'_, HeldSubBuffers>> {
+        self.shared.sub_buffers.as_ref().map(Mutex::lock)
     }
 
     /// Every entry to the backend holds this while it calls the platform.
@@ -86,6 +94,7 @@ impl Shared {
             device,
             context: context as usize,
             service_queue: queue.during("clCreateCommandQueue")? as usize,
+            sub_buffers: device.races_on_sub_buffers.then(Mutex::default),
         })
     }
 }

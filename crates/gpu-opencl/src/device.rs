@@ -18,6 +18,8 @@ pub(crate) struct Device {
     pub(crate) has_fine_grained_svm: bool,
     /// The option for the version of OpenCL C in which the device has a fence of device scope, if one is needed.
     pub(crate) fence_standard: Option<&'static str>,
+    /// Whether the platform needs [`HeldSubBuffers`](crate::sub_buffers::HeldSubBuffers).
+    pub(crate) races_on_sub_buffers: bool,
     /// Held around every call to a platform that is not thread-safe.
     pub(crate) turn: Option<Mutex<()>>,
     /// A context takes long to make, so everyone who opens the device shares one.
@@ -84,8 +86,11 @@ impl Device {
         it.can_pause = !simulated;
         info.add_extensions(&mut it)?;
 
+        let driver_major = info.text(CL_DRIVER_VERSION)?.split('.').next().map(str::parse::<u32>);
         Ok(Self {
             id: id as usize,
+            races_on_sub_buffers: platform == "Portable Computing Language"
+                && matches!(driver_major, Some(Ok(7..))),
             fence_standard: if takes_ptx(&it) { None } else { info.fence_standard(number) },
             properties: it,
             has_svm: svm & CL_DEVICE_SVM_COARSE_GRAIN_BUFFER != 0,

@@ -21,7 +21,7 @@ impl Kernel {
     pub(crate) unsafe fn with_arguments(
         &self,
         arguments: &[Argument<'_>],
-        enqueue: impl FnOnce(cl_kernel) -> Result<()>,
+        enqueue: impl FnOnce(cl_kernel, &[Owned]) -> Result<()>,
     ) -> Result<()> {
         const HANDLE: usize = size_of::<usize>();
         // NVIDIA's driver crashes if two threads make and release parts of one buffer at once.
@@ -72,7 +72,7 @@ impl Kernel {
             }
             .during("clSetKernelExecInfo")?;
         }
-        enqueue(kernel.0)
+        enqueue(kernel.0, &sub_buffers)
     }
 }
 

@@ -17,6 +17,7 @@ mod program;
 mod queues;
 mod signature;
 mod status;
+mod sub_buffers;
 
 pub use backend::OpenCl;
 

@@ -44,6 +44,10 @@ unsafe impl Allocator for ClContext {
 
     unsafe fn free(&self, memory: Memory) -> Result<()> {
         let _turn = self.turn();
+        // A sub-buffer keeps its parent's memory.
+        if let Some(mut held) = self.sub_buffers() {
+            held.release_idle(usize::MAX);
+        }
         // SAFETY: passed on to the caller.
         unsafe { self.release(memory) }
     }

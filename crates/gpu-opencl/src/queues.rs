@@ -201,6 +201,7 @@ unsafe impl Queues for ClContext {
     unsafe fn copy(&self, transfer: &Transfer<'_>) -> Result<()> {
         use Place::{Buffer, Pointer};
         let _turn = self.turn();
+        let _held = self.sub_buffers();
         let (Pitched { width: bytes, rows, .. }, later) = (transfer.rows(), CL_NON_BLOCKING);
         // SAFETY: the queue is live, and the caller keeps both ranges valid.
         unsafe {
@@ -234,6 +235,7 @@ unsafe impl Queues for ClContext {
 
     unsafe fn fill(&self, queue: QueueHandle, dst: Span<'_>, pattern: &[u8]) -> Result<()> {
         let _turn = self.turn();
+        let _held = self.sub_buffers();
         // SAFETY: passed on to the caller.
         unsafe {
             enqueue_fill(commands(queue), dst, pattern)
@@ -249,13 +251,17 @@ unsafe impl Queues for ClContext {
         arguments: &[Argument<'_>],
     ) -> Result<()> {
         let _turn = self.turn();
+        let mut held = self.sub_buffers();
         let local = geometry.group_size.map(|size| size as usize);
         let global: [usize; 3] =
             std::array::from_fn(|axis| local[axis] * geometry.groups[axis] as usize);
         // SAFETY: a live handle points into its module. The caller vouches for the kernel and its arguments.
         unsafe {
             let queue = commands(queue);
-            (*(kernel.0 as *const Kernel)).with_arguments(arguments, |kernel| {
+            (*(kernel.0 as *const Kernel)).with_arguments(arguments, |kernel, sub_buffers| {
+                if let Some(held) = &mut held {
+                    sub_buffers.iter().for_each(|sub_buffer| held.hold(sub_buffer.0));
+                }
                 discard(enqueue_nd_range_kernel(
                     queue,
                     kernel,

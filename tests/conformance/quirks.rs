@@ -1,0 +1,29 @@
+//! Ordinary uses that some driver has mishandled, and that its backend must make up for.
+
+use gpu_runtime::Grid;
+
+use crate::kernels::kernel;
+
+gpu_tests::cases! {
+    fn headers_are_found_when_the_temporary_folder_has_a_space_in_its_name(target) {
+        let folder = tempfile::Builder::new().prefix("a b ").tempdir().unwrap();
+        let case = format!("{}::compiling::defines_headers_include_paths_and_options_reach_the_compiler", target.name);
+        let mut child = gpu_tests::command(&std::env::current_exe().unwrap());
+        let output = child.args(["--exact", &case]).env("TMPDIR", folder.path()).output().unwrap();
+        let printed = String::from_utf8_lossy(&output.stdout);
+        assert!(output.status.success() && printed.contains("1 passed"), "{printed}");
+    }
+
+    // Without SVM, each launch makes a sub-buffer that is freed just as the next copy of its parent is enqueued.
+    fn launches_on_views_alternate_with_copies_of_their_buffer(target) {
+        target.needs_speed()?;
+        let device = target.open();
+        let (stream, step) = (device.stream(), kernel(&device, "KERNEL void step(GLOBAL u32* a, GLOBAL u32* b) { *a += 1; *b += 2; }"));
+        let [mut a, mut b] = [(); 2].map(|()| stream.zeros::<u32>(1).unwrap());
+        for round in 1..=5000 {
+            // SAFETY: one item writes one element of each.
+            unsafe { stream.launch(&step, Grid::new([1], [1]), (&mut a, &mut b)) }.unwrap();
+            assert_eq!(stream.get(&b, 0).unwrap(), 2 * round);
+        }
+    }
+}
