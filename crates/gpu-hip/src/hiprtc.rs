@@ -34,13 +34,10 @@ pub(crate) fn load() -> Result<Rtc> {
 
 /// The files that may be a hiprtc of the runtime's major version, starting beside the runtime.
 pub(crate) fn candidates() -> Result<Vec<PathBuf>> {
-    let (major, minor) = runtime_version()?;
-    // On Windows the runtime comes with the display driver, and hiprtc with an SDK whose minor version may differ.
-    let names: Vec<String> = if cfg!(windows) {
-        let others = (0..10).rev().filter(|&other| other != minor);
-        [minor].into_iter().chain(others).map(|it| format!("hiprtc{major:02}{it:02}.dll")).collect()
+    let names = if cfg!(windows) {
+        versioned_dlls("hiprtc")?
     } else {
-        vec![format!("libhiprtc.so.{major}")]
+        vec![format!("libhiprtc.so.{}", runtime_version()?.0)]
     };
     let names: Vec<&str> = names.iter().map(String::as_str).collect();
     let mut candidates = DRIVER.library()?.siblings(&[names[0], "libhiprtc.so"]);
@@ -61,8 +58,22 @@ pub(crate) fn known_processors(hiprtc: Rtc) -> Option<&'static [String]> {
     KNOWN.get().map(Vec::as_slice)
 }
 
+/// On Windows the runtime comes with the display driver, and the compiler with an SDK whose minor version may
+/// differ. These are the names that a library of the SDK may have, starting with the runtime's own version.
+fn versioned_dlls(library: &str) -> Result<Vec<String>> {
+    let (major, minor) = runtime_version()?;
+    let minors = [minor].into_iter().chain((0..10).rev().filter(|&other| other != minor));
+    Ok(minors.map(|minor| format!("{library}{major:02}{minor:02}.dll")).collect())
+}
+
+/// hiprtc opens comgr by name, so loading it from beside hiprtc also lets hiprtc find it.
 fn ask_comgr(hiprtc: Library) -> Result<Vec<String>> {
-    let names = ["libamd_comgr.so.3", "libamd_comgr.so.2", "libamd_comgr.so"];
+    let dlls = versioned_dlls("amd_comgr")?;
+    let names = if cfg!(windows) {
+        dlls.iter().map(String::as_str).collect()
+    } else {
+        vec!["libamd_comgr.so.3", "libamd_comgr.so.2", "libamd_comgr.so"]
+    };
     let candidates = [hiprtc.siblings(&names), DRIVER.library()?.siblings(&names)].concat();
     let comgr = Library::open("comgr", &candidates, ErrorKind::Unsupported)?;
     // SAFETY: the functions have these types, and a name that one gives is a static string.
