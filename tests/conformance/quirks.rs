@@ -20,7 +20,7 @@ gpu_tests::cases! {
         let device = target.open();
         let (stream, step) = (device.stream(), kernel(&device, "KERNEL void step(GLOBAL u32* a, GLOBAL u32* b) { *a += 1; *b += 2; }"));
         let [mut a, mut b] = [(); 2].map(|()| stream.zeros::<u32>(1).unwrap());
-        for round in 1..=5000 {
+        for round in 1..=20_000 {
             // SAFETY: one item writes one element of each.
             unsafe { stream.launch(&step, Grid::new([1], [1]), (&mut a, &mut b)) }.unwrap();
             assert_eq!(stream.get(&b, 0).unwrap(), 2 * round);
