@@ -1,6 +1,7 @@
 //! Ordinary uses that some driver has mishandled, and that its backend must make up for.
 
 use gpu_runtime::Grid;
+use gpu_tests::Skip;
 
 use crate::kernels::kernel;
 
@@ -16,6 +17,7 @@ gpu_tests::cases! {
 
     // Without SVM, each launch makes a sub-buffer that is freed just as the next copy of its parent is enqueued.
     fn launches_on_views_alternate_with_copies_of_their_buffer(target) {
+        (target.backend == "opencl").then_some(()).ok_or(Skip("sub-buffers are OpenCL's"))?;
         target.needs_speed()?;
         let device = target.open();
         let (stream, step) = (device.stream(), kernel(&device, "KERNEL void step(GLOBAL u32* a, GLOBAL u32* b) { *a += 1; *b += 2; }"));
