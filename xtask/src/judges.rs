@@ -109,6 +109,7 @@ fn fuzz(sh: &Shell) -> Result<()> {
         "_Z1kPKf16gpu_shared_arrayIfE",
         "_Z13gpu_signatureILi0E8gpu_listIJ9gpu_paramIPfLi4EEEEEvv",
         "__CLANG_OFFLOAD_BUNDLE__\x01\0\0\0\0\0\0\0",
+        "CCOB\x01\0\x01\0\x04\0\0\0\0\0\0\0\0\0\0\0",
     ];
     for (number, text) in texts.iter().enumerate() {
         sh.write_file(corpus.join(format!("seed-{number}")), text)?;

@@ -1,18 +1,48 @@
 //! Checks against real vendors' libraries that need no GPU.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 pub const HIP_FIXTURE: &str = "tests/fixtures/hip_on_cuda.c";
+const FAKE_CUDA: &str = "tests/fixtures/fake_cuda.c";
 
 const ROCM: &str = "hip-runtime-amd=6.3.3";
 
+/// OpenCL platforms that run on a CPU: a folder's name, and the package on conda-forge.
+const OPENCL_PLATFORMS: [(&str, &str); 2] =
+    [("intel-opencl", "intel-opencl-rt=2026.2.0"), ("pocl-7", "pocl-cpu=7.1")];
+
+/// Each major release of NVRTC, its package on PyPI, and the folder in the package that `CUDA_PATH` would name.
+const NVRTC: [(&str, &str, &str); 3] = [
+    ("11", "nvidia-cuda-nvrtc-cu11==11.8.89", "nvidia/cuda_nvrtc"),
+    ("12", "nvidia-cuda-nvrtc-cu12==12.9.86", "nvidia/cuda_nvrtc"),
+    ("13", "nvidia-cuda-nvrtc==13.0.88", "nvidia/cu13"),
+];
+
 pub fn run(sh: &Shell) -> Result<()> {
     oclgrind(sh)?;
+    for (name, package) in OPENCL_PLATFORMS {
+        suite_on_platform(sh, &install(sh, name, &[package])?)?;
+    }
     hip_headers(sh)?;
-    rocm(sh)
+    hip_waits(sh)?;
+    rocm(sh)?;
+    rocm_5(sh)?;
+    nvrtc(sh)
+}
+
+/// The suite with and without SVM, where the loader sees only the platform that is installed at `root`.
+fn suite_on_platform(sh: &Shell, root: &Path) -> Result<()> {
+    for target in ["opencl", "nosvm"] {
+        cmd!(sh, "cargo test --locked --test conformance -- --format=terse {target}::")
+            .env("OCL_ICD_VENDORS", root.join("etc/OpenCL/vendors"))
+            .env_remove("OCL_ICD_FILENAMES")
+            .env("GPU_RUNTIME_TEST_REQUIRE", target)
+            .run()?;
+    }
+    Ok(())
 }
 
 /// OpenCL 1.2 with no SVM, on a simulator that reports every bad access and API misuse.
@@ -42,12 +72,25 @@ fn oclgrind(sh: &Shell) -> Result<()> {
 /// installed, which would bring a HIP runtime onto the machine.
 fn hip_headers(sh: &Shell) -> Result<()> {
     let folder = sh.create_temp_dir()?;
-    let (fixture, _inside) = (sh.current_dir().join(HIP_FIXTURE), sh.push_dir(folder.path()));
-    cmd!(sh, "apt-get download --quiet libamdhip64-dev").run()?;
-    let package = sh.read_dir(".")?;
-    cmd!(sh, "dpkg --extract {package...} .").run()?;
+    let root = folder.path();
+    unpack(sh, &["libamdhip64-dev"], root)?;
     let flags = ["-std=gnu11", "-Wall", "-Werror", "-DREAL_HEADERS", "-D__HIP_PLATFORM_AMD__"];
-    Ok(cmd!(sh, "cc -fsyntax-only {flags...} -isystem usr/include {fixture}").run()?)
+    Ok(cmd!(sh, "cc -fsyntax-only {flags...} -isystem {root}/usr/include {HIP_FIXTURE}").run()?)
+}
+
+/// The suite's cases on waiting need no kernel, so they run on HIP over the fixture and the fake CUDA driver.
+fn hip_waits(sh: &Shell) -> Result<()> {
+    let folder = sh.create_temp_dir()?;
+    let libraries = folder.path();
+    // It has the newest name, so that a machine's own ROCm is not preferred.
+    for (name, source) in [("libamdhip64.so.7", HIP_FIXTURE), ("libcuda.so.1", FAKE_CUDA)] {
+        cmd!(sh, "cc -std=gnu11 -O2 -shared -fPIC -pthread {source} -o {libraries}/{name}")
+            .run()?;
+    }
+    Ok(cmd!(sh, "cargo test --locked --test conformance -- hip::waits::")
+        .env("LD_LIBRARY_PATH", libraries)
+        .env("GPU_RUNTIME_TEST_REQUIRE", "hip")
+        .run()?)
 }
 
 fn rocm(sh: &Shell) -> Result<()> {
@@ -55,6 +98,46 @@ fn rocm(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "cargo test --locked --test vendor_libraries -- --ignored")
         .env("ROCM_PATH", &root)
         .run()?)
+}
+
+/// The distribution's own ROCm 5, which is 5.2 on Debian 12. It is unpacked for the same reason as the headers.
+fn rocm_5(sh: &Shell) -> Result<()> {
+    let packages = ["libamdhip64-5", "libhiprtc-builtins5", "libamd-comgr2"];
+    let plan =
+        cmd!(sh, "apt-get install --simulate --no-install-recommends {packages...}").read()?;
+    let missing = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+    let folder = sh.create_temp_dir()?;
+    unpack(sh, &packages.into_iter().chain(missing).collect::<Vec<_>>(), folder.path())?;
+    let architecture = cmd!(sh, "cc -print-multiarch").read()?;
+    Ok(cmd!(sh, "cargo test --locked --test vendor_libraries -- --ignored any_hiprtc")
+        .env("LD_LIBRARY_PATH", folder.path().join("usr/lib").join(architecture))
+        .run()?)
+}
+
+/// Each release compiles through our own loader, from a folder that is on no search path.
+fn nvrtc(sh: &Shell) -> Result<()> {
+    for (major, package, toolkit) in NVRTC {
+        let root = crate::target_folder(sh).join(format!("nvrtc-{major}"));
+        if !root.join(toolkit).exists() {
+            cmd!(sh, "python3 -m pip install --quiet --no-deps --target {root} {package}").run()?;
+        }
+        cmd!(sh, "cargo test --locked --test fake_drivers -- --ignored real_nvrtc::")
+            .env("CUDA_PATH", root.join(toolkit))
+            .env("NVRTC_MAJOR", major)
+            .run()?;
+    }
+    Ok(())
+}
+
+/// Puts the files of the distribution's packages under `root`, without installing them.
+fn unpack(sh: &Shell, packages: &[&str], root: &Path) -> Result<()> {
+    let downloads = sh.create_temp_dir()?;
+    let _inside = sh.push_dir(downloads.path());
+    cmd!(sh, "apt-get download --quiet {packages...}").run()?;
+    for package in sh.read_dir(".")? {
+        cmd!(sh, "dpkg --extract {package} {root}").run()?;
+    }
+    Ok(())
 }
 
 /// Puts packages of conda-forge in a folder under `target`, unless they are there.
