@@ -23,11 +23,13 @@ mod ordering;
 mod pool;
 mod prelude;
 mod processes;
+mod quirks;
 mod shapes;
 mod shared;
 mod streams;
 mod transfers;
 mod user_traits;
+mod waits;
 
 use std::fmt::Debug;
 use std::process::ExitCode;
@@ -50,6 +52,7 @@ fn main() -> ExitCode {
         cache::CASES,
         graphs::CASES,
         futures::CASES,
+        waits::CASES,
         ordering::CASES,
         pool::CASES,
         shared::CASES,
@@ -59,6 +62,7 @@ fn main() -> ExitCode {
         mirrors::CASES,
         foreign::CASES,
         blas::CASES,
+        quirks::CASES,
         features::CASES,
         host_access::CASES,
         user_traits::CASES,

@@ -12,12 +12,15 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::device::Device;
 use crate::status::Checked;
+use crate::sub_buffers::HeldSubBuffers;
 
 pub(crate) struct ClContext {
     pub(crate) device: &'static Device,
     pub(crate) uses_svm: bool,
     /// By the aligned address that was handed out.
     pub(crate) svm: Mutex<HashMap<usize, Svm>>,
+    /// By `cl_mem`, how far into its mapping a pinned buffer's aligned pointer lies, if it needed aligning.
+    pub(crate) pinned_padding: Mutex<HashMap<usize, usize>>,
     shared: Arc<Shared>,
 }
 
@@ -33,6 +36,7 @@ pub(crate) struct Shared {
     context: usize,
     /// For mapping and committing memory. Nothing on it ever waits for a user's work.
     service_queue: usize,
+    sub_buffers: Option<Mutex<HeldSubBuffers>>,
 }
 
 impl ClContext {
@@ -40,7 +44,13 @@ impl ClContext {
         let mut cached = device.context.lock();
         let shared = cached.upgrade().map_or_else(|| Shared::create(device).map(Arc::new), Ok)?;
         *cached = Arc::downgrade(&shared);
-        Ok(Self { device, uses_svm, svm: Mutex::default(), shared })
+        Ok(Self {
+            device,
+            uses_svm,
+            svm: Mutex::default(),
+            pinned_padding: Mutex::default(),
+            shared,
+        })
     }
 
     pub(crate) fn raw(&self) -> cl_context {
@@ -49,6 +59,12 @@ impl ClContext {
 
     pub(crate) fn service_queue(&self) -> cl_command_queue {
         self.shared.service_queue as _
+    }
+
+    /// On a platform that needs it, every copy, fill and launch holds this while it enqueues.
+    #[inline]
+    pub(crate) fn sub_buffers(&self) -> Option<MutexGuard<'_, HeldSubBuffers>> {
+        self.shared.sub_buffers.as_ref().map(Mutex::lock)
     }
 
     /// Every entry to the backend holds this while it calls the platform.
@@ -78,6 +94,7 @@ impl Shared {
             device,
             context: context as usize,
             service_queue: queue.during("clCreateCommandQueue")? as usize,
+            sub_buffers: device.races_on_sub_buffers.then(Mutex::default),
         })
     }
 }

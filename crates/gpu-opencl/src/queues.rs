@@ -5,10 +5,10 @@
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
-use std::sync::OnceLock;
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use gpu_core::polling::Schedule;
 use gpu_core::{
     Argument, Arrival, Endpoint, Error, ErrorKind, EventHandle, EventKind, Geometry, KernelHandle,
     Pitched, Priority, QueueHandle, Queues, Result, Resume, Span, Transfer,
@@ -22,6 +22,7 @@ use opencl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object};
 use opencl3::types::{
     CL_NON_BLOCKING, cl_command_queue, cl_command_queue_properties, cl_event, cl_mem,
 };
+use parking_lot::Mutex;
 
 use crate::context::ClContext;
 use crate::kernel::Kernel;
@@ -30,12 +31,20 @@ use crate::status::Checked;
 /// A copy or a fill below this size takes less time than a flush.
 const WORTH_STARTING: usize = 64 << 10;
 
+/// NVIDIA's own wait spins, so a thread sleeps until a callback wakes it. Callbacks can come late, so it also polls.
+const SLEEPING_WAIT: Schedule = Schedule {
+    spin: Duration::ZERO,
+    divisor: 4,
+    shortest_sleep: Duration::from_micros(100),
+    longest_sleep: Duration::MAX,
+};
+
 /// What a queue's handle points to.
 struct Queue {
     commands: usize,
     /// Profiling makes every command of a queue several times slower to issue, so only timed events pass
     /// through a queue that has it. That is made at the first.
-    clock: OnceLock<Result<Clock>>,
+    clock: Mutex<Option<Clock>>,
 }
 
 /// Times are read from a write of one byte, since some drivers give a marker none worth having.
@@ -112,7 +121,7 @@ pub(crate) unsafe fn commands(queue: QueueHandle) -> cl_command_queue {
 
 /// Takes over one reference to a command queue.
 pub(crate) fn wrap(commands: usize) -> QueueHandle {
-    QueueHandle(Box::into_raw(Box::new(Queue { commands, clock: OnceLock::new() })) as usize)
+    QueueHandle(Box::into_raw(Box::new(Queue { commands, clock: Mutex::new(None) })) as usize)
 }
 
 fn start(queue: cl_command_queue) -> Result<()> {
@@ -147,6 +156,13 @@ impl ClContext {
         Ok(queue.during("clCreateCommandQueue")? as usize)
     }
 
+    /// A failure to make the clock is not kept, since its cause may pass.
+    fn clock_of(&self, queue: &Queue) -> Result<Clock> {
+        let mut kept = queue.clock.lock();
+        let clock = kept.map_or_else(|| self.new_clock(), Ok)?;
+        Ok(*kept.insert(clock))
+    }
+
     fn new_clock(&self) -> Result<Clock> {
         // SAFETY: no host pointer is given, and the buffer is released only if it is not handed out.
         unsafe {
@@ -178,14 +194,14 @@ unsafe impl Queues for ClContext {
             let release_clock = |Clock { queue, buffer }| {
                 release(queue).and(release_mem_object(buffer as _).during("clReleaseMemObject"))
             };
-            release(commands)
-                .and(clock.into_inner().and_then(Result::ok).map_or(Ok(()), release_clock))
+            release(commands).and(clock.into_inner().map_or(Ok(()), release_clock))
         }
     }
 
     unsafe fn copy(&self, transfer: &Transfer<'_>) -> Result<()> {
         use Place::{Buffer, Pointer};
         let _turn = self.turn();
+        let _held = self.sub_buffers();
         let (Pitched { width: bytes, rows, .. }, later) = (transfer.rows(), CL_NON_BLOCKING);
         // SAFETY: the queue is live, and the caller keeps both ranges valid.
         unsafe {
@@ -219,6 +235,7 @@ unsafe impl Queues for ClContext {
 
     unsafe fn fill(&self, queue: QueueHandle, dst: Span<'_>, pattern: &[u8]) -> Result<()> {
         let _turn = self.turn();
+        let _held = self.sub_buffers();
         // SAFETY: passed on to the caller.
         unsafe {
             enqueue_fill(commands(queue), dst, pattern)
@@ -234,13 +251,17 @@ unsafe impl Queues for ClContext {
         arguments: &[Argument<'_>],
     ) -> Result<()> {
         let _turn = self.turn();
+        let mut held = self.sub_buffers();
         let local = geometry.group_size.map(|size| size as usize);
         let global: [usize; 3] =
             std::array::from_fn(|axis| local[axis] * geometry.groups[axis] as usize);
         // SAFETY: a live handle points into its module. The caller vouches for the kernel and its arguments.
         unsafe {
             let queue = commands(queue);
-            (*(kernel.0 as *const Kernel)).with_arguments(arguments, |kernel| {
+            (*(kernel.0 as *const Kernel)).with_arguments(arguments, |kernel, sub_buffers| {
+                if let Some(held) = &mut held {
+                    sub_buffers.iter().for_each(|sub_buffer| held.hold(sub_buffer.0));
+                }
                 discard(enqueue_nd_range_kernel(
                     queue,
                     kernel,
@@ -281,9 +302,8 @@ unsafe impl Queues for ClContext {
         let _turn = self.turn();
         // SAFETY: the queue is live, and an event is released only if it is not handed out.
         unsafe {
-            let clock = (kind == EventKind::Timed)
-                .then(|| state(queue).clock.get_or_init(|| self.new_clock()).clone())
-                .transpose()?;
+            let clock =
+                (kind == EventKind::Timed).then(|| self.clock_of(state(queue))).transpose()?;
             let marker = enqueue_marker_with_wait_list(commands(queue), 0, null());
             let reached = started(commands(queue), marker.during("clEnqueueMarkerWithWaitList")?)?;
             let Some(clock) = clock else { return Ok(EventHandle(reached as usize)) };
@@ -324,7 +344,6 @@ unsafe impl Queues for ClContext {
         event::wait_for_events(&[event.0 as _]).during("clWaitForEvents")
     }
 
-    // NVIDIA's wait spins, and its callbacks can come late, so a sleep is cut short now and then to ask.
     unsafe fn sleep_until_event(&self, event: EventHandle) -> Result<()> {
         extern "C" fn wake(_: cl_event, _: i32, sleeper: *mut c_void) {
             // SAFETY: the platform calls this once, with the box that is made below.
@@ -337,12 +356,8 @@ unsafe impl Queues for ClContext {
             .inspect_err(|_| drop(unsafe { Box::from_raw(sleeper) }))
             .during("clSetEventCallback")?;
         drop(turn);
-        let start = Instant::now();
         // SAFETY: the handle is live.
-        while !unsafe { self.query_event(event) }? {
-            thread::park_timeout((start.elapsed() / 4).max(Duration::from_micros(100)));
-        }
-        Ok(())
+        SLEEPING_WAIT.wait_until(|| unsafe { self.query_event(event) })
     }
 
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>> {
