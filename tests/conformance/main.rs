@@ -2,6 +2,7 @@
 
 mod adaptors;
 mod addresses;
+mod arguments;
 mod blas;
 mod buffers;
 mod cache;
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
         kernels::CASES,
         prelude::CASES,
         compiling::CASES,
+        arguments::CASES,
         cache::CASES,
         graphs::CASES,
         futures::CASES,

@@ -24,7 +24,7 @@ pub enum ErrorKind {
     LengthMismatch,
     /// The two sides of a copy share bytes.
     Overlap,
-    /// A view's start or size does not suit the element type that it is cast to.
+    /// A view's start or size does not suit the element type that it is cast to, or that a kernel takes it as.
     Misaligned,
     /// A buffer, kernel or event belongs to another device.
     WrongDevice,

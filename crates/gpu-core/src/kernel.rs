@@ -127,18 +127,23 @@ pub struct Param {
     pub size: Option<usize>,
     /// The type as the compiler spells it.
     pub spelling: String,
+    /// The format of the numbers in the value, or in an element, if that is a number or a vector of numbers.
+    pub format: Option<NumberFormat>,
+    /// The power of two that an element's address must be a multiple of, if that is known.
+    pub alignment: Option<usize>,
 }
 
 impl Param {
-    /// A parameter's description. A number's size is filled in.
+    /// A parameter's description. A number's size, format and alignment are filled in.
     pub fn new(kind: ParamKind, scalar: Option<Scalar>, spelling: String) -> Self {
-        Self { kind, scalar, size: scalar.map(Scalar::size), spelling }
+        let size = scalar.map(Scalar::size);
+        Self { kind, scalar, size, spelling, format: scalar.map(Scalar::format), alignment: size }
     }
 
     /// A parameter of which nothing is known but, perhaps, how many bytes are passed.
     pub fn opaque(size: Option<usize>) -> Self {
         let spelling = size.map_or("unknown".to_owned(), |size| format!("{size} bytes"));
-        Self { kind: ParamKind::Opaque, scalar: None, size, spelling }
+        Self { size, ..Self::new(ParamKind::Opaque, None, spelling) }
     }
 }
 
@@ -156,6 +161,27 @@ pub enum ParamKind {
     Shared,
     /// In one of those ways; the binary does not say which.
     Opaque,
+    /// As one of the driver's own objects, such as an OpenCL image, sampler or pipe. The parameter has a size
+    /// only if the object's handle is passed by value.
+    Object,
+}
+
+/// What the bits of a number mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NumberFormat {
+    /// An integer of any width, signed or not.
+    Integer,
+    /// A float of eight bits or fewer.
+    Minifloat,
+    /// IEEE 754 half precision.
+    F16,
+    /// The bfloat16 format.
+    Bf16,
+    /// IEEE 754 single precision.
+    F32,
+    /// IEEE 754 double precision.
+    F64,
 }
 
 /// A number type that Rust and kernels share.
@@ -183,6 +209,15 @@ impl Scalar {
             Self::I16 | Self::U16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+
+    /// Its format.
+    pub fn format(self) -> NumberFormat {
+        match self {
+            Self::F32 => NumberFormat::F32,
+            Self::F64 => NumberFormat::F64,
+            _ => NumberFormat::Integer,
         }
     }
 }

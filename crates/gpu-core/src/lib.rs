@@ -40,7 +40,7 @@ pub use graph::{Command, GraphHandle};
 pub use interop::{Interop, RawMemory};
 pub use kernel::{
     Argument, Binary, Compiler, Geometry, KernelHandle, KernelInfo, LoadedKernel, ModuleHandle,
-    Param, ParamKind, Scalar,
+    NumberFormat, Param, ParamKind, Scalar,
 };
 pub use memory::{Allocator, Memory, MemoryKind, Span};
 pub use queue::{Arrival, EventHandle, EventKind, Priority, QueueHandle, Queues, Resume};

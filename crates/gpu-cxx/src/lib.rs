@@ -3,6 +3,7 @@
 //! `gpu-runtime`'s backends and is not meant for other use.
 
 mod arguments;
+mod numbers;
 pub mod probe;
 mod rtc;
 mod signature;

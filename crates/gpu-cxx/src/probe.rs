@@ -1,9 +1,9 @@
 //! Asking the compiler for what a kernel's own symbol does not tell: the parameters of an `extern "C"`
-//! kernel, and the sizes of structs. The answers come back as the symbols of template instances.
+//! kernel, and the sizes and alignments of structs. The answers come back as the symbols of template instances.
 
 use gpu_core::{KernelInfo, Param};
 
-use crate::signature::{demangle, param, split_list};
+use crate::signature::{demangle, measured_param, split_list};
 
 /// What goes before the source. It needs the macros `GPU_PROBE_FUNCTION` and `GPU_PROBE_KERNEL`.
 pub const DECLARATIONS: &str = include_str!("probe.h");
@@ -36,11 +36,13 @@ fn answer(symbol: &str) -> Option<(usize, Vec<Param>)> {
     let (name, _) = demangle(Some(symbol).filter(|it| it.contains("gpu_signature"))?)?;
     let (index, list) = inside(&name, "gpu_signature")?.split_once(',')?;
     let params = split_list(inside(list, "gpu_list")?).map(|item| {
-        let (spelling, bytes) = inside(item, "gpu_param")?.rsplit_once(',')?;
-        let mut param = param(spelling.trim());
-        param.size =
-            bytes.trim().parse().ok().filter(|&bytes| bytes > 0 && !spelling.starts_with("void"));
-        Some(param)
+        let mut parts = split_list(inside(item, "gpu_param")?);
+        let spelling = parts.next()?;
+        let is_void = spelling.split([' ', '*']).next() == Some("void");
+        // A binary that release 0.1 compiled gives no alignment.
+        let mut number = || parts.next()?.parse().ok().filter(|&bytes| bytes > 0 && !is_void);
+        let size = number();
+        Some(measured_param(spelling, size, number()))
     });
     Some((index.parse().ok()?, params.collect::<Option<_>>()?))
 }
@@ -69,5 +71,13 @@ mod tests {
         ];
         assert_eq!((index, &facts[..]), (1, &expected[..]));
         assert_eq!(answer("_Z13gpu_signatureILi0E8gpu_listIJEEEvv"), Some((0, vec![])));
+    }
+
+    #[test]
+    fn the_compilers_figures_overrule_a_vendors_name() {
+        let symbol = "_Z13gpu_signatureILi0E8gpu_listIJ9gpu_paramIP6float4Li16ELi4EES1_IP7double2Li8ELi4EEEEEvv";
+        let (_, params) = answer(symbol).unwrap();
+        let facts: Vec<_> = params.iter().map(|it| (it.format, it.alignment)).collect();
+        assert_eq!(facts, [(Some(gpu_core::NumberFormat::F32), Some(4)), (None, Some(4))]);
     }
 }

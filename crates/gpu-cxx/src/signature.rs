@@ -3,6 +3,8 @@
 use cpp_demangle::{DemangleOptions, Symbol};
 use gpu_core::{KernelInfo, Param, ParamKind, Scalar};
 
+use crate::numbers::{Numbers, scalar};
+
 /// The kernel with that symbol. An `extern "C"` kernel has no signature in its name, and gets none.
 pub fn describe(symbol: &str) -> KernelInfo {
     match demangle(symbol) {
@@ -48,41 +50,64 @@ pub(crate) fn split_list(list: &str) -> impl Iterator<Item = &str> {
     list.split(at_top_level_comma).map(str::trim).filter(|item| !item.is_empty())
 }
 
+/// The parameter whose type a demangler spells so.
 pub(crate) fn param(spelling: &str) -> Param {
-    if let Some(element) = crate::probe::inside(spelling, "gpu_shared_array") {
-        return Param::new(ParamKind::Shared, scalar(element), format!("SHARED_ARRAY({element})"));
+    let Type { kind, element, is_array } = Type::parse(spelling);
+    let spelling = match kind {
+        ParamKind::Shared => format!("SHARED_ARRAY({element})"),
+        _ => spelling.to_owned(),
+    };
+    let mut param = Param::new(kind, scalar(element).filter(|_| !is_array), spelling);
+    if let Some(numbers) = Numbers::named(element) {
+        param.format = Some(numbers.format);
+        param.alignment = Some(numbers.alignment());
     }
-    // `float const*`, `float&`, or `float const (*) [4]` for a pointer to arrays.
-    let to_arrays = spelling.split_once(" (*) [").filter(|_| spelling.ends_with(']'));
-    let target = to_arrays.map(|(element, _)| element).or(spelling.strip_suffix(['*', '&']));
-    let Some(target) = target else {
-        return Param::new(ParamKind::Value, scalar(spelling), spelling.to_owned());
-    };
-    let target = target.trim_end_matches(" volatile");
-    let (kind, element) = match target.strip_suffix(" const") {
-        Some(element) => (ParamKind::ConstPointer, element),
-        None => (ParamKind::MutPointer, target),
-    };
-    Param::new(kind, scalar(element).filter(|_| to_arrays.is_none()), spelling.to_owned())
+    param
 }
 
-fn scalar(name: &str) -> Option<Scalar> {
-    let long_is_wide = size_of::<std::ffi::c_long>() == 8;
-    Some(match name {
-        "signed char" => Scalar::I8,
-        "unsigned char" => Scalar::U8,
-        "short" => Scalar::I16,
-        "unsigned short" => Scalar::U16,
-        "long" if long_is_wide => Scalar::I64,
-        "unsigned long" if long_is_wide => Scalar::U64,
-        "int" | "long" => Scalar::I32,
-        "unsigned int" | "unsigned long" => Scalar::U32,
-        "long long" => Scalar::I64,
-        "unsigned long long" => Scalar::U64,
-        "float" => Scalar::F32,
-        "double" => Scalar::F64,
-        _ => return None,
-    })
+/// The same, with the size and the alignment that the compiler gave for the value or for an element.
+pub(crate) fn measured_param(
+    spelling: &str,
+    size: Option<usize>,
+    alignment: Option<usize>,
+) -> Param {
+    let mut param = param(spelling);
+    let Type { element, is_array, .. } = Type::parse(spelling);
+    // A source may use a vendor's name for a struct of its own.
+    if !is_array && Numbers::named(element).map(Numbers::size) != size {
+        param.format = None;
+    }
+    param.size = size;
+    param.alignment = alignment.or(param.scalar.map(Scalar::size));
+    param
+}
+
+/// A parameter's type, taken apart.
+struct Type<'a> {
+    kind: ParamKind,
+    element: &'a str,
+    /// Whether it points to arrays of `element`.
+    is_array: bool,
+}
+
+impl<'a> Type<'a> {
+    fn parse(spelling: &'a str) -> Self {
+        if let Some(element) = crate::probe::inside(spelling, "gpu_shared_array") {
+            return Self { kind: ParamKind::Shared, element, is_array: false };
+        }
+        // `float const*`, `float&`, or `float const (*) [4]` for a pointer to arrays.
+        let to_arrays = spelling.split_once(" (*) [").filter(|_| spelling.ends_with(']'));
+        let target = to_arrays.map(|(element, _)| element).or(spelling.strip_suffix(['*', '&']));
+        let Some(target) = target else {
+            return Self { kind: ParamKind::Value, element: spelling, is_array: false };
+        };
+        let target = target.trim_end_matches(" volatile");
+        let (kind, element) = match target.strip_suffix(" const") {
+            Some(element) => (ParamKind::ConstPointer, element),
+            None => (ParamKind::MutPointer, target),
+        };
+        Self { kind, element, is_array: to_arrays.is_some() }
+    }
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! A kernel's parameters. A platform reports only their types' names, so the compiler is asked what those are.
 
-use gpu_core::{KernelInfo, Param, ParamKind, Result, Scalar};
+use gpu_core::{KernelInfo, NumberFormat, Param, ParamKind, Result, Scalar};
 use opencl3::kernel::*;
 use opencl3::types::cl_kernel;
 
@@ -21,6 +21,39 @@ const NUMBERS: [(Scalar, &str, &str); 10] = [
     (Scalar::F64, "double", "double"),
 ];
 
+/// The lengths of OpenCL's vectors.
+const LENGTHS: [usize; 5] = [2, 3, 4, 8, 16];
+
+/// For each format, the extension that its vectors need, and its numbers with their sizes.
+const FORMATS: [Family; 4] = [
+    Family {
+        format: NumberFormat::Integer,
+        extension: None,
+        numbers: &[
+            ("char", 1),
+            ("uchar", 1),
+            ("short", 2),
+            ("ushort", 2),
+            ("int", 4),
+            ("uint", 4),
+            ("long", 8),
+            ("ulong", 8),
+        ],
+    },
+    Family { format: NumberFormat::F16, extension: Some("cl_khr_fp16"), numbers: &[("half", 2)] },
+    Family { format: NumberFormat::F32, extension: None, numbers: &[("float", 4)] },
+    Family { format: NumberFormat::F64, extension: Some("cl_khr_fp64"), numbers: &[("double", 8)] },
+];
+
+/// The probe's code for a sampler. Those below it are one more than a place in `FORMATS`.
+const SAMPLER: usize = FORMATS.len() + 1;
+
+struct Family {
+    format: NumberFormat,
+    extension: Option<&'static str>,
+    numbers: &'static [(&'static str, usize)],
+}
+
 /// Nothing, if the platform does not even count them.
 pub(crate) fn params(kernel: cl_kernel, has_prelude: bool) -> Option<Vec<Param>> {
     let count = number_from(&get_kernel_data(kernel, CL_KERNEL_NUM_ARGS).ok()?) as u32;
@@ -34,8 +67,31 @@ pub(crate) fn params(kernel: cl_kernel, has_prelude: bool) -> Option<Vec<Param>>
 fn param(kernel: cl_kernel, index: u32, has_prelude: bool) -> Option<Param> {
     let ask = |what| get_kernel_arg_data(kernel, index, what).ok();
     let spelling = Some(text(&ask(CL_KERNEL_ARG_TYPE_NAME)?)).filter(|it| !it.is_empty())?;
-    let constant =
-        number_from(&ask(CL_KERNEL_ARG_TYPE_QUALIFIER)?) & u64::from(CL_KERNEL_ARG_TYPE_CONST) != 0;
+    let qualifiers = number_from(&ask(CL_KERNEL_ARG_TYPE_QUALIFIER)?);
+    let constant = qualifiers & u64::from(CL_KERNEL_ARG_TYPE_CONST) != 0;
+    // A pipe is reported under the name of its elements' type.
+    if qualifiers & u64::from(CL_KERNEL_ARG_TYPE_PIPE) != 0 {
+        return Some(Param::new(ParamKind::Object, None, format!("pipe {spelling}")));
+    }
+    // Only images and pipes have an access qualifier, whatever a typedef calls them.
+    let access = ask(CL_KERNEL_ARG_ACCESS_QUALIFIER).map(|bytes| number_from(&bytes) as u32);
+    if !spelling.ends_with('*')
+        && matches!(
+            access,
+            Some(
+                CL_KERNEL_ARG_ACCESS_READ_ONLY
+                    | CL_KERNEL_ARG_ACCESS_WRITE_ONLY
+                    | CL_KERNEL_ARG_ACCESS_READ_WRITE
+            )
+        )
+    {
+        return Some(Param::new(ParamKind::Object, None, spelling));
+    }
+    if ["sampler_t", "queue_t"].contains(&spelling.as_str()) {
+        let mut param = Param::new(ParamKind::Object, None, spelling);
+        param.size = Some(size_of::<usize>());
+        return Some(param);
+    }
     let kind = match number_from(&ask(CL_KERNEL_ARG_ADDRESS_QUALIFIER)?) as u32 {
         CL_KERNEL_ARG_ADDRESS_PRIVATE => ParamKind::Value,
         CL_KERNEL_ARG_ADDRESS_LOCAL => ParamKind::Shared,
@@ -45,7 +101,26 @@ fn param(kernel: cl_kernel, index: u32, has_prelude: bool) -> Option<Param> {
     };
     let name = spelling.strip_suffix('*').unwrap_or(&spelling).trim();
     let number = NUMBERS.iter().find(|it| it.1 == name || (has_prelude && it.2 == name));
-    Some(Param::new(kind, number.map(|it| it.0), spelling))
+    let built_in = built_in_type(name);
+    let mut param = Param::new(kind, number.map(|it| it.0), spelling);
+    if let Some((format, alignment)) = built_in {
+        param.format = Some(format);
+        param.alignment = Some(alignment);
+    }
+    Some(param)
+}
+
+/// The format and the alignment of a type such as `half` or `float4`. A ready-made binary has only such names to go by.
+fn built_in_type(name: &str) -> Option<(NumberFormat, usize)> {
+    let number = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    let length = match &name[number.len()..] {
+        "" if number == "half" => 1,
+        digits => digits.parse().ok().filter(|length| LENGTHS.contains(length))?,
+    };
+    FORMATS.iter().find_map(|family| {
+        let (_, size) = family.numbers.iter().find(|(name, _)| *name == number)?;
+        Some((family.format, size * length.next_power_of_two()))
+    })
 }
 
 /// Fills in what typedefs and structs hide. `build` compiles the source again, with something appended.
@@ -59,9 +134,9 @@ pub(crate) fn probe<'a>(kernels: &mut [KernelInfo], build: impl Fn(&str) -> Resu
     let mut learn = |types: &[String]| -> Result<()> {
         let program = build(&types.iter().enumerate().map(question).collect::<String>())?;
         for (index, name) in types.iter().enumerate() {
-            let (scalar, size) = answer(&program, index)?;
+            let answer = answer(&program, index)?;
             for (_, param) in vague.iter_mut().filter(|(wanted, _)| wanted == name) {
-                (param.scalar, param.size) = (scalar, Some(size));
+                answer.apply(param);
             }
         }
         Ok(())
@@ -75,7 +150,7 @@ pub(crate) fn probe<'a>(kernels: &mut [KernelInfo], build: impl Fn(&str) -> Resu
 fn type_to_ask(param: &Param) -> Option<String> {
     match param.kind {
         _ if param.size.is_some() || param.spelling == "void*" => None,
-        ParamKind::Opaque => None,
+        ParamKind::Opaque | ParamKind::Object => None,
         ParamKind::Value => Some(param.spelling.clone()),
         // A typedef may hide the star too.
         _ => Some(
@@ -87,32 +162,83 @@ fn type_to_ask(param: &Param) -> Option<String> {
     }
 }
 
-/// Nothing is run: each ten bits of the answer are the group size that a kernel requires.
-fn question((index, name): (usize, &String)) -> String {
-    let is = |number: usize| {
-        format!("{} * __builtin_types_compatible_p({name}, {})", number + 1, NUMBERS[number].1)
-    };
-    let tests: Vec<String> = (0..NUMBERS.len() - 1).map(is).collect();
-    let double = format!("\n#ifdef cl_khr_fp64\n+ {}\n#endif\n", is(NUMBERS.len() - 1));
-    let facts = format!(
-        "enum {{ gpu_facts_{index} = sizeof({name}) * 16 + {}{double} }};\n",
-        tests.join(" + ")
-    );
-    (0..3).fold(facts, |text, part| {
-        text + &format!(
-            "__kernel __attribute__((reqd_work_group_size((gpu_facts_{index} >> {}) % 1024 + 1, 1, 1))) \
-             void gpu_probe_{index}_{part}(__global int* gpu_out) {{ *gpu_out = 0; }}\n",
-            part * 10
-        )
-    })
+/// What the compiler says of one type.
+struct Answer {
+    scalar: Option<Scalar>,
+    size: usize,
+    alignment: usize,
+    /// Zero, one more than a place in `FORMATS`, or `SAMPLER`.
+    family: usize,
 }
 
-fn answer(program: &Program<'_>, index: usize) -> Result<(Option<Scalar>, usize)> {
-    let mut facts = 0;
-    for part in 0..3 {
+impl Answer {
+    fn apply(&self, param: &mut Param) {
+        if self.family == SAMPLER {
+            param.kind = ParamKind::Object;
+            param.size = Some(size_of::<usize>());
+            return;
+        }
+        let family = FORMATS.get(self.family.wrapping_sub(1));
+        param.scalar = self.scalar;
+        param.size = Some(self.size);
+        param.alignment = Some(self.alignment);
+        param.format = family.map(|it| it.format).or(self.scalar.map(Scalar::format));
+    }
+}
+
+/// Nothing is run: each ten bits of the answer are the group size that a kernel requires. The first three
+/// kernels give the size and the number, and the fourth gives the alignment and the family.
+fn question((index, name): (usize, &String)) -> String {
+    let add_if_it_is = |code: usize, other: &str, extension: Option<&str>| {
+        let term = format!("+ {code} * __builtin_types_compatible_p({name}, {other})\n");
+        extension.map_or(term.clone(), |extension| format!("#ifdef {extension}\n{term}#endif\n"))
+    };
+    let mut text = format!("enum {{ gpu_facts_{index} = sizeof({name}) * 16\n");
+    for (code, (scalar, number, _)) in (1..).zip(NUMBERS) {
+        text += &add_if_it_is(code, number, (scalar == Scalar::F64).then_some("cl_khr_fp64"));
+    }
+    text += &format!(", gpu_family_{index} = 0\n");
+    for (code, family) in (1..).zip(&FORMATS) {
+        for (number, _) in family.numbers {
+            for length in LENGTHS {
+                text += &add_if_it_is(code, &format!("{number}{length}"), family.extension);
+            }
+        }
+        if family.format == NumberFormat::F16 {
+            text += &add_if_it_is(code, "half", None);
+        }
+    }
+    text += &add_if_it_is(SAMPLER, "sampler_t", None);
+    text += "};\n";
+    let exponent: String =
+        (0..16).map(|bit| format!(" + (__alignof__({name}) > {})", 1 << bit)).collect();
+    let parts = [
+        format!("gpu_facts_{index}"),
+        format!("gpu_facts_{index} >> 10"),
+        format!("gpu_facts_{index} >> 20"),
+        format!("gpu_family_{index} + 8 * (0{exponent})"),
+    ];
+    for (part, bits) in parts.iter().enumerate() {
+        text += &format!(
+            "__kernel __attribute__((reqd_work_group_size(({bits}) % 1024 + 1, 1, 1))) \
+             void gpu_probe_{index}_{part}(__global int* gpu_out) {{ *gpu_out = 0; }}\n"
+        );
+    }
+    text
+}
+
+fn answer(program: &Program<'_>, index: usize) -> Result<Answer> {
+    let part = |part: usize| -> Result<usize> {
         let kernel = program.kernel(&format!("gpu_probe_{index}_{part}"))?;
         let [bits, ..] = program.fact(&kernel, CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?;
-        facts |= (bits.saturating_sub(1) as usize) << (part * 10);
-    }
-    Ok((NUMBERS.get((facts % 16).wrapping_sub(1)).map(|it| it.0), facts / 16))
+        Ok(bits.saturating_sub(1) as usize)
+    };
+    let facts = part(0)? | part(1)? << 10 | part(2)? << 20;
+    let layout = part(3)?;
+    Ok(Answer {
+        scalar: NUMBERS.get((facts % 16).wrapping_sub(1)).map(|it| it.0),
+        size: facts / 16,
+        alignment: 1 << (layout / 8).min(16),
+        family: layout % 8,
+    })
 }

@@ -1,32 +1,42 @@
 //! The bytes of a cache entry: a line with the format's version, a SHA-256 of the key and the rest, and
 //! the binary in Borsh's encoding.
 
-use gpu_core::{Binary, KernelInfo, Param, ParamKind, Scalar};
+use borsh::BorshDeserialize;
+use gpu_core::{Binary, KernelInfo, NumberFormat, Param, ParamKind, Scalar};
 use sha2::{Digest, Sha256};
 
 use super::Key;
 
-/// It is a part of every key too, so that two versions never share a file.
-pub(super) const HEADER: &[u8] = b"gpu-runtime kernel 1\n";
+const VERSION_1: &[u8] = b"gpu-runtime kernel 1\n";
+/// The body of version 1, followed by a `Layout` for each parameter of each kernel.
+const VERSION_2: &[u8] = b"gpu-runtime kernel 2\n";
 
 /// Each is stored as its place in the list.
-const KINDS: [ParamKind; 5] = [
+const KINDS: [ParamKind; 6] = [
     ParamKind::Value,
     ParamKind::ConstPointer,
     ParamKind::MutPointer,
     ParamKind::Shared,
     ParamKind::Opaque,
+    ParamKind::Object,
 ];
 const SCALARS: [Scalar; 10] = {
     use Scalar::*;
     [I8, U8, I16, U16, I32, U32, I64, U64, F32, F64]
+};
+const FORMATS: [NumberFormat; 6] = {
+    use NumberFormat::*;
+    [Integer, Minifloat, F16, Bf16, F32, F64]
 };
 
 /// The kind, the number, the size and the spelling.
 type StoredParam = (u8, Option<u8>, Option<u64>, String);
 /// The name, the symbol and the parameters.
 type StoredKernel = (String, String, Option<Vec<StoredParam>>);
+/// A parameter's format and alignment.
+type Layout = (Option<u8>, Option<u64>);
 
+/// Writes version 1 wherever that loses nothing, so that older releases can share the entry.
 pub(super) fn encode(key: &Key, binary: &Binary) -> Option<Vec<u8>> {
     let param = |param: &Param| -> Option<StoredParam> {
         let scalar = all_or_none(param.scalar, |scalar| place(&SCALARS, scalar))?;
@@ -41,15 +51,28 @@ pub(super) fn encode(key: &Key, binary: &Binary) -> Option<Vec<u8>> {
         let params = all_or_none(kernel.params.as_ref(), |all| all.iter().map(param).collect())?;
         Some((kernel.name.clone(), kernel.symbol.clone(), params))
     };
-    let kernels: Vec<_> = binary.kernels.as_ref()?.iter().map(kernel).collect::<Option<_>>()?;
-    let body = borsh::to_vec(&(kernels, &binary.image)).ok()?;
-    Some([HEADER, &checksum(key, &body), &body].concat())
+    let layout = |param: &Param| -> Option<Layout> {
+        let format = all_or_none(param.format, |format| place(&FORMATS, format))?;
+        Some((format, param.alignment.map(|it| it as u64)))
+    };
+    let kernels = binary.kernels.as_ref()?;
+    let stored: Vec<_> = kernels.iter().map(kernel).collect::<Option<_>>()?;
+    let mut body = borsh::to_vec(&(stored, &binary.image)).ok()?;
+    let mut header = VERSION_1;
+    if !params(kernels).all(fits_version_1) {
+        header = VERSION_2;
+        for param in params(kernels) {
+            borsh::to_writer(&mut body, &layout(param)?).ok()?;
+        }
+    }
+    Some([header, &checksum(key, &body), &body].concat())
 }
 
 pub(super) fn decode(key: &Key, bytes: &[u8]) -> Option<Binary> {
-    let (sum, body) = bytes.strip_prefix(HEADER)?.split_first_chunk()?;
+    let (header, rest) = bytes.split_at_checked(VERSION_1.len())?;
+    let (sum, mut body) = rest.split_first_chunk()?;
     (*sum == checksum(key, body)).then_some(())?;
-    let (kernels, image): (Vec<StoredKernel>, Vec<u8>) = borsh::from_slice(body).ok()?;
+    let (kernels, image) = <(Vec<StoredKernel>, Vec<u8>)>::deserialize(&mut body).ok()?;
     let param = |(kind, scalar, size, spelling): StoredParam| {
         let scalar = all_or_none(scalar, |place| SCALARS.get(usize::from(place)).copied())?;
         let mut param = Param::new(*KINDS.get(usize::from(kind))?, scalar, spelling);
@@ -63,14 +86,47 @@ pub(super) fn decode(key: &Key, bytes: &[u8]) -> Option<Binary> {
             all_or_none(params, |all| all.into_iter().map(param).collect())?,
         ))
     };
-    Some(Binary::new(image, Some(kernels.into_iter().map(kernel).collect::<Option<_>>()?)))
+    let mut kernels: Vec<_> = kernels.into_iter().map(kernel).collect::<Option<_>>()?;
+    match header {
+        // Any other entry would let arguments go unchecked, so it is compiled again and replaced.
+        VERSION_1 if params(&kernels).all(fits_version_1) => {}
+        VERSION_2 => {
+            for param in kernels.iter_mut().flat_map(|kernel| kernel.params.iter_mut().flatten()) {
+                let (format, alignment) = Layout::deserialize(&mut body).ok()?;
+                param.format =
+                    all_or_none(format, |place| FORMATS.get(usize::from(place)).copied())?;
+                param.alignment = all_or_none(alignment, |bytes| bytes.try_into().ok())?;
+            }
+        }
+        _ => return None,
+    }
+    body.is_empty().then(|| Binary::new(image, Some(kernels)))
+}
+
+fn params(kernels: &[KernelInfo]) -> impl Iterator<Item = &Param> {
+    kernels.iter().flat_map(|kernel| kernel.params.iter().flatten())
+}
+
+/// Whether the parameter's format and alignment follow from what version 1 stores.
+fn fits_version_1(param: &Param) -> bool {
+    let is_plain = match param.kind {
+        ParamKind::Opaque => true,
+        ParamKind::Value | ParamKind::Shared => param.scalar.is_some(),
+        // Version 1 stores an OpenCL pipe as a pointer, but spelt with no star.
+        _ if !param.spelling.ends_with('*') => false,
+        _ => param.scalar.is_some() || ["void*", "void const*"].contains(&param.spelling.as_str()),
+    };
+    is_plain
+        && param.format == param.scalar.map(Scalar::format)
+        && param.alignment == param.scalar.map(Scalar::size)
 }
 
 /// A fuzzer would never get past the checksum.
 #[cfg(fuzzing)]
 pub(crate) fn decode_unsealed(body: &[u8]) -> Option<Binary> {
     let key = Key([0; 32]);
-    decode(&key, &[HEADER, &checksum(&key, body), body].concat())
+    let under = |header| decode(&key, &[header, &checksum(&key, body)[..], body].concat());
+    under(VERSION_1).or_else(|| under(VERSION_2))
 }
 
 fn checksum(key: &Key, body: &[u8]) -> [u8; 32] {
@@ -93,19 +149,34 @@ mod tests {
     const KEY: Key = Key([7; 32]);
 
     fn sample() -> Binary {
-        let params = vec![Param::new(ParamKind::MutPointer, Some(Scalar::F32), "f".into())];
+        let params = vec![Param::new(ParamKind::MutPointer, Some(Scalar::F32), "f*".into())];
         Binary::new(vec![9], Some(vec![KernelInfo::new("k".into(), "s".into(), Some(params))]))
     }
 
     #[test]
     fn version_1_keeps_its_layout() {
-        let body = b"\x01\0\0\0\x01\0\0\0k\x01\0\0\0s\x01\x01\0\0\0\x02\x01\x08\x01\x04\0\0\0\0\0\0\0\x01\0\0\0f\x01\0\0\0\x09";
+        let body = b"\x01\0\0\0\x01\0\0\0k\x01\0\0\0s\x01\x01\0\0\0\x02\x01\x08\x01\x04\0\0\0\0\0\0\0\x02\0\0\0f*\x01\0\0\0\x09";
         let stored =
             [&b"gpu-runtime kernel 1\n"[..], &Sha256::digest([&KEY.0, &body[..]].concat()), body]
                 .concat();
         assert_eq!(encode(&KEY, &sample()).unwrap(), stored);
         let read = decode(&KEY, &stored).unwrap();
         assert_eq!((read.image, read.kernels), (sample().image, sample().kernels));
+    }
+
+    #[test]
+    fn a_vector_needs_version_2() {
+        let mut param = Param::new(ParamKind::MutPointer, None, "float4*".into());
+        param.size = Some(16);
+        param.format = Some(NumberFormat::F32);
+        param.alignment = Some(16);
+        let kernels = Some(vec![KernelInfo::new("k".into(), "s".into(), Some(vec![param]))]);
+        let stored = encode(&KEY, &Binary::new(vec![9], kernels.clone())).unwrap();
+        assert_eq!(decode(&KEY, &stored).unwrap().kernels, kernels);
+
+        let body =
+            stored[VERSION_2.len() + 32..].strip_suffix(b"\x01\x04\x01\x10\0\0\0\0\0\0\0").unwrap();
+        assert!(decode(&KEY, &[VERSION_1, &checksum(&KEY, body), body].concat()).is_none());
     }
 
     #[test]

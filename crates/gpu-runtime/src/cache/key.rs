@@ -6,8 +6,10 @@ use std::hash::{Hash, Hasher};
 use gpu_core::{PORTABLE_PRELUDE, Properties, Source};
 use sha2::{Digest, Sha256};
 
-use super::entry;
 use crate::includes;
+
+/// The start of every key. It stays the same when an entry's format changes, so that old entries are still found.
+const SCHEME: &[u8] = b"gpu-runtime kernel 1\n";
 
 /// Options that start so make the compiler read files that the source does not name.
 const READ_FILES: [&str; 12] = [
@@ -45,8 +47,7 @@ impl Key {
             return None;
         }
         let mut hash = Sha(Sha256::new());
-        (entry::HEADER, env!("CARGO_PKG_VERSION"), PORTABLE_PRELUDE, backend, compiler)
-            .hash(&mut hash);
+        (SCHEME, env!("CARGO_PKG_VERSION"), PORTABLE_PRELUDE, backend, compiler).hash(&mut hash);
         (&device.name, &device.architecture, &device.driver_version, source).hash(&mut hash);
         includes::reachable(source)?.files.hash(&mut hash);
         Some(Self(hash.0.finalize().into()))

@@ -4,7 +4,7 @@ use std::any::{TypeId, type_name};
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
-use gpu_core::Scalar;
+use gpu_core::{NumberFormat, Scalar};
 
 pub(super) use self::sealed::{Given, Passed};
 use crate::{Buffer, Mirror, Mirrored, PitchedBuffer, SharedBuffer, View, ViewMut};
@@ -36,7 +36,7 @@ pub struct ByValue<T: Pod>(pub T);
 /// Passes bytes whose type is known only at run time, as bindings to other languages must.
 ///
 /// A `&[u8]` is a value, of which only the size is checked. A `View<u8>`, a `ViewMut<u8>` or a `SharedArray<u8>`
-/// fits a parameter of any element type, and the caller of the launch answers for its alignment.
+/// fits a parameter of any element type that it is aligned for.
 #[derive(Clone, Copy, Debug)]
 pub struct Untyped<A>(pub A);
 
@@ -55,12 +55,14 @@ impl<T: Pod> SharedArray<T> {
 }
 
 mod sealed {
-    use super::Scalar;
+    use super::{NumberFormat, Scalar};
     use crate::buffer::Region;
 
     pub struct Given<'a> {
         pub passed: Passed<'a>,
         pub scalar: Option<Scalar>,
+        /// A function, since only a parameter that is a vector or a small float needs the answer.
+        pub format: fn() -> Option<NumberFormat>,
         /// Of the value, or of an element.
         pub size: usize,
         pub type_name: &'static str,
@@ -95,11 +97,44 @@ impl<'a> Given<'a> {
         Self {
             passed,
             scalar: scalar_of::<T>(),
+            format: format_of::<T>,
             size: size_of::<T>(),
             type_name: type_name::<T>(),
             untyped: false,
         }
     }
+}
+
+/// The format of the numbers in a `T`. Plain bytes and structs have none, since they may hold anything.
+fn format_of<T: Pod>() -> Option<NumberFormat> {
+    /// Whether `T` is `N`, or an array of it that is as long as some vector.
+    fn holds<T: Pod, N: Pod>() -> bool {
+        [
+            TypeId::of::<N>(),
+            TypeId::of::<[N; 1]>(),
+            TypeId::of::<[N; 2]>(),
+            TypeId::of::<[N; 3]>(),
+            TypeId::of::<[N; 4]>(),
+            TypeId::of::<[N; 8]>(),
+            TypeId::of::<[N; 16]>(),
+        ]
+        .contains(&TypeId::of::<T>())
+    }
+    macro_rules! try_each {
+        ($format:ident: $($number:ty),*) => {
+            if $(holds::<T, $number>())||* {
+                return Some(NumberFormat::$format);
+            }
+        };
+    }
+    try_each!(F32: f32);
+    try_each!(F64: f64);
+    #[cfg(feature = "half")]
+    try_each!(F16: half::f16);
+    #[cfg(feature = "half")]
+    try_each!(Bf16: half::bf16);
+    try_each!(Integer: i8, i16, u16, i32, u32, i64, u64, isize, usize);
+    None
 }
 
 macro_rules! numbers {
@@ -126,7 +161,7 @@ numbers! {
     f32 => Scalar::F32, f64 => Scalar::F64,
     isize => if isize::BITS == 64 { Scalar::I64 } else { Scalar::I32 },
     usize => if usize::BITS == 64 { Scalar::U64 } else { Scalar::U32 },
-    // Portable kernels take their bits, and a vendor's own type is checked by its size.
+    // Portable kernels take their bits, and a vendor's own type is checked by its format.
     #[cfg(feature = "half")] half::f16 => Scalar::U16,
     #[cfg(feature = "half")] half::bf16 => Scalar::U16,
 }
@@ -193,7 +228,7 @@ macro_rules! mirrors {
     ($($type:ty),*) => {$(
         impl<T: Mirror> sealed::Arg for $type {
             fn given(&self) -> Given<'_> {
-                Given { passed: Passed::Mirror(&self.root, self.arena.as_view().region), scalar: None, size: self.root.len(), type_name: type_name::<T>(), untyped: false }
+                Given { passed: Passed::Mirror(&self.root, self.arena.as_view().region), scalar: None, format: || None, size: self.root.len(), type_name: type_name::<T>(), untyped: false }
             }
         }
     )*};

@@ -1,6 +1,6 @@
 //! Launching a kernel: checking a launch, and handing it to a stream or to a graph.
 
-use gpu_core::{Argument, Error, ErrorKind, Geometry, ParamKind, Result};
+use gpu_core::{Argument, Error, ErrorKind, Geometry, Param, ParamKind, Result};
 use smallvec::SmallVec;
 
 use super::args::{Given, Passed};
@@ -10,7 +10,7 @@ use crate::device::Core;
 use crate::order::{Access, Work};
 use crate::{Buffer, Stream, limits};
 
-/// Each shared array starts at a multiple of this, which suits any vector.
+/// Each shared array starts at a multiple of this, or of its elements' alignment if that is greater.
 const SHARED_ALIGNMENT: usize = 16;
 
 /// Up to this many arguments, a launch allocates nothing.
@@ -55,7 +55,8 @@ impl Stream {
     ///
     /// # Errors
     /// [`ArgumentMismatch`](ErrorKind::ArgumentMismatch) if the number of arguments or a type is not the
-    /// kernel's; [`InvalidGrid`](ErrorKind::InvalidGrid) if the grid or the shared memory exceeds a limit. A
+    /// kernel's; [`Misaligned`](ErrorKind::Misaligned) if a view does not start where its parameter's elements
+    /// may; [`InvalidGrid`](ErrorKind::InvalidGrid) if the grid or the shared memory exceeds a limit. A
     /// fault in the kernel is reported by a later call.
     ///
     /// # Safety
@@ -147,8 +148,7 @@ impl Launch<'_> {
             ([Slot::Null; FEW], Vec::new(), grid.shared_bytes);
         let slots = room(&mut few, &mut many, given.len());
         for (index, (given, slot)) in given.iter().zip(&mut *slots).enumerate() {
-            let kind = params.map_or(ParamKind::Opaque, |params| params[index].kind);
-            slot.fill(core, given, kind, &mut shared_bytes)
+            slot.fill(core, given, params.map(|params| &params[index]), &mut shared_bytes)
                 .map_err(|error| error.with_context(format_args!("parameter {}", index + 1)))?;
         }
         let Some(mut geometry) = grid.resolve(&core.driver.properties, loaded)? else {
@@ -204,6 +204,19 @@ impl Launch<'_> {
     }
 }
 
+/// Memory with no address needs no check, since `send_aligned` gives the kernel an aligned copy.
+#[inline]
+fn check_alignment(param: &Param, extent: Extent<'_>) -> Result<()> {
+    let span = extent.span();
+    let (Some(alignment), Some(base)) = (param.alignment, span.memory.device_address()) else {
+        return Ok(());
+    };
+    match (base as usize).wrapping_add(span.offset) & alignment.saturating_sub(1) {
+        0 => Ok(()),
+        excess => Err(signature::misaligned(param, alignment, excess)),
+    }
+}
+
 /// `len` places that are like those of `few`. Filling places is quicker than pushing, which copies each twice.
 #[inline]
 fn room<'a, T: Copy>(few: &'a mut [T; FEW], many: &'a mut Vec<T>, len: usize) -> &'a mut [T] {
@@ -221,9 +234,10 @@ impl<'a> Slot<&'a [u8], Extent<'a>> {
         &mut self,
         core: &Core,
         given: &Given<'a>,
-        kind: ParamKind,
+        param: Option<&Param>,
         shared_bytes: &mut usize,
     ) -> Result<()> {
+        let kind = param.map_or(ParamKind::Opaque, |param| param.kind);
         let (region, write, root) = match given.passed {
             Passed::Value(bytes) => {
                 *self = Self::Value(bytes);
@@ -231,8 +245,9 @@ impl<'a> Slot<&'a [u8], Extent<'a>> {
             }
             Passed::Null => return Ok(()),
             Passed::Shared(len) => {
-                let offset =
-                    shared_bytes.checked_next_multiple_of(SHARED_ALIGNMENT).unwrap_or(usize::MAX);
+                let alignment =
+                    param.and_then(|it| it.alignment).unwrap_or(1).max(SHARED_ALIGNMENT);
+                let offset = shared_bytes.checked_next_multiple_of(alignment).unwrap_or(usize::MAX);
                 let bytes = len.saturating_mul(given.size);
                 *shared_bytes = offset.saturating_add(bytes);
                 *self = Self::Shared { offset: offset as u32, bytes: bytes as u32 };
@@ -255,7 +270,10 @@ impl<'a> Slot<&'a [u8], Extent<'a>> {
                 .with_hint("use mapped memory"));
             }
             (Some(extent), Some(root)) => *self = Self::Reaching(root, extent),
-            (Some(extent), None) => *self = Self::Pointer(extent, write),
+            (Some(extent), None) => {
+                param.map_or(Ok(()), |param| check_alignment(param, extent))?;
+                *self = Self::Pointer(extent, write);
+            }
             (None, _) => {}
         }
         Ok(())

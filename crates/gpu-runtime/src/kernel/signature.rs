@@ -1,6 +1,6 @@
 //! Checking a launch's arguments against the kernel's parameters.
 
-use gpu_core::{Error, ErrorKind, Param, ParamKind, Result};
+use gpu_core::{Error, ErrorKind, NumberFormat, Param, ParamKind, Result};
 
 use super::args::{Given, Passed};
 
@@ -16,7 +16,7 @@ pub enum Checks {
     Sizes,
     /// Which are values and which buffers, and the type of each number and of each buffer of numbers.
     Numbers,
-    /// The size of every other value and element too. The fields of a struct are never checked.
+    /// The size of every other value and element too, and each pointer's alignment. The fields of a struct are never checked.
     Types,
 }
 
@@ -25,6 +25,7 @@ impl Checks {
         let of_one = |param: &Param| match (param.kind, param.size) {
             (ParamKind::Opaque, None) => Self::Count,
             (ParamKind::Opaque, Some(_)) => Self::Sizes,
+            (ParamKind::Object, _) => Self::Types,
             (_, None) if !param.spelling.starts_with("void") => Self::Numbers,
             _ => Self::Types,
         };
@@ -43,14 +44,14 @@ pub(super) fn check(params: &[Param], given: &[Given<'_>]) -> Result<()> {
     }
 }
 
-/// A number fits only itself. Anything else fits what has its size.
+/// A number fits only itself. Anything else fits what has its size, unless their numbers differ in format.
 #[inline]
 fn fits(given: &Given<'_>, param: &Param) -> bool {
     use ParamKind::*;
     let same_type = match param.scalar {
         _ if given.untyped && !matches!(given.passed, Passed::Value(_)) => true,
         Some(_) if !given.untyped => given.scalar == param.scalar,
-        _ => param.size.is_none_or(|size| size == given.size),
+        _ => has_size(given, param) && other_format(given, param).is_none(),
     };
     match (&given.passed, param.kind) {
         (Passed::Value(_), Value) | (Passed::Shared(_), Shared) => same_type,
@@ -59,7 +60,48 @@ fn fits(given: &Given<'_>, param: &Param) -> bool {
         (Passed::Value(_), Opaque) => same_type,
         (Passed::Shared(_), Opaque) => param.size.is_none_or(|size| size == size_of::<u32>()),
         (_, Opaque) => param.size.is_none_or(|size| size == size_of::<usize>()),
+        // A program that makes its own sampler passes the handle's bytes.
+        (Passed::Value(_), Object) => given.untyped && param.size == Some(given.size),
         _ => false,
+    }
+}
+
+#[inline]
+fn has_size(given: &Given<'_>, param: &Param) -> bool {
+    param.size.is_none_or(|size| size == given.size)
+}
+
+/// The format of the parameter's numbers, if the kernel would misread the argument's as that.
+#[inline]
+fn other_format(given: &Given<'_>, param: &Param) -> Option<NumberFormat> {
+    use NumberFormat::*;
+    let wanted = param.format?;
+    match ((given.format)()?, wanted) {
+        // C and Rust both lack the small floats, so either side may hold their bits in integers.
+        (Integer, Minifloat | F16 | Bf16) | (F16 | Bf16, Integer) => None,
+        (format, _) => (format != wanted).then_some(wanted),
+    }
+}
+
+#[cold]
+pub(super) fn misaligned(param: &Param, alignment: usize, excess: usize) -> Error {
+    let message = format!(
+        "`{}` needs an address that is a multiple of {alignment} bytes, and the view starts {excess} bytes past one",
+        param.spelling
+    );
+    Error::new(ErrorKind::Misaligned, message)
+        .with_hint("start the view at an aligned element, or copy it to a buffer of its own")
+}
+
+fn describe(format: NumberFormat) -> &'static str {
+    match format {
+        NumberFormat::Integer => "integers",
+        NumberFormat::Minifloat => "floats of 8 bits or fewer",
+        NumberFormat::F16 => "f16",
+        NumberFormat::Bf16 => "bf16",
+        NumberFormat::F32 => "f32",
+        NumberFormat::F64 => "f64",
+        _ => "other numbers",
     }
 }
 
@@ -80,7 +122,14 @@ fn mismatch(params: &[Param], given: &[Given<'_>]) -> Error {
         _ => "a buffer",
     };
     let (theirs, ours) = match (param.scalar, param.size) {
+        _ if param.kind == ParamKind::Object => (
+            " (an image, sampler, pipe or queue, which this library does not make)".to_owned(),
+            String::new(),
+        ),
         (Some(scalar), _) if !given.untyped => (format!(" ({scalar})"), String::new()),
+        _ if let Some(format) = other_format(given, param).filter(|_| has_size(given, param)) => {
+            (format!(" (made of {})", describe(format)), String::new())
+        }
         (_, Some(size)) if param.kind != ParamKind::Opaque => {
             (format!(" ({size} bytes)"), format!(" ({} bytes)", given.size))
         }
