@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::fmt;
 
-use crate::{Error, Memory, Result, Source, Span};
+use crate::{CompilerEnvironment, Error, Memory, Result, Source, Span};
 
 /// A backend's name for a loaded module.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +27,15 @@ pub unsafe trait Compiler: Send + Sync + 'static {
     /// quick, and start no compiler that is slow to load. With none, binaries are not cached.
     fn identity(&self) -> Option<String> {
         None
+    }
+
+    /// What the compiler would take from outside the source if it ran now. It is asked before each look in the
+    /// kernel cache, so it should be quick. A wrapper that passes on `identity` should pass this on too.
+    ///
+    /// # Errors
+    /// Any error keeps the source out of the cache, and its message is given as the reason.
+    fn environment(&self) -> Result<CompilerEnvironment> {
+        Ok(CompilerEnvironment::default())
     }
 
     /// Loads a binary, and gives its kernels.

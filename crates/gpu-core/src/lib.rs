@@ -24,17 +24,21 @@
 //! Calls come from any thread, at the same time too, whatever driver context that thread has current.
 
 mod backend;
+mod environment;
 mod error;
 mod graph;
 mod interop;
 mod kernel;
 mod memory;
 mod queue;
+#[doc(hidden)]
+pub mod scratch;
 mod sharing;
 mod source;
 mod transfer;
 
 pub use backend::{Backend, Context, DeviceKind, Inventory, MemoryInfo, Properties};
+pub use environment::CompilerEnvironment;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Command, GraphHandle};
 pub use interop::{Interop, RawMemory};
