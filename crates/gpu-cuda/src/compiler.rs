@@ -50,6 +50,10 @@ unsafe impl Compiler for CudaContext {
         Some(gpu_loader::fingerprint(&nvrtc_candidates().ok()?) + gpu_cxx::GPU_PRELUDE)
     }
 
+    fn environment(&self) -> Result<gpu_core::CompilerEnvironment> {
+        Ok(gpu_core::CompilerEnvironment::with_options_from(&["NVRTC_APPEND_FLAGS"]))
+    }
+
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {
         let mut module = null_mut();
         let mut log = [0_u8; 4096];

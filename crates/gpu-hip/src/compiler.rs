@@ -60,6 +60,18 @@ unsafe impl Compiler for HipContext {
         ))
     }
 
+    fn environment(&self) -> Result<gpu_core::CompilerEnvironment> {
+        let options = [
+            "HIPRTC_COMPILE_OPTIONS_APPEND",
+            "HIPRTC_LINK_OPTIONS_APPEND",
+            "AMD_COMGR_DRIVER_OPTIONS_APPEND",
+        ];
+        let settings = ["HIPRTC_", "HIP_PATH", "HIP_DEVICE_LIB_PATH", "ROCM_PATH", "LLVM_PATH"];
+        Ok(gpu_core::CompilerEnvironment::with_options_from(&options)
+            .with_settings_from(&settings)
+            .with_clangs_paths())
+    }
+
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {
         let image = crate::image::unbundle(&binary.image, &self.architecture)?;
         let listed = binary.kernels.clone().map_or_else(|| crate::image::kernels(image), Ok)?;

@@ -18,12 +18,23 @@ use crate::program::Program;
 use crate::signature;
 
 /// Variables through which platforms take more options.
-const OPTION_VARIABLES: [&str; 4] = [
+const OPTION_VARIABLES: [&str; 11] = [
     "POCL_EXTRA_BUILD_FLAGS",
     "OCLGRIND_BUILD_OPTIONS",
     "AMD_OCL_BUILD_OPTIONS",
     "AMD_OCL_BUILD_OPTIONS_APPEND",
+    "AMD_OCL_LINK_OPTIONS",
+    "AMD_OCL_LINK_OPTIONS_APPEND",
+    "AMD_COMGR_DRIVER_OPTIONS_APPEND",
+    "CLOVER_EXTRA_BUILD_OPTIONS",
+    "CLOVER_EXTRA_COMPILE_OPTIONS",
+    "CLOVER_EXTRA_LINK_OPTIONS",
+    "IGC_ExtraOCLOptions",
 ];
+
+/// The starts of the names of other variables that may change the code that a platform makes.
+const SETTING_VARIABLES: [&str; 6] =
+    ["POCL_", "OCLGRIND_", "CL_CONFIG_", "IGC_", "RUSTICL_", "CLOVER_"];
 
 // SAFETY: a platform compiles and loads without running the source's code, and reports the parameters.
 unsafe impl Compiler for ClContext {
@@ -63,7 +74,14 @@ unsafe impl Compiler for ClContext {
     }
 
     fn identity(&self) -> Option<String> {
-        Some(format!("{:?}\n{}", OPTION_VARIABLES.map(std::env::var_os), self.prelude()))
+        // A platform may read these only once, so their first values count as well as those in `environment`.
+        let first_values = OPTION_VARIABLES.map(std::env::var_os);
+        Some(format!("{first_values:?}\n{}", self.prelude()))
+    }
+
+    fn environment(&self) -> Result<gpu_core::CompilerEnvironment> {
+        let environment = gpu_core::CompilerEnvironment::with_options_from(&OPTION_VARIABLES);
+        Ok(environment.with_settings_from(&SETTING_VARIABLES).with_clangs_paths())
     }
 
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {
@@ -141,12 +159,12 @@ impl Includes {
         if source.headers.is_empty() && source.include_paths.is_empty() {
             return Ok(Self::default());
         }
-        #[cfg_attr(not(unix), allow(unused_mut))]
+        let prefix = gpu_core::scratch::unique_prefix();
         let mut builder = tempfile::Builder::new();
         // Whatever the umask, no other user may put a header there.
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let folder = builder.tempdir()?;
+        let folder = builder.prefix(&prefix).tempdir()?;
         let named = folder.path().join("named");
         source.write_headers(&named)?;
         let mut names = vec![(format!("{}/", named.display()), String::new())];

@@ -94,6 +94,7 @@ unsafe impl Queues for Injected {
 unsafe impl Compiler for Injected {
     pass_on! {
         unfailing [identity]() -> Option<String>;
+        unfailing [environment]() -> Result<gpu_core::CompilerEnvironment>;
         failing [compile](source: &Source) -> Result<Binary>;
         making unsafe [load](binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)>;
         failing unsafe [global](module: ModuleHandle, name: &CStr) -> Result<Memory>;
