@@ -17,7 +17,7 @@ pub(crate) struct Driver {
     pub(crate) backend: &'static str,
     pub(crate) properties: Properties,
     pub(crate) cache: KernelCache,
-    compiler_identity: OnceLock<Option<String>>,
+    compiler_identity: OnceLock<String>,
     pub(crate) open_queues: AtomicUsize,
     /// The fault that killed the device.
     lost: OnceLock<Error>,
@@ -115,8 +115,12 @@ impl Driver {
         self.leaked.load(Relaxed)
     }
 
+    /// A backend that gives none is asked again, since it may have failed only for the moment.
     pub(crate) fn compiler_identity(&self) -> Option<&str> {
-        self.compiler_identity.get_or_init(|| self.routines.context.identity()).as_deref()
+        if self.compiler_identity.get().is_none() {
+            let _ = self.compiler_identity.set(self.routines.context.identity()?);
+        }
+        self.compiler_identity.get().map(String::as_str)
     }
 
     pub(crate) fn has_copier(&self) -> bool {
