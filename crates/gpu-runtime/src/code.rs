@@ -1,10 +1,11 @@
 //! A module that is compiled, or found in the cache, and loaded.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use gpu_core::{Binary, Error, ErrorKind, LoadedKernel, ModuleHandle, Result, Source};
 
-use crate::cache::Key;
+use crate::cache::{self, Key};
 use crate::driver::Driver;
 use crate::includes;
 
@@ -15,30 +16,33 @@ pub(crate) struct Code {
     pub(crate) kernels: Vec<LoadedKernel>,
     pub(crate) image: Vec<u8>,
     pub(crate) was_cached: bool,
+    pub(crate) why_not_cached: Option<Cow<'static, str>>,
 }
 
 impl Code {
     pub(crate) fn build(driver: &Arc<Driver>, mut source: Source) -> Result<Self> {
         driver.check()?;
-        let key = |source: &Source| {
-            Key::of(source, driver.backend, &driver.properties, driver.compiler_identity()?)
-        };
-        let wanted = driver.cache.folder().and_then(|_| key(&source));
-        let cached = wanted.and_then(|key| driver.cache.load(&key));
+        let wanted = key(driver, &source);
+        let cached = wanted.as_ref().ok().and_then(|key| driver.cache.load(key));
         // SAFETY: the entry is whole, and this user's own run of the same compiler made it.
         if let Some(Ok(mut code)) = cached.map(|binary| unsafe { Self::load(driver, binary) }) {
             code.was_cached = true;
+            code.why_not_cached = None;
             return Ok(code);
         }
         source.stand_ins = includes::without_marks(&source);
         let binary = driver.call(|context| context.compile(&source))?;
         source.stand_ins.clear();
-        // A header may have been edited meanwhile.
-        if let Some(wanted) = wanted.filter(|_| key(&source) == wanted) {
-            driver.cache.store(&wanted, &binary);
-        }
+        let stored = wanted.and_then(|wanted| {
+            if key(driver, &source)? != wanted {
+                return Err("a header or the compiler changed during the compilation".to_owned());
+            }
+            driver.cache.store(&wanted, &binary)
+        });
         // SAFETY: the same compiler has just made the binary.
-        unsafe { Self::load(driver, binary) }
+        let mut code = unsafe { Self::load(driver, binary) }?;
+        code.why_not_cached = stored.err().map(Cow::Owned);
+        Ok(code)
     }
 
     /// # Safety
@@ -47,7 +51,14 @@ impl Code {
         // SAFETY: passed on to the caller.
         let (handle, mut kernels) = driver.call(|context| unsafe { context.load(&binary) })?;
         kernels.sort_by(|a, b| a.info.name.cmp(&b.info.name));
-        Ok(Self { driver: driver.clone(), handle, kernels, image: binary.image, was_cached: false })
+        Ok(Self {
+            driver: driver.clone(),
+            handle,
+            kernels,
+            image: binary.image,
+            was_cached: false,
+            why_not_cached: Some("it was loaded from a binary".into()),
+        })
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
@@ -75,8 +86,17 @@ impl Code {
     }
 }
 
+/// The source's key in the cache, or why it has none.
+fn key(driver: &Driver, source: &Source) -> Result<Key, String> {
+    driver.cache.folder().ok_or(cache::OFF)?;
+    let environment =
+        driver.call(|context| context.environment()).map_err(|error| error.message().to_owned())?;
+    let compiler = driver.compiler_identity().ok_or("the backend cannot identify its compiler")?;
+    Key::of(source, driver.backend, &driver.properties, compiler, &environment)
+}
+
 /// A template's arguments may be spaced in any way.
-pub(crate) fn same_name(a: &str, b: &str) -> bool {
+fn same_name(a: &str, b: &str) -> bool {
     a.bytes().filter(|it| *it != b' ').eq(b.bytes().filter(|it| *it != b' '))
 }
 

@@ -4,7 +4,7 @@
 pub fn parse(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     crate::device::Selector::parse(&text);
-    crate::includes::names_in(&text);
+    crate::includes::scan(&text);
     crate::cache::decode_unsealed(bytes);
     for header in [&b""[..], b"gpu-runtime allocation log 1\n"] {
         let _ = crate::adaptors::parse(&[header, bytes].concat()[..]);

@@ -3,54 +3,54 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use gpu_core::{PORTABLE_PRELUDE, Properties, Source};
+use gpu_core::{CompilerEnvironment, PORTABLE_PRELUDE, Properties, Source};
 use sha2::{Digest, Sha256};
 
-use crate::includes;
+use super::options;
+use crate::includes::Reachable;
 
 /// The start of every key. It stays the same when an entry's format changes, so that old entries are still found.
 const SCHEME: &[u8] = b"gpu-runtime kernel 1\n";
-
-/// Options that start so make the compiler read files that the source does not name.
-const READ_FILES: [&str; 12] = [
-    "-I",
-    "-i",
-    "--include",
-    "--pre-include",
-    "-pre-include",
-    "@",
-    "-L",
-    "-l",
-    "-X",
-    "-W",
-    "--options-file",
-    "-optf",
-];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Key(pub(super) [u8; 32]);
 
 impl Key {
-    /// Nothing, if what the compiler will read cannot be told.
+    /// The key, or why what the compiler will read cannot be told.
     pub(crate) fn of(
         source: &Source,
         backend: &str,
         device: &Properties,
         compiler: &str,
-    ) -> Option<Self> {
-        let reads_files = |option: &str| {
-            let is_warning = option.starts_with("-W") && !option.contains(',');
-            (READ_FILES.iter().any(|start| option.starts_with(start)) && !is_warning)
-                || option.contains('/')
-        };
-        if source.options.iter().flat_map(|option| option.split_whitespace()).any(reads_files) {
-            return None;
+        environment: &CompilerEnvironment,
+    ) -> Result<Self, String> {
+        if let Some(option) = options::reading_a_file(source.options.iter()) {
+            return Err(format!("the option `{option}` may make the compiler read a file"));
+        }
+        if let Some(option) = options::reading_a_file(environment.options.iter()) {
+            return Err(format!(
+                "the environment gives the compiler the option `{option}`, which may make it read a file"
+            ));
+        }
+        let Reachable { files, system_files, choices, obstacle, .. } =
+            Reachable::of(source, environment);
+        if let Some(obstacle) = obstacle {
+            return Err(obstacle);
         }
         let mut hash = Sha(Sha256::new());
         (SCHEME, env!("CARGO_PKG_VERSION"), PORTABLE_PRELUDE, backend, compiler).hash(&mut hash);
         (&device.name, &device.architecture, &device.driver_version, source).hash(&mut hash);
-        includes::reachable(source)?.files.hash(&mut hash);
-        Some(Self(hash.0.finalize().into()))
+        files.hash(&mut hash);
+        // Leaving these out where they are empty keeps the keys of entries that were stored without them.
+        let CompilerEnvironment { options, settings, .. } = environment;
+        if !(system_files.is_empty()
+            && choices.is_empty()
+            && options.is_empty()
+            && settings.is_empty())
+        {
+            (system_files, choices, options, settings).hash(&mut hash);
+        }
+        Ok(Self(hash.0.finalize().into()))
     }
 }
 
@@ -83,7 +83,9 @@ mod tests {
             let mut device = Properties::default();
             device.architecture = "gfx90a:xnack-".into();
             change(&mut device);
-            Key::of(&Source::new(""), backend, &device, compiler).unwrap().to_string()
+            Key::of(&Source::new(""), backend, &device, compiler, &Default::default())
+                .unwrap()
+                .to_string()
         };
         let keys = [
             key(|_| {}, "hip", "1"),

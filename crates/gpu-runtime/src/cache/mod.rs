@@ -2,6 +2,7 @@
 
 mod entry;
 mod key;
+mod options;
 mod privacy;
 
 use std::fs::{self, File};
@@ -14,6 +15,9 @@ use gpu_core::{Binary, Error, ErrorKind, Result};
 #[cfg(fuzzing)]
 pub(crate) use self::entry::decode_unsealed;
 pub(crate) use self::key::Key;
+
+/// Why nothing is cached when there is no folder.
+pub(crate) const OFF: &str = "the kernel cache is off";
 
 const VARIABLE: &str = "GPU_RUNTIME_CACHE";
 const DEFAULT_LIMIT: u64 = 512 << 20;
@@ -97,16 +101,33 @@ impl KernelCache {
         entry::decode(key, &bytes)
     }
 
-    pub(crate) fn store(&self, key: &Key, binary: &Binary) -> Option<()> {
-        let bytes = entry::encode(key, binary).filter(|bytes| bytes.len() as u64 <= self.limit)?;
-        let folder = self.folder()?;
-        privacy::make_folder(folder).ok()?;
-        let mut file =
-            tempfile::Builder::new().suffix(&format!(".{UNFINISHED}")).tempfile_in(folder).ok()?;
-        file.write_all(&bytes).ok()?;
-        file.as_file().set_modified(SystemTime::now()).ok()?;
-        file.persist(self.path(key)?).ok()?;
-        self.evict().ok()
+    /// Stores an entry, or says why it could not.
+    pub(crate) fn store(&self, key: &Key, binary: &Binary) -> Result<(), String> {
+        let (folder, path) = self.folder().zip(self.path(key)).ok_or(OFF)?;
+        let bytes =
+            entry::encode(key, binary).ok_or("the backend does not describe its kernels")?;
+        if bytes.len() as u64 > self.limit {
+            return Err(format!(
+                "its {} bytes are more than the cache's limit of {}",
+                bytes.len(),
+                self.limit
+            ));
+        }
+        let write = || -> io::Result<()> {
+            privacy::make_folder(folder)?;
+            let prefix = gpu_core::scratch::unique_prefix();
+            let suffix = format!(".{UNFINISHED}");
+            let mut file =
+                tempfile::Builder::new().prefix(&prefix).suffix(&suffix).tempfile_in(folder)?;
+            file.write_all(&bytes)?;
+            file.as_file().set_modified(SystemTime::now())?;
+            file.persist(path)?;
+            Ok(())
+        };
+        write().map_err(|error| self.failed("write", &error).message().to_owned())?;
+        // The entry is there, whether or not older ones can be removed.
+        let _ = self.evict();
+        Ok(())
     }
 
     fn evict(&self) -> io::Result<()> {

@@ -84,6 +84,19 @@ impl Module {
     pub fn was_cached(&self) -> bool {
         self.code.was_cached
     }
+
+    /// Why it is not in the [cache](crate::KernelCache), or `None` if it was found there or has been stored there.
+    /// The words are for people, and may change.
+    ///
+    /// ```
+    /// let device = gpu_runtime::Device::open_default()?;
+    /// let module = device.compile("KERNEL void k(GLOBAL u32* out) { *out = sizeof(__TIME__); }")?;
+    /// println!("compiled on every run, since {}", module.why_not_cached().unwrap());
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    pub fn why_not_cached(&self) -> Option<&str> {
+        self.code.why_not_cached.as_deref()
+    }
 }
 
 impl Kernel {

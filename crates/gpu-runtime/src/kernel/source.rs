@@ -1,5 +1,6 @@
 //! Kernel source with its settings, and the checks that it passes before any compiler sees it.
 
+use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
 use gpu_core::{Error, ErrorKind, Language, Properties, Result};
@@ -115,12 +116,10 @@ impl Source {
             }
         }
         check_settings(&it)?;
-        it.instances = it.instances.iter().fold(Vec::new(), |mut unique: Vec<String>, name| {
-            if !unique.iter().any(|known| crate::code::same_name(known, name)) {
-                unique.push(name.trim().to_owned());
-            }
-            unique
-        });
+        let mut seen = HashSet::new();
+        it.instances = it.instances.iter().map(|name| name.trim().to_owned()).collect();
+        // A template's arguments may be spaced in any way.
+        it.instances.retain(|name| seen.insert(name.replace(' ', "")));
         for folder in &mut it.include_paths {
             *folder = std::path::absolute(&*folder)
                 .ok()
@@ -172,7 +171,8 @@ fn check_settings(source: &gpu_core::Source) -> Result<()> {
             return Err(invalid(format!("the value of the macro {name} must be one line")));
         }
     }
-    for (index, (name, _)) in source.headers.iter().enumerate() {
+    let mut names = HashSet::new();
+    for (name, _) in &source.headers {
         let stays_inside =
             Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
         if name.is_empty() || !stays_inside || !is_one_line(name) {
@@ -180,7 +180,7 @@ fn check_settings(source: &gpu_core::Source) -> Result<()> {
                 "the header's name {name:?} must be a relative path with no `.` or `..`"
             )));
         }
-        if source.headers[..index].iter().any(|(other, _)| other == name) {
+        if !names.insert(name) {
             return Err(invalid(format!("there are two headers named {name:?}")));
         }
     }
