@@ -6,6 +6,7 @@ mod arguments;
 mod blas;
 mod buffers;
 mod cache;
+mod compiler_inputs;
 mod compiling;
 mod contract;
 mod devices;
@@ -17,6 +18,7 @@ mod futures;
 mod graphs;
 mod hazards;
 mod histogram;
+mod host_backend;
 mod kernels;
 mod mirrors;
 mod ordering;
@@ -47,6 +49,8 @@ fn main() -> ExitCode {
         prelude::CASES,
         compiling::CASES,
         arguments::CASES,
+        compiler_inputs::CASES,
+        host_backend::CASES,
         cache::CASES,
         graphs::CASES,
         futures::CASES,

@@ -18,6 +18,11 @@ pub fn run_if_child() {
         match scenario.as_str() {
             "exit" => leave_buffers_for_exit(selector),
             "compile" => crate::cache::compile_in_child(selector),
+            "compile-source" => crate::compiler_inputs::compile_in_child(selector),
+            "descriptors" => crate::host_backend::run_out_of_descriptors(),
+            "ignore-children" => crate::host_backend::ignore_children(),
+            "address-space" => crate::host_backend::limit_the_address_space(),
+            "backlog" => crate::host_backend::enqueue_behind_a_pause(),
             "exit-in-host-function" => leave_a_host_function_for_exit(selector),
             "exit-in-endless-host-function" => leave_an_endless_host_function_for_exit(selector),
             #[cfg(target_os = "linux")]

@@ -12,7 +12,9 @@ mod symbols;
 pub use arguments::{fill_value, with_argument_pointers};
 pub use rtc::{Rtc, Target};
 pub use signature::{add_passed_sizes, describe};
-pub use symbols::{kernels_in_object, kernels_in_ptx, symbols_in_object, variable_size};
+pub use symbols::{
+    kernels_in_object, kernels_in_ptx, symbols_in_object, variable_size, without_unique_symbols,
+};
 
 /// The part of the prelude that is the same in any C++ dialect. It needs the macro `DEVICE`.
 pub const CXX_PRELUDE: &str = include_str!("cxx.h");

@@ -15,7 +15,7 @@ impl Numbers {
     pub(crate) fn named(name: &str) -> Option<Self> {
         if let Some(arguments) = crate::probe::inside(name, "HIP_vector_type") {
             let (element, count) = arguments.split_once(", ")?;
- let element = if element == "char" { "signed char" } else { element };
+            let element = if element == "char" { "signed char" } else { element };
             let count = count.trim_matches(|letter: char| !letter.is_ascii_digit());
             return Self::single(element)?.times(count);
         }

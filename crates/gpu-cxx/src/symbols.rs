@@ -1,7 +1,9 @@
 //! Listing the kernels in compiled code.
 
 use gpu_core::{Error, ErrorKind, KernelInfo, Result};
-use object::{BinaryFormat, Object, ObjectSymbol, Symbol, SymbolFlags, SymbolKind, SymbolScope};
+use object::{
+    BinaryFormat, Object, ObjectSection, ObjectSymbol, Symbol, SymbolFlags, SymbolKind, SymbolScope,
+};
 
 use crate::signature::describe;
 
@@ -57,6 +59,28 @@ pub fn variable_size(image: &[u8], name: &str) -> Option<usize> {
         .dynamic_symbols()
         .find(|it| it.kind() == SymbolKind::Data && it.is_definition() && it.name() == Ok(name))?;
     usize::try_from(variable.size()).ok()
+}
+
+/// A host library with its GNU unique symbols made weak.
+///
+/// GCC marks the static variables of a template so, and the dynamic linker then gives every library in the process
+/// the first one of that name. Two modules with the same template kernel would share its `SHARED` arrays.
+pub fn without_unique_symbols(image: &[u8]) -> Vec<u8> {
+    const UNIQUE: u8 = 10;
+    const WEAK: u8 = 2;
+    let mut patched = image.to_vec();
+    let Ok(file) = object::File::parse(image) else { return patched };
+    // The size of a symbol, and the place in it of the byte whose high half is its binding.
+    let (size, place) = if file.is_64() { (24, 4) } else { (16, 12) };
+    let range = file.section_by_name(".dynsym").and_then(|section| section.file_range());
+    let table = range
+        .and_then(|(start, bytes)| patched.get_mut(start as usize..)?.get_mut(..bytes as usize));
+    for symbol in table.unwrap_or_default().chunks_exact_mut(size) {
+        if symbol[place] >> 4 == UNIQUE {
+            symbol[place] = WEAK << 4 | symbol[place] & 0xf;
+        }
+    }
+    patched
 }
 
 /// The kernels of PTX.

@@ -11,6 +11,7 @@ use sysinfo::{CpuRefreshKind, MemoryRefreshKind, System};
 
 use crate::memory::Mappings;
 use crate::strict::Checker;
+use crate::toolchain::Toolchain;
 
 pub(crate) const MAX_GROUP_SIZE: u32 = 1024;
 pub(crate) const MAX_SHARED_BYTES: u32 = 96 << 10;
@@ -36,6 +37,7 @@ pub(crate) struct HostContext {
     pub(crate) workers: Arc<ThreadPool>,
     pub(crate) mappings: Mappings,
     pub(crate) checker: Option<Checker>,
+    pub(crate) toolchain: Toolchain,
 }
 
 impl Backend for Host {
@@ -84,6 +86,7 @@ impl Backend for Host {
             workers: Arc::new(workers),
             mappings,
             checker: self.strict.map(Checker::new),
+            toolchain: Toolchain::default(),
         }))
     }
 }

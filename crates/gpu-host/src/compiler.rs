@@ -5,17 +5,18 @@
 
 use std::ffi::{CStr, OsString};
 use std::path::Path;
-use std::process::{Command, Output, Stdio};
 use std::{env, fs, io};
 
 use gpu_core::{
-    Binary, Compiler, Error, ErrorKind, KernelInfo, LoadedKernel, Memory, ModuleHandle, Result,
+    Binary, Compiler, CompilerEnvironment, KernelInfo, LoadedKernel, Memory, ModuleHandle, Result,
     Source,
 };
 use gpu_cxx::probe;
 
-use crate::backend::{HostContext, system_error};
+use crate::backend::HostContext;
+use crate::cxx::Cxx;
 use crate::module::{Module, TABLE_SYMBOL};
+use crate::scratch::{private_folder, scratch_error};
 
 const FLAGS: [&str; 10] = [
     "-std=c++17",
@@ -33,14 +34,20 @@ const FLAGS: [&str; 10] = [
     "-fstack-clash-protection",
 ];
 
-const FOR_THIS_CPU: &[&str] = if cfg!(target_arch = "x86_64") { &["-march=native"] } else { &[] };
+/// Where the source lies within the scratch folder. The compiler looks beside the source first, and an
+/// `#include "../x.h"` must not find a stray file in the temporary folder, which any user can write.
+const NESTING: &str = "s/c/r/a/t/c/h/_";
+
+pub(crate) const FOR_THIS_CPU: &[&str] =
+    if cfg!(target_arch = "x86_64") { &["-march=native"] } else { &[] };
 
 // SAFETY: the library, whose constructors are the user's code, is opened only by an unsafe call. Signatures
 // are read from the compiler's symbols.
 unsafe impl Compiler for HostContext {
     fn compile(&self, source: &Source) -> Result<Binary> {
         let scratch = private_folder()?;
-        let folder = scratch.path();
+        let folder = &scratch.path().join(NESTING);
+        fs::create_dir_all(folder).map_err(scratch_error)?;
         // The compiler quotes faulty lines from the file that the log names.
         fs::write(folder.join(&source.name), &source.text).map_err(scratch_error)?;
         source.write_headers(folder).map_err(scratch_error)?;
@@ -70,15 +77,14 @@ unsafe impl Compiler for HostContext {
         Ok(Binary::new(image, Some(kernels)))
     }
 
-    // The macros that the compiler defines give its version, and each feature of this CPU that it would use.
     fn identity(&self) -> Option<String> {
-        let asked =
-            run(|command| command.args(FOR_THIS_CPU).args(["-dM", "-E", "-x", "c++", "-"])).ok()?;
+        let macros = &self.toolchain.describe().ok()?.macros;
         let variables = ["CXX", "CPATH", "CPLUS_INCLUDE_PATH"].map(env::var_os);
-        let macros = String::from_utf8_lossy(&asked.stdout);
-        let mut macros: Vec<&str> = macros.lines().collect();
-        macros.sort_unstable();
-        asked.status.success().then(|| format!("{variables:?} {FLAGS:?} {macros:?}\n{}", prelude()))
+        Some(format!("{variables:?} {FLAGS:?} {macros:?}\n{}", prelude()))
+    }
+
+    fn environment(&self) -> Result<CompilerEnvironment> {
+        Ok(self.toolchain.describe()?.environment.clone())
     }
 
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {
@@ -112,7 +118,8 @@ fn prelude() -> String {
 fn build(folder: &Path, source: &Source, unit: &str, flags: &[&str]) -> Result<Vec<u8>> {
     fs::write(folder.join("unit+.cpp"), unit).map_err(scratch_error)?;
     let paths = source.include_paths.iter().flat_map(|path| [OsString::from("-I"), path.into()]);
-    let output = run(|command| {
+    let built = folder.join("unit+.out");
+    let outcome = Cxx::from_environment().run(|command| {
         command
             .args(FLAGS)
             .args(flags)
@@ -123,38 +130,15 @@ fn build(folder: &Path, source: &Source, unit: &str, flags: &[&str]) -> Result<V
             .args(&source.options)
             .current_dir(folder)
     })?;
-    if !output.status.success() {
-        return Err(source.rejected(&String::from_utf8_lossy(&output.stderr)));
+    if outcome.is_known_failure() {
+        return Err(source.rejected(&outcome.log));
     }
-    fs::read(folder.join("unit+.out")).map_err(scratch_error)
-}
-
-/// Runs the compiler, with no shell, once `prepare` has added its arguments.
-fn run(prepare: impl FnOnce(&mut Command) -> &mut Command) -> Result<Output> {
-    let compiler =
-        env::var("CXX").ok().filter(|name| !name.trim().is_empty()).unwrap_or("c++".into());
-    // As for make, CXX may be a wrapper or carry flags.
-    let mut words = compiler.split_whitespace();
-    let mut command = Command::new(words.next().unwrap_or_default());
-    prepare(command.args(words).stdin(Stdio::null())).output().map_err(|error| {
-        Error::new(
-            ErrorKind::Unsupported,
-            format!("cannot run the C++ compiler `{compiler}`: {error}"),
-        )
-        .with_hint("kernels on the host need g++ or clang++; install one, or name it in CXX")
-    })
-}
-
-/// Code is built in it and loaded from it, so whatever the umask, no other user may write it.
-pub(crate) fn private_folder() -> Result<tempfile::TempDir> {
-    #[cfg_attr(not(unix), allow(unused_mut))]
-    let mut builder = tempfile::Builder::new();
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    builder.tempdir().map_err(scratch_error)
-}
-
-pub(crate) fn scratch_error(error: io::Error) -> Error {
-    system_error(&format!("cannot use the temporary folder {}", env::temp_dir().display()), &error)
-        .with_hint("set TMPDIR to a folder that can be written and executed from")
+    // Where the status is not known, the output tells: a compiler that fails leaves none.
+    match fs::read(&built) {
+        Ok(image) => fs::remove_file(&built).map(|()| image).map_err(scratch_error),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            Err(source.rejected(&format!("{}the compiler wrote no output", outcome.log)))
+        }
+        Err(error) => Err(scratch_error(error)),
+    }
 }

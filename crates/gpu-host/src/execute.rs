@@ -5,17 +5,37 @@
 
 use std::ptr::null;
 
-use corosensei::stack::DefaultStack;
+use corosensei::stack::{DefaultStack, Stack};
 use corosensei::{Coroutine, Yielder};
-use gpu_core::{Error, ErrorKind, Geometry, Result};
+use gpu_core::{Argument, Error, ErrorKind, Geometry, Result};
 use rayon::ThreadPool;
 use rayon::prelude::*;
+use smallvec::SmallVec;
 
 use crate::stacks::Stacks;
 
 pub(crate) type Entry = unsafe extern "C" fn(*mut Items);
-/// It yields whether it is in a shuffle, and returns [`Items::one_each`].
-type Fiber = Coroutine<(), bool, bool, DefaultStack>;
+/// It returns [`Items::one_each`].
+type Fiber = Coroutine<(), Suspension, bool, DefaultStack>;
+
+/// An item's stop at a barrier or a shuffle. It is one word, which a switch of fibers passes in a register.
+#[derive(Clone, Copy)]
+struct Suspension(usize);
+
+impl Suspension {
+    fn new(shuffling: bool, stack_pointer: usize) -> Self {
+        Self(stack_pointer & !1 | usize::from(shuffling))
+    }
+
+    fn is_shuffle(self) -> bool {
+        self.0 & 1 != 0
+    }
+
+    /// How many bytes the item has used of the stack that grows down from `base`.
+    fn depth(self, base: usize) -> usize {
+        base.wrapping_sub(self.0)
+    }
+}
 
 /// The same as `Items` in prelude.h.
 #[derive(Clone, Copy)]
@@ -23,7 +43,7 @@ type Fiber = Coroutine<(), bool, bool, DefaultStack>;
 pub(crate) struct Items {
     arguments: *const *const u8,
     suspend: unsafe extern "C" fn(*mut Items, bool),
-    fiber: *const Yielder<(), bool>,
+    fiber: *const Yielder<(), Suspension>,
     shared: *mut SharedLine,
     groups: [u32; 3],
     group_size: [u32; 3],
@@ -45,7 +65,9 @@ struct SharedLine([u8; 256]);
 pub(crate) struct Launch {
     entry: Entry,
     geometry: Geometry,
-    values: Vec<Vec<u8>>,
+    /// The arguments' bytes, one after another, and where each starts.
+    values: SmallVec<[u8; 64]>,
+    starts: SmallVec<[usize; 8]>,
 }
 
 /// What a worker needs for a run of groups.
@@ -56,8 +78,21 @@ struct Bench {
 }
 
 impl Launch {
-    pub(crate) fn new(entry: Entry, geometry: Geometry, values: Vec<Vec<u8>>) -> Self {
-        Self { entry, geometry, values }
+    pub(crate) fn new(entry: Entry, geometry: Geometry, arguments: &[Argument<'_>]) -> Self {
+        let mut values = SmallVec::new();
+        let mut starts = SmallVec::new();
+        for argument in arguments {
+            starts.push(values.len());
+            match argument {
+                Argument::Value(bytes) | Argument::Reaching(bytes, _) => {
+                    values.extend_from_slice(bytes)
+                }
+                Argument::Pointer(span) => values.extend_from_slice(&span.address().to_ne_bytes()),
+                Argument::Shared { offset, .. } => values.extend_from_slice(&offset.to_ne_bytes()),
+                Argument::Null => values.extend_from_slice(&0_usize.to_ne_bytes()),
+            }
+        }
+        Self { entry, geometry, values, starts }
     }
 
     /// # Safety
@@ -66,7 +101,7 @@ impl Launch {
         let Geometry { groups, group_size, shared_bytes, .. } = self.geometry;
         let [x, y, z] = groups.map(u64::from);
         let bench = || Bench {
-            arguments: self.values.iter().map(|value| value.as_ptr()).collect(),
+            arguments: self.starts.iter().map(|&start| self.values[start..].as_ptr()).collect(),
             shared: vec![
                 SharedLine([0; 256]);
                 (shared_bytes as usize).div_ceil(size_of::<SharedLine>())
@@ -111,18 +146,20 @@ impl Launch {
     unsafe fn run_group(&self, items: Items, stacks: &mut Stacks) -> Result<()> {
         let entry = self.entry;
         let start = |item: u32, stack: DefaultStack| -> Fiber {
-            Coroutine::with_stack(stack, move |fiber: &Yielder<(), bool>, ()| {
+            Coroutine::with_stack(stack, move |fiber: &Yielder<(), Suspension>, ()| {
                 let mut one = Items { fiber, first: item, end: item + 1, ..items };
                 // SAFETY: the fiber ends before `run_group` returns, so the arguments are still there.
                 unsafe { entry(&mut one) };
                 one.one_each
             })
         };
-        let mut first = start(0, stacks.take_first()?);
-        let shuffling = match first.resume(()) {
-            corosensei::CoroutineResult::Yield(shuffling) => shuffling,
+        let stack = stacks.take_first()?;
+        let base = stack.base().get();
+        let mut first = start(0, stack);
+        let suspension = match first.resume(()) {
+            corosensei::CoroutineResult::Yield(suspension) => suspension,
             corosensei::CoroutineResult::Return(one_each) => {
-                stacks.give(first.into_stack());
+                stacks.first = Some(first.into_stack());
                 let mut rest = Items { first: 1, one_each, ..items };
                 // SAFETY: passed on to the caller.
                 unsafe { entry(&mut rest) };
@@ -130,24 +167,33 @@ impl Launch {
             }
         };
 
-        let others = stacks.take(items.end as usize - 1).inspect_err(|_| {
+        stacks.borrow_others(items.end as usize - 1, suspension.depth(base)).inspect_err(|_| {
             // SAFETY: the frames are the kernel's, which hold nothing and cannot be unwound.
             unsafe { first.force_reset() }
         })?;
-        let mut fibers: Vec<(Fiber, Option<bool>)> = vec![(first, Some(shuffling))];
-        fibers.extend((1..).zip(others).map(|(item, stack)| (start(item, stack), None)));
+        // Each comes with whether it is in a shuffle, once it has started, and whether it is the first.
+        let mut fibers: Vec<(Fiber, Option<bool>, bool)> =
+            vec![(first, Some(suspension.is_shuffle()), true)];
+        let others = (1..).zip(stacks.others.drain(..));
+        fibers.extend(others.map(|(item, stack)| (start(item, stack), None, false)));
         // Those that have not started go first; then those in a shuffle, which the rest may be waiting for.
         while let Some(turn) = [None, Some(true), Some(false)]
             .into_iter()
             .find(|turn| fibers.iter().any(|it| it.1 == *turn))
         {
-            let finished = fibers.extract_if(.., |(fiber, state)| {
+            let finished = fibers.extract_if(.., |(fiber, state, _)| {
                 *state == turn && {
-                    *state = fiber.resume(()).as_yield();
+                    *state = fiber.resume(()).as_yield().map(Suspension::is_shuffle);
                     fiber.done()
                 }
             });
-            finished.for_each(|(fiber, _)| stacks.give(fiber.into_stack()));
+            for (fiber, _, is_first) in finished {
+                if is_first {
+                    stacks.first = Some(fiber.into_stack());
+                } else {
+                    stacks.others.push(fiber.into_stack());
+                }
+            }
         }
         Ok(())
     }
@@ -167,7 +213,7 @@ unsafe extern "C" fn suspend(items: *mut Items, shuffling: bool) {
     // SAFETY: passed on to the caller.
     unsafe {
         match (*items).fiber.as_ref() {
-            Some(fiber) => fiber.suspend(shuffling),
+            Some(fiber) => fiber.suspend(Suspension::new(shuffling, (&raw const shuffling).addr())),
             None => (*items).strayed = true,
         }
     }

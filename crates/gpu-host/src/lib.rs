@@ -5,12 +5,16 @@
 //! compiler, and their groups run on all the cores that the process may use.
 
 mod backend;
+mod backlog;
 mod compiler;
+mod cxx;
 mod execute;
 mod memory;
 mod module;
 mod queues;
+mod scratch;
 mod stacks;
 mod strict;
+mod toolchain;
 
 pub use backend::Host;

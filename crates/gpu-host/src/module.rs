@@ -8,10 +8,11 @@ use gpu_core::{
     MemoryKind, ParamKind, Result,
 };
 use libloading::Library;
+use parking_lot::Mutex;
 
 use crate::backend::{MAX_GROUP_SIZE, MAX_SHARED_BYTES, system_error};
-use crate::compiler::{private_folder, scratch_error};
 use crate::execute::{Entry, Launch};
+use crate::scratch::{private_folder, scratch_error};
 
 pub(crate) const TABLE_SYMBOL: &str = "gpu_host_kernels";
 
@@ -30,7 +31,9 @@ pub(crate) struct Kernel {
 struct Image {
     bytes: Vec<u8>,
     /// The library, and the address of its table.
-    opened: OnceLock<Result<(Library, usize)>>,
+    opened: OnceLock<(Library, usize)>,
+    /// Held while it is being opened, so that its constructors run once. After a failure the next call tries again.
+    opening: Mutex<()>,
 }
 
 /// The same as `Export` in prelude.h.
@@ -45,7 +48,11 @@ impl Module {
     /// # Safety
     /// As for `Compiler::load`.
     pub(crate) unsafe fn new(binary: &Binary) -> Result<(Self, Vec<LoadedKernel>)> {
-        let image = Arc::new(Image { bytes: binary.image.clone(), opened: OnceLock::new() });
+        let image = Arc::new(Image {
+            bytes: binary.image.clone(),
+            opened: OnceLock::new(),
+            opening: Mutex::new(()),
+        });
         // SAFETY: passed on to the caller.
         let listed = binary.kernels.clone().map_or_else(|| unsafe { image.kernels() }, Ok)?;
         let kernel = |(index, info): (usize, &KernelInfo)| {
@@ -88,16 +95,7 @@ impl Kernel {
         let entry = unsafe { (*(self.image.opened()?.1 as *const Export).add(self.index)).call };
         let entry = entry
             .ok_or_else(|| Error::new(ErrorKind::InvalidBinary, "the library lacks the kernel"))?;
-        let values: Vec<Vec<u8>> = arguments
-            .iter()
-            .map(|argument| match argument {
-                Argument::Value(bytes) | Argument::Reaching(bytes, _) => bytes.to_vec(),
-                Argument::Pointer(span) => span.address().to_ne_bytes().to_vec(),
-                Argument::Shared { offset, .. } => offset.to_ne_bytes().to_vec(),
-                Argument::Null => 0_usize.to_ne_bytes().to_vec(),
-            })
-            .collect();
-        Ok(Launch::new(entry, *geometry, values))
+        Ok(Launch::new(entry, *geometry, arguments))
     }
 }
 
@@ -126,8 +124,16 @@ impl Image {
     /// # Safety
     /// The library's constructors are sound to run.
     unsafe fn opened(&self) -> Result<&(Library, usize)> {
+        if let Some(opened) = self.opened.get() {
+            return Ok(opened);
+        }
+        let _opening = self.opening.lock();
+        if let Some(opened) = self.opened.get() {
+            return Ok(opened);
+        }
         // SAFETY: passed on to the caller.
-        self.opened.get_or_init(|| unsafe { self.open() }).as_ref().map_err(Error::clone)
+        let opened = unsafe { self.open() }?;
+        Ok(self.opened.get_or_init(|| opened))
     }
 
     /// # Safety
@@ -135,7 +141,8 @@ impl Image {
     unsafe fn open(&self) -> Result<(Library, usize)> {
         let folder = private_folder()?;
         let path = folder.path().join(libloading::library_filename("kernels"));
-        std::fs::write(&path, &self.bytes).map_err(scratch_error)?;
+        std::fs::write(&path, gpu_cxx::without_unique_symbols(&self.bytes))
+            .map_err(scratch_error)?;
         let failed = |error| system_error("cannot load the compiled kernels", &error);
         // SAFETY: the caller vouches for the constructors, and the symbol is taken as a plain address.
         unsafe {

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut as at;
+use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use gpu_core::{
@@ -12,8 +12,10 @@ use gpu_core::{
 };
 use rayon::ThreadPool;
 use rayon::prelude::*;
+use smallvec::SmallVec;
 
 use crate::backend::{HostContext, system_error};
+use crate::backlog::{Backlog, Signal};
 use crate::module::Kernel;
 use crate::strict::Jitter;
 
@@ -22,22 +24,44 @@ const PIECE: usize = 1 << 20;
 
 type Command = Box<dyn FnOnce(&ThreadPool) -> Result<()> + Send>;
 
-/// Set when its queue gets there: to the time, or to the first failure on that queue.
-type Signal = Arc<OnceLock<Result<Instant>>>;
+/// The most bytes that a fill copies at once: a multiple of every pattern, and few enough to stay in the cache.
+const FILL_RUN: usize = 4096;
+
+struct Queue {
+    sender: Sender<Entry>,
+    backlog: Backlog,
+}
 
 enum Entry {
     Run(Command),
-    Set(Signal),
+    Wait(Arc<Signal>),
+    Set(Arc<Signal>),
 }
 
-/// # Safety
-/// The handle is live.
-unsafe fn send(queue: QueueHandle, entry: Entry) -> Result<()> {
-    // SAFETY: a live handle is the box that `create_queue` made.
-    let sender = unsafe { &*(queue.0 as *const Sender<Entry>) };
-    sender
-        .send(entry)
-        .map_err(|_| Error::new(ErrorKind::DeviceLost, "the stream's thread has died"))
+impl Queue {
+    /// # Safety
+    /// The handle is live for `'a`.
+    unsafe fn of<'a>(queue: QueueHandle) -> &'a Self {
+        // SAFETY: a live handle is the box that `create_queue` made.
+        unsafe { &*(queue.0 as *const Self) }
+    }
+
+    fn send(&self, entry: Entry) -> Result<()> {
+        // Polling a stream records an event, and must not block.
+        if !matches!(entry, Entry::Set(_)) {
+            self.backlog.wait_for_room();
+        }
+        self.backlog.count_one();
+        self.sender
+            .send(entry)
+            .map_err(|_| Error::new(ErrorKind::DeviceLost, "the stream's thread has died"))
+    }
+
+    /// A signal that is set once everything enqueued so far has run.
+    fn mark(&self) -> Result<Arc<Signal>> {
+        let signal = self.backlog.signal();
+        self.send(Entry::Set(signal.clone())).map(|()| signal)
+    }
 }
 
 /// # Safety
@@ -47,18 +71,25 @@ unsafe fn run(
     command: impl FnOnce(&ThreadPool) -> Result<()> + Send + 'static,
 ) -> Result<()> {
     // SAFETY: passed on to the caller.
-    unsafe { send(queue, Entry::Run(Box::new(command))) }
+    unsafe { Queue::of(queue) }.send(Entry::Run(Box::new(command)))
 }
 
 /// # Safety
 /// The handle is live for `'a`.
-unsafe fn signal<'a>(event: EventHandle) -> &'a Signal {
+unsafe fn signal<'a>(event: EventHandle) -> &'a Arc<Signal> {
     // SAFETY: a live handle is the box that `record_event` made.
-    unsafe { &*(event.0 as *const Signal) }
+    unsafe { &*(event.0 as *const Arc<Signal>) }
 }
 
-fn wait(signal: &Signal) -> Result<()> {
-    signal.wait().clone().map(drop)
+/// Fills `bytes`, whose length is a multiple of the pattern's, by copying what it has filled so far.
+fn repeat(pattern: &[u8], bytes: &mut [u8]) {
+    bytes[..pattern.len()].copy_from_slice(pattern);
+    let mut filled = pattern.len();
+    while filled < bytes.len() {
+        let run = filled.min(FILL_RUN).min(bytes.len() - filled);
+        bytes.copy_within(..run, filled);
+        filled += run;
+    }
 }
 
 /// Calls `work(offset, bytes)` for pieces that cover `total`.
@@ -91,7 +122,9 @@ fn touched(kernel: &Kernel, arguments: &[Argument<'_>]) -> Vec<(Range<usize>, bo
 unsafe impl Queues for HostContext {
     fn create_queue(&self, _: Priority) -> Result<QueueHandle> {
         let (sender, receiver) = channel::<Entry>();
-        let queue = QueueHandle(Box::into_raw(Box::new(sender)) as usize);
+        let backlog = Backlog::default();
+        let progress = backlog.progress.clone();
+        let queue = QueueHandle(Box::into_raw(Box::new(Queue { sender, backlog })) as usize);
         let (workers, mut jitter) =
             (self.workers.clone(), self.checker.as_ref().map(|it| it.open(queue)));
         let serve = move || {
@@ -100,8 +133,14 @@ unsafe impl Queues for HostContext {
                 jitter.iter_mut().for_each(Jitter::delay);
                 match entry {
                     Entry::Run(command) => health = health.and_then(|()| command(&workers)),
-                    Entry::Set(signal) => _ = signal.set(health.clone().map(|()| Instant::now())),
+                    Entry::Wait(signal) => {
+                        health = health.and_then(|()| progress.wait_for(&signal))
+                    }
+                    Entry::Set(signal) => {
+                        _ = signal.outcome.set(health.clone().map(|()| Instant::now()))
+                    }
                 }
+                progress.finish_one();
             }
         };
         let thread = std::thread::Builder::new().name("gpu-host-stream".into()).spawn(serve);
@@ -115,7 +154,7 @@ unsafe impl Queues for HostContext {
     unsafe fn release_queue(&self, queue: QueueHandle) -> Result<()> {
         self.checker.iter().for_each(|it| it.close(queue));
         // SAFETY: this is the box that `create_queue` made. The thread ends when it has drained.
-        drop(unsafe { Box::from_raw(queue.0 as *mut Sender<Entry>) });
+        drop(unsafe { Box::from_raw(queue.0 as *mut Queue) });
         Ok(())
     }
 
@@ -151,15 +190,11 @@ unsafe impl Queues for HostContext {
         self.checker
             .iter()
             .try_for_each(|it| it.command(queue, "fill", &[(start..start + total, true)]))?;
-        let page = pattern.repeat(total.min(4096) / pattern.len());
+        let pattern = SmallVec::<[u8; 16]>::from_slice(pattern);
         // SAFETY: the caller keeps the span valid, and the pieces are disjoint parts of it.
         unsafe {
             let fill = move |offset, bytes| {
-                for part in
-                    std::slice::from_raw_parts_mut(at(start + offset), bytes).chunks_mut(page.len())
-                {
-                    part.copy_from_slice(&page[..part.len()]);
-                }
+                repeat(&pattern, std::slice::from_raw_parts_mut(at(start + offset), bytes));
             };
             run(queue, move |workers| in_pieces(workers, total, fill))
         }
@@ -185,26 +220,23 @@ unsafe impl Queues for HostContext {
     }
 
     unsafe fn pause(&self, queue: QueueHandle, _: Arrival) -> Result<Resume> {
-        let gate = Signal::default();
-        let opener = gate.clone();
-        // SAFETY: the handle is live, and the command owns what it touches.
-        unsafe { run(queue, move |_| wait(&gate)) }?;
-        Ok(Box::new(move || opener.get_or_init(|| Ok(Instant::now())).clone().map(drop)))
+        let gate = Arc::<Signal>::default();
+        // SAFETY: the handle is live.
+        unsafe { Queue::of(queue) }.send(Entry::Wait(gate.clone()))?;
+        Ok(Box::new(move || gate.outcome.get_or_init(|| Ok(Instant::now())).clone().map(drop)))
     }
 
     unsafe fn wait_for_queue(&self, queue: QueueHandle) -> Result<()> {
-        let (done, before) =
-            (Signal::default(), self.checker.as_ref().map(|it| (it, it.now(queue))));
+        let before = self.checker.as_ref().map(|it| (it, it.now(queue)));
         // SAFETY: the handle is live.
-        unsafe { send(queue, Entry::Set(done.clone())) }?;
-        wait(&done).inspect(|()| before.iter().for_each(|(it, clock)| it.saw(clock)))
+        let done = unsafe { Queue::of(queue) }.mark()?;
+        done.wait().inspect(|()| before.iter().for_each(|(it, clock)| it.saw(clock)))
     }
 
     unsafe fn record_event(&self, queue: QueueHandle, _: EventKind) -> Result<EventHandle> {
-        let (reached, before) =
-            (Signal::default(), self.checker.as_ref().map(|it| (it, it.now(queue))));
+        let before = self.checker.as_ref().map(|it| (it, it.now(queue)));
         // SAFETY: the handle is live.
-        unsafe { send(queue, Entry::Set(reached.clone())) }?;
+        let reached = unsafe { Queue::of(queue) }.mark()?;
         let event = EventHandle(Box::into_raw(Box::new(reached)) as usize);
         before.into_iter().for_each(|(it, clock)| it.record(event, clock));
         Ok(event)
@@ -212,36 +244,36 @@ unsafe impl Queues for HostContext {
 
     unsafe fn order_after(&self, queue: QueueHandle, event: EventHandle) -> Result<()> {
         self.checker.iter().for_each(|it| it.order(queue, event));
-        // SAFETY: both handles are live, and the command owns what it touches.
-        unsafe {
-            let signal = signal(event).clone();
-            run(queue, move |_| wait(&signal))
-        }
+        // SAFETY: both handles are live.
+        unsafe { Queue::of(queue).send(Entry::Wait(signal(event).clone())) }
     }
 
     unsafe fn query_event(&self, event: EventHandle) -> Result<bool> {
         // SAFETY: the handle is live.
-        let done = unsafe { signal(event) }.get().cloned().transpose()?.is_some();
+        let done = unsafe { signal(event) }.outcome.get().cloned().transpose()?.is_some();
         self.checker.iter().filter(|_| done).for_each(|it| it.saw_event(event));
         Ok(done)
     }
 
     unsafe fn wait_for_event(&self, event: EventHandle) -> Result<()> {
         // SAFETY: the handle is live.
-        wait(unsafe { signal(event) })
+        unsafe { signal(event) }
+            .wait()
             .inspect(|()| self.checker.iter().for_each(|it| it.saw_event(event)))
     }
 
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>> {
         // SAFETY: both handles are live.
-        let (start, end) = unsafe { (signal(start).wait().clone()?, signal(end).wait().clone()?) };
-        Ok(end.checked_duration_since(start))
+        let [start, end] =
+            [start, end].map(|event| unsafe { signal(event) }.outcome.wait().clone());
+        let start = start?;
+        Ok(end?.checked_duration_since(start))
     }
 
     unsafe fn release_event(&self, event: EventHandle) -> Result<()> {
         self.checker.iter().for_each(|it| it.forget(event));
         // SAFETY: this is the box that `record_event` made.
-        drop(unsafe { Box::from_raw(event.0 as *mut Signal) });
+        drop(unsafe { Box::from_raw(event.0 as *mut Arc<Signal>) });
         Ok(())
     }
 }

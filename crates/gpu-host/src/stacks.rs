@@ -1,80 +1,150 @@
 //! The fibers' stacks, which all workers share.
 //!
-//! Each takes two of the 65,530 mappings that Linux allows a process, so only so many are made, and a
-//! worker whose group needs more waits for another to finish.
+//! Each takes two of the 65,530 mappings that Linux allows a process, and address space, which `ulimit` may have
+//! limited. So only so many are lent at once, and a worker whose group needs more waits for another to finish.
+//! Stacks are made smaller only where a single group would not fit otherwise.
 
 use std::cell::Cell;
+use std::io;
 
 use corosensei::stack::DefaultStack;
 use gpu_core::{Error, ErrorKind, Result};
 use parking_lot::{Condvar, Mutex};
 
-/// CUDA gives an item 512 KiB of local memory at most. Only the pages that are touched cost anything.
-const SIZE: usize = 1 << 20;
+/// CUDA gives an item 512 KiB of local memory at most. Only the pages that are touched cost any RAM.
+const FULL_SIZE: usize = 1 << 20;
+/// What a smaller stack has beyond what the group's first item had used when it came to its first barrier.
+const HEADROOM: usize = 48 << 10;
 /// Not counting each worker's first.
 const MOST_LENT: usize = 12 << 10;
 
-static STORE: Mutex<Store> = Mutex::new(Store { spare: Vec::new(), lent: 0 });
+static STORE: Mutex<Store> =
+    Mutex::new(Store { spare: Vec::new(), spare_size: FULL_SIZE, lent: 0, lent_bytes: 0 });
 static RETURNED: Condvar = Condvar::new();
 
 thread_local! {
-    /// Kept by each worker, so that a kernel with no barrier takes no lock.
+    /// Kept by each worker, so that a kernel with no barrier takes no lock. It has the full size.
     static FIRST: Cell<Option<DefaultStack>> = const { Cell::new(None) };
 }
 
 struct Store {
     spare: Vec<DefaultStack>,
+    spare_size: usize,
     lent: usize,
+    lent_bytes: usize,
 }
 
 /// One worker's stacks, for groups of one size.
 #[derive(Default)]
 pub(crate) struct Stacks {
-    idle: Vec<DefaultStack>,
-    borrowed: usize,
+    /// The stack of each group's first item, while no item runs on it.
+    pub(crate) first: Option<DefaultStack>,
+    /// The stacks of the other items, while none runs on them.
+    pub(crate) others: Vec<DefaultStack>,
+    /// How many the store has lent, and the size of each.
+    loan: Option<(usize, usize)>,
 }
 
 impl Stacks {
     pub(crate) fn take_first(&mut self) -> Result<DefaultStack> {
-        self.idle.pop().or_else(|| FIRST.take()).map_or_else(make, Ok)
+        let kept = self.first.take().or_else(|| FIRST.take());
+        kept.map_or_else(|| DefaultStack::new(FULL_SIZE), Ok)
+            .map_err(|error| no_memory(1, FULL_SIZE, &error))
     }
 
-    /// The stacks for all of a group's items but the first.
-    pub(crate) fn take(&mut self, count: usize) -> Result<Vec<DefaultStack>> {
-        if self.borrowed < count {
-            let mut store = STORE.lock();
-            RETURNED.wait_while(&mut store, |store| store.lent + count > MOST_LENT);
-            (store.lent, self.borrowed) = (store.lent + count, self.borrowed + count);
-            let kept = store.spare.len().saturating_sub(count);
-            self.idle.extend(store.spare.drain(kept..));
+    /// Makes `others` hold `count` stacks, for items like one that has used `depth` bytes of its own.
+    pub(crate) fn borrow_others(&mut self, count: usize, depth: usize) -> Result<()> {
+        let least = depth.saturating_add(HEADROOM).min(FULL_SIZE).next_power_of_two();
+        if count == 0 || self.loan.is_some_and(|(lent, size)| lent == count && size >= least) {
+            return Ok(());
         }
-        (0..count).map(|_| self.idle.pop().map_or_else(make, Ok)).collect()
+        self.return_others();
+        let budget = budget();
+        let mut size = FULL_SIZE;
+        while size > least && count * size > budget {
+            size /= 2;
+        }
+        let mut store = STORE.lock();
+        loop {
+            let is_full =
+                store.lent + count > MOST_LENT || store.lent_bytes + count * size > budget;
+            if is_full && store.lent > 0 {
+                RETURNED.wait(&mut store);
+                continue;
+            }
+            // If the system has less room than its limits say, wait for other workers' stacks, or use smaller ones.
+            match store.lend(count, size) {
+                Ok(stacks) => {
+                    self.others = stacks;
+                    self.loan = Some((count, size));
+                    return Ok(());
+                }
+                Err(_) if store.lent > 0 => RETURNED.wait(&mut store),
+                Err(_) if size > least => size /= 2,
+                Err(error) => return Err(no_memory(count, size, &error)),
+            }
+        }
     }
 
-    pub(crate) fn give(&mut self, stack: DefaultStack) {
-        self.idle.push(stack);
+    fn return_others(&mut self) {
+        let Some((count, size)) = self.loan.take() else { return };
+        let mut store = STORE.lock();
+        if store.spare_size == size {
+            store.spare.append(&mut self.others);
+        }
+        self.others.clear();
+        store.lent -= count;
+        store.lent_bytes -= count * size;
+        RETURNED.notify_all();
+    }
+}
+
+impl Store {
+    fn lend(&mut self, count: usize, size: usize) -> io::Result<Vec<DefaultStack>> {
+        if self.spare_size != size {
+            self.spare.clear();
+            self.spare_size = size;
+        }
+        let mut stacks = self.spare.split_off(self.spare.len().saturating_sub(count));
+        stacks.reserve(count - stacks.len());
+        while stacks.len() < count {
+            stacks.push(DefaultStack::new(size)?);
+        }
+        self.lent += count;
+        self.lent_bytes += count * size;
+        Ok(stacks)
     }
 }
 
 impl Drop for Stacks {
     fn drop(&mut self) {
-        if let Some(first) = self.idle.pop() {
+        if let Some(first) = self.first.take() {
             FIRST.set(Some(first));
         }
-        if self.borrowed > 0 {
-            let mut store = STORE.lock();
-            store.spare.append(&mut self.idle);
-            store.lent -= self.borrowed;
-            RETURNED.notify_all();
-        }
+        self.return_others();
     }
 }
 
-fn make() -> Result<DefaultStack> {
-    DefaultStack::new(SIZE).map_err(|error| {
-        Error::new(
-            ErrorKind::DeviceLost,
-            format!("no memory for the stack of a kernel's item: {error}"),
-        )
-    })
+/// The most bytes of stacks to lend at once: a quarter of what the process may map.
+#[cfg(unix)]
+fn budget() -> usize {
+    let limits = [libc::RLIMIT_AS, libc::RLIMIT_DATA].map(|resource| {
+        let mut limit =
+            libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+        // SAFETY: the pointer is to a local, which a failure leaves as it is.
+        unsafe { libc::getrlimit(resource, &mut limit) };
+        usize::try_from(limit.rlim_cur).unwrap_or(usize::MAX)
+    });
+    limits[0].min(limits[1]) / 4
+}
+
+#[cfg(not(unix))]
+fn budget() -> usize {
+    usize::MAX
+}
+
+fn no_memory(count: usize, size: usize, error: &io::Error) -> Error {
+    let message =
+        format!("no memory for {count} stacks of {} KiB for a kernel's items: {error}", size >> 10);
+    Error::new(ErrorKind::DeviceLost, message).with_hint("use smaller groups, or raise `ulimit -v`")
 }

@@ -1,0 +1,266 @@
+//! The host backend in an awkward process: seeded generators, ignored signals, low limits and long backlogs.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use gpu_runtime::{Device, ErrorKind, Grid, KernelCache, Source};
+use gpu_tests::{Skip, Stall, Target};
+
+use crate::cache::giving;
+use crate::compiling::output;
+use crate::kernels::kernel;
+use crate::processes::{assert_silent_success, child};
+use crate::{MIB, refused};
+
+pub fn needs_host(target: &Target) -> Result<(), Skip> {
+    if target.name == "host" { Ok(()) } else { Err(Skip("it is about the host backend")) }
+}
+
+/// Writes a shell script that can be run.
+pub fn write_script(path: &Path, body: &str) {
+    fs::write(path, format!("#!/bin/sh\n{body}\n")).unwrap();
+    fs::set_permissions(path, fs::Permissions::from_mode(0o700)).unwrap();
+}
+
+fn uncached_host() -> Device {
+    Device::builder().select("host").kernel_cache(KernelCache::off()).open().unwrap()
+}
+
+fn value(device: &Device, source: Source) -> i32 {
+    output(device, &device.compile(source).unwrap().kernel("k").unwrap())
+}
+
+/// Sets a soft limit of this process, and returns the one that it had.
+fn set_limit(resource: i32, soft: u64) -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls take a pointer to a local.
+    unsafe {
+        assert_eq!(libc::getrlimit(resource as _, &mut limit), 0);
+        assert_eq!(libc::setrlimit(resource as _, &libc::rlimit { rlim_cur: soft, ..limit }), 0);
+    }
+    limit.rlim_cur
+}
+
+/// The address space and the resident memory of this process, in bytes.
+fn memory_in_use() -> [usize; 2] {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    ["VmSize:", "VmRSS:"].map(|name| {
+        let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
+    })
+}
+
+pub fn run_out_of_descriptors() {
+    let device = Device::open("host").unwrap();
+    let without_descriptors = |call: &dyn Fn() -> gpu_runtime::Result<()>| {
+        let before = set_limit(libc::RLIMIT_NOFILE as _, 0);
+        let error = call().unwrap_err();
+        set_limit(libc::RLIMIT_NOFILE as _, before);
+        assert!(error.to_string().contains("Too many open files"), "{error}");
+    };
+    without_descriptors(&|| device.compile(giving(19)).map(drop));
+    let kernel = device.compile(giving(19)).unwrap().kernel("k").unwrap();
+    let out = device.stream().zeros::<i32>(1).unwrap();
+    // SAFETY: one item writes the one element.
+    without_descriptors(&|| unsafe {
+        device.stream().launch(&kernel, Grid::new([1], [1]), (&out,))
+    });
+    assert_eq!(output(&device, &kernel), 19);
+    assert!(device.compile(giving(19)).unwrap().was_cached());
+}
+
+pub fn ignore_children() {
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
+    let device = Device::open("host").unwrap();
+    assert_eq!(value(&device, giving(20)), 20);
+    assert!(device.compile(giving(20)).unwrap().was_cached());
+    refused(device.compile("KERNEL void k() { undeclared; }"), ErrorKind::Compile, &["undeclared"]);
+    let unlinked = "int absent(); KERNEL void k(int* out) { *out = absent(); }";
+    refused(device.compile(unlinked), ErrorKind::Compile, &["absent"]);
+}
+
+pub fn limit_the_address_space() {
+    let device = Device::open("host").unwrap();
+    let reverse = kernel(
+        &device,
+        "
+        KERNEL void reverse(GLOBAL u32* out) {
+            SHARED u32 tile[1024];
+            volatile u32 kept[8192];
+            kept[local_id(0) * 8] = tile[local_id(0)] = local_id(0);
+            group_barrier();
+            out[global_id(0)] = tile[local_size(0) - 1 - local_id(0)] + kept[local_id(0) * 8];
+        }",
+    );
+    let stream = device.stream();
+    let mut out = stream.zeros::<u32>(64 * 1024).unwrap();
+    // Each thread's first allocation may reserve an arena, so all of them run before the limit is set.
+    // SAFETY: there is an element for each item.
+    unsafe { stream.launch(&reverse, Grid::new([1024], [1]), (&mut out,)) }.unwrap();
+    stream.synchronize().unwrap();
+    set_limit(libc::RLIMIT_AS as _, (memory_in_use()[0] + 700 * MIB) as u64);
+    for size in [1024, 64, 1024] {
+        // SAFETY: there is an element for each item.
+        unsafe { stream.launch(&reverse, Grid::new([64], [size]), (&mut out,)) }.unwrap();
+        let sums = stream.download(&out).unwrap();
+        assert!(sums[..64 * size].iter().all(|&sum| sum as usize == size - 1));
+    }
+    stream.zeros::<u8>(128 * MIB).unwrap();
+}
+
+pub fn enqueue_behind_a_pause() {
+    let stream = Device::open("host").unwrap().stream();
+    let mut buffer = stream.zeros::<u32>(1024).unwrap();
+    let (pause, [_, before]) = (stream.pause().unwrap(), memory_in_use());
+    (0..100_000).for_each(|value| stream.fill(&mut buffer, value).unwrap());
+    let each = memory_in_use()[1].saturating_sub(before) / 100_000;
+    pause.resume().unwrap();
+    assert_eq!(stream.get(&buffer, 1023).unwrap(), 99_999);
+    assert!(each < 1024, "a queued fill takes {each} bytes");
+}
+
+gpu_tests::cases! {
+    fn a_seeded_generator_does_not_mix_up_modules(target) {
+        let device = target.open();
+        let source = |value| Source::new("#include \"value.h\"\nKERNEL void k(GLOBAL i32* out) { *out = VALUE; }")
+            .header("value.h", format!("#define VALUE {value}"));
+        let kernels = [201, 202].map(|value| {
+            fastrand::seed(42);
+            device.compile(source(value)).unwrap().kernel("k").unwrap()
+        });
+        let outputs = kernels.each_ref().map(|kernel| {
+            fastrand::seed(42);
+            output(&device, kernel)
+        });
+        assert_eq!(outputs, [201, 202]);
+    }
+
+    fn instances_of_one_template_in_two_modules_share_no_variable(target) {
+        needs_host(target)?;
+        let device = target.open();
+        let text = "template <class T> KERNEL void k(T* out) { static volatile T kept = VALUE; *out = kept; }";
+        let kernels = [1, 2].map(|value| {
+            device.compile(Source::new(text).define("VALUE", value).instantiate("k<int>")).unwrap().kernel("k<int>").unwrap()
+        });
+        assert_eq!(kernels.each_ref().map(|kernel| output(&device, kernel)), [1, 2]);
+    }
+
+    fn an_include_does_not_climb_into_the_temporary_folder(target) {
+        needs_host(target)?;
+        let (stray, root) = (tempfile::NamedTempFile::new().unwrap(), tempfile::tempdir().unwrap());
+        let name = stray.path().file_name().unwrap().to_str().unwrap();
+        fs::write(&stray, "#define VALUE 1").unwrap();
+        fs::write(root.path().join(name), "#define VALUE 2").unwrap();
+        fs::create_dir(root.path().join("kernels")).unwrap();
+        let source = Source::new(format!("#include \"../{name}\"\n{}", crate::compiling::GIVES_VALUE));
+        assert_eq!(value(&uncached_host(), source.include_path(root.path().join("kernels"))), 2);
+    }
+
+    fn running_out_of_descriptors_is_not_remembered(target) {
+        needs_host(target)?;
+        assert_silent_success(target, "descriptors");
+    }
+
+    fn kernels_compile_while_sigchld_is_ignored(target) {
+        needs_host(target)?;
+        assert_silent_success(target, "ignore-children");
+    }
+
+    fn cxx_may_be_a_relative_path_and_its_failures_name_their_cause(target) {
+        needs_host(target)?;
+        let folder = tempfile::tempdir().unwrap();
+        write_script(&folder.path().join("wrapper"), "exec c++ \"$@\"");
+        write_script(&folder.path().join("my wrapper"), "exec c++ \"$@\"");
+        write_script(&folder.path().join("killed"), "kill -9 $$");
+        fs::write(folder.path().join("plain"), "").unwrap();
+        let compile = |compiler: &str| {
+            let mut command = child(target, "compile");
+            let output = command.current_dir(&folder).env("CXX", compiler).env("GPU_RUNTIME_CACHE", "off").output().unwrap();
+            String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+        };
+        for compiler in ["./wrapper", "sh ./wrapper -O1", "./my wrapper"] {
+            assert_eq!(compile(compiler), "8 false\ndone\n", "{compiler}");
+        }
+        for (compiler, cause, advises) in [("./absent", "No such file", true), ("./plain", "Permission denied", false), ("./killed", "SIGKILL", false)] {
+            let said = compile(compiler);
+            assert!(said.contains(cause) && said.contains("install one") == advises, "{said}");
+        }
+    }
+
+    fn barriers_work_in_a_small_address_space(target) {
+        needs_host(target)?;
+        if !cfg!(target_os = "linux") {
+            Err(Skip("it reads /proc"))?;
+        }
+        assert_silent_success(target, "address-space");
+    }
+
+    fn a_queued_fill_is_small(target) {
+        needs_host(target)?;
+        if !cfg!(target_os = "linux") {
+            Err(Skip("it reads /proc"))?;
+        }
+        assert_silent_success(target, "backlog");
+    }
+
+    fn enqueueing_stays_a_bounded_way_ahead_of_running(target) {
+        needs_host(target)?;
+        let device = target.open();
+        let slow = kernel(&device, "KERNEL void k(GLOBAL u32* n) { for (volatile u32 i = 0; i < 20000; i = i + 1) {} ++*n; }");
+        let (stream, follower) = (device.stream(), device.new_stream().unwrap());
+        let (mut count, mut other) = (stream.zeros::<u32>(1).unwrap(), follower.zeros::<u32>(1).unwrap());
+        // SAFETY: one item writes the one element.
+        let mut enqueue = |times| (0..times).for_each(|_| unsafe { stream.launch(&slow, Grid::new([1], [1]), (&mut count,)) }.unwrap());
+        enqueue(10_000);
+        let early = stream.record().unwrap();
+        enqueue(20_000);
+        assert!(early.is_complete().unwrap());
+
+        // A stream that waits for a running one is held back too.
+        let late = stream.record().unwrap();
+        follower.wait(&late).unwrap();
+        (0..20_000).for_each(|value| follower.fill(&mut other, value).unwrap());
+        assert!(late.is_complete().unwrap());
+        assert_eq!(stream.get(&count, 0).unwrap(), 30_000);
+    }
+
+    fn any_amount_of_work_can_wait_behind_a_pause_or_a_host_function(target) {
+        needs_host(target)?;
+        let device = target.open();
+        let [first, second, third] = [(); 3].map(|()| device.new_stream().unwrap());
+        let enqueue_on_all = || {
+            second.wait(&first.record().unwrap()).unwrap();
+            third.wait(&second.record().unwrap()).unwrap();
+            [&first, &second, &third].map(|stream| {
+                let mut buffer = stream.zeros::<u32>(1).unwrap();
+                (0..200_000).for_each(|value| stream.fill(&mut buffer, value).unwrap());
+                buffer
+            })
+        };
+        let stall = Stall::new(&first)?;
+        let behind_pause = enqueue_on_all();
+        stall.release();
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        first.run_on_host(move || _ = released.recv()).unwrap();
+        let behind_function = enqueue_on_all();
+        drop(release);
+        for buffer in behind_pause.iter().chain(&behind_function) {
+            assert_eq!(first.get(buffer, 0).unwrap(), 199_999);
+        }
+    }
+
+    fn work_can_pile_up_behind_a_kernel_that_waits_for_the_program(target) {
+        needs_host(target)?;
+        let device = target.open();
+        let waits = kernel(&device, "KERNEL void k(u64 flag) { while (!__atomic_load_n((u32*)flag, __ATOMIC_ACQUIRE)) {} }");
+        let (stream, flag) = (device.stream(), std::sync::atomic::AtomicU32::new(0));
+        let mut buffer = stream.zeros::<u32>(1).unwrap();
+        // SAFETY: the flag outlives the kernel, which ends once it is set.
+        unsafe { stream.launch(&waits, Grid::new([1], [1]), (flag.as_ptr() as u64,)) }.unwrap();
+        (0..20_000).for_each(|value| stream.fill(&mut buffer, value).unwrap());
+        flag.store(1, std::sync::atomic::Ordering::Release);
+        assert_eq!(stream.get(&buffer, 0).unwrap(), 19_999);
+    }
+}
