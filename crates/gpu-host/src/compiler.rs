@@ -45,6 +45,7 @@ pub(crate) const FOR_THIS_CPU: &[&str] =
 // are read from the compiler's symbols.
 unsafe impl Compiler for HostContext {
     fn compile(&self, source: &Source) -> Result<Binary> {
+        let cxx = self.toolchain.command();
         let scratch = private_folder()?;
         let folder = &scratch.path().join(NESTING);
         fs::create_dir_all(folder).map_err(scratch_error)?;
@@ -53,7 +54,8 @@ unsafe impl Compiler for HostContext {
         source.write_headers(folder).map_err(scratch_error)?;
         let setup = "#define GPU_PROBE_FUNCTION\n#define GPU_PROBE_KERNEL __attribute__((used))\n";
         let mut unit = source.unit(&format!("{setup}{}", probe::DECLARATIONS), &prelude());
-        let mut kernels = gpu_cxx::kernels_in_object(&build(folder, source, &unit, &["-c"])?)?;
+        let mut kernels =
+            gpu_cxx::kernels_in_object(&build(&cxx, folder, source, &unit, &["-c"])?)?;
         let named = |name: &String| KernelInfo::new(name.clone(), name.clone(), None);
         kernels.extend(source.instances.iter().map(named));
 
@@ -72,7 +74,7 @@ unsafe impl Compiler for HostContext {
         if cfg!(target_os = "linux") {
             flags.extend(["-fno-semantic-interposition", "-Wl,-Bsymbolic", "-Wl,--no-undefined"]);
         }
-        let image = build(folder, source, &unit, &flags)?;
+        let image = build(&cxx, folder, source, &unit, &flags)?;
         probe::read_answers(gpu_cxx::symbols_in_object(&image)?, &mut kernels);
         Ok(Binary::new(image, Some(kernels)))
     }
@@ -115,11 +117,11 @@ fn prelude() -> String {
     .concat()
 }
 
-fn build(folder: &Path, source: &Source, unit: &str, flags: &[&str]) -> Result<Vec<u8>> {
+fn build(cxx: &Cxx, folder: &Path, source: &Source, unit: &str, flags: &[&str]) -> Result<Vec<u8>> {
     fs::write(folder.join("unit+.cpp"), unit).map_err(scratch_error)?;
     let paths = source.include_paths.iter().flat_map(|path| [OsString::from("-I"), path.into()]);
     let built = folder.join("unit+.out");
-    let outcome = Cxx::from_environment().run(|command| {
+    let outcome = cxx.run(|command| {
         command
             .args(FLAGS)
             .args(flags)

@@ -44,35 +44,56 @@ pub(crate) struct Description {
 }
 
 /// What an answer depends on. A wrapper may read any variable.
-#[derive(PartialEq)]
 struct Circumstances {
     cxx: Cxx,
     variables: Vec<(OsString, OsString)>,
     /// The size and the time of change of each file that the command names.
     files: Vec<(u64, Option<SystemTime>)>,
+    /// Whether the command has since been seen to lead to another program.
+    is_superseded: bool,
 }
 
 impl Toolchain {
     pub(crate) fn describe(&self) -> Result<Arc<Description>> {
-        let now = Circumstances::now();
         let mut last = self.0.lock();
-        if let Some((_, description)) = last.as_ref().filter(|(then, _)| *then == now) {
+        if let Some((_, description)) = last.as_ref().filter(|(then, _)| then.still_hold()) {
             return Ok(description.clone());
         }
+        let cxx = Cxx::from_environment();
+        let now = Circumstances {
+            variables: env::vars_os().collect(),
+            files: stamps(&cxx),
+            cxx,
+            is_superseded: false,
+        };
         let description = Arc::new(ask(&now, last.as_ref().map(|(_, earlier)| &**earlier))?);
         *last = Some((now, description.clone()));
         Ok(description)
     }
+
+    /// The command to compile with. Searching `PATH` would slow a cache hit, so this is where a command that now
+    /// leads to another program is noticed, before what it makes can be stored under the old one's key.
+    pub(crate) fn command(&self) -> Cxx {
+        let cxx = Cxx::from_environment();
+        if let Some((then, _)) = self.0.lock().as_mut().filter(|(then, _)| then.cxx != cxx) {
+            then.is_superseded = true;
+        }
+        cxx
+    }
 }
 
 impl Circumstances {
-    fn now() -> Self {
-        let cxx = Cxx::from_environment();
-        let paths = cxx.words.iter().map(Path::new).filter(|path| path.is_absolute());
-        let files = paths.filter_map(|path| path.metadata().ok());
-        let files = files.map(|facts| (facts.len(), facts.modified().ok())).collect();
-        Self { cxx, variables: env::vars_os().collect(), files }
+    fn still_hold(&self) -> bool {
+        !self.is_superseded
+            && self.files == stamps(&self.cxx)
+            && self.variables == env::vars_os().collect::<Vec<_>>()
     }
+}
+
+fn stamps(cxx: &Cxx) -> Vec<(u64, Option<SystemTime>)> {
+    let paths = cxx.words.iter().map(Path::new).filter(|path| path.is_absolute());
+    let files = paths.filter_map(|path| path.metadata().ok());
+    files.map(|facts| (facts.len(), facts.modified().ok())).collect()
 }
 
 fn ask(now: &Circumstances, earlier: Option<&Description>) -> Result<Description> {
