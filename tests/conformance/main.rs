@@ -27,6 +27,7 @@ mod prelude;
 mod processes;
 mod shapes;
 mod shared;
+mod stored;
 mod streams;
 mod transfers;
 
@@ -51,6 +52,7 @@ fn main() -> ExitCode {
         arguments::CASES,
         compiler_inputs::CASES,
         host_backend::CASES,
+        stored::CASES,
         cache::CASES,
         graphs::CASES,
         futures::CASES,

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
-use crate::{BENCH, api, examples, install, vendors};
+use crate::{BENCH, api, compat, examples, install, vendors};
 
 const BACKENDS: [&str; 4] = ["host", "cuda", "hip", "opencl"];
 
@@ -30,6 +30,8 @@ pub enum Step {
     C,
     /// The examples beside MPI and cust
     Examples,
+    /// The programs and stored files of the last release, against today's code
+    Compat,
 }
 
 pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
@@ -45,6 +47,7 @@ pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
             Step::Binary => binary(sh),
             Step::C => c_library(sh),
             Step::Examples => examples::run(sh),
+            Step::Compat => compat::run(sh),
         }?;
     }
     Ok(())
@@ -128,7 +131,11 @@ fn binary(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-/// Naming a test gives each crate the features that `cargo test` does, which has built them, and so every backend.
 fn build(sh: &Shell) -> Result<()> {
-    Ok(cmd!(sh, "cargo build --locked --workspace --lib --bin gpu-runtime --test header").run()?)
+    Ok(build_command(sh).run()?)
+}
+
+/// Naming a test gives each crate the features that `cargo test` does, which has built them, and so every backend.
+pub fn build_command(sh: &Shell) -> Cmd<'_> {
+    cmd!(sh, "cargo build --locked --workspace --lib --bin gpu-runtime --test header")
 }

@@ -1,5 +1,7 @@
 //! The examples that need other libraries. They are a workspace of their own, which depends on the runtime as a user's does.
 
+use std::path::Path;
+
 use anyhow::Result;
 use xshell::{Cmd, Shell, cmd};
 
@@ -23,12 +25,15 @@ pub fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
 
 pub fn run(sh: &Shell) -> Result<()> {
     cargo(sh, "build")?.run()?;
+    run_built(sh, &crate::target_folder(sh).join("debug"))
+}
+
+/// Runs the programs in `folder` that need no GPU.
+pub fn run_built(sh: &Shell, folder: &Path) -> Result<()> {
     let target = crate::target_folder(sh);
-    cmd!(sh, "{target}/debug/with_cust")
-        .env("LD_LIBRARY_PATH", target.join("fake-cuda/lib64"))
-        .run()?;
+    cmd!(sh, "{folder}/with_cust").env("LD_LIBRARY_PATH", target.join("fake-cuda/lib64")).run()?;
     for (ranks, device) in [("1", "host"), ("3", "host"), ("3", "opencl:local-rank")] {
-        cmd!(sh, "mpirun --allow-run-as-root --oversubscribe -n {ranks} {target}/debug/heat_mpi --device {device}").run()?;
+        cmd!(sh, "mpirun --allow-run-as-root --oversubscribe -n {ranks} {folder}/heat_mpi --device {device}").run()?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod api;
 mod bundle;
 mod ci;
+mod compat;
 mod examples;
 mod install;
 mod judges;

@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Builds the C and C++ programs against an installed library, and runs them on each device.
+# usage: check.sh PREFIX SELECTOR...
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+prefix=$(cd "$1" && pwd)
+shift
+out=$(mktemp -d)
+trap 'rm -rf "$out"' EXIT
+
+read -ra flags <<<"-Wall -Wextra -Werror -pedantic $(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs gpu-runtime)"
+flags+=("-Wl,-rpath,$prefix/lib")
+cc -std=c99 "$here/api.c" "${flags[@]}" -o "$out/api"
+cc -std=c99 "$here/shim.c" "${flags[@]}" -o "$out/shim"
+c++ -std=c++11 -x c++ "$here/shim.c" "${flags[@]}" -o "$out/shim_cpp"
+cmake -S "$here" -B "$out" -DCMAKE_PREFIX_PATH="$prefix" >/dev/null
+cmake --build "$out" >/dev/null
+
+exported=$(nm -D --defined-only -j "$prefix/lib/libgpu_runtime.so.1" && nm -g --defined-only -j "$prefix/lib/libgpu_runtime.a")
+if grep -Ev '^gpurt_|^$|:$' <<<"$exported"; then
+    echo "the libraries export the symbols above, which are not their own" >&2 && exit 1
+fi
+
+if said=$("$out/shim" "my domain" 2>&1) || [[ $said != "my domain: GPURT_ERROR_NO_DEVICE: runtime_init"* ]]; then
+    echo "runtime_fatal_errmsg did not print and exit: $said" >&2 && exit 1
+fi
+for device in "$@"; do
+    for program in api api_static shim shim_cpp threads; do
+        GPU_RUNTIME_DEVICE=$device "$out/$program"
+    done
+done

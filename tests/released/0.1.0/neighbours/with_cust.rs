@@ -1,0 +1,24 @@
+//! A program that calls cust itself, beside gpu-runtime. It links the driver, as cust programs do.
+
+use anyhow::{Result, ensure};
+use cust::memory::{CopyDestination, DeviceBuffer};
+use gpu_runtime::{Device, RawMemory};
+
+fn main() -> Result<()> {
+    let _context = cust::quick_init()?;
+    let theirs = DeviceBuffer::from_slice(&[1_u32, 2, 3])?;
+    cust::context::CurrentContext::synchronize()?;
+
+    let stream = Device::open("cuda:0")?.stream();
+    // SAFETY: both libraries use the primary context, cust's work has finished, and its buffer outlives ours.
+    let mut ours =
+        unsafe { stream.adopt::<u32>(RawMemory::Address(theirs.as_device_ptr().as_raw()), 3, ()) }?;
+    stream.fill(&mut ours.slice_mut(1..)?, 7)?;
+    drop(ours);
+
+    let mut back = [0; 3];
+    theirs.copy_to(&mut back)?;
+    ensure!(back == [1, 7, 7], "cust read {back:?}");
+    println!("cust and gpu-runtime share a buffer on {}", stream.device().info());
+    Ok(())
+}
