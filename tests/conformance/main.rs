@@ -2,9 +2,11 @@
 
 mod adaptors;
 mod addresses;
+mod arguments;
 mod blas;
 mod buffers;
 mod cache;
+mod compiler_inputs;
 mod compiling;
 mod contract;
 mod devices;
@@ -17,6 +19,7 @@ mod graphs;
 mod hazards;
 mod histogram;
 mod host_access;
+mod host_backend;
 mod kernels;
 mod mirrors;
 mod ordering;
@@ -26,6 +29,7 @@ mod processes;
 mod quirks;
 mod shapes;
 mod shared;
+mod stored;
 mod streams;
 mod transfers;
 mod user_traits;
@@ -49,6 +53,10 @@ fn main() -> ExitCode {
         kernels::CASES,
         prelude::CASES,
         compiling::CASES,
+        arguments::CASES,
+        compiler_inputs::CASES,
+        host_backend::CASES,
+        stored::CASES,
         cache::CASES,
         graphs::CASES,
         futures::CASES,

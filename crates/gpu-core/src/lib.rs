@@ -24,6 +24,7 @@
 //! Calls come from any thread, at the same time too, whatever driver context that thread has current.
 
 mod backend;
+mod environment;
 mod error;
 mod graph;
 mod interop;
@@ -32,17 +33,20 @@ mod memory;
 #[doc(hidden)]
 pub mod polling;
 mod queue;
+#[doc(hidden)]
+pub mod scratch;
 mod sharing;
 mod source;
 mod transfer;
 
 pub use backend::{Backend, Context, DeviceKind, Inventory, MemoryInfo, Properties};
+pub use environment::CompilerEnvironment;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Command, GraphHandle};
 pub use interop::{Interop, RawMemory};
 pub use kernel::{
     Argument, Binary, Compiler, Geometry, KernelHandle, KernelInfo, LoadedKernel, ModuleHandle,
-    Param, ParamKind, Scalar,
+    NumberFormat, Param, ParamKind, Scalar,
 };
 pub use memory::{Allocator, Memory, MemoryKind, Span};
 pub use queue::{Arrival, EventHandle, EventKind, Priority, QueueHandle, Queues, Resume};
