@@ -11,6 +11,7 @@ mod cxx;
 mod execute;
 mod memory;
 mod module;
+mod queue_thread;
 mod queues;
 mod scratch;
 mod stacks;

@@ -10,23 +10,22 @@ use crate::backend::HostContext;
 
 pub(crate) struct Mappings {
     live: Mutex<HashMap<usize, MmapRaw>>,
-    /// The system would overcommit, and kill the process later, where a GPU would refuse now.
-    capacity: u64,
+    /// The bytes that may still be mapped. The system would overcommit, and kill the process later, where a GPU would
+    /// refuse now.
+    left: Mutex<u64>,
 }
 
 impl Mappings {
     pub(crate) fn new(capacity: u64) -> Self {
-        Self { live: Mutex::default(), capacity }
+        Self { live: Mutex::default(), left: Mutex::new(capacity) }
     }
 }
 
 // SAFETY: mappings are distinct and page-aligned, and each stays in the table until it is freed.
 unsafe impl Allocator for HostContext {
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {
-        let mut live = self.mappings.live.lock();
-        let left =
-            self.mappings.capacity - live.values().map(|mapping| mapping.len() as u64).sum::<u64>();
-        if bytes as u64 > left {
+        let mut left = self.mappings.left.lock();
+        if bytes as u64 > *left {
             return Err(Error::new(
                 ErrorKind::OutOfMemory,
                 format!("only {left} bytes of RAM are left"),
@@ -36,7 +35,8 @@ unsafe impl Allocator for HostContext {
             .map_err(|error| Error::new(ErrorKind::OutOfMemory, error.to_string()))?;
         let mapping = MmapRaw::from(mapping);
         let address = mapping.as_mut_ptr().expose_provenance();
-        live.insert(address, mapping);
+        self.mappings.live.lock().insert(address, mapping);
+        *left -= bytes as u64;
         Ok(Memory::at_address(address, bytes, kind))
     }
 
@@ -44,7 +44,8 @@ unsafe impl Allocator for HostContext {
         self.checker
             .iter()
             .try_for_each(|it| it.free(memory.handle()..memory.handle() + memory.size()))?;
-        self.mappings.live.lock().remove(&memory.handle());
+        let mapping = self.mappings.live.lock().remove(&memory.handle());
+        *self.mappings.left.lock() += mapping.map_or(0, |it| it.len() as u64);
         Ok(())
     }
 }

@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut as at;
 use std::sync::Arc;
-use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
 use gpu_core::{
@@ -14,9 +13,10 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
-use crate::backend::{HostContext, system_error};
+use crate::backend::HostContext;
 use crate::backlog::{Backlog, Signal};
 use crate::module::Kernel;
+use crate::queue_thread::QueueThread;
 use crate::strict::Jitter;
 
 /// Copies and fills are shared between the cores in pieces of this size: a multiple of every pattern.
@@ -28,7 +28,7 @@ type Command = Box<dyn FnOnce(&ThreadPool) -> Result<()> + Send>;
 const FILL_RUN: usize = 4096;
 
 struct Queue {
-    sender: Sender<Entry>,
+    thread: QueueThread<Entry>,
     backlog: Backlog,
 }
 
@@ -51,10 +51,7 @@ impl Queue {
         if !matches!(entry, Entry::Set(_)) {
             self.backlog.wait_for_room();
         }
-        self.backlog.count_one();
-        self.sender
-            .send(entry)
-            .map_err(|_| Error::new(ErrorKind::DeviceLost, "the stream's thread has died"))
+        self.thread.send(entry).inspect(|()| self.backlog.count_one())
     }
 
     /// A signal that is set once everything enqueued so far has run.
@@ -118,37 +115,27 @@ fn touched(kernel: &Kernel, arguments: &[Argument<'_>]) -> Vec<(Range<usize>, bo
     arguments.iter().enumerate().filter_map(range).collect()
 }
 
-// SAFETY: one thread runs a queue's entries in order, and sets a signal only when it gets to it.
+// SAFETY: one thread at a time runs a queue's entries in order, and sets a signal only when it gets to it.
 unsafe impl Queues for HostContext {
     fn create_queue(&self, _: Priority) -> Result<QueueHandle> {
-        let (sender, receiver) = channel::<Entry>();
-        let backlog = Backlog::default();
-        let progress = backlog.progress.clone();
-        let queue = QueueHandle(Box::into_raw(Box::new(Queue { sender, backlog })) as usize);
-        let (workers, mut jitter) =
-            (self.workers.clone(), self.checker.as_ref().map(|it| it.open(queue)));
-        let serve = move || {
-            let mut health = Ok(());
-            for entry in receiver {
-                jitter.iter_mut().for_each(Jitter::delay);
-                match entry {
-                    Entry::Run(command) => health = health.and_then(|()| command(&workers)),
-                    Entry::Wait(signal) => {
-                        health = health.and_then(|()| progress.wait_for(&signal))
-                    }
-                    Entry::Set(signal) => {
-                        _ = signal.outcome.set(health.clone().map(|()| Instant::now()))
-                    }
+        let (place, backlog) = (Box::<Queue>::new_uninit(), Backlog::default());
+        let (progress, workers) = (backlog.progress.clone(), self.workers.clone());
+        let mut jitter =
+            self.checker.as_ref().map(|it| it.open(QueueHandle(place.as_ptr().addr())));
+        let mut health = Ok(());
+        let thread = QueueThread::new(move |entry| {
+            jitter.iter_mut().for_each(Jitter::delay);
+            match entry {
+                Entry::Run(command) if health.is_ok() => health = command(&workers),
+                Entry::Wait(signal) if health.is_ok() => health = progress.wait_for(&signal),
+                Entry::Run(_) | Entry::Wait(_) => {}
+                Entry::Set(signal) => {
+                    _ = signal.outcome.set(health.clone().map(|()| Instant::now()))
                 }
-                progress.finish_one();
             }
-        };
-        let thread = std::thread::Builder::new().name("gpu-host-stream".into()).spawn(serve);
-        // SAFETY: the queue is not handed out after a failure.
-        let failed = thread.err().inspect(|_| _ = unsafe { self.release_queue(queue) });
-        failed.map_or(Ok(queue), |error| {
-            Err(system_error("cannot start a thread for the stream", &error))
-        })
+            progress.finish_one();
+        });
+        Ok(QueueHandle(Box::into_raw(Box::write(place, Queue { thread, backlog })) as usize))
     }
 
     unsafe fn release_queue(&self, queue: QueueHandle) -> Result<()> {
