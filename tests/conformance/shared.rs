@@ -102,19 +102,22 @@ gpu_tests::cases! {
     }
 
     fn a_dropped_source_still_arrives(target) {
-        let device = target.open();
-        let stream = device.new_stream().unwrap();
-        let (mut sent, mut on_device) = (stream.alloc_shared::<u32>(MemoryKind::Pinned, 10_000).unwrap(), stream.alloc(10_000).unwrap());
+        // The source fills its chunk, and the pool cannot grow, so its block must be reused.
+        const LEN: usize = 2 * MIB / 4;
+        let (builder, probe) = target.probed();
+        let stream = builder.open().unwrap().new_stream().unwrap();
+        let (mut sent, mut on_device) = (stream.alloc_shared::<u32>(MemoryKind::Pinned, LEN).unwrap(), stream.alloc(LEN).unwrap());
         sent.write().unwrap().fill(5);
         let stall = Stall::new(&stream)?;
         stream.copy(&mut on_device, &sent).unwrap();
         drop(sent);
+        probe.fail("allocate", 0, ErrorKind::OutOfMemory);
         std::thread::scope(|scope| {
-            scope.spawn(|| stream.alloc_shared::<u32>(MemoryKind::Pinned, 10_000).unwrap().write().unwrap().fill(6));
+            scope.spawn(|| stream.alloc_shared::<u32>(MemoryKind::Pinned, LEN).unwrap().write().unwrap().fill(6));
             let_mistakes_show();
             stall.release();
         });
-        assert!(stream.download(&on_device).unwrap() == [5; 10_000]);
+        assert!(!probe.disarm() && stream.download(&on_device).unwrap() == vec![5; LEN]);
     }
 
     fn an_open_or_forgotten_guard_keeps_the_device_out(target) {

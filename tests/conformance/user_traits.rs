@@ -14,6 +14,8 @@ use crate::refused;
 #[repr(transparent)]
 struct Mine(u32);
 
+type Write<'a> = &'a dyn Fn(&mut Vec<Mine>) -> gpu_runtime::Result<()>;
+
 thread_local! {
     /// What `as_view` gives the first time, and from then on.
     static VIEWS: Cell<Option<[View<'static, Mine>; 2]>> = const { Cell::new(None) };
@@ -40,7 +42,8 @@ fn with_static<T: 'static>(value: T, work: impl FnOnce(&'static mut T)) {
     // SAFETY: the thread-locals are the only places where the tests keep the reference, and they are cleared.
     unsafe {
         work(&mut *pointer);
-        (VIEWS.take(), VIEW_MUT.take());
+        VIEWS.set(None);
+        VIEW_MUT.set(None);
         drop(Box::from_raw(pointer));
     }
 }
@@ -91,7 +94,7 @@ gpu_tests::cases! {
     fn a_write_goes_only_to_the_exclusive_view(target) {
         let stream = target.open().stream();
         let source = stream.upload(&[Mine(1); 2]).unwrap();
-        let writes: [&dyn Fn(&mut Vec<Mine>) -> gpu_runtime::Result<()>; 6] = [
+        let writes: [Write<'_>; 6] = [
             &|dst| stream.fill(dst, Mine(1)),
             &|dst| stream.copy_within(dst, 1.., 0),
             &|dst| stream.copy_peer(dst, &source),

@@ -35,6 +35,7 @@ impl Backend for Edited {
     }
 
     fn open(&self, device: &Properties) -> Result<Arc<dyn Context>> {
-        self.inner.open(device)
+        let unedited = self.inner.discover()?.devices.into_iter().find(|it| it.path == device.path);
+        self.inner.open(unedited.as_ref().unwrap_or(device))
     }
 }

@@ -20,7 +20,7 @@ pub enum RawMemory {
 /// What [`describe_device`](Self::describe_device) says is true.
 #[allow(unused_variables, reason = "the names document the provided methods")]
 pub unsafe trait Interop: Send + Sync + 'static {
-    /// The name of the backend that made this context, and the device's properties as the driver gives them.
+    /// The name of the backend that made this context, and what the device can do, as the driver tells.
     ///
     /// [`Backend`](crate::Backend) is a safe trait, so a wrapper may report others. Where memory safety depends on them,
     /// the runtime believes these instead. With `None` it has to believe the `Backend`.

@@ -53,8 +53,9 @@ impl Backend for Cuda {
 }
 
 pub(crate) fn open(properties: &Properties) -> Result<CudaContext> {
-    let device = device_at(properties.path.first().copied().unwrap_or(0))?;
-    CudaContext::retain(device, compute_capability(device)?)
+    let ordinal = properties.path.first().copied().unwrap_or(0);
+    let device = device_at(ordinal)?;
+    CudaContext::retain(ordinal, device, compute_capability(device)?)
 }
 
 /// As 1000 x major + 10 x minor.
@@ -64,7 +65,7 @@ pub(crate) fn driver_version() -> Result<i32> {
     unsafe { call!(cuDriverGetVersion(&mut version)) }.map(|()| version)
 }
 
-fn describe(ordinal: u32, driver_version: &str) -> Result<Properties> {
+pub(crate) fn describe(ordinal: u32, driver_version: &str) -> Result<Properties> {
     let device = device_at(ordinal)?;
     let get = |which| attribute(device, which);
     let (mut name, mut memory) = ([0_u8; 256], 0);

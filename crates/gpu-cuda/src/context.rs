@@ -8,6 +8,7 @@ use gpu_core::{Context, MemoryInfo, Result};
 use crate::status::call;
 
 pub(crate) struct CudaContext {
+    pub(crate) ordinal: u32,
     pub(crate) device: CUdevice,
     pub(crate) context: CUcontext,
     /// As 10 x major + minor.
@@ -20,11 +21,11 @@ unsafe impl Send for CudaContext {}
 unsafe impl Sync for CudaContext {}
 
 impl CudaContext {
-    pub(crate) fn retain(device: CUdevice, compute_capability: u32) -> Result<Self> {
+    pub(crate) fn retain(ordinal: u32, device: CUdevice, compute_capability: u32) -> Result<Self> {
         let mut context = null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, device)) }?;
-        Ok(Self { device, context, compute_capability })
+        Ok(Self { ordinal, device, context, compute_capability })
     }
 
     /// Runs `calls` with this context current, and leaves the thread as it was found.

@@ -3,8 +3,9 @@
 use std::ptr::null_mut;
 
 use cust::sys::{self, CUresult};
-use gpu_core::{Error, ErrorKind, Interop, Memory, QueueHandle, RawMemory, Result};
+use gpu_core::{Error, ErrorKind, Interop, Memory, Properties, QueueHandle, RawMemory, Result};
 
+use crate::backend;
 use crate::context::CudaContext;
 use crate::status::{call, check};
 
@@ -15,6 +16,10 @@ const PER_THREAD_STREAM: usize = 2;
 
 // SAFETY: handles are the driver's own, and what is adopted is checked to be this context's.
 unsafe impl Interop for CudaContext {
+    fn describe_device(&self) -> Result<Option<(&'static str, Properties)>> {
+        Ok(Some((crate::NAME, backend::describe(self.ordinal, "")?)))
+    }
+
     fn raw_context(&self) -> usize {
         self.context as usize
     }

@@ -69,7 +69,7 @@ pub(crate) fn runtime_version() -> Result<(i32, i32)> {
     full_version().map(|version| (version / 10_000_000, version / 100_000 % 100))
 }
 
-fn describe(ordinal: i32, driver_version: String) -> Result<Properties> {
+pub(crate) fn describe(ordinal: i32, driver_version: String) -> Result<Properties> {
     let (mut raw, mut uuid) =
         (MaybeUninit::<hipDeviceProp_t>::zeroed(), hipUUID { bytes: [0; 16] });
     // SAFETY: the symbol with no version suffix fills the bindings' layout in every ROCm, and zero is

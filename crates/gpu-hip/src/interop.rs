@@ -1,13 +1,18 @@
 //! Working beside other HIP libraries.
 
-use gpu_core::{Interop, QueueHandle, Result};
+use gpu_core::{Interop, Properties, QueueHandle, Result};
 use hip_runtime_sys as sys;
 
+use crate::backend;
 use crate::context::HipContext;
 use crate::status::{call, check, readiness};
 
 // SAFETY: handles are the runtime's own, and the caller vouches for what is adopted.
 unsafe impl Interop for HipContext {
+    fn describe_device(&self) -> Result<Option<(&'static str, Properties)>> {
+        Ok(Some((crate::NAME, backend::describe(self.ordinal, String::new())?)))
+    }
+
     fn raw_device(&self) -> usize {
         self.ordinal as usize
     }

@@ -16,6 +16,8 @@ use crate::toolchain::Toolchain;
 pub(crate) const MAX_GROUP_SIZE: u32 = 1024;
 pub(crate) const MAX_SHARED_BYTES: u32 = 96 << 10;
 
+const NAME: &str = "host";
+
 /// The host backend.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Host {
@@ -42,37 +44,11 @@ pub(crate) struct HostContext {
 
 impl Backend for Host {
     fn name(&self) -> &'static str {
-        "host"
+        NAME
     }
 
     fn discover(&self) -> Result<Inventory> {
-        let mut system = System::new();
-        system.refresh_cpu_list(CpuRefreshKind::nothing());
-        let brand =
-            system.cpus().first().map(|cpu| cpu.brand().trim()).filter(|name| !name.is_empty());
-
-        let mut it = Properties::default();
-        it.name = brand.unwrap_or("CPU").to_owned();
-        it.kind = DeviceKind::Cpu;
-        it.architecture = std::env::consts::ARCH.to_owned();
-        it.driver_version = concat!("gpu-host ", env!("CARGO_PKG_VERSION")).to_owned();
-        it.total_memory = read_memory().total();
-        it.max_allocation = it.total_memory;
-        it.compute_units =
-            std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
-        // The limits of a typical GPU, so that a grid that runs here runs there.
-        it.max_group_size = MAX_GROUP_SIZE;
-        it.max_group_dims = [MAX_GROUP_SIZE, MAX_GROUP_SIZE, 64];
-        it.max_grid_dims = [i32::MAX as u32, 65_535, 65_535];
-        it.shared_memory = 48 << 10;
-        it.preferred_group_size = MAX_GROUP_SIZE;
-        (it.lane_count, it.has_double) = (32, true);
-        it.max_fill_pattern = 128;
-        (it.has_mapped_memory, it.has_managed_memory, it.can_register) = (true, true, true);
-        (it.can_pause, it.has_pitched_copies) = (true, true);
-        it.has_globals = cfg!(target_os = "linux");
-        it.unified_memory = true;
-        Ok(vec![it].into())
+        Ok(vec![describe()].into())
     }
 
     fn open(&self, device: &Properties) -> Result<Arc<dyn Context>> {
@@ -98,7 +74,39 @@ impl Context for HostContext {
 }
 
 // SAFETY: it has no handles to give, and any memory of the process is as good as its own.
-unsafe impl Interop for HostContext {}
+unsafe impl Interop for HostContext {
+    fn describe_device(&self) -> Result<Option<(&'static str, Properties)>> {
+        Ok(Some((NAME, describe())))
+    }
+}
+
+fn describe() -> Properties {
+    let mut system = System::new();
+    system.refresh_cpu_list(CpuRefreshKind::nothing());
+    let brand = system.cpus().first().map(|cpu| cpu.brand().trim()).filter(|name| !name.is_empty());
+
+    let mut it = Properties::default();
+    it.name = brand.unwrap_or("CPU").to_owned();
+    it.kind = DeviceKind::Cpu;
+    it.architecture = std::env::consts::ARCH.to_owned();
+    it.driver_version = concat!("gpu-host ", env!("CARGO_PKG_VERSION")).to_owned();
+    it.total_memory = read_memory().total();
+    it.max_allocation = it.total_memory;
+    it.compute_units = std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
+    // The limits of a typical GPU, so that a grid that runs here runs there.
+    it.max_group_size = MAX_GROUP_SIZE;
+    it.max_group_dims = [MAX_GROUP_SIZE, MAX_GROUP_SIZE, 64];
+    it.max_grid_dims = [i32::MAX as u32, 65_535, 65_535];
+    it.shared_memory = 48 << 10;
+    it.preferred_group_size = MAX_GROUP_SIZE;
+    (it.lane_count, it.has_double) = (32, true);
+    it.max_fill_pattern = 128;
+    (it.has_mapped_memory, it.has_managed_memory, it.can_register) = (true, true, true);
+    (it.can_pause, it.has_pitched_copies) = (true, true);
+    it.has_globals = cfg!(target_os = "linux");
+    it.unified_memory = true;
+    it
+}
 
 fn read_memory() -> MemoryInfo {
     let mut system = System::new();

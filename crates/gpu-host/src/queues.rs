@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gpu_core::{
-    Argument, Arrival, Error, ErrorKind, EventHandle, EventKind, Geometry, KernelHandle, Pitched,
-    Priority, QueueHandle, Queues, Result, Resume, Span, Transfer,
+    Argument, Arrival, EventHandle, EventKind, Geometry, KernelHandle, Pitched, Priority,
+    QueueHandle, Queues, Result, Resume, Span, Transfer,
 };
 use rayon::ThreadPool;
 use rayon::prelude::*;

@@ -42,18 +42,8 @@ impl Backend for OpenCl {
         let found = FOUND.as_ref().map_err(Error::clone)?;
         let mut inventory = Inventory::default();
         inventory.skipped.clone_from(&found.skipped);
-        for device in &found.devices {
-            let mut properties = device.properties.clone();
-            if device.has_svm && !self.avoid_svm {
-                properties.argument_alignment = None;
-                // The limit is on what is asked for, which has room for aligning.
-                properties.max_allocation = properties.max_allocation.saturating_sub(4096);
-                properties.has_managed_memory = true;
-                properties.has_mapped_memory = device.has_fine_grained_svm;
-                properties.maps_managed_memory = !device.has_fine_grained_svm;
-            }
-            inventory.devices.push(properties);
-        }
+        let describe = |device: &Device| describe(device, device.has_svm && !self.avoid_svm);
+        inventory.devices = found.devices.iter().map(describe).collect();
         Ok(inventory)
     }
 
@@ -62,8 +52,22 @@ impl Backend for OpenCl {
         let device = found.devices.iter().find(|device| device.properties.path == properties.path);
         let device =
             device.ok_or_else(|| Error::new(ErrorKind::NoDevice, "no such platform and device"))?;
-        Ok(Arc::new(ClContext::open(device, properties.argument_alignment.is_none())?))
+        let uses_svm = device.has_svm && properties.argument_alignment.is_none();
+        Ok(Arc::new(ClContext::open(device, uses_svm)?))
     }
+}
+
+pub(crate) fn describe(device: &Device, uses_svm: bool) -> Properties {
+    let mut properties = device.properties.clone();
+    if uses_svm {
+        properties.argument_alignment = None;
+        // The limit is on what is asked for, which has room for aligning.
+        properties.max_allocation = properties.max_allocation.saturating_sub(4096);
+        properties.has_managed_memory = true;
+        properties.has_mapped_memory = device.has_fine_grained_svm;
+        properties.maps_managed_memory = !device.has_fine_grained_svm;
+    }
+    properties
 }
 
 /// A platform or a device that fails is left out with its reason, so that it cannot hide the others.

@@ -1,8 +1,8 @@
 //! Working beside other OpenCL libraries, in this backend's context.
 
 use gpu_core::{
-    Error, ErrorKind, EventKind, Interop, Memory, MemoryKind, QueueHandle, Queues, RawMemory,
-    Result,
+    Error, ErrorKind, EventKind, Interop, Memory, MemoryKind, Properties, QueueHandle, Queues,
+    RawMemory, Result,
 };
 use opencl3::command_queue::{
     CL_QUEUE_CONTEXT, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROPERTIES,
@@ -10,6 +10,7 @@ use opencl3::command_queue::{
 };
 use opencl3::memory::*;
 
+use crate::backend;
 use crate::context::ClContext;
 use crate::device::number_from;
 use crate::queues::{commands, wrap};
@@ -17,6 +18,10 @@ use crate::status::Checked;
 
 // SAFETY: handles are the platform's own, and what is adopted is checked to be this context's.
 unsafe impl Interop for ClContext {
+    fn describe_device(&self) -> Result<Option<(&'static str, Properties)>> {
+        Ok(Some((crate::NAME, backend::describe(self.device, self.uses_svm))))
+    }
+
     fn raw_context(&self) -> usize {
         self.raw() as usize
     }

@@ -57,7 +57,7 @@ impl Block {
     /// # Safety
     /// The memory is this driver's, and stays valid until the block has been dropped and its work has finished.
     pub(crate) unsafe fn foreign(driver: &Driver, memory: Memory) -> BlockBox {
-        Self::new(driver, memory, 0..memory.size(), Usage::default())
+        Self::listed(driver, memory, 0..memory.size(), Usage::default())
     }
 
     /// The last `bytes` of `memory`, which is not the pool's. It is not listed.
@@ -81,7 +81,7 @@ impl Block {
         std::ptr::with_exposed_provenance(self.address)
     }
 
-    pub(super) fn new(
+    pub(super) fn listed(
         driver: &Driver,
         memory: Memory,
         range: Range<usize>,

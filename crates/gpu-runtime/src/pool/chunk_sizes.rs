@@ -38,7 +38,7 @@ impl ChunkSizes {
     }
 
     /// The chunk to allocate for a block of `size`, with `used` bytes handed out: an eighth of those, if it may be.
-    pub(super) fn to_allocate(&self, size: usize, used: usize) -> usize {
+    pub(super) fn new_chunk(&self, size: usize, used: usize) -> usize {
         let roomy = size.max((used / 8).min(self.tier_of(size)));
         roomy.checked_next_multiple_of(PAGE).filter(|_| self.are_shared).unwrap_or(size)
     }
@@ -60,7 +60,7 @@ mod tests {
         fn a_new_chunk_holds_its_block_and_may_serve_it_again(bits in prop::array::uniform3(1..40u32), seed in any::<usize>(), shared in any::<bool>()) {
             let [size, used, capacity] = bits.map(|bits| seed % (1 << bits) + 1);
             let sizes = ChunkSizes::new(capacity, shared);
-            prop_assert!((size..=sizes.largest_for(size)).contains(&sizes.to_allocate(size, used)));
+            prop_assert!((size..=sizes.largest_for(size)).contains(&sizes.new_chunk(size, used)));
             prop_assert!(sizes.largest_for(size) <= (4 * size).max(capacity / 16).max(PAGE));
             prop_assert!(size > 64 << 10 || sizes.largest_for(size) <= PAGE);
         }

@@ -239,7 +239,7 @@ impl Pool {
             ))
         })?;
         let class = self.class_of(range.len()).filter(|&(_, size)| size == range.len());
-        let mut block = Block::new(&self.driver, memory, range, usage);
+        let mut block = Block::listed(&self.driver, memory, range, usage);
         (block.chunk, block.class) = (Some(chunk), class.map(|(class, _)| class));
         if self.driver.needs_map(self.kind) {
             // Even a read guard keeps the device out of such memory, and a shared borrow cannot ensure that.
@@ -251,7 +251,7 @@ impl Pool {
     /// Allocates a chunk for a block of `size`, with room for more.
     fn grow_with_room(&self, state: &mut MutexGuard<'_, State>, size: usize) -> Result<Piece> {
         self.release_surplus(state, size);
-        let roomy = self.chunk_sizes.to_allocate(size, state.reserved - state.heap.free_bytes());
+        let roomy = self.chunk_sizes.new_chunk(size, state.reserved - state.heap.free_bytes());
         let largest = usize::try_from(self.driver.properties.max_allocation).unwrap_or(usize::MAX);
         let allowed =
             roomy.min(largest).min(self.limit - state.reserved) / self.alignment * self.alignment;

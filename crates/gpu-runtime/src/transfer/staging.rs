@@ -73,7 +73,7 @@ impl Staging {
                 return Ok(Some(self.lend(state.slots.remove(index), timeline, bytes)));
             }
 
-            if state.slots.iter_mut().fold(false, |any, slot| slot.forget_finished_uses() || any) {
+            if state.slots.iter_mut().any(Slot::forget_finished_uses) {
                 continue;
             }
             let queued = state.slots.iter().filter(|slot| is_ours(&slot.last_use)).count();
