@@ -4,6 +4,7 @@ use gpu_runtime::Grid;
 use gpu_tests::Skip;
 
 use crate::kernels::kernel;
+use crate::processes::child;
 
 gpu_tests::cases! {
     fn headers_are_found_when_the_temporary_folder_has_a_space_in_its_name(target) {
@@ -13,6 +14,18 @@ gpu_tests::cases! {
         let output = child.args(["--exact", &case]).env("TMPDIR", folder.path()).output().unwrap();
         let printed = String::from_utf8_lossy(&output.stdout);
         assert!(output.status.success() && printed.contains("1 passed"), "{printed}");
+    }
+
+    // PoCL's own cache is usually warm from earlier cases, so this gives it an empty one.
+    fn processes_build_one_source_at_once_in_a_cold_pocl_cache(target) {
+        let is_pocl = target.open().info().driver_version().contains("Portable Computing Language");
+        (is_pocl && target.name == "opencl").then_some(()).ok_or(Skip("the cache is PoCL's"))?;
+        for _ in 0..3 {
+            let folder = tempfile::tempdir().unwrap();
+            let start = || child(target, "compile").env("POCL_CACHE_DIR", folder.path()).env("GPU_RUNTIME_CACHE", "off").spawn().unwrap();
+            let outputs = [(); 8].map(|()| start()).map(|child| child.wait_with_output().unwrap());
+            assert!(outputs.iter().all(|it| it.status.success() && it.stdout.starts_with(b"8 ")), "{outputs:?}");
+        }
     }
 
     // Without SVM, each launch makes a sub-buffer that is freed just as the next copy of its parent is enqueued.

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use crate::context::ClContext;
 use crate::device::takes_ptx;
 use crate::kernel::Kernel;
+use crate::pocl_cache::CacheLock;
 use crate::program::Program;
 use crate::signature;
 
@@ -35,6 +36,7 @@ unsafe impl Compiler for ClContext {
             )));
         }
         let _turn = self.turn();
+        let _cache = self.device.races_on_its_cache.then(CacheLock::take);
         let includes = Includes::new(source).map_err(|error| {
             Error::new(
                 ErrorKind::Io,
@@ -81,6 +83,7 @@ unsafe impl Compiler for ClContext {
 
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {
         let _turn = self.turn();
+        let _cache = self.device.races_on_its_cache.then(CacheLock::take);
         let (mut objects, mut loaded) = (Vec::new(), Vec::new());
         if binary.kernels.as_ref().is_none_or(|kernels| !kernels.is_empty()) {
             let rejected = |log: &str| {

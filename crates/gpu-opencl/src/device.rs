@@ -20,6 +20,8 @@ pub(crate) struct Device {
     pub(crate) fence_standard: Option<&'static str>,
     /// Whether the platform needs [`HeldSubBuffers`](crate::sub_buffers::HeldSubBuffers).
     pub(crate) races_on_sub_buffers: bool,
+    /// Whether a build needs a [`CacheLock`](crate::pocl_cache::CacheLock).
+    pub(crate) races_on_its_cache: bool,
     /// Held around every call to a platform that is not thread-safe.
     pub(crate) turn: Option<Mutex<()>>,
     /// A context takes long to make, so everyone who opens the device shares one.
@@ -87,10 +89,12 @@ impl Device {
         info.add_extensions(&mut it)?;
 
         let driver_major = info.text(CL_DRIVER_VERSION)?.split('.').next().map(str::parse::<u32>);
+        let pocl_major =
+            driver_major.and_then(Result::ok).filter(|_| platform == "Portable Computing Language");
         Ok(Self {
             id: id as usize,
-            races_on_sub_buffers: platform == "Portable Computing Language"
-                && matches!(driver_major, Some(Ok(7..))),
+            races_on_sub_buffers: matches!(pocl_major, Some(7..)),
+            races_on_its_cache: matches!(pocl_major, Some(..6)),
             fence_standard: if takes_ptx(&it) { None } else { info.fence_standard(number) },
             properties: it,
             has_svm: svm & CL_DEVICE_SVM_COARSE_GRAIN_BUFFER != 0,

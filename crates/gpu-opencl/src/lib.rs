@@ -13,6 +13,7 @@ mod device;
 mod interop;
 mod kernel;
 mod memory;
+mod pocl_cache;
 mod program;
 mod queues;
 mod signature;
