@@ -18,8 +18,9 @@ gpu_tests::cases! {
 
     // PoCL's own cache is usually warm from earlier cases, so this gives it an empty one.
     fn processes_build_one_source_at_once_in_a_cold_pocl_cache(target) {
-        let is_pocl = target.open().info().driver_version().contains("Portable Computing Language");
-        (is_pocl && target.name == "opencl").then_some(()).ok_or(Skip("the cache is PoCL's"))?;
+        let version = target.open().info().driver_version().to_owned();
+        let is_old_pocl = (1..6).any(|major| version.contains(&format!("Portable Computing Language {major}.")));
+        (is_old_pocl && target.name == "opencl").then_some(()).ok_or(Skip("the race is in PoCL before version 6"))?;
         for _ in 0..3 {
             let folder = tempfile::tempdir().unwrap();
             let start = || child(target, "compile").env("POCL_CACHE_DIR", folder.path()).env("GPU_RUNTIME_CACHE", "off").spawn().unwrap();
