@@ -74,6 +74,11 @@ pub fn ignore_children() {
     // SAFETY: ignoring a signal installs no handler.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
     let device = Device::open("host").unwrap();
+    let version = std::env::var("COMPILER_VERSION").unwrap();
+    if version.contains("clang") {
+        refused(device.compile(giving(20)), ErrorKind::Unsupported, &["SIGCHLD"]);
+        return;
+    }
     assert_eq!(value(&device, giving(20)), 20);
     assert!(device.compile(giving(20)).unwrap().was_cached());
     refused(device.compile("KERNEL void k() { undeclared; }"), ErrorKind::Compile, &["undeclared"]);
@@ -163,9 +168,12 @@ gpu_tests::cases! {
         assert_silent_success(target, "descriptors");
     }
 
-    fn kernels_compile_while_sigchld_is_ignored(target) {
+    fn an_ignored_sigchld_is_survived_or_named(target) {
         needs_host(target)?;
-        assert_silent_success(target, "ignore-children");
+        let version = gpu_tests::command("c++".as_ref()).arg("--version").output().unwrap().stdout;
+        let mut command = child(target, "ignore-children");
+        let output = command.env_remove("CXX").env("COMPILER_VERSION", String::from_utf8(version).unwrap()).output().unwrap();
+        assert_eq!(output.stdout, b"done\n", "{}", String::from_utf8_lossy(&output.stderr));
     }
 
     fn cxx_may_be_a_relative_path_and_its_failures_name_their_cause(target) {

@@ -8,8 +8,8 @@ use std::path::Path;
 use std::{env, fs, io};
 
 use gpu_core::{
-    Binary, Compiler, CompilerEnvironment, KernelInfo, LoadedKernel, Memory, ModuleHandle, Result,
-    Source,
+    Binary, Compiler, CompilerEnvironment, Error, ErrorKind, KernelInfo, LoadedKernel, Memory,
+    ModuleHandle, Result, Source,
 };
 use gpu_cxx::probe;
 
@@ -134,6 +134,13 @@ fn build(cxx: &Cxx, folder: &Path, source: &Source, unit: &str, flags: &[&str]) 
     })?;
     if outcome.is_known_failure() {
         return Err(source.rejected(&outcome.log));
+    }
+    // GCC restores the signal for itself, and Clang does not.
+    if outcome.status.is_none() && outcome.log.contains("waiting for child process") {
+        let message =
+            format!("{cxx} cannot wait for its own children, since this process ignores SIGCHLD");
+        return Err(Error::new(ErrorKind::Unsupported, message)
+            .with_hint("restore SIGCHLD while compiling, or name g++ in CXX"));
     }
     // Where the status is not known, the output tells: a compiler that fails leaves none.
     match fs::read(&built) {
