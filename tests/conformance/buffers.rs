@@ -137,4 +137,18 @@ gpu_tests::cases! {
         drop(second);
         assert_eq!(device.pool_stats().unwrap().used(), 0);
     }
+
+    fn a_mutable_view_can_be_narrowed_cast_and_returned(target) {
+        fn words(bytes: &mut gpu_runtime::Buffer<u8>) -> gpu_runtime::Result<gpu_runtime::ViewMut<'_, u32>> {
+            bytes.slice_mut(4..)?.into_cast()?.into_slice(..4)
+        }
+        let stream = target.open().stream();
+        let mut bytes = stream.zeros::<u8>(24).unwrap();
+        let (first, rest) = words(&mut bytes).unwrap().into_split_at(1).unwrap();
+        for (value, mut part) in (1..).zip([first].into_iter().chain(rest.into_chunks(2))) {
+            stream.fill(&mut part, value).unwrap();
+        }
+        assert_eq!(stream.download(&bytes.cast::<u32>().unwrap()).unwrap(), [0, 1, 2, 2, 3, 0]);
+        refused(bytes.slice_mut(1..5).unwrap().into_cast::<u32>(), ErrorKind::Misaligned, &["u32"]);
+    }
 }

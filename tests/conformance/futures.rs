@@ -195,7 +195,9 @@ gpu_tests::cases! {
 
         let (stream, (sender, woken)) = (target.open().stream(), channel());
         let waker = Waker::from(Arc::new(Witness(sender)));
-        let record = || (0..150).map(|_| stream.record().unwrap()).collect::<Vec<_>>();
+        // A GPU's queue has room for few timed events behind a pause.
+        let count = if target.backend == "host" { 150 } else { 10 };
+        let record = || (0..count).map(|_| stream.record().unwrap()).collect::<Vec<_>>();
         let (first, early, second, late) = (Stall::new(&stream)?, record(), Stall::new(&stream)?, record());
         let start = |event: &gpu_runtime::Event| {
             let mut pending = Box::pin(event.into_future());
@@ -208,7 +210,7 @@ gpu_tests::cases! {
         for stall in [first, second] {
             assert!(woken.try_recv().is_err());
             stall.release();
-            threads.extend((0..150).map(|_| next(&woken)));
+            threads.extend((0..count).map(|_| next(&woken)));
         }
         assert_eq!(threads.len(), 1);
     }

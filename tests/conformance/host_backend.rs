@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use gpu_runtime::{Device, ErrorKind, Grid, KernelCache, Source};
+use gpu_runtime::{Device, ErrorKind, Grid, KernelCache, Layout, Source};
 use gpu_tests::{Skip, Stall, Target};
 
 use crate::cache::giving;
@@ -68,6 +68,17 @@ pub fn run_out_of_descriptors() {
     });
     assert_eq!(output(&device, &kernel), 19);
     assert!(device.compile(giving(19)).unwrap().was_cached());
+}
+
+/// A copy that the built-in kernels would do.
+pub fn copy_a_box() {
+    let stream = Device::open("host").unwrap().stream();
+    let cube = stream.upload(&(0..64).collect::<Vec<u32>>()).unwrap();
+    let mut column = stream.zeros::<u32>(8).unwrap();
+    let from = cube.as_view().into_rect(Layout::new([4, 4, 4])).unwrap().cuboid(..1, ..2, ..);
+    let to = column.as_view_mut().into_rect(Layout::new([1, 2, 4]));
+    stream.copy_rect(to.unwrap(), from.unwrap()).unwrap();
+    assert_eq!(stream.download(&column).unwrap(), [0, 4, 16, 20, 32, 36, 48, 52]);
 }
 
 pub fn ignore_children() {
@@ -195,6 +206,13 @@ gpu_tests::cases! {
             let said = compile(compiler);
             assert!(said.contains(cause) && said.contains("install one") == advises, "{said}");
         }
+    }
+
+    fn a_copy_needs_no_temporary_folder_though_its_kernel_is_cached(target) {
+        needs_host(target)?;
+        assert_silent_success(target, "no-scratch");
+        let output = child(target, "no-scratch").env("TMPDIR", "/no/such/folder").output().unwrap();
+        assert_eq!(output.stdout, b"done\n", "{}", String::from_utf8_lossy(&output.stderr));
     }
 
     fn barriers_work_in_a_small_address_space(target) {

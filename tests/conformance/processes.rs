@@ -23,6 +23,7 @@ pub fn run_if_child() {
             "ignore-children" => crate::host_backend::ignore_children(),
             "address-space" => crate::host_backend::limit_the_address_space(),
             "backlog" => crate::host_backend::enqueue_behind_a_pause(),
+            "no-scratch" => crate::host_backend::copy_a_box(),
             "exit-in-host-function" => leave_a_host_function_for_exit(selector),
             "exit-in-endless-host-function" => leave_an_endless_host_function_for_exit(selector),
             #[cfg(target_os = "linux")]

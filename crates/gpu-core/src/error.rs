@@ -50,7 +50,8 @@ pub enum ErrorKind {
     NotReady,
     /// The device, its driver or this machine cannot do that.
     Unsupported,
-    /// A fault has made the device unusable for the rest of the process.
+    /// A fault has made the device unusable for the rest of the process. On AMD GPUs, and on a CPU, a kernel's bad
+    /// memory access ends the process instead.
     DeviceLost,
     /// The process is exiting, or the driver is unloading.
     ShuttingDown,

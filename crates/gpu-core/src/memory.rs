@@ -13,6 +13,9 @@ pub enum MemoryKind {
     /// Locked in the host's RAM, so that the device copies it directly and asynchronously.
     Pinned,
     /// Pinned, and readable by kernels too.
+    ///
+    /// On an AMD GPU behind PCIe, use only the integer `atomic_add`, `atomic_sub`, `atomic_xchg` and `atomic_cmpxchg`
+    /// on it. The other atomics may do nothing.
     Mapped,
     /// Moved between host and device by the driver.
     Managed,

@@ -66,22 +66,25 @@ impl Backlog {
     /// Returns the next value of `room_until`.
     #[cold]
     fn find_room(&self, sent: u64) -> u64 {
-        let mut finished = self.progress.finished.load(Relaxed);
-        let mut sleep = SHORTEST_SLEEP;
-        let mut stuck_for = Duration::ZERO;
-        while sent >= finished + LIMIT {
-            if self.progress.waits_for_the_program() {
-                return sent + LIMIT / 64;
+        let (mut sleep, mut stuck_for) = (SHORTEST_SLEEP, Duration::ZERO);
+        let mut last_seen = None;
+        loop {
+            let finished = self.progress.finished.load(Relaxed);
+            if sent < finished + LIMIT {
+                return finished + LIMIT;
             }
-            if stuck_for >= PATIENCE {
+            let Some(ahead) = self.progress.finished_by_running_queue() else {
+                return sent + LIMIT / 64;
+            };
+            if last_seen.replace((finished, ahead)) != Some((finished, ahead)) {
+                stuck_for = Duration::ZERO;
+            } else if stuck_for >= PATIENCE {
                 return sent + LIMIT;
             }
             std::thread::sleep(sleep);
-            let before = std::mem::replace(&mut finished, self.progress.finished.load(Relaxed));
-            stuck_for = if finished == before { stuck_for + sleep } else { Duration::ZERO };
+            stuck_for += sleep;
             sleep = LONGEST_SLEEP.min(sleep * 2);
         }
-        finished + LIMIT
     }
 }
 
@@ -102,15 +105,18 @@ impl Progress {
         outcome
     }
 
-    /// Whether it is paused, or waits for a queue that is, directly or through others.
-    fn waits_for_the_program(&self) -> bool {
+    /// How many entries have been finished by the queue that it waits for, directly or through others, or else by
+    /// itself. It is `None` if that queue is paused.
+    fn finished_by_running_queue(&self) -> Option<u64> {
+        let mut finished = self.finished.load(Relaxed);
         let mut next = self.waiting_for.lock().clone();
         // A queue waits only for what was enqueued earlier, so unset signals form no cycle.
         while let Some(signal) = next.filter(|signal| signal.outcome.get().is_none()) {
-            let Some(setter) = &signal.setter else { return true };
+            let setter = signal.setter.as_ref()?;
+            finished = setter.finished.load(Relaxed);
             next = setter.waiting_for.lock().clone();
         }
-        false
+        Some(finished)
     }
 }
 

@@ -22,6 +22,8 @@ use crate::{AsView, Device, Stream};
 /// | [`Pinned`](MemoryKind::Pinned) | At the link's full rate, while the host goes on | No |
 /// | [`Mapped`](MemoryKind::Mapped) | The same | Reach it over the link |
 /// | [`Managed`](MemoryKind::Managed) | As for device memory | The driver moves it to whoever uses it |
+///
+/// On an AMD GPU, only [some atomics](MemoryKind::Mapped) work on mapped memory.
 pub struct SharedBuffer<T: Pod> {
     buffer: Buffer<T>,
     kind: MemoryKind,

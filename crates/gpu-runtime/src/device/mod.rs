@@ -140,6 +140,8 @@ impl Device {
     /// Compiles kernels, from text in portable C or from a [`Source`], or finds them in the
     /// [cache](crate::KernelCache). None of the code runs until a launch.
     ///
+    /// CUDA loads a module only once the device is idle, so this blocks while any stream is [paused](Stream::pause).
+    ///
     /// # Errors
     /// [`Compile`](ErrorKind::Compile) holds the compiler's log, with the lines numbered as in `source`.
     /// [`Unsupported`](ErrorKind::Unsupported) says that the backend's compiler is not installed, or does not

@@ -54,7 +54,8 @@ pub(crate) trait Sink {
 }
 
 impl Stream {
-    /// Runs `kernel` once for each item of `grid`, without waiting for it.
+    /// Runs `kernel` once for each item of `grid`, without waiting for it. A stream's queue is finite, though: on CUDA
+    /// the call blocks while about 1,000 commands are unfinished, even behind a [pause](Self::pause).
     ///
     /// A buffer counts as written if it is passed mutably or its parameter is not `const`, and as read
     /// otherwise. An empty buffer arrives as a null pointer.

@@ -44,6 +44,8 @@ impl Stream {
     /// dropped only after the stream has gone on, which is why it is `FnMut`. Where streams
     /// [cannot be paused](crate::DeviceInfo::can_pause_streams), this call waits and runs it.
     ///
+    /// On HIP, and perhaps on CUDA, the stream does not go on while another stream is paused or in a host function.
+    ///
     /// A process that exits waits up to two seconds for the functions that are still to run.
     pub fn run_on_host(&self, mut function: impl FnMut() + Send + 'static) -> Result<()> {
         self.host_function(None, move |ready| ready.into_iter().for_each(|()| function()))

@@ -85,7 +85,8 @@ impl Stream {
         &self.home.device
     }
 
-    /// Waits for all the work so far on this stream, and reports a kernel's fault.
+    /// Waits for all the work so far on this stream, and reports a kernel's fault. On an AMD GPU or a CPU, a bad
+    /// memory access ends the process instead.
     pub fn synchronize(&self) -> Result<()> {
         crate::profile::scope!("synchronize");
         self.timeline().count_foreign_work()?;
@@ -117,9 +118,20 @@ impl Stream {
     /// Holds back this stream's later work until the result is resumed or dropped. It lets a test show
     /// what waits for what, and lets a batch be queued before any of it starts.
     ///
-    /// Until then, whatever needs that work blocks: a download or a large upload on this stream, and on
-    /// some drivers anything that frees device memory or unloads a module. CUDA may also hold back other
-    /// streams' pauses and host functions.
+    /// # What blocks meanwhile
+    /// A thread that makes one of these calls while it holds the pause deadlocks.
+    ///
+    /// - On any device, whatever needs the held work, such as a download or a large upload on this stream.
+    /// - On CUDA, work on this stream once its queue is full. That takes about 1,000 launches, copies or fills, or
+    ///   fewer [events](Self::record).
+    /// - On CUDA, and perhaps elsewhere, loading a module: [`compile`](Device::compile) and
+    ///   [`load_binary`](Device::load_binary). Do those first.
+    /// - On some drivers, anything that frees device memory or unloads a module.
+    ///
+    /// AMD's runtime runs one host function at a time, and CUDA may. Another stream that reaches a pause or a
+    /// [host function](Self::run_on_host) then stops until this one is resumed, so resume every pause before you wait
+    /// for any of those streams. On AMD, streams also share four hardware queues, so with more streams than that a
+    /// pause can hold back another.
     ///
     /// # Errors
     /// [`Unsupported`](ErrorKind::Unsupported) unless the device
