@@ -124,21 +124,21 @@ gpu_tests::cases! {
         assert_takes::<[u8; 2]>(&device, &eights);
     }
 
-    fn a_vector_takes_only_numbers_of_its_own_format(target) {
+    fn a_vector_refuses_floats_of_another_format(target) {
         let device = target.open();
         let head = format!("{}\ntypedef float2 Pair;", vector_types(target));
         let [pairs, renamed, quads, pixels, value] =
             kernels(&device, &head, ["GLOBAL float2* x", "GLOBAL Pair* x", "GLOBAL float4* x", "GLOBAL uchar4* x", "float2 x"]);
         for kernel in [&pairs, &renamed] {
             assert_refuses::<f64>(&device, kernel, "f64");
-            assert_refuses::<[i32; 2]>(&device, kernel, "[i32; 2]");
+            assert_takes::<[i32; 2]>(&device, kernel);
             assert_takes::<[f32; 2]>(&device, kernel);
             assert_takes::<Complex>(&device, kernel);
             assert_takes::<[u8; 8]>(&device, kernel);
         }
         assert_refuses::<[f64; 2]>(&device, &quads, "f32");
         assert_takes::<[f32; 4]>(&device, &quads);
-        assert_refuses::<f32>(&device, &pixels, "integers");
+        assert_takes::<f32>(&device, &pixels);
         assert_takes::<u32>(&device, &pixels);
         refused(launch(&device, &value, (1f64,)), ErrorKind::ArgumentMismatch, &["parameter 1", "f64"]);
         launch(&device, &value, (ByValue([1f32; 2]),)).unwrap();

@@ -5,6 +5,7 @@ mod bundles;
 mod compilers;
 mod identities;
 mod installation;
+mod late;
 mod real_nvrtc;
 mod waiting;
 

@@ -9,7 +9,7 @@ pub trait Backend: Send + Sync + 'static {
     /// The name in selectors and errors, in lower case: `cuda`.
     fn name(&self) -> &'static str;
 
-    /// Lists the devices. The runtime asks once and keeps the answer.
+    /// Lists the devices. The runtime keeps an answer that has any, and may otherwise ask again.
     ///
     /// # Errors
     /// [`NoDriver`](crate::ErrorKind::NoDriver) and [`NoDevice`](crate::ErrorKind::NoDevice) say why

@@ -10,6 +10,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, System};
 
 use crate::memory::Mappings;
+use crate::queue_thread::IdleThreads;
 use crate::strict::Checker;
 use crate::toolchain::Toolchain;
 
@@ -37,6 +38,7 @@ impl Host {
 pub(crate) struct HostContext {
     /// Not rayon's global pool, whose threads the program may block on this very device.
     pub(crate) workers: Arc<ThreadPool>,
+    pub(crate) idle_threads: Arc<IdleThreads>,
     pub(crate) mappings: Mappings,
     pub(crate) checker: Option<Checker>,
     pub(crate) toolchain: Toolchain,
@@ -60,6 +62,7 @@ impl Backend for Host {
         let mappings = Mappings::new(device.total_memory);
         Ok(Arc::new(HostContext {
             workers: Arc::new(workers),
+            idle_threads: Arc::default(),
             mappings,
             checker: self.strict.map(Checker::new),
             toolchain: Toolchain::default(),

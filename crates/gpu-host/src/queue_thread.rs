@@ -1,8 +1,9 @@
-//! The thread that runs a queue's entries. It starts on need and ends when it has been idle for a while, since on Linux
-//! every sleeping thread makes waking the others slower.
+//! The threads that run queues' entries. A queue has one only while it has work, since on Linux every sleeping thread
+//! makes waking the others slower. Idle threads serve any queue of their device, and end after a while.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use gpu_core::{Error, ErrorKind, Result};
@@ -11,19 +12,20 @@ use parking_lot::Mutex;
 use crate::backend::system_error;
 
 /// How long a thread with nothing to run stays.
-const LINGER: Duration = Duration::from_millis(50);
+const LINGER: Duration = Duration::from_secs(1);
 
 /// Runs entries one at a time, in the order in which they are sent. Those that are left when it is dropped still run.
 pub(crate) struct QueueThread<Entry> {
     sender: Sender<Entry>,
     shared: Arc<Shared<Entry>>,
+    threads: Arc<IdleThreads>,
 }
 
 struct Shared<Entry> {
-    /// Locked while an entry is sent, so that the thread cannot end with one unseen.
+    /// Locked while an entry is sent, so that the thread cannot leave with one unseen.
     has_thread: Mutex<bool>,
-    /// Locked by the thread for as long as it lives.
-    server: Mutex<Server<Entry>>,
+    /// Locked by the thread for as long as it serves this queue. It is `None` once an entry has panicked.
+    server: Mutex<Option<Server<Entry>>>,
 }
 
 struct Server<Entry> {
@@ -31,22 +33,30 @@ struct Server<Entry> {
     run: Box<dyn FnMut(Entry) + Send>,
 }
 
+/// A device's threads that have no queue to serve, by the order in which they became idle.
+#[derive(Default)]
+pub(crate) struct IdleThreads(Mutex<(u64, BTreeMap<u64, Sender<Task>>)>);
+
+type Task = Arc<dyn Serve>;
+
+trait Serve: Send + Sync {
+    /// Runs entries until there are none.
+    fn serve(&self);
+}
+
 impl<Entry: Send + 'static> QueueThread<Entry> {
-    pub(crate) fn new(run: impl FnMut(Entry) + Send + 'static) -> Self {
+    pub(crate) fn new(threads: &Arc<IdleThreads>, run: impl FnMut(Entry) + Send + 'static) -> Self {
         let (sender, entries) = channel();
-        let server = Mutex::new(Server { entries, run: Box::new(run) });
-        Self { sender, shared: Arc::new(Shared { has_thread: Mutex::new(false), server }) }
+        let server = Mutex::new(Some(Server { entries, run: Box::new(run) }));
+        let shared = Arc::new(Shared { has_thread: Mutex::new(false), server });
+        Self { sender, shared, threads: threads.clone() }
     }
 
     /// After an error the entry has not been taken.
     pub(crate) fn send(&self, entry: Entry) -> Result<()> {
         let mut has_thread = self.shared.has_thread.lock();
         if !*has_thread {
-            let shared = self.shared.clone();
-            let thread = std::thread::Builder::new().name("gpu-host-stream".into());
-            thread
-                .spawn(move || shared.serve())
-                .map_err(|error| system_error("cannot start a thread for the stream", &error))?;
+            self.threads.start(self.shared.clone())?;
             *has_thread = true;
         }
         let died = |_| Error::new(ErrorKind::DeviceLost, "the stream's thread has died");
@@ -54,27 +64,63 @@ impl<Entry: Send + 'static> QueueThread<Entry> {
     }
 }
 
-impl<Entry> Shared<Entry> {
+impl<Entry: Send> Serve for Shared<Entry> {
     fn serve(&self) {
-        let server = &mut *self.server.lock();
-        // It is dropped if an entry panics, so that later sends fail rather than wait for ever.
-        let entries = std::mem::replace(&mut server.entries, channel().1);
-        while let Some(entry) = self.next(&entries) {
+        let mut place = self.server.lock();
+        // A panic drops it, so that later sends fail rather than wait for ever.
+        let Some(mut server) = place.take() else { return };
+        while let Some(entry) = server.entries.try_recv().ok().or_else(|| self.last_look(&server)) {
             (server.run)(entry);
         }
-        server.entries = entries;
+        *place = Some(server);
+    }
+}
+
+impl<Entry> Shared<Entry> {
+    /// Gives up the queue, unless an entry has just come.
+    fn last_look(&self, server: &Server<Entry>) -> Option<Entry> {
+        let mut has_thread = self.has_thread.lock();
+        let entry = server.entries.try_recv().ok();
+        *has_thread = entry.is_some();
+        entry
+    }
+}
+
+impl IdleThreads {
+    /// Gives `task` to the thread that became idle last, or else to a new one.
+    fn start(self: &Arc<Self>, task: Task) -> Result<()> {
+        let idle = self.0.lock().1.pop_last();
+        if let Some((_, thread)) = idle {
+            // A thread that has been taken from the list waits for its task.
+            let _ = thread.send(task);
+            return Ok(());
+        }
+        let (threads, thread) = (self.clone(), std::thread::Builder::new());
+        let spawned = thread.name("gpu-host-stream".into()).spawn(move || threads.work(task));
+        spawned
+            .map(drop)
+            .map_err(|error| system_error("cannot start a thread for the stream", &error))
     }
 
-    fn next(&self, entries: &Receiver<Entry>) -> Option<Entry> {
-        match entries.recv_timeout(LINGER) {
-            Err(RecvTimeoutError::Timeout) => {
-                let mut has_thread = self.has_thread.lock();
-                let entry = entries.try_recv().ok();
-                *has_thread = entry.is_some();
-                entry
-            }
-            received => received.ok(),
+    fn work(&self, first: Task) {
+        let (sender, tasks) = channel();
+        let mut next = Some(first);
+        while let Some(task) = next {
+            task.serve();
+            drop(task);
+            let ticket = self.list(sender.clone());
+            next = tasks.recv_timeout(LINGER).ok().or_else(|| {
+                let was_taken = self.0.lock().1.remove(&ticket).is_none();
+                was_taken.then(|| tasks.recv().ok()).flatten()
+            });
         }
+    }
+
+    fn list(&self, thread: Sender<Task>) -> u64 {
+        let (last_ticket, idle) = &mut *self.0.lock();
+        *last_ticket += 1;
+        idle.insert(*last_ticket, thread);
+        *last_ticket
     }
 }
 
@@ -82,19 +128,35 @@ impl<Entry> Shared<Entry> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn entries_run_in_order_across_threads_and_after_a_drop() {
-        let (ran, seen) = channel();
-        let queue = QueueThread::new(move |entry: u32| {
-            ran.send((entry, std::thread::current().id())).unwrap()
-        });
-        queue.send(0).unwrap();
-        while *queue.shared.has_thread.lock() {
-            std::thread::sleep(LINGER);
+    fn wait_for_idle_threads(threads: &IdleThreads, count: usize) {
+        while threads.0.lock().1.len() != count {
+            std::thread::yield_now();
         }
-        (1..1000).for_each(|entry| queue.send(entry).unwrap());
+    }
+
+    #[test]
+    fn entries_run_in_order_even_after_a_drop() {
+        let ((ran, seen), threads) = (channel(), Arc::default());
+        let queue = QueueThread::new(&threads, move |entry: u32| ran.send(entry).unwrap());
+        (0..100_000).for_each(|entry| queue.send(entry).unwrap());
         drop(queue);
-        let seen: Vec<_> = seen.into_iter().collect();
-        assert!(seen.iter().map(|it| it.0).eq(0..1000) && seen[0].1 != seen[1].1);
+        assert!(seen.into_iter().eq(0..100_000));
+    }
+
+    #[test]
+    fn queues_that_take_turns_share_a_thread_which_then_ends() {
+        let ((ran, seen), threads) = (channel(), Arc::default());
+        let queues = [ran.clone(), ran].map(|ran| {
+            QueueThread::new(&threads, move |()| ran.send(std::thread::current().id()).unwrap())
+        });
+        let run_on = |queue: &QueueThread<()>| {
+            queue.send(()).unwrap();
+            wait_for_idle_threads(&threads, 1);
+            seen.recv().unwrap()
+        };
+        let first = run_on(&queues[0]);
+        assert_eq!(run_on(&queues[1]), first);
+        wait_for_idle_threads(&threads, 0);
+        assert_ne!(run_on(&queues[0]), first);
     }
 }

@@ -123,7 +123,7 @@ unsafe impl Queues for HostContext {
         let mut jitter =
             self.checker.as_ref().map(|it| it.open(QueueHandle(place.as_ptr().addr())));
         let mut health = Ok(());
-        let thread = QueueThread::new(move |entry| {
+        let thread = QueueThread::new(&self.idle_threads, move |entry| {
             jitter.iter_mut().for_each(Jitter::delay);
             match entry {
                 Entry::Run(command) if health.is_ok() => health = command(&workers),

@@ -22,7 +22,7 @@ thread_local! {
 
 /// A driver that is loaded at its first call.
 pub struct Driver {
-    library: OnceLock<Result<Library>>,
+    library: OnceLock<Library>,
     open: fn() -> Result<Library>,
     is_listed: fn(i32) -> bool,
 }
@@ -41,9 +41,10 @@ impl Driver {
         Self { library: OnceLock::new(), open, is_listed }
     }
 
-    /// The library, or why there is none.
+    /// The library, or why there is none. A failure is not kept, since its cause may pass.
     pub fn library(&self) -> Result<Library> {
-        self.library.get_or_init(self.open).clone()
+        let library = self.library.get().copied().map_or_else(self.open, Ok)?;
+        Ok(*self.library.get_or_init(|| library))
     }
 
     /// Explains the `status` that a forwarder has just returned on this thread.

@@ -11,7 +11,8 @@ use crate::context::ClContext;
 use crate::device::{Device, text};
 use crate::status::Checked;
 
-/// Asked once for the process, since loaders and platforms race when first asked from several threads.
+/// Asked once for the process, since loaders and platforms race when first asked from several threads. Asking
+/// again would not help, since the bindings and the ICD loader keep their own first answers.
 static FOUND: LazyLock<Result<Found>> = LazyLock::new(enumerate);
 
 #[derive(Default)]

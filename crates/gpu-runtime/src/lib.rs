@@ -37,6 +37,7 @@ pub mod adaptors;
 #[cfg(feature = "ndarray")]
 mod arrays;
 mod backends;
+mod backoff;
 mod buffer;
 mod cache;
 mod code;

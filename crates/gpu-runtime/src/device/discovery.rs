@@ -3,10 +3,12 @@
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use gpu_core::{Backend, DeviceKind, Error, ErrorKind, Result};
+use parking_lot::Mutex;
 
 use super::selector::Selector;
 use super::{DeviceInfo, rank};
 use crate::backends::{NAMES, compiled_in};
+use crate::backoff::Backoff;
 use crate::process;
 
 /// Overrides the default device.
@@ -47,7 +49,8 @@ impl BackendInfo {
 
 /// Every backend, compiled in or not, most preferred first. The first call starts each driver.
 pub fn backends() -> Vec<BackendInfo> {
-    BUILT_IN.iter().map(|candidate| candidate.info().clone()).collect()
+    forget_old_failures(&BUILT_IN);
+    BUILT_IN.iter().map(|candidate| BackendInfo::clone(&candidate.info())).collect()
 }
 
 /// The device that [`Device::open_default`](crate::Device::open_default) would open, with the same errors.
@@ -55,43 +58,74 @@ pub fn default_device() -> Result<DeviceInfo> {
     choose_default(&BUILT_IN).map(|(_, info)| info)
 }
 
-/// A backend that is asked for its devices at most once, and only when they are needed.
+/// A backend that is asked for its devices only when they are needed, and not again once it has found some.
 pub(super) struct Candidate {
     name: &'static str,
     backend: Option<Arc<dyn Backend>>,
-    info: OnceLock<BackendInfo>,
+    found: OnceLock<Arc<BackendInfo>>,
+    /// Its last answer, if that had no devices. The cause may pass, as a lack of file descriptors does.
+    failure: Mutex<(Option<Arc<BackendInfo>>, Backoff)>,
 }
 
 impl Candidate {
     pub(super) fn new(name: &'static str, backend: Option<Arc<dyn Backend>>) -> Self {
-        Self { name, backend, info: OnceLock::new() }
+        Self { name, backend, found: OnceLock::new(), failure: Mutex::default() }
     }
 
-    fn info(&self) -> &BackendInfo {
-        self.info.get_or_init(|| {
-            let name = self.name;
-            let found = match &self.backend {
-                Some(backend) => process::check().and_then(|()| backend.discover()),
-                None => Err(Error::new(ErrorKind::NoDriver, "not compiled in")
-                    .with_hint(format!("build with the Cargo feature `{name}`"))),
-            };
-            let (devices, mut problems, broken) = match found {
-                Ok(inventory) => (inventory.devices, inventory.skipped, false),
-                Err(error) => {
-                    let broken = !matches!(error.kind(), ErrorKind::NoDriver | ErrorKind::NoDevice);
-                    (Vec::new(), vec![error], broken)
-                }
-            };
-            if !devices.is_empty() {
-                process::watch(name);
-            } else if problems.is_empty() {
-                problems.push(Error::new(ErrorKind::NoDevice, "the driver reports no device"));
+    fn info(&self) -> Arc<BackendInfo> {
+        if let Some(found) = self.found.get() {
+            return found.clone();
+        }
+        // A forked child may have inherited the lock held.
+        if !process::is_running() {
+            return self.discover();
+        }
+        let (failure, backoff) = &mut *self.failure.lock();
+        if let Some(known) = self.found.get().or(failure.as_ref()) {
+            return known.clone();
+        }
+        let info = self.discover();
+        if info.devices.is_empty() {
+            backoff.failed();
+            failure.insert(info).clone()
+        } else {
+            self.found.get_or_init(|| info).clone()
+        }
+    }
+
+    fn discover(&self) -> Arc<BackendInfo> {
+        let name = self.name;
+        let found = match &self.backend {
+            Some(backend) => process::check().and_then(|()| backend.discover()),
+            None => Err(Error::new(ErrorKind::NoDriver, "not compiled in")
+                .with_hint(format!("build with the Cargo feature `{name}`"))),
+        };
+        let (devices, mut problems, broken) = match found {
+            Ok(inventory) => (inventory.devices, inventory.skipped, false),
+            Err(error) => {
+                let broken = !matches!(error.kind(), ErrorKind::NoDriver | ErrorKind::NoDevice);
+                (Vec::new(), vec![error], broken)
             }
-            let devices =
-                devices.into_iter().map(|properties| DeviceInfo::new(name, properties)).collect();
-            let problems = problems.into_iter().map(|error| error.with_backend(name)).collect();
-            BackendInfo { name, devices, problems, broken }
-        })
+        };
+        if !devices.is_empty() {
+            process::watch(name);
+        } else if problems.is_empty() {
+            problems.push(Error::new(ErrorKind::NoDevice, "the driver reports no device"));
+        }
+        let devices =
+            devices.into_iter().map(|properties| DeviceInfo::new(name, properties)).collect();
+        let problems = problems.into_iter().map(|error| error.with_backend(name)).collect();
+        Arc::new(BackendInfo { name, devices, problems, broken })
+    }
+}
+
+/// Starts a search. Backends that had no devices are asked again, less and less often.
+fn forget_old_failures(candidates: &[Candidate]) {
+    for candidate in
+        candidates.iter().filter(|it| it.found.get().is_none() && process::is_running())
+    {
+        let (failure, backoff) = &mut *candidate.failure.lock();
+        failure.take_if(|_| backoff.is_due());
     }
 }
 
@@ -109,6 +143,7 @@ pub(super) fn choose_default(candidates: &[Candidate]) -> Result<Chosen> {
 }
 
 pub(super) fn choose_best(candidates: &[Candidate]) -> Result<Chosen> {
+    forget_old_failures(candidates);
     for kind in KINDS {
         if let Some(chosen) = nth_match(candidates, &Selector::of_kind(kind), 0)? {
             return Ok(chosen);
@@ -118,6 +153,7 @@ pub(super) fn choose_best(candidates: &[Candidate]) -> Result<Chosen> {
 }
 
 pub(super) fn choose(candidates: &[Candidate], name: &str) -> Result<Chosen> {
+    forget_old_failures(candidates);
     let selector = Selector::parse(name);
     let chosen = match &selector {
         Some(selector) if selector.goes_by_rank() => {
@@ -157,14 +193,15 @@ fn nth_match(candidates: &[Candidate], selector: &Selector, n: usize) -> Result<
 
 /// Lists what exists, and the problems of the backends that were `asked_of`.
 fn none_found(candidates: &[Candidate], what: &str, asked_of: impl Fn(&str) -> bool) -> Error {
-    let infos = || candidates.iter().map(Candidate::info);
-    let devices: Vec<String> = infos()
+    let infos: Vec<_> = candidates.iter().map(Candidate::info).collect();
+    let devices: Vec<String> = infos
+        .iter()
         .flat_map(|info| &info.devices)
         .map(|it| format!("{} ({})", it.selector(), it.name()))
         .collect();
     let devices = if devices.is_empty() { "none".to_owned() } else { devices.join(", ") };
     let mut message = format!("{what}; the devices here are: {devices}");
-    for problem in infos().filter(|info| asked_of(info.name)).flat_map(|info| &info.problems) {
+    for problem in infos.iter().filter(|info| asked_of(info.name)).flat_map(|info| &info.problems) {
         message += &format!("\n  {}", problem.to_string().replace('\n', "\n    "));
     }
     Error::new(ErrorKind::NoDevice, message)

@@ -44,7 +44,7 @@ pub(super) fn check(params: &[Param], given: &[Given<'_>]) -> Result<()> {
     }
 }
 
-/// A number fits only itself. Anything else fits what has its size, unless their numbers differ in format.
+/// A number fits only itself. Anything else fits what has its size, unless they are floats of different formats.
 #[inline]
 fn fits(given: &Given<'_>, param: &Param) -> bool {
     use ParamKind::*;
@@ -77,8 +77,8 @@ fn other_format(given: &Given<'_>, param: &Param) -> Option<NumberFormat> {
     use NumberFormat::*;
     let wanted = param.format?;
     match ((given.format)()?, wanted) {
-        // C and Rust both lack the small floats, so either side may hold their bits in integers.
-        (Integer, Minifloat | F16 | Bf16) | (F16 | Bf16, Integer) => None,
+        // Kernels move floats as `int4`, and programs keep the bits of small floats in integers.
+        (Integer, _) | (_, Integer) => None,
         (format, _) => (format != wanted).then_some(wanted),
     }
 }
@@ -95,7 +95,6 @@ pub(super) fn misaligned(param: &Param, alignment: usize, excess: usize) -> Erro
 
 fn describe(format: NumberFormat) -> &'static str {
     match format {
-        NumberFormat::Integer => "integers",
         NumberFormat::Minifloat => "floats of 8 bits or fewer",
         NumberFormat::F16 => "f16",
         NumberFormat::Bf16 => "bf16",

@@ -3,7 +3,6 @@
 //! A driver copies ordinary host memory through its own pinned buffer on one thread, at a fraction of
 //! the link's rate. `pipeline` does the same with several threads.
 
-mod backoff;
 mod batch;
 mod conveyor;
 mod crew;

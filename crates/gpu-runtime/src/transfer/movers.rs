@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 use gpu_core::{Argument, Geometry, Memory, Result, Source, Span};
 
 use super::Route;
-use super::backoff::Backoff;
 use super::shape::{Size, Strides};
+use crate::backoff::Backoff;
 use crate::buffer::Extent;
 use crate::code::Code;
 use crate::driver::Driver;

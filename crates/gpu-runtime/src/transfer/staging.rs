@@ -7,8 +7,8 @@ use std::sync::Arc;
 use gpu_core::{Endpoint, ErrorKind, Memory, MemoryKind, Result};
 use smallvec::SmallVec;
 
-use super::backoff::Backoff;
 use super::plan::SLOT;
+use crate::backoff::Backoff;
 use crate::driver::Driver;
 use crate::order::{Clock, Stamp, Timeline};
 use crate::sync::Brief;

@@ -5,21 +5,21 @@ const MAX_DOUBLINGS: u32 = 16;
 
 /// A passing failure is soon got over, and a lasting one costs next to nothing.
 #[derive(Default)]
-pub(super) struct Backoff {
+pub(crate) struct Backoff {
     failures: u32,
     skips: u32,
 }
 
 impl Backoff {
     /// Whether this call should try.
-    pub(super) fn is_due(&mut self) -> bool {
+    pub(crate) fn is_due(&mut self) -> bool {
         let is_due = self.skips == 0;
         self.skips = self.skips.saturating_sub(1);
         is_due
     }
 
     /// After the first failure the next call tries. After later ones, 1, 3, 7 and so on calls do not.
-    pub(super) fn failed(&mut self) {
+    pub(crate) fn failed(&mut self) {
         self.skips = (1 << self.failures) - 1;
         self.failures = MAX_DOUBLINGS.min(self.failures + 1);
     }
