@@ -214,4 +214,24 @@ gpu_tests::cases! {
         }
         assert_eq!(threads.len(), 1);
     }
+
+    fn an_event_does_not_wait_behind_the_host_function_that_follows_it(target) {
+        if ["cuda", "hip"].contains(&target.backend) {
+            Err(gpu_tests::Skip("the driver may end only one pause at a time"))?;
+        }
+        let device = target.open();
+        let (stream, other) = (device.stream(), device.new_stream().unwrap());
+        let (mut pinned, source) = (stream.alloc_shared::<u8>(MemoryKind::Pinned, 1).unwrap(), stream.zeros(1).unwrap());
+        device.synchronize().unwrap();
+        let (first, second) = (Stall::new(&stream)?, Stall::new(&other)?);
+        other.copy(&mut pinned, &source).unwrap();
+        let event = stream.record().unwrap();
+        stream.update_on_host(&mut pinned, |all| all[0] = 1).unwrap();
+        let_mistakes_show();
+        let pending = event.into_future();
+        first.release();
+        block_on(pending).unwrap();
+        second.release();
+        assert_eq!(*pinned.read().unwrap(), [1]);
+    }
 }

@@ -27,7 +27,7 @@ pub(crate) struct Watcher(Arc<Queue>);
 
 /// An action, and what it waits for.
 pub(crate) struct Job {
-    /// The operation that the wait returns after.
+    /// Its place in the timeline: the wait returns after every earlier operation has finished.
     seq: u64,
     wait: Wait,
     action: Action,
@@ -67,6 +67,11 @@ impl Job {
         action: Action,
     ) -> Self {
         Self { seq, wait: Wait::Call(Box::new(wait)), action }
+    }
+
+    /// Places it after every job of an earlier operation than `seq`.
+    pub(crate) fn placed_at(self, seq: u64) -> Self {
+        Self { seq, ..self }
     }
 
     /// The first unfinished event before its own that could still be awaited.

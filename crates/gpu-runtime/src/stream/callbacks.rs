@@ -148,9 +148,11 @@ impl Stream {
                 let marker = Marker::record(&self.core().driver, queue, seq, EventKind::Waking)?;
                 (marker, context.pause(queue, Box::new(move || _ = arrived.send(Ok(()))))?)
             };
-            // A device that fails never arrives, and some backends do not say when they do.
+            // A device that fails never arrives, and some backends do not say when they do. The marker lies behind
+            // this operation's waits for other streams, so an event of operation `seq` must not queue behind it.
             let tell =
-                Job::after(timeline, marker, Box::new(move |outcome| _ = failed.send(outcome)));
+                Job::after(timeline, marker, Box::new(move |outcome| _ = failed.send(outcome)))
+                    .placed_at(seq + 1);
             let (mut pause, mut function) = (
                 Pause { resume: Some(resume), stream: self.clone(), _token: None },
                 function.take(),
