@@ -10,7 +10,8 @@ pub struct Workload {
     pub name: &'static str,
     /// The smaller number of operations.
     pub few: usize,
-    /// The memory and the threads that each operation's live objects may take.
+    /// The memory and the threads that each operation's live objects may take. On the host, a stream that has work has
+    /// a thread.
     pub bytes_each: usize,
     pub threads_each: usize,
     /// Whether it queues thousands of commands behind a pause.
@@ -34,12 +35,15 @@ pub const WORKLOADS: [Workload; 9] = [
         needs_deep_queue: true,
         ..workload("Await an event, newest first", 50, 1 << 10, events)
     },
-    workload("Read one buffer from another stream", 100, 16 << 10, readers),
-    workload("Write another part of one buffer from another stream", 100, 16 << 10, writers),
     Workload {
         threads_each: 1,
-        ..workload("Make a stream and allocate on it", 100, 512 << 10, streams)
+        ..workload("Read one buffer from another stream", 100, 16 << 10, readers)
     },
+    Workload {
+        threads_each: 1,
+        ..workload("Write another part of one buffer from another stream", 100, 16 << 10, writers)
+    },
+    workload("Make a stream and allocate on it", 100, 512 << 10, streams),
     workload("Lend another part of one buffer, and end the loan", 1000, 512, loans),
     Workload {
         needs_deep_queue: true,
