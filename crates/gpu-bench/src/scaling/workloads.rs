@@ -29,7 +29,8 @@ const fn workload(
 }
 
 pub const WORKLOADS: [Workload; 9] = [
-    workload("Record a fill of 4 MiB with a new 24-byte value", 10, 64 << 10, graph_of_fills),
+    // Such a fill is 13 copies, and CUDA takes about 8 KiB for each node of a graph.
+    workload("Record a fill of 4 MiB with a new 24-byte value", 10, 128 << 10, graph_of_fills),
     workload("Fill, with no wait", 2000, 0, fills),
     Workload {
         needs_deep_queue: true,

@@ -105,7 +105,8 @@ impl Stream {
         self.timeline().tail().poll()
     }
 
-    /// Records an event that completes when the work so far has finished.
+    /// Records an event that completes when the work so far has finished. On CUDA it blocks while about 50 of this
+    /// stream's events are unfinished, even behind a [pause](Self::pause).
     pub fn record(&self) -> Result<Event> {
         Event::record(self)
     }
@@ -123,7 +124,7 @@ impl Stream {
     ///
     /// - On any device, whatever needs the held work, such as a download or a large upload on this stream.
     /// - On CUDA, work on this stream once its queue is full. That takes about 1,000 launches, copies or fills, or
-    ///   fewer [events](Self::record).
+    ///   about 50 [events](Self::record).
     /// - On CUDA, and perhaps elsewhere, loading a module: [`compile`](Device::compile) and
     ///   [`load_binary`](Device::load_binary). Do those first.
     /// - On some drivers, anything that frees device memory or unloads a module.
