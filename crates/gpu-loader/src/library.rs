@@ -70,7 +70,7 @@ pub(crate) fn missing(symbol: &str) -> Error {
 /// Each of `names` on the system's search path, then in the library folders of each SDK root: those
 /// that `variables` name, then `default_root`. Only files that exist are listed from the roots.
 pub fn under_roots(names: &[&str], variables: &[&str], default_root: &str) -> Vec<PathBuf> {
-    let roots: Vec<PathBuf> = variables
+    let mut roots: Vec<PathBuf> = variables
         .iter()
         .filter_map(std::env::var_os)
         .map(PathBuf::from)
@@ -78,6 +78,7 @@ pub fn under_roots(names: &[&str], variables: &[&str], default_root: &str) -> Ve
         // A relative root would load code from wherever the program happens to run.
         .filter(|root| root.is_absolute())
         .collect();
+    roots.dedup();
     let mut candidates = Vec::new();
     for name in names {
         candidates.push(PathBuf::from(name));
@@ -94,7 +95,8 @@ pub fn fingerprint(candidates: &[PathBuf]) -> String {
     let variable = if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" };
     let searched = std::env::var_os(variable).unwrap_or_default();
     let folders: Vec<PathBuf> = std::env::split_paths(&searched).collect();
-    let on_path = candidates.iter().flat_map(|name| folders.iter().map(move |it| it.join(name)));
+    let bare_names = candidates.iter().filter(|it| it.is_relative());
+    let on_path = bare_names.flat_map(|name| folders.iter().map(move |it| it.join(name)));
     // Installing a library into the system's folders rewrites this list of them.
     let files = on_path.chain(candidates.iter().cloned()).chain(["/etc/ld.so.cache".into()]);
     let found = files.filter(|path| path.is_absolute()).filter_map(|path| {
