@@ -42,6 +42,13 @@ impl<'a> Region<'a> {
         Self { offset: self.offset + offset, bytes, ..self }
     }
 
+    /// As much of that part as lies within it. It cannot panic, so an iterator that skips parts does no work for them.
+    #[inline]
+    pub(super) fn clamped_part(self, offset: usize, bytes: usize) -> Self {
+        let offset = offset.min(self.bytes);
+        Self { offset: self.offset + offset, bytes: bytes.min(self.bytes - offset), ..self }
+    }
+
     #[inline]
     pub(crate) fn extent(&self) -> Option<Extent<'a>> {
         let block = self.block.filter(|_| self.bytes > 0)?;

@@ -62,7 +62,7 @@ impl<'a, T: Pod> View<'a, T> {
         let starts = (0..if len == 0 { 0 } else { self.len }).step_by(len.max(1));
         starts.map(move |start| {
             let len = len.min(self.len - start);
-            Self::new(self.region.part(start * size_of::<T>(), len * size_of::<T>()), len)
+            Self::new(self.region.clamped_part(start * size_of::<T>(), len * size_of::<T>()), len)
         })
     }
 
