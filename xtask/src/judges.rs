@@ -9,14 +9,17 @@ use crate::{outside, vendors};
 /// Naming it keeps the flags from build scripts and macros.
 const TARGET: &str = "--target=x86_64-unknown-linux-gnu";
 
-/// A kernel's code and a child process are not instrumented, and a sanitizer multiplies the memory of huge buffers.
-const SANITIZED: [&str; 6] = [
+/// A kernel's code and a child process are not instrumented, and a sanitizer multiplies the memory and the
+/// address space in use.
+const SANITIZED: [&str; 8] = [
     "--skip=opencl::",
     "--skip=nosvm::",
     "--skip=processes::",
     "--skip=histogram::",
     "--skip=examples::",
     "--skip=4_gib",
+    "--skip=small_address_space",
+    "--skip=a_queued_fill_is_small",
 ];
 
 #[derive(Clone, Copy, ValueEnum)]
