@@ -54,8 +54,8 @@ pub(super) fn repeat(graph: &mut dyn Sink, dst: Extent<'_>, seed: Extent<'_>) ->
     }
     // A graph cannot copy within the host's RAM, so a small seed is doubled on the device.
     let large = dst.bytes.min(LARGE_SEED / seed.bytes * seed.bytes);
-    let scratch = graph.scratch(0, if large > seed.bytes { large } else { 0 })?;
-    let tile = match scratch.as_view().region.extent().filter(|_| large > seed.bytes) {
+    let scratch = (large > seed.bytes).then(|| graph.scratch(0, large)).transpose()?;
+    let tile = match scratch.as_ref().and_then(|it| it.as_view().region.extent()) {
         Some(all) => repeat(graph, all.part(0, large), seed).map(|()| all.part(0, large))?,
         None => seed,
     };

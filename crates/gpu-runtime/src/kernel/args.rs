@@ -105,7 +105,7 @@ impl<'a> Given<'a> {
     }
 }
 
-/// The format of the numbers in a `T`. Plain bytes and structs have none, since they may hold anything.
+/// The format of the floats in a `T`. Integers and structs have none, since they may hold any bits.
 fn format_of<T: Pod>() -> Option<NumberFormat> {
     /// Whether `T` is `N`, or an array of it that is as long as some vector.
     fn holds<T: Pod, N: Pod>() -> bool {
@@ -120,20 +120,19 @@ fn format_of<T: Pod>() -> Option<NumberFormat> {
         ]
         .contains(&TypeId::of::<T>())
     }
-    macro_rules! try_each {
-        ($format:ident: $($number:ty),*) => {
-            if $(holds::<T, $number>())||* {
+    macro_rules! try_one {
+        ($format:ident: $float:ty) => {
+            if holds::<T, $float>() {
                 return Some(NumberFormat::$format);
             }
         };
     }
-    try_each!(F32: f32);
-    try_each!(F64: f64);
+    try_one!(F32: f32);
+    try_one!(F64: f64);
     #[cfg(feature = "half")]
-    try_each!(F16: half::f16);
+    try_one!(F16: half::f16);
     #[cfg(feature = "half")]
-    try_each!(Bf16: half::bf16);
-    try_each!(Integer: i8, i16, u16, i32, u32, i64, u64, isize, usize);
+    try_one!(Bf16: half::bf16);
     None
 }
 

@@ -74,13 +74,9 @@ fn has_size(given: &Given<'_>, param: &Param) -> bool {
 /// The format of the parameter's numbers, if the kernel would misread the argument's as that.
 #[inline]
 fn other_format(given: &Given<'_>, param: &Param) -> Option<NumberFormat> {
-    use NumberFormat::*;
-    let wanted = param.format?;
-    match ((given.format)()?, wanted) {
-        // Kernels move floats as `int4`, and programs keep the bits of small floats in integers.
-        (Integer, _) | (_, Integer) => None,
-        (format, _) => (format != wanted).then_some(wanted),
-    }
+    // Kernels move floats as `int4`, so a parameter of integers takes any.
+    let wanted = param.format.filter(|&format| format != NumberFormat::Integer)?;
+    ((given.format)()? != wanted).then_some(wanted)
 }
 
 #[cold]
