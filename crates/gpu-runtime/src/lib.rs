@@ -33,63 +33,62 @@
 //! The Cargo features `hip`, `cuda`, `opencl` and `host` choose the backends. They are additive, and at least one must be on.
 //! `ndarray`, `half`, `dlpack`, `tracing`, `nvtx` and `roctx` add support for those, and cost nothing when off.
 
-pub mod adaptors;
-#[cfg(feature = "ndarray")]
-mod arrays;
-mod backends;
-mod backoff;
-mod buffer;
-mod cache;
-mod code;
-mod device;
-#[cfg(feature = "dlpack")]
-pub mod dlpack;
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+// The layers, from the lowest to the highest. A module may import only from the ones before it, and CI checks that.
+mod platform;
+
 mod driver;
-mod faults;
-mod foreign;
-#[cfg(fuzzing)]
-pub mod fuzzing;
-mod graph;
-mod includes;
-mod kernel;
-mod limits;
-mod macros;
-mod mirror;
+
+mod compiler;
+
 mod order;
-mod pool;
-mod process;
-pub mod profile;
-mod stream;
-mod sync;
+
+mod memory;
+
+mod launch;
+
 mod transfer;
 
-pub use backends::DEFAULT_BACKEND;
-pub use buffer::{
+mod state;
+
+mod api;
+
+pub use api::adaptors;
+pub use api::buffer::{
     AsView, AsViewMut, Buffer, CopyDestination, CopySource, Layout, PitchedBuffer, ReadGuard, Rect,
     RectMut, SharedBuffer, View, ViewMut, WriteGuard,
 };
+pub use api::device::{Device, DeviceBuilder};
+#[cfg(feature = "dlpack")]
+pub use api::dlpack;
+pub use api::foreign::{Foreign, ForeignCall, Loan, RawSpan, tracking};
+#[cfg(fuzzing)]
+pub use api::fuzzing;
+pub use api::graph::{Graph, GraphBuilder};
+pub use api::kernel::{
+    ByValue, Checks, Kernel, KernelArg, KernelArgs, Module, SharedArray, Source, Untyped,
+};
+pub use api::macros::OrExit;
+pub use api::mirror::{Mirror, Mirrored};
+pub use api::stream::{Event, Pause, Pending, Stream};
 pub use bytemuck::Pod;
-pub use cache::KernelCache;
-pub use device::{BackendInfo, Device, DeviceBuilder, DeviceInfo, backends, default_device};
-pub use faults::FaultInjector;
-pub use foreign::{Foreign, ForeignCall, Loan, RawSpan, tracking};
+pub use compiler::KernelCache;
+pub use driver::{
+    BackendInfo, DEFAULT_BACKEND, DeviceInfo, FaultInjector, backends, default_device,
+};
 pub use gpu_core::{
     Advice, DeviceKind, Error, ErrorKind, Language, Location, MemcpyKind, MemoryInfo, MemoryKind,
     Priority, RawMemory, Result,
 };
 pub use gpu_derive::Mirror;
-pub use graph::{Graph, GraphBuilder};
-pub use kernel::{
-    ByValue, Checks, Grid, Kernel, KernelArg, KernelArgs, Module, SharedArray, Source, Untyped,
-};
-pub use macros::OrExit;
-pub use mirror::{Mirror, Mirrored};
-pub use pool::{Allocation, PoolStats, allocation_at};
-pub use stream::{Event, Pause, Pending, Stream};
+pub use launch::Grid;
+pub use memory::{Allocation, PoolStats, allocation_at};
+pub use platform::profile;
 
 /// What the macros expand to. It is no part of the API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::macros::{abort, check_failed, no_gpu_backend};
-    pub use crate::mirror::{Declarations, Packer, Unpacker, lay_out};
+    pub use crate::api::macros::{abort, check_failed, no_gpu_backend};
+    pub use crate::api::mirror::{Declarations, Packer, Unpacker, lay_out};
 }

@@ -1,4 +1,4 @@
-//! What an operation touches and holds, as the submit path is told of it.
+//! The description of an operation that [`Timeline::submit`](super::Timeline::submit) takes.
 
 use std::ops::Range;
 
@@ -6,57 +6,58 @@ use gpu_core::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
 use super::held::Hold;
-use super::{Ledger, Stamp};
-use crate::process;
+use super::{AccessTracker, SyncPoint};
+use crate::platform::process;
 
-/// A range that an operation reads or writes.
+/// A byte range of a block that an operation reads or writes.
 #[derive(Clone)]
 pub(crate) struct Access<'a> {
-    pub(crate) usage: &'a Ledger,
+    pub(crate) tracker: &'a AccessTracker,
+    /// From the start of the driver allocation.
     pub(crate) range: Range<usize>,
     pub(crate) write: bool,
 }
 
-/// What the submit path must know of an operation.
+/// The memory and the resources that one operation uses.
 #[derive(Default)]
 pub(crate) struct Work<'a> {
     pub(crate) accesses: &'a [Access<'a>],
-    /// Kept alive until the operation has finished.
+    /// A module or a graph to keep alive until the operation has finished.
     pub(crate) hold: Option<&'a dyn Hold>,
-    /// Records a marker right behind it, because someone is sure to ask.
-    pub(crate) mark: bool,
+    /// Whether to record an event straight after the operation, because the caller is sure to wait for it.
+    pub(crate) record_event: bool,
 }
 
 impl Access<'_> {
-    /// Fails as the submit path would, if a guard or a loan keeps the device from the range. A call that is made of
-    /// several submits asks this first, so that it is never refused halfway.
+    /// Fails if a guard or a loan conflicts with the access, as a submit would. A call that makes several submits checks
+    /// this first, so that it is never refused halfway.
     pub(crate) fn check_not_open(&self) -> Result<()> {
         process::check()?;
-        let is_open = self.usage.lock().conflicts_with_host(&self.range, self.write);
+        let is_open = self.tracker.lock().conflicts_with_host(&self.range, self.write);
         if is_open { Err(in_use()) } else { Ok(()) }
     }
 
-    /// The same for a copy that the host makes, which only a loan can conflict with.
+    /// Fails if a loan conflicts with the access. That suffices for a copy by the CPU, where borrows rule out guards.
     pub(crate) fn check_not_lent(&self) -> Result<()> {
         process::check()?;
-        if self.usage.lock().is_lent(&self.range, self.write) { Err(in_use()) } else { Ok(()) }
+        if self.tracker.lock().is_lent(&self.range, self.write) { Err(in_use()) } else { Ok(()) }
     }
 
-    /// Whether no work that it conflicts with may be unfinished.
+    /// Whether all the work that conflicts with the access is known to have finished.
     pub(crate) fn is_free(&self) -> bool {
         process::is_running()
-            && self.usage.lock().conflicts(self.range.clone(), self.write).next().is_none()
+            && self.tracker.lock().conflicts(self.range.clone(), self.write).next().is_none()
     }
 
-    /// Blocks until the work that it conflicts with has finished.
+    /// Waits until the work that conflicts with the access has finished.
     pub(crate) fn wait_on_host(&self) -> Result<()> {
         process::check()?;
-        let usage = self.usage.lock();
+        let usage = self.tracker.lock();
         let earlier = usage.conflicts(self.range.clone(), self.write);
-        let stamps: SmallVec<[_; 2]> =
-            earlier.map(|it| Stamp { timeline: it.clock.clone(), seq: it.seq }).collect();
+        let points: SmallVec<[_; 2]> =
+            earlier.map(|it| SyncPoint { timeline: it.clock.clone(), seq: it.seq }).collect();
         drop(usage);
-        stamps.iter().try_for_each(Stamp::wait)
+        points.iter().try_for_each(SyncPoint::wait)
     }
 }
 

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-/// How many of the latest entries are searched for a resource that is used again. Further back, it is listed twice.
+/// How many of the latest entries are searched for a resource that is used again. An older one gets a second entry.
 const SEARCHED: usize = 32;
 
 pub(crate) type Resource = Arc<dyn Any + Send + Sync>;
 
-/// Any `Arc`, which is cloned only if it is not held already.
+/// An `Arc` of any type. The trait lets [`Held`] compare it without cloning it, since most launches repeat a module.
 pub(crate) trait Hold {
     fn is(&self, resource: &Resource) -> bool;
     fn resource(&self) -> Resource;
@@ -46,7 +46,7 @@ impl Held {
         }
     }
 
-    /// Removes what only the operations up to `finished` use.
+    /// Removes the resources that no operation after `finished` uses.
     pub(super) fn take_finished(&mut self, finished: u64) -> SmallVec<[(u64, Resource); 4]> {
         let count = self.0.partition_point(|(until, _)| *until <= finished);
         self.0.drain(..count).collect()

@@ -1,23 +1,32 @@
-//! Ordering between streams: who must wait for whom, and the one path that all work takes.
+//! Layer 4: ordering between streams, and the submit path that all work takes.
+//!
+//! | File | What it holds |
+//! |---|---|
+//! | `timeline.rs` | A stream's numbered operations, and [`Timeline::submit`]. |
+//! | `access.rs` | What an operation reads, writes and keeps alive. |
+//! | `tracker.rs`, `usage.rs`, `use_index.rs` | A block's unfinished uses by streams. |
+//! | `host_uses.rs` | A block's open guards and loans. |
+//! | `event.rs`, `held.rs` | Events, and the modules and graphs that unfinished work keeps alive. |
+//! | `watcher.rs` | The threads that run callbacks and wake futures. |
 
 mod access;
+mod event;
 mod held;
-mod ledger;
-mod marker;
-mod openings;
+mod host_uses;
 mod sweep;
 mod timeline;
+mod tracker;
 mod usage;
 mod use_index;
 mod watcher;
 
-pub(crate) use access::{Access, Work, in_use};
-pub(crate) use ledger::Ledger;
-pub(crate) use marker::Marker;
-pub(crate) use openings::Opening;
-pub(crate) use sweep::SweepSchedule;
-pub(crate) use timeline::{Stamp, Timeline};
+pub(crate) use self::access::{Access, Work, in_use};
+pub(crate) use self::event::RecordedEvent;
+pub(crate) use self::host_uses::HostUse;
+pub(crate) use self::sweep::SweepSchedule;
+pub(crate) use self::timeline::{SyncPoint, Timeline};
+pub(crate) use self::tracker::AccessTracker;
 #[cfg(test)]
-pub(crate) use usage::tests::TestClock;
-pub(crate) use usage::{Clock, Usage, Use};
-pub(crate) use watcher::{Job, Watcher};
+pub(crate) use self::usage::tests::TestClock;
+pub(crate) use self::usage::{Clock, Usage, Use};
+pub(crate) use self::watcher::{Task, Watcher};

@@ -1,8 +1,9 @@
-//! When to remove a list's stale entries, so that doing so costs a constant time for each entry added.
+//! Deciding when to sweep the stale entries out of a list, so that sweeping costs amortised constant time.
 
 /// A sweep is due when the list has doubled since the last one.
 #[derive(Debug, Default)]
 pub(crate) struct SweepSchedule {
+    /// The length of the list after the last sweep.
     survivors: usize,
 }
 

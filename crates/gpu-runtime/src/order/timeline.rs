@@ -1,8 +1,7 @@
 //! A stream's numbered operations, and the submit path that they all take.
 //!
-//! Locks nest one way: `submitting`, then the turns of shared blocks, then a watcher's queue, then any timeline's
-//! `markers` or any block's usage. Asking another timeline for an event never takes its `submitting`, so two streams
-//! cannot deadlock each other.
+//! `docs/architecture.md` gives the order in which locks are taken. Asking another timeline for an event never takes
+//! that timeline's submit lock, so two streams cannot deadlock each other.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -11,38 +10,44 @@ use gpu_core::{Context, Error, ErrorKind, EventKind, Priority, QueueHandle, Resu
 use smallvec::SmallVec;
 
 use super::held::Held;
-use super::{Access, Clock, Ledger, Marker, SweepSchedule, Watcher, Work, in_use};
+use super::{Access, AccessTracker, Clock, RecordedEvent, SweepSchedule, Watcher, Work, in_use};
 use crate::driver::Driver;
-use crate::process;
-use crate::sync::Mutex;
-use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use crate::platform::process;
+use crate::platform::sync::Mutex;
+use crate::platform::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 
-/// With this many markers or held resources, adding one first looks for finished work.
+/// Once a timeline has this many events or held resources, adding one first polls for finished work.
 const POLL_AFTER: usize = 32;
-/// With this many unfinished markers, every other one that cannot be awaited is dropped: a later one stands in.
-const MAX_MARKERS: usize = 256;
-/// A timeline that follows fewer others than this does not look for those that have finished.
-const FEW_FOLLOWED: usize = 4;
+/// Once this many events are unfinished, every second one is dropped unless the user holds it. A later event serves in
+/// its place.
+const MAX_EVENTS: usize = 256;
+/// A timeline that has waited for fewer others than this does not sweep the finished ones out of its list.
+const MIN_WAITS_TO_SWEEP: usize = 4;
 
-/// It outlives its stream, which leaves a final marker in it.
+/// The operations of one stream, numbered from 1. Blocks refer to it, so it can outlive its stream. Closing it records
+/// a final event, through which its work can still be waited for.
 pub(crate) struct Timeline {
     id: u64,
     driver: Arc<Driver>,
     queue: QueueHandle,
+    /// The sequence number of the last operation that has been enqueued.
     submitted: AtomicU64,
+    /// Every operation up to this one is known to have finished.
     finished: AtomicU64,
+    /// The submit lock.
     submitting: Mutex<Submitting>,
-    markers: Mutex<Markers>,
-    /// Hints that save a wait two locks: whether there may be markers, and resources held.
-    has_markers: AtomicBool,
+    events: Mutex<Events>,
+    /// Whether `events` may have entries. It lets a wait skip that lock.
+    has_events: AtomicBool,
+    /// Whether resources may be held. It lets a wait skip the submit lock.
     holds: AtomicBool,
-    /// Set once the queue is released. It changes only under the lock of `markers`.
+    /// Set once the queue is released. It changes only under the lock of `events`.
     closed: AtomicBool,
-    /// Each has its own thread, so that a callback may wait for a future, and a host function waits for neither.
+    /// Each watcher has its own thread. So a callback may wait for a future, and neither can delay a host function.
     pub(crate) wakers: Watcher,
     pub(crate) callbacks: Watcher,
     pub(crate) host_functions: Watcher,
-    /// Drops what host functions captured.
+    /// Drops the values that host functions captured.
     pub(crate) cleanups: Watcher,
     /// Whether the queue is another library's, which may put work of its own on it.
     adopted: bool,
@@ -50,21 +55,21 @@ pub(crate) struct Timeline {
 
 #[derive(Default)]
 struct Submitting {
-    /// How far along each other timeline this one has been ordered.
-    follows: BTreeMap<u64, Stamp>,
-    follows_sweeps: SweepSchedule,
+    /// For each other timeline, the latest operation that this one has been made to wait for.
+    waited_for: BTreeMap<u64, SyncPoint>,
+    waited_for_sweeps: SweepSchedule,
     held: Held,
 }
 
 #[derive(Default)]
-struct Markers {
-    unfinished: VecDeque<Arc<Marker>>,
+struct Events {
+    unfinished: VecDeque<Arc<RecordedEvent>>,
     sweeps: SweepSchedule,
 }
 
-/// One operation of a timeline.
+/// One operation of a timeline, which can be polled or waited for.
 #[derive(Clone)]
-pub(crate) struct Stamp {
+pub(crate) struct SyncPoint {
     pub(crate) timeline: Arc<Timeline>,
     pub(crate) seq: u64,
 }
@@ -81,19 +86,19 @@ impl Clock for Arc<Timeline> {
     }
 }
 
-impl Stamp {
-    /// Asks no driver, so it may lag.
+impl SyncPoint {
+    /// It does not ask the driver, so it may return `false` for an operation that has just finished.
     #[inline]
     pub(crate) fn is_finished(&self) -> bool {
         self.timeline.finished() >= self.seq
     }
 
     pub(crate) fn poll(&self) -> Result<bool> {
-        self.timeline.marker_for(self.seq)?.map_or(Ok(true), |marker| self.timeline.poll(&marker))
+        self.timeline.event_after(self.seq)?.map_or(Ok(true), |event| self.timeline.poll(&event))
     }
 
     pub(crate) fn wait(&self) -> Result<()> {
-        self.timeline.marker_for(self.seq)?.map_or(Ok(()), |marker| self.timeline.wait(&marker))
+        self.timeline.event_after(self.seq)?.map_or(Ok(()), |event| self.timeline.wait(&event))
     }
 }
 
@@ -123,8 +128,8 @@ impl Timeline {
             submitted: AtomicU64::new(0),
             finished: AtomicU64::new(0),
             submitting: Mutex::default(),
-            markers: Mutex::default(),
-            has_markers: false.into(),
+            events: Mutex::default(),
+            has_events: false.into(),
             holds: false.into(),
             closed: false.into(),
             wakers: Watcher::default(),
@@ -135,7 +140,7 @@ impl Timeline {
         })
     }
 
-    /// Only a holder of the open stream may use it.
+    /// The handle is valid only while the stream is open.
     pub(crate) fn queue(&self) -> QueueHandle {
         self.queue
     }
@@ -144,19 +149,22 @@ impl Timeline {
         self.adopted
     }
 
-    /// Counts whatever another library has put on an adopted queue as an operation.
+    /// On an adopted queue, submits an empty operation, so that a wait also covers the other library's work.
     #[inline]
     pub(crate) fn count_foreign_work(self: &Arc<Self>) -> Result<()> {
         if self.adopted { self.submit(Work::default(), |_, _| Ok(())).map(drop) } else { Ok(()) }
     }
 
-    /// The last operation so far.
-    pub(crate) fn tail(self: &Arc<Self>) -> Stamp {
-        Stamp { timeline: self.clone(), seq: self.submitted.load(Acquire) }
+    /// The last operation that has been submitted.
+    pub(crate) fn tail(self: &Arc<Self>) -> SyncPoint {
+        SyncPoint { timeline: self.clone(), seq: self.submitted.load(Acquire) }
     }
 
-    /// Orders the queue after whatever conflicts with `work`, calls `enqueue`, stamps the ranges, and
-    /// returns the operation's number.
+    /// The submit path, which every operation takes. It returns the operation's sequence number.
+    ///
+    /// 1. It makes the queue wait for other streams' unfinished uses that conflict with `work`.
+    /// 2. It calls `enqueue`, which calls the backend.
+    /// 3. It records the operation in the access tracker of each block that it uses.
     #[inline]
     pub(crate) fn submit(
         self: &Arc<Self>,
@@ -166,112 +174,122 @@ impl Timeline {
         process::check()?;
         let mut state = self.submitting.lock();
         self.check_open()?;
-        let ledgers = || work.accesses.iter().map(|access| access.usage);
-        let turns = ledgers().any(Ledger::is_shared).then(|| Ledger::take_turns(ledgers()));
+        let trackers = || work.accesses.iter().map(|access| access.tracker);
+        let sharing_locks = trackers()
+            .any(AccessTracker::is_shared)
+            .then(|| AccessTracker::lock_shared(trackers()));
         let seq = self.submitted.load(Relaxed) + 1;
-        // A repeated use is stamped ahead, under the one lock. Nothing that conflicts with it can look meanwhile:
-        // the range is borrowed, or its turn is taken.
-        let renews = |it: &&Access<'_>| it.usage.lock().renew(self.id, seq, &it.range, it.write);
+        // Fast path: an access that repeats this stream's last one is recorded now, which saves locking its tracker
+        // twice. No conflicting submit can see it early, because the range is borrowed or its sharing lock is held.
+        let renews = |it: &&Access<'_>| it.tracker.lock().renew(self.id, seq, &it.range, it.write);
         let rest = &work.accesses[work.accesses.iter().take_while(renews).count()..];
-        let mut stamping =
-            Stamping { timeline: self, state: &mut state, work: &work, accesses: &[], seq };
+        let mut record_on_drop =
+            RecordOnDrop { timeline: self, state: &mut state, work: &work, accesses: &[], seq };
         if !rest.is_empty() {
-            self.order_after_conflicts(stamping.state, rest)?;
-            stamping.accesses = rest;
+            self.order_after_conflicts(record_on_drop.state, rest)?;
+            record_on_drop.accesses = rest;
         }
         self.driver.call(|context| enqueue(context, self.queue))?;
-        drop(stamping);
-        drop(turns);
-        let crowded = state.held.len() > POLL_AFTER;
+        drop(record_on_drop);
+        drop(sharing_locks);
+        let holds_many = state.held.len() > POLL_AFTER;
         drop(state);
-        if crowded {
-            // A failure here is the device's, and the next wait reports it.
-            let _ = self.marker_for(seq).and_then(|_| self.poll_oldest());
+        if holds_many {
+            // An error here means that the device has failed, which the next wait reports.
+            let _ = self.event_after(seq).and_then(|_| self.poll_oldest());
             self.retire();
         }
         Ok(seq)
     }
 
+    /// Makes the queue wait for each unfinished use by another stream that conflicts with `accesses`.
     fn order_after_conflicts(
         self: &Arc<Self>,
         state: &mut Submitting,
         accesses: &[Access<'_>],
     ) -> Result<()> {
-        let mut needed: SmallVec<[Stamp; 2]> = SmallVec::new();
-        let mut to_poll: Vec<Stamp> = Vec::new();
+        let mut needed: SmallVec<[SyncPoint; 2]> = SmallVec::new();
+        let mut to_poll: Vec<SyncPoint> = Vec::new();
         let mut straddled = None;
         let alone = self.driver.open_queues.load(Relaxed) == 1;
         for access in accesses {
-            let usage = access.usage.lock();
+            let usage = access.tracker.lock();
             if usage.conflicts_with_host(&access.range, access.write) {
                 return Err(in_use());
             }
             let conflicts = usage.conflicts(access.range.clone(), access.write);
             for earlier in conflicts.filter(|it| it.clock.id != self.id) {
-                let stamp = || Stamp { timeline: earlier.clock.clone(), seq: earlier.seq };
-                if !state.follows(earlier.clock.id, earlier.seq) {
-                    needed.push(stamp());
+                let point = || SyncPoint { timeline: earlier.clock.clone(), seq: earlier.seq };
+                if !state.has_waited_for(earlier.clock.id, earlier.seq) {
+                    needed.push(point());
                 } else if usage.is_indexed() && !access.write {
-                    to_poll.push(stamp());
+                    to_poll.push(point());
                 }
             }
             if !alone {
                 straddled = straddled.max(usage.straddled(&access.range, self.id));
             }
         }
-        // A read supersedes no write, so each read would meet these again until they are seen to have finished.
-        to_poll.iter().try_for_each(|stamp| stamp.poll().map(drop))?;
-        // Another stream may take the rest of that range, and must not then wait for this operation.
+        // A read does not remove earlier writes from a tracker. So that later reads need not go through these writes
+        // again, find out now whether they have finished.
+        to_poll.iter().try_for_each(|point| point.poll().map(drop))?;
+        // An earlier operation of this stream used a wider range than this one does. Another stream may use the rest of
+        // that range, and must then wait for the earlier operation alone. So record an event between the two.
         if let Some(seq) = straddled.filter(|&seq| seq <= self.submitted.load(Relaxed)) {
-            self.marker_for(seq)?;
+            self.event_after(seq)?;
         }
-        needed.sort_unstable_by_key(|stamp| std::cmp::Reverse(stamp.seq));
-        for Stamp { timeline, seq } in needed {
-            if !state.follows(timeline.id, seq)
-                && let Some(marker) = timeline.marker_for(seq)?
+        needed.sort_unstable_by_key(|point| std::cmp::Reverse(point.seq));
+        for SyncPoint { timeline, seq } in needed {
+            if !state.has_waited_for(timeline.id, seq)
+                && let Some(event) = timeline.event_after(seq)?
             {
-                self.order_after(state, timeline, &marker)?;
+                self.order_after(state, timeline, &event)?;
             }
         }
         Ok(())
     }
 
-    fn order_after(&self, state: &mut Submitting, other: Arc<Self>, marker: &Marker) -> Result<()> {
-        // SAFETY: the submitter keeps the queue open, and the marker keeps its event.
-        self.driver.call(|context| unsafe { context.order_after(self.queue, marker.event) })?;
-        if state.follows_sweeps.is_due(state.follows.len(), FEW_FOLLOWED) {
-            state.follows.retain(|_, stamp| !stamp.is_finished());
-            state.follows_sweeps.swept(state.follows.len());
+    fn order_after(
+        &self,
+        state: &mut Submitting,
+        other: Arc<Self>,
+        event: &RecordedEvent,
+    ) -> Result<()> {
+        // SAFETY: the submitter keeps the queue open, and `event` keeps its handle alive.
+        self.driver.call(|context| unsafe { context.order_after(self.queue, event.handle) })?;
+        if state.waited_for_sweeps.is_due(state.waited_for.len(), MIN_WAITS_TO_SWEEP) {
+            state.waited_for.retain(|_, point| !point.is_finished());
+            state.waited_for_sweeps.swept(state.waited_for.len());
         }
-        state.follows.insert(other.id, Stamp { timeline: other, seq: marker.seq });
+        state.waited_for.insert(other.id, SyncPoint { timeline: other, seq: event.seq });
         Ok(())
     }
 
     /// Records an event as an operation of its own.
-    pub(crate) fn record(self: &Arc<Self>, kind: EventKind) -> Result<Arc<Marker>> {
+    pub(crate) fn record(self: &Arc<Self>, kind: EventKind) -> Result<Arc<RecordedEvent>> {
         process::check()?;
         let _state = self.submitting.lock();
-        let mut markers = self.markers.lock();
+        let mut events = self.events.lock();
         self.check_open()?;
         let seq = self.submitted.load(Relaxed) + 1;
         // SAFETY: the lock keeps the queue open, and the event is itself operation `seq`.
-        let marker = unsafe { Marker::record(&self.driver, self.queue, seq, kind) }?;
+        let event = unsafe { RecordedEvent::record(&self.driver, self.queue, seq, kind) }?;
         self.submitted.store(seq, Release);
-        self.keep(&mut markers, marker.clone());
-        Ok(marker)
+        self.add_event(&mut events, event.clone());
+        Ok(event)
     }
 
-    /// The earliest marker behind operation `seq`, recorded now if there is none; or nothing, if the
+    /// Returns the earliest event after operation `seq`, and records one if there is none. It returns `None` if the
     /// operation is known to have finished.
-    pub(crate) fn marker_for(&self, seq: u64) -> Result<Option<Arc<Marker>>> {
+    pub(crate) fn event_after(&self, seq: u64) -> Result<Option<Arc<RecordedEvent>>> {
         self.driver.check()?;
-        let mut markers = self.markers.lock();
+        let mut events = self.events.lock();
         if self.finished.load(Acquire) >= seq {
             return Ok(None);
         }
-        let first_behind = markers.unfinished.partition_point(|marker| marker.seq < seq);
-        if let Some(marker) = markers.unfinished.get(first_behind) {
-            return Ok(Some(marker.clone()));
+        let first_after = events.unfinished.partition_point(|event| event.seq < seq);
+        if let Some(event) = events.unfinished.get(first_after) {
+            return Ok(Some(event.clone()));
         }
         if !self.is_open() {
             return Err(Error::new(
@@ -279,59 +297,64 @@ impl Timeline {
                 "a stream failed as it was dropped, with work unfinished",
             ));
         }
-        // SAFETY: the lock keeps the queue open, and a number is published only once it is enqueued.
-        let marker = unsafe {
-            Marker::record(&self.driver, self.queue, self.submitted.load(Acquire), EventKind::Plain)
+        // SAFETY: the lock keeps the queue open, and `submitted` counts an operation only once it is enqueued.
+        let event = unsafe {
+            RecordedEvent::record(
+                &self.driver,
+                self.queue,
+                self.submitted.load(Acquire),
+                EventKind::Plain,
+            )
         }?;
-        self.keep(&mut markers, marker.clone());
-        Ok(Some(marker))
+        self.add_event(&mut events, event.clone());
+        Ok(Some(event))
     }
 
-    fn keep(&self, markers: &mut Markers, marker: Arc<Marker>) {
-        let list = &mut markers.unfinished;
+    fn add_event(&self, events: &mut Events, event: Arc<RecordedEvent>) {
+        let list = &mut events.unfinished;
         while list.len() >= POLL_AFTER && list[0].query().unwrap_or(false) {
             self.raise_finished(list[0].seq);
             list.pop_front();
         }
-        if markers.sweeps.is_due(list.len(), MAX_MARKERS) {
+        if events.sweeps.is_due(list.len(), MAX_EVENTS) {
             let mut is_even = false;
-            list.retain(|marker| {
+            list.retain(|event| {
                 is_even = !is_even;
-                is_even || marker.is_awaitable()
+                is_even || event.is_awaitable()
             });
-            markers.sweeps.swept(list.len());
+            events.sweeps.swept(list.len());
         }
-        list.push_back(marker);
-        self.has_markers.store(true, Relaxed);
+        list.push_back(event);
+        self.has_events.store(true, Relaxed);
     }
 
-    /// The earliest unfinished marker before operation `seq` of which a future could still be made.
-    pub(super) fn first_awaitable_before(&self, seq: u64) -> Option<Arc<Marker>> {
-        let markers = self.markers.lock();
+    /// The earliest unfinished event before operation `seq` that the user could still await.
+    pub(super) fn first_awaitable_before(&self, seq: u64) -> Option<Arc<RecordedEvent>> {
+        let events = self.events.lock();
         let finished = self.finished.load(Acquire);
-        let mut earlier = markers.unfinished.iter().take_while(|marker| marker.seq < seq);
-        earlier.find(|marker| marker.seq > finished && marker.is_awaitable()).cloned()
+        let mut earlier = events.unfinished.iter().take_while(|event| event.seq < seq);
+        earlier.find(|event| event.seq > finished && event.is_awaitable()).cloned()
     }
 
-    pub(crate) fn poll(&self, marker: &Marker) -> Result<bool> {
-        marker.query().inspect(|&done| self.advance(if done { marker.seq } else { 0 }))
+    pub(crate) fn poll(&self, event: &RecordedEvent) -> Result<bool> {
+        event.query().inspect(|&done| self.advance(if done { event.seq } else { 0 }))
     }
 
     fn poll_oldest(&self) -> Result<bool> {
-        let oldest = self.markers.lock().unfinished.front().cloned();
-        oldest.map_or(Ok(true), |marker| self.poll(&marker))
+        let oldest = self.events.lock().unfinished.front().cloned();
+        oldest.map_or(Ok(true), |event| self.poll(&event))
     }
 
-    pub(crate) fn wait(&self, marker: &Marker) -> Result<()> {
-        marker.wait().map(|()| self.advance(marker.seq))
+    pub(crate) fn wait(&self, event: &RecordedEvent) -> Result<()> {
+        event.wait().map(|()| self.advance(event.seq))
     }
 
     /// Waits without keeping a CPU busy.
-    pub(crate) fn sleep(&self, marker: &Marker) -> Result<()> {
-        marker.sleep().map(|()| self.advance(marker.seq))
+    pub(crate) fn sleep(&self, event: &RecordedEvent) -> Result<()> {
+        event.sleep().map(|()| self.advance(event.seq))
     }
 
-    /// Waits for everything so far.
+    /// Waits for all the work submitted so far, and releases what it held.
     pub(crate) fn synchronize(&self) -> Result<()> {
         self.driver.check()?;
         self.drain()?;
@@ -339,7 +362,8 @@ impl Timeline {
         Ok(())
     }
 
-    /// Waits even on a device that has failed, for a caller whose own memory is in use.
+    /// Waits for all the work submitted so far, even if the device has failed. A caller needs that if the work uses
+    /// memory that it has borrowed.
     pub(crate) fn drain(&self) -> Result<()> {
         let tail = self.submitted.load(Acquire);
         if self.finished.load(Acquire) < tail {
@@ -351,23 +375,24 @@ impl Timeline {
         Ok(())
     }
 
-    /// Returns whether that is news. ThreadSanitizer cannot see a `fetch_max`, and would miss the order that it gives.
+    /// Returns whether `finished` changed. It avoids `fetch_max`, whose ordering ThreadSanitizer cannot see.
     fn raise_finished(&self, seq: u64) -> bool {
         self.finished.fetch_update(Release, Relaxed, |known| (known < seq).then_some(seq)).is_ok()
     }
 
+    /// Notes that the operations up to `seq` have finished, and releases their events.
     fn advance(&self, seq: u64) {
-        if self.raise_finished(seq) && self.has_markers.load(Relaxed) {
-            let mut markers = self.markers.lock();
-            let done = markers.unfinished.partition_point(|marker| marker.seq <= seq);
-            let done: SmallVec<[_; 4]> = markers.unfinished.drain(..done).collect();
-            self.has_markers.store(!markers.unfinished.is_empty(), Relaxed);
-            drop(markers);
+        if self.raise_finished(seq) && self.has_events.load(Relaxed) {
+            let mut events = self.events.lock();
+            let done = events.unfinished.partition_point(|event| event.seq <= seq);
+            let done: SmallVec<[_; 4]> = events.unfinished.drain(..done).collect();
+            self.has_events.store(!events.unfinished.is_empty(), Relaxed);
+            drop(events);
             drop(done);
         }
     }
 
-    /// Lets go of what finished work held. Releasing can block in the driver, so no lock is held then.
+    /// Releases the modules and graphs of finished work. The driver may block in that, so no lock is held meanwhile.
     pub(crate) fn retire(&self) {
         let Some(mut state) =
             self.holds.load(Relaxed).then(|| self.submitting.try_lock()).flatten()
@@ -393,22 +418,22 @@ impl Timeline {
         Err(Error::new(ErrorKind::InvalidValue, "the stream has been dropped"))
     }
 
-    /// Leaves a final marker and releases the queue. It is called once, when no one can submit any more.
+    /// Records a final event and releases the queue. It is called once, when nothing can submit any more.
     pub(crate) fn close(&self) {
         if !process::is_running() {
             return;
         }
-        let marked = self.marker_for(self.submitted.load(Acquire)).map(drop);
-        if let Err(error) = marked.or_else(|_| self.synchronize()) {
+        let recorded = self.event_after(self.submitted.load(Acquire)).map(drop);
+        if let Err(error) = recorded.or_else(|_| self.synchronize()) {
             self.driver.defer(error);
         }
-        // Two timelines that follow each other would keep each other alive.
-        self.submitting.lock().follows.clear();
-        let markers = self.markers.lock();
+        // Two timelines that have waited for each other would otherwise keep each other alive.
+        self.submitting.lock().waited_for.clear();
+        let events = self.events.lock();
         self.closed.store(true, Release);
-        drop(markers);
+        drop(events);
         self.driver.open_queues.fetch_sub(1, Relaxed);
-        // SAFETY: no one submits any more, and `marker_for` now sees that the queue is closed.
+        // SAFETY: no one submits any more, and `event_after` now sees that the queue is closed.
         self.driver.release(|context| unsafe {
             if self.adopted {
                 context.disown_queue(self.queue)
@@ -421,6 +446,7 @@ impl Timeline {
 
 impl Drop for Timeline {
     fn drop(&mut self) {
+        // The device may still be running the held modules and graphs, so they are leaked.
         if self.finished.get_mut() < self.submitted.get_mut() {
             std::mem::forget(std::mem::take(&mut self.submitting.get_mut().held));
         }
@@ -429,41 +455,43 @@ impl Drop for Timeline {
 
 impl Submitting {
     #[inline]
-    fn follows(&self, id: u64, seq: u64) -> bool {
-        self.follows.get(&id).is_some_and(|stamp| stamp.seq >= seq)
+    fn has_waited_for(&self, id: u64, seq: u64) -> bool {
+        self.waited_for.get(&id).is_some_and(|point| point.seq >= seq)
     }
 }
 
-/// Stamps on drop, since an operation that fails or panics may still have been enqueued in part.
-struct Stamping<'a> {
+/// Step 3 of a submit. It runs on drop, because an operation that fails or panics may have been enqueued in part.
+struct RecordOnDrop<'a> {
     timeline: &'a Arc<Timeline>,
     state: &'a mut Submitting,
     work: &'a Work<'a>,
-    /// Those that are still to be stamped.
+    /// The accesses that the fast path has not recorded.
     accesses: &'a [Access<'a>],
     seq: u64,
 }
 
-impl Drop for Stamping<'_> {
+impl Drop for RecordOnDrop<'_> {
     #[inline]
     fn drop(&mut self) {
-        let (timeline, seq, state) = (self.timeline, self.seq, &mut *self.state);
+        let Self { timeline, seq, .. } = *self;
+        let state = &mut *self.state;
         timeline.submitted.store(seq, Release);
-        let mut mark = self.work.mark;
+        let mut record_event = self.work.record_event;
         for access in self.accesses {
-            let mut usage = access.usage.lock();
+            let mut usage = access.tracker.lock();
             usage.record(timeline, seq, access.range.clone(), access.write, |earlier| {
-                state.follows(earlier.clock.id, earlier.seq)
+                state.has_waited_for(earlier.clock.id, earlier.seq)
             });
-            mark |= usage.has_crossed();
+            // A buffer that has moved between streams will probably do so again.
+            record_event |= usage.is_multi_stream();
         }
         if let Some(resource) = self.work.hold {
             state.held.add(seq, resource);
             timeline.holds.store(true, Relaxed);
         }
-        if mark {
-            // Only a head start: whoever needs the marker asks again, and gets the error then.
-            let _ = timeline.marker_for(seq);
+        if record_event {
+            // An error can be ignored: whoever needs the event asks for it again, and gets the error then.
+            let _ = timeline.event_after(seq);
         }
     }
 }

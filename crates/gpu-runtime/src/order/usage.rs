@@ -1,18 +1,18 @@
-//! The unfinished uses of a piece of memory, by byte range. This is bookkeeping: it calls no driver.
+//! The unfinished uses of a block or a chunk, by byte range. This is bookkeeping: it calls no driver.
 
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::openings::{Opening, Openings};
+use super::host_uses::{HostUse, HostUses};
 use super::use_index::UseIndex;
 
-/// Past this many, neighbouring uses are merged, which can only add waits.
+/// Beyond this many uses, neighbouring ones are merged. That may add waits, but never loses one.
 const MAX_USES: usize = 64;
-/// If merging leaves more than this many, they are mostly of different clocks, and move to an index.
+/// If merging leaves more than this many, they mostly belong to different clocks, and move to an index.
 const MAX_USES_AFTER_MERGING: usize = 48;
 
-/// A sequence of numbered operations that finish in order.
+/// A sequence of numbered operations that finish in order. It is a stream's timeline, except in the tests.
 pub(crate) trait Clock: Clone {
     /// Never zero, and never reused.
     fn id(&self) -> u64;
@@ -20,6 +20,7 @@ pub(crate) trait Clock: Clone {
     fn finished(&self) -> u64;
 }
 
+/// A read or a write of a range by operation `seq` of a clock.
 #[derive(Clone, Debug)]
 pub(crate) struct Use<C> {
     pub(crate) clock: C,
@@ -30,22 +31,29 @@ pub(crate) struct Use<C> {
 
 pub(super) type UseList<C> = SmallVec<[Use<C>; 2]>;
 
-/// For each byte, its last write and each clock's last read since, until they finish.
+/// Records, for each byte, the last write and each clock's last read since that write. Finished uses are dropped.
 #[derive(Debug)]
 pub(crate) struct Usage<C> {
     uses: UseList<C>,
     /// Older uses, if there have been too many clocks for the list.
     index: Option<Box<UseIndex<C>>>,
-    /// The clock of the present owner's first use, or zero.
+    /// The id of the first clock that used the block's current buffer, or zero.
     first_user: u64,
-    crossed: bool,
-    /// `None` while nothing is open.
-    on_host: Option<Box<Openings>>,
+    /// Whether a second clock has used the current buffer.
+    multi_stream: bool,
+    /// The open guards and loans, if there are any.
+    on_host: Option<Box<HostUses>>,
 }
 
 impl<C> Default for Usage<C> {
     fn default() -> Self {
-        Self { uses: SmallVec::new(), index: None, first_user: 0, crossed: false, on_host: None }
+        Self {
+            uses: SmallVec::new(),
+            index: None,
+            first_user: 0,
+            multi_stream: false,
+            on_host: None,
+        }
     }
 }
 
@@ -60,7 +68,7 @@ impl<C: Clock> Use<C> {
         self.range.start < range.end && range.start < self.range.end
     }
 
-    /// Its parts before and after `range`, which it overlaps.
+    /// The parts of the use before and after `range`, which it must overlap.
     fn outside(self, range: &Range<usize>) -> impl Iterator<Item = Self> {
         let parts = [self.range.start..range.start, range.end..self.range.end];
         parts
@@ -83,25 +91,27 @@ impl<C: Clock> Usage<C> {
         listed.chain(indexed.into_iter().flatten()).filter(|it| it.is_pending())
     }
 
-    /// Whether very many clocks have used it.
+    /// Whether so many clocks have used the memory that there is an index.
     #[inline]
     pub(super) fn is_indexed(&self) -> bool {
         self.index.is_some()
     }
 
-    /// Notes operation `seq` of clock `id` if that only repeats a use, with nothing to wait for, refuse or split.
+    /// The fast path of a submit. If operation `seq` of clock `id` repeats that clock's last use, and nothing else uses
+    /// the memory, this updates the use's sequence number and returns `true`.
     #[inline]
     pub(crate) fn renew(&mut self, id: u64, seq: u64, range: &Range<usize>, write: bool) -> bool {
-        let is_plain = |it: &Use<C>| it.range == *range && it.clock.id() == id;
-        if self.crossed || self.first_user != id || self.on_host.is_some() || self.is_indexed() {
+        let is_same_range = |it: &Use<C>| it.range == *range && it.clock.id() == id;
+        if self.multi_stream || self.first_user != id || self.on_host.is_some() || self.is_indexed()
+        {
             return false;
         }
         let repeated = match &mut self.uses[..] {
             [last] => last,
-            [first, last] if is_plain(first) && !write => last,
+            [first, last] if is_same_range(first) && !write => last,
             _ => return false,
         };
-        let renews = is_plain(repeated) && repeated.write == write;
+        let renews = is_same_range(repeated) && repeated.write == write;
         if renews {
             repeated.seq = seq;
         }
@@ -126,13 +136,13 @@ impl<C: Clock> Usage<C> {
         self.uses.iter().any(is_busy) || self.index.as_ref().is_some_and(|it| it.all().any(is_busy))
     }
 
-    /// Returns `false`, with nothing opened, on a conflict with another opening.
-    pub(crate) fn open_on_host(&mut self, new: &Opening) -> bool {
+    /// Returns `false`, with nothing opened, if `new` conflicts with another host use.
+    pub(crate) fn open_on_host(&mut self, new: &HostUse) -> bool {
         self.on_host.get_or_insert_default().open(new)
     }
 
-    pub(crate) fn close_on_host(&mut self, opening: &Opening) {
-        self.on_host.iter_mut().for_each(|it| it.close(opening));
+    pub(crate) fn close_on_host(&mut self, host_use: &HostUse) {
+        self.on_host.iter_mut().for_each(|it| it.close(host_use));
         self.on_host.take_if(|it| it.is_empty());
     }
 
@@ -152,20 +162,22 @@ impl<C: Clock> Usage<C> {
         self.on_host.as_ref().is_some_and(|it| it.is_lent(range, write))
     }
 
-    /// Whether the present owner has used it on more than one clock.
+    /// Whether more than one clock has used the block's current buffer.
     #[inline]
-    pub(crate) fn has_crossed(&self) -> bool {
-        self.crossed
+    pub(crate) fn is_multi_stream(&self) -> bool {
+        self.multi_stream
     }
 
-    /// Forgets the owner's habits. The uses stay, for the next owner to inherit.
+    /// Forgets which clocks used the buffer that is being freed. The uses stay, for the next buffer to inherit.
     #[inline]
-    pub(crate) fn change_owner(&mut self) {
-        (self.first_user, self.crossed) = (0, false);
+    pub(crate) fn reset_for_reuse(&mut self) {
+        self.first_user = 0;
+        self.multi_stream = false;
     }
 
-    /// Notes operation `seq` of `clock`, and forgets what it stands for from now on: the conflicting
-    /// uses that it comes after, as `follows` tells, and the same clock's earlier reads.
+    /// Records operation `seq` of `clock`, and removes the uses that it supersedes: whoever waits for this operation
+    /// need not also wait for those. A read supersedes the same clock's earlier reads. A write supersedes all the same
+    /// clock's uses, and the other clocks' uses that `has_waited_for` accepts.
     #[inline]
     pub(crate) fn record(
         &mut self,
@@ -173,29 +185,30 @@ impl<C: Clock> Usage<C> {
         seq: u64,
         range: Range<usize>,
         write: bool,
-        follows: impl Fn(&Use<C>) -> bool,
+        has_waited_for: impl Fn(&Use<C>) -> bool,
     ) {
         let id = clock.id();
         if self.first_user == 0 {
             self.first_user = id;
         }
-        self.crossed |= self.first_user != id;
+        self.multi_stream |= self.first_user != id;
 
         let same = |it: &Use<C>| it.write == write && it.range == range && it.clock.id() == id;
         let renewed = self.uses.iter_mut().find(|it| same(it)).map(|it| it.seq = seq).is_some();
         // A repeated read supersedes no pending use, and nor does a repeated write that is the only use.
         if !renewed || (write && self.uses.len() > 1) || self.is_indexed() {
-            self.supersede(Use { clock, seq, range, write }, renewed, follows);
+            self.supersede(Use { clock, seq, range, write }, renewed, has_waited_for);
         }
     }
 
     #[inline(never)]
-    fn supersede(&mut self, new: Use<&C>, renewed: bool, follows: impl Fn(&Use<C>) -> bool) {
-        let (Use { clock, seq, range, write }, id) = (new.clone(), new.clock.id());
+    fn supersede(&mut self, new: Use<&C>, renewed: bool, has_waited_for: impl Fn(&Use<C>) -> bool) {
+        let Use { clock, seq, range, write } = new;
+        let id = clock.id();
         let same = |it: &Use<C>| it.write == write && it.range == range && it.clock.id() == id;
         self.cut(&range, write, |it| match (it.clock.id() == id, write) {
             (true, _) => !same(it) && (write || !it.write),
-            (false, true) => follows(it),
+            (false, true) => has_waited_for(it),
             (false, false) => false,
         });
         if !renewed {
@@ -204,7 +217,7 @@ impl<C: Clock> Usage<C> {
         self.bound();
     }
 
-    /// Takes over the uses of another piece.
+    /// Takes over the uses of a block that returns to this chunk.
     pub(crate) fn absorb(&mut self, other: Self) {
         self.uses.extend(other.uses.into_iter().filter(Use::is_pending));
         if let Some(index) = other.index {
@@ -213,7 +226,7 @@ impl<C: Clock> Usage<C> {
         self.bound();
     }
 
-    /// Hands over the uses of `range`.
+    /// Removes and returns the uses of `range`, for a block that is cut from this chunk.
     pub(crate) fn extract(&mut self, range: Range<usize>) -> Self {
         let clipped = |it: &Use<C>| Use {
             range: it.range.start.max(range.start)..it.range.end.min(range.end),
@@ -227,8 +240,8 @@ impl<C: Clock> Usage<C> {
         extracted
     }
 
-    /// Drops finished uses, and removes `range` from those that `applies` picks. In the index it looks only at those
-    /// that conflict with a read or a write of `range`.
+    /// Drops finished uses, and removes `range` from the uses that `applies` accepts. In the index it looks only at
+    /// the uses that conflict with a read or a write of `range`.
     fn cut(&mut self, range: &Range<usize>, write: bool, applies: impl Fn(&Use<C>) -> bool) {
         let mut rest = UseList::new();
         self.uses.retain(|it| {
@@ -253,7 +266,8 @@ impl<C: Clock> Usage<C> {
         self.uses.extend(rest);
     }
 
-    /// Keeps the list short, by merging the closer half of the neighbours or else moving it to the index.
+    /// Keeps the list short. It merges the closer half of the neighbouring pairs, and if that is not enough, it moves the
+    /// list to the index.
     fn bound(&mut self) {
         if self.uses.len() <= MAX_USES {
             return;
@@ -266,8 +280,8 @@ impl<C: Clock> Usage<C> {
     }
 }
 
-/// Merges neighbours that have the same clock and kind. `widest` is given the gaps between such neighbours, sorted,
-/// and chooses the widest to close.
+/// Merges neighbouring reads, and neighbouring writes, of the same clock. `widest` is given the sorted gaps between such
+/// neighbours, and returns the widest gap to merge across.
 pub(super) fn merge_neighbours<C: Clock>(
     uses: &mut UseList<C>,
     widest: impl FnOnce(&[usize]) -> usize,

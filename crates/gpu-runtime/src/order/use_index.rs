@@ -12,7 +12,7 @@ use super::usage::{Clock, Use, UseList, merge_neighbours};
 /// A shorter index is never swept.
 const SHORTEST_SWEPT: usize = 256;
 
-/// A byte and a clock's id, so that two clocks' uses of the same range have different keys.
+/// A byte offset and a clock's id, so that two clocks' uses of the same range have different keys.
 type Point = (usize, u64);
 
 /// Reads and writes are kept apart, so that a read never looks at other reads.
@@ -50,7 +50,7 @@ impl<C: Clock> UseIndex<C> {
         Box::new(self.writes.values(query).chain(reads.into_iter().flatten()))
     }
 
-    /// Removes and returns those of [`overlapping`](Self::overlapping) that `picks` picks.
+    /// Removes and returns the [`overlapping`](Self::overlapping) uses that `picks` accepts.
     #[cold]
     pub(super) fn remove(
         &mut self,
@@ -66,7 +66,7 @@ impl<C: Clock> UseIndex<C> {
         picked
     }
 
-    /// Whenever it has doubled, it drops finished uses and merges each clock's reads into one, and its writes into one.
+    /// Adds uses. Whenever the index has doubled, it drops finished uses, and merges each clock's into one read and one write.
     #[cold]
     pub(super) fn extend(&mut self, uses: UseList<C>) {
         uses.into_iter().for_each(|it| self.insert(it));

@@ -1,8 +1,8 @@
-//! A thread that sleeps until a stream gets somewhere, and then wakes a task or runs a callback. User code never
-//! runs on a driver's thread, where it could not call the driver.
+//! A thread that sleeps until a stream reaches an event, and then wakes a future or runs a callback. User code never
+//! runs on a driver's own thread, because it could not call the driver there.
 //!
-//! A sleep in the driver cannot be interrupted. So the thread never sleeps past an event that the user still holds:
-//! it stops at each on the way, and a job that arrives for an earlier event is then never late.
+//! A sleep in the driver cannot be interrupted. If the thread slept until a late event, a task that was then added for
+//! an earlier event would run late. So on its way the thread wakes at every event that the user still holds.
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,30 +11,29 @@ use std::time::Duration;
 
 use gpu_core::{Error, ErrorKind, Result};
 
-use super::{Marker, Timeline};
-use crate::process;
-use crate::sync::thread;
-use crate::sync::{Condvar, Mutex, MutexGuard};
+use super::{RecordedEvent, Timeline};
+use crate::platform::process;
+use crate::platform::sync::{Condvar, Mutex, MutexGuard, thread};
 
-/// How long a thread with nothing to watch stays.
-const LINGER: Duration = Duration::from_millis(200);
+/// How long a thread with no task waits for one before it exits.
+const IDLE_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub(crate) type Action = Box<dyn FnOnce(Result<()>) + Send>;
 
-/// Runs jobs in their timeline's order, on one thread that starts when there are any.
+/// Runs tasks in their timeline's order, on one thread that is started on demand.
 #[derive(Default)]
 pub(crate) struct Watcher(Arc<Queue>);
 
 /// An action, and what it waits for.
-pub(crate) struct Job {
-    /// Its place in the timeline: the wait returns after every earlier operation has finished.
+pub(crate) struct Task {
+    /// The wait returns only after the operations before this sequence number have finished.
     seq: u64,
     wait: Wait,
     action: Action,
 }
 
 enum Wait {
-    Marker(Arc<Timeline>, Arc<Marker>),
+    Event(Arc<Timeline>, Arc<RecordedEvent>),
     Call(Box<dyn FnMut() -> Result<()> + Send>),
 }
 
@@ -46,21 +45,25 @@ struct Queue {
 
 #[derive(Default)]
 struct State {
-    /// By operation, and then in the order of arrival.
-    jobs: BTreeMap<(u64, u64), Job>,
+    /// Sorted by sequence number, and then by order of arrival.
+    tasks: BTreeMap<(u64, u64), Task>,
     arrivals: u64,
-    /// The operation that the thread sleeps until, or zero.
+    /// The operation that the thread is waiting for, or zero.
     awaited: u64,
     has_thread: bool,
 }
 
-impl Job {
-    /// Runs `action` once `marker` has completed.
-    pub(crate) fn after(timeline: &Arc<Timeline>, marker: Arc<Marker>, action: Action) -> Self {
-        Self { seq: marker.seq, wait: Wait::Marker(timeline.clone(), marker), action }
+impl Task {
+    /// Runs `action` once `event` has completed.
+    pub(crate) fn after(
+        timeline: &Arc<Timeline>,
+        event: Arc<RecordedEvent>,
+        action: Action,
+    ) -> Self {
+        Self { seq: event.seq, wait: Wait::Event(timeline.clone(), event), action }
     }
 
-    /// Runs `action` once `wait` has returned. Such jobs must be added in the order of `seq`.
+    /// Runs `action` once `wait` has returned. Such tasks must be added in the order of `seq`.
     pub(crate) fn after_call(
         seq: u64,
         wait: impl FnMut() -> Result<()> + Send + 'static,
@@ -69,15 +72,15 @@ impl Job {
         Self { seq, wait: Wait::Call(Box::new(wait)), action }
     }
 
-    /// Places it after every job of an earlier operation than `seq`.
-    pub(crate) fn placed_at(self, seq: u64) -> Self {
+    /// Makes the task run after every task of an operation before `seq`.
+    pub(crate) fn ordered_at(self, seq: u64) -> Self {
         Self { seq, ..self }
     }
 
-    /// The first unfinished event before its own that could still be awaited.
+    /// The first unfinished event before this task's that the user could still await.
     fn earlier_event(&self) -> Option<Wait> {
-        let Wait::Marker(timeline, _) = &self.wait else { return None };
-        Some(Wait::Marker(timeline.clone(), timeline.first_awaitable_before(self.seq)?))
+        let Wait::Event(timeline, _) = &self.wait else { return None };
+        Some(Wait::Event(timeline.clone(), timeline.first_awaitable_before(self.seq)?))
     }
 
     fn finish(self, outcome: Result<()>) {
@@ -86,7 +89,7 @@ impl Job {
         if !process::is_running() {
             return std::mem::forget(action);
         }
-        // The panic has been printed, and later jobs must still run.
+        // The panic has been printed, and later tasks must still run.
         let _ = catch_unwind(AssertUnwindSafe(|| action(outcome)));
     }
 }
@@ -94,20 +97,20 @@ impl Job {
 impl Wait {
     fn run(&mut self) -> Result<()> {
         match self {
-            Self::Marker(timeline, marker) => timeline.sleep(marker),
+            Self::Event(timeline, event) => timeline.sleep(event),
             Self::Call(wait) => wait(),
         }
     }
 }
 
 impl Watcher {
-    /// After an error the job has not been taken, and is handed back so that it is dropped under no lock.
-    pub(crate) fn add(&self, job: Job) -> Result<(), (Error, Job)> {
+    /// On an error it returns the task, so that the caller can drop it when it holds no lock.
+    pub(crate) fn add(&self, task: Task) -> Result<(), (Error, Task)> {
         let mut state = self.0.state.lock();
-        if job.seq < state.awaited {
-            // The thread has gone past this job's event, so that has completed.
+        if task.seq < state.awaited {
+            // The thread is waiting for a later event, so it has seen this task's event complete.
             drop(state);
-            job.finish(Ok(()));
+            task.finish(Ok(()));
             return Ok(());
         }
         if !state.has_thread {
@@ -115,13 +118,13 @@ impl Watcher {
             let thread = thread::Builder::new().name("gpu-watcher".into());
             if let Err(error) = thread.spawn(move || queue.serve()) {
                 let message = format!("cannot start a thread to wait in: {error}");
-                return Err((Error::new(ErrorKind::Driver, message), job));
+                return Err((Error::new(ErrorKind::Driver, message), task));
             }
             state.has_thread = true;
         }
         state.arrivals += 1;
-        let place = (job.seq, state.arrivals);
-        state.jobs.insert(place, job);
+        let key = (task.seq, state.arrivals);
+        state.tasks.insert(key, task);
         self.0.added.notify_one();
         Ok(())
     }
@@ -131,26 +134,26 @@ impl Queue {
     fn serve(&self) {
         let mut state = self.state.lock();
         loop {
-            self.added.wait_while_for(&mut state, |state| state.jobs.is_empty(), LINGER);
-            let Some((place, mut job)) = state.jobs.pop_first() else {
+            self.added.wait_while_for(&mut state, |state| state.tasks.is_empty(), IDLE_TIMEOUT);
+            let Some((key, mut task)) = state.tasks.pop_first() else {
                 state.has_thread = false;
                 return;
             };
-            let earlier = job.earlier_event();
+            let earlier = task.earlier_event();
             let is_on_the_way = earlier.is_some();
             state.awaited = match &earlier {
-                Some(Wait::Marker(_, marker)) => marker.seq,
-                _ => job.seq,
+                Some(Wait::Event(_, event)) => event.seq,
+                _ => task.seq,
             };
             let outcome = MutexGuard::unlocked(&mut state, || match earlier {
                 Some(mut earlier) => earlier.run(),
-                None => job.wait.run(),
+                None => task.wait.run(),
             });
             state.awaited = 0;
             if is_on_the_way && outcome.is_ok() {
-                state.jobs.insert(place, job);
+                state.tasks.insert(key, task);
             } else {
-                MutexGuard::unlocked(&mut state, || job.finish(outcome));
+                MutexGuard::unlocked(&mut state, || task.finish(outcome));
             }
         }
     }

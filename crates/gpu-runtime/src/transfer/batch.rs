@@ -1,129 +1,162 @@
-//! Many small copies as one transfer, which a kernel spreads or gathers on the device.
+//! Batches of copies. The small ones cross the link together, packed in a scratch block, and a built-in kernel moves
+//! them between that block and their buffers.
 
 use gpu_core::Result;
 
-use super::host_side::{Direction, HostSide, Piece};
-use super::{Route, Scratch, pipeline};
-use crate::buffer::Extent;
+use super::device_side::DeviceSide;
+use super::engine::Transfers;
+use super::host_side::{Fragment, Scattered};
+use super::kernels::{BatchEntry, LoadedKernels};
+use super::plan::{is_worth_packing, packs_batch, staging};
+use super::request::CopyRequest;
+use super::shape::Direction;
+use super::staged::StagedCopy;
+use super::tuning::TUNING;
+use crate::memory::Extent;
 use crate::order::Access;
 
-/// Fewer copies than this are quicker one by one.
-const FEW: usize = 8;
-/// A copy of this size is worth its own call.
-const LARGE: usize = 64 << 10;
-/// More pieces of one buffer than this are ordered as one range, since the buffer would merge their uses anyway.
-const ORDERED_APART: usize = 32;
+/// Each copy starts at a multiple of this in the packed block, so that the kernel can move it in 32-bit words.
+const PACKED_ALIGNMENT: usize = 4;
 
-/// A range of the device, and the host memory that is as long.
-pub(crate) type Pair<'a> = (Extent<'a>, *mut u8);
+/// One copy of a batch, between `device` and as many bytes of pageable memory.
+pub(crate) struct BatchedCopy<'a> {
+    pub(crate) device: Extent<'a>,
+    pub(crate) host: *mut u8,
+}
 
-impl Route<'_> {
+impl Transfers<'_> {
     /// # Safety
-    /// Each pointer may be read if `uploading`, and otherwise written with nothing else using it, for its
-    /// extent's length. No two destinations share a byte.
-    pub(crate) unsafe fn copy_many(
+    /// The host memory of each copy may be read for an upload. For a download it may be written, and nothing else uses
+    /// it meanwhile. No two destinations share a byte.
+    pub(crate) unsafe fn copy_batch(
         self,
-        mut pairs: Vec<Pair<'_>>,
-        uploading: bool,
-        scratch: Scratch<'_>,
+        mut copies: Vec<BatchedCopy<'_>>,
+        direction: Direction,
     ) -> Result<()> {
-        self.transfers.driver.check()?;
-        for run in pairs.chunk_by(are_of_one_buffer).filter(|run| has_guard_or_loan(run)) {
-            run.iter().try_for_each(|(extent, _)| extent.check_available(uploading))?;
+        self.engine.driver.check()?;
+        // A guard or a loan must refuse the batch before any of it is written.
+        for group in copies.chunk_by(are_in_one_buffer).filter(|group| has_guard_or_loan(group)) {
+            group.iter().try_for_each(|it| it.device.check_available(direction.writes_device()))?;
         }
-        let apart = |(extent, _): &mut Pair<'_>| extent.bytes >= LARGE || extent.is_in_host_ram();
-        let mut singly: Vec<_> = pairs.extract_if(.., apart).collect();
+
+        let goes_alone = |it: &mut BatchedCopy<'_>| {
+            !is_worth_packing(it.device.bytes, it.device.kind(), &TUNING)
+        };
+        let mut one_by_one: Vec<_> = copies.extract_if(.., goes_alone).collect();
         // SAFETY: passed on to the caller.
         unsafe {
-            if pairs.len() < FEW
-                || !self.transfers.stage_large_copies
-                || !self.packed(&mut pairs, uploading, scratch)?
-            {
-                singly.append(&mut pairs);
+            let were_packed = packs_batch(copies.len(), &self.engine.device, &TUNING)
+                && self.copy_packed(&mut copies, direction)?;
+            if !were_packed {
+                one_by_one.append(&mut copies);
             }
-            singly.into_iter().try_for_each(|(extent, host)| match uploading {
-                true => self.upload(extent, std::slice::from_raw_parts(host, extent.bytes)),
-                false => self.download(host, extent),
-            })
+            one_by_one
+                .into_iter()
+                .try_for_each(|it| self.copy(&CopyRequest::between(it.device, it.host, direction)))
         }
     }
 
-    /// Returns `false` if the kernel cannot run, or there is no room for the packed bytes. Some may have been copied.
+    /// Returns `false` if the kernel cannot run, or the pool has no room for the packed block. Some of the copies may
+    /// have been done by then, and doing them again is harmless.
     ///
     /// # Safety
-    /// As for `copy_many`.
-    unsafe fn packed(
+    /// As for `copy_batch`.
+    unsafe fn copy_packed(
         self,
-        pairs: &mut [Pair<'_>],
-        uploading: bool,
-        scratch: Scratch<'_>,
+        copies: &mut [BatchedCopy<'_>],
+        direction: Direction,
     ) -> Result<bool> {
-        let Some(movers) = self.movers() else { return Ok(false) };
-        let allocation = |(extent, _): &Pair<'_>| extent.span().memory.handle();
-        pairs.sort_by_key(allocation);
+        let Some(kernels) = self.engine.kernels.get() else { return Ok(false) };
+        copies.sort_by_key(driver_allocation);
 
-        let table_bytes = pairs.len() * size_of::<[u64; 3]>();
-        let mut table: Vec<[u64; 3]> = Vec::with_capacity(pairs.len());
-        let mut pieces = Vec::with_capacity(pairs.len() + 1);
-        // An upload is one run with the table in front. A download's run starts behind it.
-        let (mut end, skipped) = (table_bytes, if uploading { 0 } else { table_bytes });
-        pieces.extend(uploading.then_some(Piece {
-            at: 0,
-            start: table.as_mut_ptr().cast(),
-            bytes: table_bytes,
-        }));
-        for &(extent, start) in &*pairs {
-            table.push([extent.span().offset, end, extent.bytes].map(|it| it as u64));
-            pieces.push(Piece { at: end - skipped, start, bytes: extent.bytes });
-            end = (end + extent.bytes).next_multiple_of(4);
+        // The packed block holds the table, and then the bytes of each copy. An upload stages all of that. A download
+        // uploads the table first, and stages only the rest.
+        let table_bytes = copies.len() * size_of::<BatchEntry>();
+        let staged_from = if direction == Direction::Upload { 0 } else { table_bytes };
+        let mut table: Vec<BatchEntry> = Vec::with_capacity(copies.len());
+        let mut fragments = Vec::with_capacity(copies.len() + 1);
+        if direction == Direction::Upload {
+            fragments.push(Fragment {
+                offset: 0,
+                start: table.as_mut_ptr().cast(),
+                bytes: table_bytes,
+            });
         }
-        let buffer = scratch(end);
-        let Some(packed) = buffer.as_ref().and_then(|buffer| buffer.as_view().region.extent())
-        else {
-            return Ok(false);
-        };
+        let mut end = table_bytes;
+        for &BatchedCopy { device, host } in &*copies {
+            table.push([device.span().offset, end, device.bytes].map(|it| it as u64));
+            fragments.push(Fragment {
+                offset: end - staged_from,
+                start: host,
+                bytes: device.bytes,
+            });
+            end = (end + device.bytes).next_multiple_of(PACKED_ALIGNMENT);
+        }
 
-        let run = packed.part(skipped, end - skipped);
-        // SAFETY: the caller vouches for the pieces, and the table, which has not moved, lists exactly them.
+        let Ok(scratch) = self.scratch.allocate(end) else { return Ok(false) };
+        let packed = scratch.extent();
+        let extent = packed.part(staged_from, end - staged_from);
+        let across_link = StagedCopy {
+            device: DeviceSide { transfers: self, extent, direction },
+            host: &Scattered(fragments),
+            staging: staging(extent.bytes, direction, &self.engine.device, &TUNING),
+        };
+        // SAFETY: the caller vouches for the copies, and the table describes exactly those. It has not moved since its
+        // fragment was made, because its capacity was reserved.
         unsafe {
-            match uploading {
-                true => {
-                    pipeline::run(self, run, Direction::IntoSlots, HostSide::Scattered(&pieces))?
+            match direction {
+                Direction::Upload => across_link.run()?,
+                Direction::Download => {
+                    self.upload(packed.part(0, table_bytes), bytemuck::cast_slice(&table))?
                 }
-                false => self.upload(packed.part(0, table_bytes), bytemuck::cast_slice(&table))?,
             }
-            let mut first = 0;
-            for group in pairs.chunk_by(|a, b| allocation(a) == allocation(b)) {
-                let mut accesses = accesses(group, uploading);
-                accesses.push(packed.access(!uploading));
-                let moved = self.move_pieces(
-                    movers,
-                    group[0].0.span().memory,
-                    packed,
-                    [first, group.len()],
-                    uploading,
-                    &accesses,
-                );
-                if moved.is_err() {
-                    return Ok(false);
-                }
-                first += group.len();
+            if self.launch_for_each_allocation(kernels, copies, packed, direction).is_err() {
+                return Ok(false);
             }
-            if !uploading {
-                pipeline::run(self, run, Direction::OutOfSlots, HostSide::Scattered(&pieces))?;
+            if direction == Direction::Download {
+                across_link.run()?;
             }
         }
         Ok(true)
     }
+
+    /// # Safety
+    /// `packed` starts with the table of `copies`, which are sorted by driver allocation.
+    unsafe fn launch_for_each_allocation(
+        self,
+        kernels: LoadedKernels<'_>,
+        copies: &[BatchedCopy<'_>],
+        packed: Extent<'_>,
+        direction: Direction,
+    ) -> Result<()> {
+        let mut first = 0;
+        for group in copies.chunk_by(|a, b| driver_allocation(a) == driver_allocation(b)) {
+            let entries = first..first + group.len();
+            first = entries.end;
+            let accesses = accesses(group, direction.writes_device());
+            // SAFETY: those entries of the table describe the group, which the accesses cover.
+            unsafe {
+                kernels.copy_batch(
+                    self.timeline,
+                    direction,
+                    group[0].device,
+                    packed,
+                    entries,
+                    accesses,
+                )
+            }?;
+        }
+        Ok(())
+    }
 }
 
-/// An access for each piece. A long run of pieces of one buffer gets one, which covers the gaps too, unless a guard or
-/// a loan may lie in those.
-fn accesses<'a>(pairs: &[Pair<'a>], write: bool) -> Vec<Access<'a>> {
+/// One access for each copy. Many copies in one buffer share a single access that spans them, gaps included, unless the
+/// buffer has a guard or a loan that may lie in a gap.
+fn accesses<'a>(copies: &[BatchedCopy<'a>], write: bool) -> Vec<Access<'a>> {
     let mut accesses = Vec::new();
-    for run in pairs.chunk_by(are_of_one_buffer) {
-        let each = run.iter().map(|(extent, _)| extent.access(write));
-        if run.len() <= ORDERED_APART || has_guard_or_loan(run) {
+    for group in copies.chunk_by(are_in_one_buffer) {
+        let each = group.iter().map(|it| it.device.access(write));
+        if group.len() <= TUNING.max_separate_accesses || has_guard_or_loan(group) {
             accesses.extend(each);
         } else {
             accesses.extend(each.reduce(|all, next| Access {
@@ -135,11 +168,15 @@ fn accesses<'a>(pairs: &[Pair<'a>], write: bool) -> Vec<Access<'a>> {
     accesses
 }
 
-fn are_of_one_buffer(a: &Pair<'_>, b: &Pair<'_>) -> bool {
-    a.0.is_in_same_block(&b.0)
+fn driver_allocation(copy: &BatchedCopy<'_>) -> impl Ord + use<> {
+    copy.device.span().memory.handle()
 }
 
-/// Whether any part of the buffer that `run` is of has one.
-fn has_guard_or_loan(run: &[Pair<'_>]) -> bool {
-    run[0].0.access(false).usage.lock().is_open_on_host()
+fn are_in_one_buffer(a: &BatchedCopy<'_>, b: &BatchedCopy<'_>) -> bool {
+    a.device.is_in_same_block(&b.device)
+}
+
+/// Whether any part of the buffer that holds `group` has a guard or a loan.
+fn has_guard_or_loan(group: &[BatchedCopy<'_>]) -> bool {
+    group[0].device.access(false).tracker.lock().is_open_on_host()
 }

@@ -1,181 +1,218 @@
-//! The user's side of a staged copy, seen as one run of bytes however it lies in memory.
+//! The host's side of a staged copy: where an upload's bytes come from, and where a download's go.
 
-use super::host_memory;
-use super::shape::{Size, Strides};
+use std::ops::Range;
 
-/// From this size, an upload is staged past the cache: the device reads it sooner from memory.
-const STREAM_UPLOADS_FROM: usize = 32 << 10;
-/// A download of this size would not stay in the cache anyway.
-const STREAM_DOWNLOADS_FROM: usize = 8 << 20;
+use gpu_core::Result;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Direction {
-    IntoSlots,
-    OutOfSlots,
+use super::memcpy::{self, copy_rows};
+use super::request::HostDeviceCopy;
+use super::shape::{Direction, Size, Strides};
+use super::tuning::TUNING;
+
+/// A sequence of bytes that several threads can read or write in any order. It need not be memory, and it may fail.
+pub(super) trait HostSide: Sync {
+    /// Copies the bytes in `range` to `slot` for an upload, or from `slot` for a download. An error ends the staged
+    /// copy, which returns it. It must not panic, because a copy worker may be running it.
+    ///
+    /// # Safety
+    /// `slot` is valid for the length of the range. Any memory behind the range may be read for an upload, or written
+    /// for a download. Nothing else uses the bytes that are written.
+    unsafe fn copy(
+        &self,
+        direction: Direction,
+        range: Range<usize>,
+        slot: *mut u8,
+        non_temporal: bool,
+    ) -> Result<()>;
+
+    /// The address of the first byte, if the bytes are contiguous in memory, so that a driver could copy them.
+    fn as_contiguous(&self) -> Option<*mut u8> {
+        None
+    }
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum HostSide<'a> {
-    Linear(*mut u8),
-    /// Its rows, one after another.
-    Strided(*mut u8, Size, Strides),
-    /// In order of `at`. The run's other bytes are padding.
-    Scattered(&'a [Piece]),
+/// Rows in pageable memory, taken one after another without their gaps. A contiguous copy has one row.
+pub(super) struct Rows {
+    start: *mut u8,
+    size: Size,
+    strides: Strides,
+    is_contiguous: bool,
 }
 
-pub(super) struct Piece {
-    /// Where it lies in the run.
-    pub(super) at: usize,
+/// Separate ranges of pageable memory, sorted by `offset`. The bytes between them are padding, and are not copied.
+pub(super) struct Scattered(pub(super) Vec<Fragment>);
+
+pub(super) struct Fragment {
+    /// Where it starts in the sequence of bytes.
+    pub(super) offset: usize,
     pub(super) start: *mut u8,
     pub(super) bytes: usize,
 }
 
-impl HostSide<'_> {
-    /// Moves `bytes` from `at` on, of a run of `total`, between the user's memory and `slot`.
-    ///
-    /// # Safety
-    /// Those bytes may be read on the one side and written on the other.
+// SAFETY: the pointer is used only in `copy`, whose callers keep the threads' ranges apart.
+unsafe impl Sync for Rows {}
+// SAFETY: as for `Rows`.
+unsafe impl Sync for Scattered {}
+
+impl Rows {
     #[inline]
-    pub(super) unsafe fn exchange(
-        self,
-        direction: Direction,
-        at: usize,
-        slot: *mut u8,
-        bytes: usize,
-        total: usize,
-    ) {
-        let streamed = match direction {
-            Direction::IntoSlots => total >= STREAM_UPLOADS_FROM,
-            Direction::OutOfSlots => total >= STREAM_DOWNLOADS_FROM,
-        };
-        // SAFETY: passed on to the caller; each arm keeps within those bytes.
-        unsafe {
-            match (self, direction) {
-                (Self::Linear(user), Direction::IntoSlots) => {
-                    host_memory::copy(slot, user.add(at), bytes, streamed)
-                }
-                (Self::Linear(user), Direction::OutOfSlots) => {
-                    host_memory::copy(user.add(at), slot, bytes, streamed)
-                }
-                (_, Direction::IntoSlots) if streamed => self.gather_and_stream(at, slot, bytes),
-                _ => self.exchange_parts(direction, at, slot, bytes, streamed),
-            }
+    pub(super) fn of(copy: &HostDeviceCopy<'_>) -> Self {
+        let HostDeviceCopy { host, host_strides, size, .. } = *copy;
+        Self {
+            start: host,
+            size,
+            strides: host_strides,
+            is_contiguous: size.is_packed(host_strides),
         }
     }
 
-    /// Stores that bypass the cache must fill whole lines, so short parts are first joined in the cache.
-    ///
     /// # Safety
-    /// As for `exchange`.
-    #[inline(never)]
-    unsafe fn gather_and_stream(self, at: usize, slot: *mut u8, bytes: usize) {
-        let mut joined = [0_u8; 16 << 10];
-        for done in (0..bytes).step_by(joined.len()) {
-            let part = joined.len().min(bytes - done);
-            // SAFETY: passed on to the caller; the array has room for the part.
+    /// As for [`HostSide::copy`].
+    unsafe fn copy_parts(
+        &self,
+        direction: Direction,
+        range: Range<usize>,
+        slot: *mut u8,
+        non_temporal: bool,
+    ) {
+        let Self { start, size, strides, .. } = *self;
+        let mut offset = range.start;
+        while offset < range.end {
+            let row = offset / size.width;
+            let x = offset % size.width;
+            let y = row % size.rows;
+            let z = row / size.rows;
+            let remaining = range.end - offset;
+            let whole_rows = if x == 0 { (remaining / size.width).min(size.rows - y) } else { 0 };
+            // SAFETY: the caller vouches for the range, and both branches stay within it.
             unsafe {
-                self.exchange_parts(
-                    Direction::IntoSlots,
-                    at + done,
-                    joined.as_mut_ptr(),
-                    part,
-                    false,
-                );
-                host_memory::copy(slot.add(done), joined.as_ptr(), part, true);
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for `exchange`.
-    unsafe fn exchange_parts(
-        self,
-        direction: Direction,
-        at: usize,
-        slot: *mut u8,
-        bytes: usize,
-        streamed: bool,
-    ) {
-        // SAFETY: passed on to the caller; each arm keeps within those bytes.
-        unsafe {
-            let run = |user: *mut u8, slot: *mut u8, bytes| match direction {
-                Direction::IntoSlots => host_memory::copy(slot, user, bytes, false),
-                Direction::OutOfSlots => {
-                    host_memory::copy(user, slot, bytes, streamed && bytes >= 4096)
-                }
-            };
-            match self {
-                Self::Linear(start) => run(start.add(at), slot, bytes),
-                Self::Strided(start, size, strides) => {
-                    let mut done = 0;
-                    while done < bytes {
-                        let (row, column) = ((at + done) / size.width, (at + done) % size.width);
-                        let (y, z) = (row % size.rows, row / size.rows);
-                        let (user, slot) = (
-                            start.add(z * strides.layer + y * strides.row + column),
-                            slot.add(done),
-                        );
-                        let rows = if column == 0 {
-                            ((bytes - done) / size.width).min(size.rows - y)
-                        } else {
-                            0
-                        };
-                        let part = (size.width - column).min(bytes - done);
-                        match direction {
-                            _ if rows <= 1 => run(user, slot, part),
-                            Direction::IntoSlots => {
-                                copy_rows((slot, size.width), (user, strides.row), size.width, rows)
-                            }
-                            Direction::OutOfSlots => {
-                                copy_rows((user, strides.row), (slot, size.width), size.width, rows)
-                            }
-                        }
-                        done += part * rows.max(1);
-                    }
-                }
-                Self::Scattered(pieces) => {
-                    let first = pieces.partition_point(|piece| piece.at + piece.bytes <= at);
-                    for piece in pieces[first..].iter().take_while(|piece| piece.at < at + bytes) {
-                        let (from, to) =
-                            (piece.at.max(at), (piece.at + piece.bytes).min(at + bytes));
-                        run(piece.start.add(from - piece.at), slot.add(from - at), to - from);
-                    }
+                let host = start.add(z * strides.layer + y * strides.row + x);
+                let slot = slot.add(offset - range.start);
+                if whole_rows > 1 {
+                    let (dst, src) = direction.dst_and_src((slot, size.width), (host, strides.row));
+                    copy_rows(dst, src, size.width, whole_rows);
+                    offset += size.width * whole_rows;
+                } else {
+                    let bytes = remaining.min(size.width - x);
+                    copy_part(direction, host, slot, bytes, non_temporal);
+                    offset += bytes;
                 }
             }
         }
     }
 }
 
-/// Each side is a start and a pitch.
+impl HostSide for Rows {
+    #[inline]
+    unsafe fn copy(
+        &self,
+        direction: Direction,
+        range: Range<usize>,
+        slot: *mut u8,
+        non_temporal: bool,
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            if self.is_contiguous {
+                let (dst, src) = direction.dst_and_src(slot, self.start.add(range.start));
+                memcpy::copy(dst, src, range.len(), non_temporal);
+            } else if non_temporal && direction == Direction::Upload {
+                gather(range, slot, |range, buffer| {
+                    self.copy_parts(direction, range, buffer, false)
+                });
+            } else {
+                self.copy_parts(direction, range, slot, non_temporal);
+            }
+        }
+        Ok(())
+    }
+
+    fn as_contiguous(&self) -> Option<*mut u8> {
+        self.is_contiguous.then_some(self.start)
+    }
+}
+
+impl Scattered {
+    /// # Safety
+    /// As for [`HostSide::copy`].
+    unsafe fn copy_parts(
+        &self,
+        direction: Direction,
+        range: Range<usize>,
+        slot: *mut u8,
+        non_temporal: bool,
+    ) {
+        let first = self.0.partition_point(|it| it.offset + it.bytes <= range.start);
+        for fragment in self.0[first..].iter().take_while(|it| it.offset < range.end) {
+            let start = range.start.max(fragment.offset);
+            let end = range.end.min(fragment.offset + fragment.bytes);
+            // SAFETY: the caller vouches for the range, and the part lies within both it and the fragment.
+            unsafe {
+                let host = fragment.start.add(start - fragment.offset);
+                copy_part(
+                    direction,
+                    host,
+                    slot.add(start - range.start),
+                    end - start,
+                    non_temporal,
+                );
+            }
+        }
+    }
+}
+
+impl HostSide for Scattered {
+    unsafe fn copy(
+        &self,
+        direction: Direction,
+        range: Range<usize>,
+        slot: *mut u8,
+        non_temporal: bool,
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            if non_temporal && direction == Direction::Upload {
+                gather(range, slot, |range, buffer| {
+                    self.copy_parts(direction, range, buffer, false)
+                });
+            } else {
+                self.copy_parts(direction, range, slot, non_temporal);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Copies a part of a row or of a fragment.
 ///
 /// # Safety
-/// The rows may be read on the one side and written on the other, and the sides share no byte.
-pub(super) unsafe fn copy_rows(
-    dst: (*mut u8, usize),
-    src: (*mut u8, usize),
-    width: usize,
-    rows: usize,
+/// Both pointers are valid for `bytes`, and do not overlap.
+#[inline]
+unsafe fn copy_part(
+    direction: Direction,
+    host: *mut u8,
+    slot: *mut u8,
+    bytes: usize,
+    non_temporal: bool,
 ) {
-    /// # Safety
-    /// As for `copy_rows`.
-    #[inline(always)]
-    unsafe fn each(dst: (*mut u8, usize), src: (*mut u8, usize), width: usize, rows: usize) {
-        // SAFETY: passed on to the caller.
-        (0..rows).for_each(|row| unsafe {
-            dst.0.add(row * dst.1).copy_from_nonoverlapping(src.0.add(row * src.1), width)
-        });
+    let (dst, src) = direction.dst_and_src(slot, host);
+    let non_temporal = non_temporal && bytes >= TUNING.min_non_temporal_part_bytes;
+    // SAFETY: passed on to the caller.
+    unsafe { memcpy::copy(dst, src, bytes, non_temporal) }
+}
+
+/// Fills `slot` with non-temporal stores. Those are fast only on whole cache lines, so `read` first gathers the short
+/// parts into a small buffer, which stays in the CPU's cache.
+///
+/// # Safety
+/// `slot` may be written for the length of `range`.
+#[inline(never)]
+unsafe fn gather(range: Range<usize>, slot: *mut u8, read: impl Fn(Range<usize>, *mut u8)) {
+    let mut buffer = [0_u8; TUNING.gather_buffer_bytes];
+    for start in range.clone().step_by(buffer.len()) {
+        let bytes = buffer.len().min(range.end - start);
+        read(start..start + bytes, buffer.as_mut_ptr());
+        // SAFETY: the part lies within the range, and the buffer is at least as long.
+        unsafe { memcpy::copy(slot.add(start - range.start), buffer.as_ptr(), bytes, true) };
     }
-    // A width that is known when compiling makes a row a move or two, rather than a call.
-    macro_rules! by_width {
-        ($($known:literal)*) => {
-            // SAFETY: passed on to the caller.
-            unsafe {
-                match width {
-                    $($known => each(dst, src, $known, rows),)*
-                    _ => each(dst, src, width, rows),
-                }
-            }
-        };
-    }
-    by_width!(1 2 3 4 6 8 12 16 24 32)
 }

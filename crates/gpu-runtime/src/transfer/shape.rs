@@ -1,6 +1,13 @@
-//! The shape of a copy with gaps, in bytes. It calls no driver.
+//! The direction, size and strides of a copy, in bytes.
 
-/// The bytes that move.
+/// The direction of a copy between the host and the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Upload,
+    Download,
+}
+
+/// The bytes that a copy moves. A contiguous copy is one row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Size {
     pub(crate) width: usize,
@@ -8,29 +15,71 @@ pub(crate) struct Size {
     pub(crate) layers: usize,
 }
 
-/// Where they lie on one side.
+/// The distances between rows and between layers, on one side of a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Strides {
     pub(crate) row: usize,
     pub(crate) layer: usize,
 }
 
+impl Direction {
+    #[inline]
+    pub(super) fn writes_device(self) -> bool {
+        self == Self::Upload
+    }
+
+    /// Returns the destination and the source.
+    #[inline]
+    pub(super) fn dst_and_src<T>(self, device: T, host: T) -> (T, T) {
+        match self {
+            Self::Upload => (device, host),
+            Self::Download => (host, device),
+        }
+    }
+
+    /// Returns the device's side and the host's side.
+    #[inline]
+    pub(super) fn device_and_host<T>(self, dst: T, src: T) -> (T, T) {
+        // Swapping twice changes nothing, so the function is its own inverse.
+        self.dst_and_src(dst, src)
+    }
+}
+
 impl Size {
+    #[inline]
+    pub(super) fn one_row(width: usize) -> Self {
+        Self { width, rows: 1, layers: 1 }
+    }
+
+    #[inline]
+    pub(super) fn is_one_row(&self) -> bool {
+        self.rows == 1 && self.layers == 1
+    }
+
+    #[inline]
     pub(crate) fn bytes(&self) -> usize {
         self.width * self.rows * self.layers
     }
 
-    /// The strides with no gaps.
+    /// The strides that leave no gaps.
+    #[inline]
     pub(super) fn packed(&self) -> Strides {
         Strides { row: self.width, layer: self.width * self.rows }
     }
 
-    /// From the first byte to just past the last. The size is not empty.
+    /// Whether `strides` leave no gaps. The size must not be empty.
+    #[inline]
+    pub(super) fn is_packed(&self, strides: Strides) -> bool {
+        self.reach(strides) == self.bytes()
+    }
+
+    /// The distance from the first byte to just past the last. The size must not be empty.
+    #[inline]
     pub(crate) fn reach(&self, strides: Strides) -> usize {
         (self.layers - 1) * strides.layer + (self.rows - 1) * strides.row + self.width
     }
 
-    /// The same bytes in as few rows and layers as both sides allow. The size is not empty.
+    /// The same bytes in as few rows and layers as the strides of both sides allow. The size must not be empty.
     pub(crate) fn simplified(mut self, mut sides: [Strides; 2]) -> (Self, [Strides; 2]) {
         loop {
             let before = self;
@@ -72,7 +121,7 @@ mod tests {
             let (simple, simple_sides) = size.simplified(sides);
             prop_assert_eq!(sides.map(|it| offsets(size, it)), simple_sides.map(|it| offsets(simple, it)));
             let linear = sides.iter().all(|&it| size.reach(it) == size.bytes());
-            prop_assert_eq!(simple.width == size.bytes(), linear);
+            prop_assert_eq!(simple.is_one_row(), linear);
         }
     }
 }

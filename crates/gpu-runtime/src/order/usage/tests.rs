@@ -145,7 +145,7 @@ fn check(clock_count: usize, steps: Vec<Step>) -> (usize, usize) {
                     let part = usage.extract(0..end);
                     usage.absorb(part);
                 }
-                usage.change_owner();
+                usage.reset_for_reuse();
                 continue;
             }
         };

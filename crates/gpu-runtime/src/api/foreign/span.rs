@@ -1,0 +1,79 @@
+//! A range of memory, as other libraries take it.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use gpu_core::Result;
+
+use crate::driver::Driver;
+use crate::memory::Extent;
+
+/// Where a view's elements are, for another library. It is valid until the call or the loan that gave it ends.
+pub struct RawSpan<T> {
+    device: usize,
+    host: usize,
+    cl_mem: Option<(usize, usize)>,
+    len: usize,
+    elements: PhantomData<fn() -> T>,
+}
+
+impl<T> RawSpan<T> {
+    pub(super) fn new(driver: &Driver, extent: Option<Extent<'_>>, len: usize) -> Result<Self> {
+        let mut it = Self { device: 0, host: 0, cl_mem: None, len, elements: PhantomData };
+        let Some(extent) = extent else { return Ok(it) };
+        let span = extent.span();
+        it.device = span.memory.device_address().map_or(0, |base| base as usize + span.offset);
+        it.host = extent.host_pointer().expose_provenance();
+        if extent.kind().is_device_accessible() {
+            // SAFETY: the extent's memory is live.
+            let object = driver.call(|context| unsafe { context.buffer_object(span.memory) })?;
+            it.cl_mem = object.map(|(object, offset)| (object, offset + span.offset));
+        }
+        Ok(it)
+    }
+
+    /// The pointer that a kernel takes. It is null for an empty view, for pinned memory, and on a device that
+    /// [has no addresses](crate::DeviceInfo::has_addresses).
+    pub fn device_ptr(&self) -> *mut T {
+        std::ptr::with_exposed_provenance_mut(self.device)
+    }
+
+    /// The host's pointer to pinned, mapped or managed memory, and otherwise null.
+    pub fn host_ptr(&self) -> *mut T {
+        std::ptr::with_exposed_provenance_mut(self.host)
+    }
+
+    /// On OpenCL, the `cl_mem` that it lies in, and its offset there in bytes.
+    pub fn cl_mem(&self) -> Option<(*mut std::ffi::c_void, usize)> {
+        self.cl_mem.map(|(object, offset)| (object as _, offset))
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+}
+
+impl<T> Clone for RawSpan<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for RawSpan<T> {}
+
+impl<T> fmt::Debug for RawSpan<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RawSpan")
+            .field("device_ptr", &self.device_ptr())
+            .field("host_ptr", &self.host_ptr())
+            .field("cl_mem", &self.cl_mem())
+            .field("len", &self.len)
+            .finish()
+    }
+}

@@ -1,0 +1,12 @@
+//! The private parsers, for the fuzzer. This is no part of the API.
+
+/// Gives `bytes` to each.
+pub fn parse(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    crate::driver::Selector::parse(&text);
+    crate::compiler::scan_includes(&text);
+    crate::compiler::decode_unsealed(bytes);
+    for header in [&b""[..], b"gpu-runtime allocation log 1\n"] {
+        let _ = crate::adaptors::parse(&[header, bytes].concat()[..]);
+    }
+}

@@ -1,0 +1,192 @@
+//! Checking the arguments of a launch, and erasing their types. Streams and graphs share this.
+
+use std::sync::Arc;
+
+use gpu_core::{Error, ErrorKind, Param, ParamKind, Result};
+
+use super::args::{Given, Passed};
+use super::{Kernel, KernelArgs, signature};
+use crate::api::limits;
+use crate::launch::{ArgList, BorrowedArg, Grid, Launch, LaunchArg};
+use crate::memory::Extent;
+use crate::state::DeviceState;
+use crate::{Buffer, Stream};
+
+/// Each shared array starts at a multiple of this, or of its elements' alignment if that is greater.
+const SHARED_ALIGNMENT: usize = 16;
+
+/// A stream, which runs a launch, or a graph builder, which records it. The other methods serve the copies that a
+/// launch needs on a device that cannot take a misaligned view.
+pub(crate) trait LaunchTarget {
+    fn stream(&self) -> &Stream;
+    /// At least `bytes` of temporary memory for one launch or fill. Different indices give different memory.
+    fn scratch(&mut self, index: usize, bytes: usize) -> Result<Arc<Buffer<u8>>>;
+    /// Fails if a guard or a loan would refuse a write to `extent`.
+    fn check_writable(&self, extent: Extent<'_>) -> Result<()>;
+    fn copy(&mut self, dst: Extent<'_>, src: Extent<'_>) -> Result<()>;
+    /// # Safety
+    /// As for `Stream::launch`. The launch is one of `kernel`, and its arguments are checked and aligned.
+    unsafe fn submit(&mut self, kernel: &Kernel, launch: &Launch<'_>) -> Result<()>;
+}
+
+/// Checks a launch, and hands it to `target` unless its grid is empty. Errors name the kernel.
+///
+/// # Safety
+/// As for `Stream::launch`.
+#[inline]
+pub(crate) unsafe fn check_and_launch(
+    target: &mut dyn LaunchTarget,
+    kernel: &Kernel,
+    grid: Grid,
+    args: impl KernelArgs,
+) -> Result<()> {
+    // SAFETY: passed on to the caller.
+    let launched =
+        args.with_list(|given| unsafe { check_and_launch_list(target, kernel, grid, given) });
+    launched.map_err(|error| {
+        error.with_context(format_args!("kernel `{}`", kernel.name())).with_operation("launch")
+    })
+}
+
+/// The part of `check_and_launch` that is not generic, and so is compiled only once.
+///
+/// # Safety
+/// As for `Stream::launch`.
+unsafe fn check_and_launch_list(
+    target: &mut dyn LaunchTarget,
+    kernel: &Kernel,
+    grid: Grid,
+    given: &[Given<'_>],
+) -> Result<()> {
+    let device = target.stream().device_state();
+    let loaded = kernel.loaded();
+    device.check_owns("it", &kernel.module.device.0)?;
+    limits::check(given.len(), limits::ARGUMENTS, "arguments")?;
+    let params = loaded.info.params.as_deref();
+    if let Some(params) = params {
+        signature::check(params, given)?;
+    }
+
+    let mut shared_bytes = grid.shared_bytes();
+    let mut list = ArgList::new(LaunchArg::Null);
+    let args = list.with_len(given.len());
+    for (index, (given, arg)) in given.iter().zip(&mut *args).enumerate() {
+        erase_type(arg, device, given, params.map(|params| &params[index]), &mut shared_bytes)
+            .map_err(|error| error.with_context(format_args!("parameter {}", index + 1)))?;
+    }
+
+    let properties = &device.driver.properties;
+    let grid = grid.with_shared_memory(shared_bytes);
+    let Some(launch) = Launch::new(properties, &kernel.module.code, loaded, grid, args)? else {
+        return Ok(());
+    };
+    // SAFETY: passed on to the caller.
+    unsafe {
+        match properties.argument_alignment {
+            None => target.submit(kernel, &launch),
+            Some(alignment) => submit_with_aligned_copies(target, kernel, &launch, alignment),
+        }
+    }
+}
+
+/// Sets `arg`, which starts as null, to the untyped form of `given`. A shared array is laid out after the
+/// `shared_bytes` so far, and adds to them.
+#[inline]
+fn erase_type<'a>(
+    arg: &mut BorrowedArg<'a>,
+    device: &DeviceState,
+    given: &Given<'a>,
+    param: Option<&Param>,
+    shared_bytes: &mut usize,
+) -> Result<()> {
+    let kind = param.map_or(ParamKind::Opaque, |param| param.kind);
+    let (region, write, root) = match given.passed {
+        Passed::Value(bytes) => {
+            *arg = LaunchArg::Value(bytes);
+            return Ok(());
+        }
+        Passed::Null => return Ok(()),
+        Passed::Shared(len) => {
+            let alignment = param.and_then(|it| it.alignment).unwrap_or(1).max(SHARED_ALIGNMENT);
+            let offset = shared_bytes.checked_next_multiple_of(alignment).unwrap_or(usize::MAX);
+            let bytes = len.saturating_mul(given.size);
+            *shared_bytes = offset.saturating_add(bytes);
+            *arg = LaunchArg::Shared { offset: offset as u32, bytes: bytes as u32 };
+            return Ok(());
+        }
+        Passed::Region { region, exclusive } => {
+            (region, exclusive || kind != ParamKind::ConstPointer, None)
+        }
+        Passed::Mirror(root, region) => {
+            (region, true, Some(root).filter(|_| kind == ParamKind::Value))
+        }
+    };
+    device.check_owns("the buffer", region.device)?;
+    let Some(extent) = region.extent() else { return Ok(()) };
+    if !extent.kind().is_device_accessible() {
+        let message = "it was given pinned memory, which kernels cannot reach";
+        return Err(Error::new(ErrorKind::ArgumentMismatch, message).with_hint("use mapped memory"));
+    }
+    if let Some(root) = root {
+        *arg = LaunchArg::Reaching(root, extent);
+        return Ok(());
+    }
+    if let Some(param) = param {
+        check_alignment(param, extent)?;
+    }
+    *arg = LaunchArg::Pointer { to: extent, write };
+    Ok(())
+}
+
+/// Memory with no address needs no check, because the kernel then gets an aligned copy.
+#[inline]
+fn check_alignment(param: &Param, extent: Extent<'_>) -> Result<()> {
+    let span = extent.span();
+    let (Some(alignment), Some(base)) = (param.alignment, span.memory.device_address()) else {
+        return Ok(());
+    };
+    match (base as usize).wrapping_add(span.offset) & alignment.saturating_sub(1) {
+        0 => Ok(()),
+        excess => Err(signature::misaligned(param, alignment, excess)),
+    }
+}
+
+/// For OpenCL without SVM, where a pointer argument must start at a multiple of `alignment` in its allocation. The
+/// kernel gets a temporary copy of each view that does not, and the copies that it writes are copied back.
+///
+/// # Safety
+/// As for `Stream::launch`.
+#[inline(never)]
+unsafe fn submit_with_aligned_copies(
+    target: &mut dyn LaunchTarget,
+    kernel: &Kernel,
+    launch: &Launch<'_>,
+    alignment: usize,
+) -> Result<()> {
+    let mut misaligned = Vec::new();
+    for (index, arg) in launch.args.iter().enumerate() {
+        if let LaunchArg::Pointer { to: view, write } = *arg
+            && !view.span().offset.is_multiple_of(alignment)
+        {
+            if write {
+                // The copy back must not be refused after the kernel has run.
+                target.check_writable(view)?;
+            }
+            misaligned.push((index, view, write, target.scratch(misaligned.len(), view.bytes)?));
+        }
+    }
+    let mut args = launch.args.to_vec();
+    let mut to_copy_back = Vec::new();
+    for &(index, original, write, ref scratch) in &misaligned {
+        let Some(scratch) = scratch.as_view().region.extent() else { continue };
+        let copy = scratch.part(0, original.bytes);
+        target.copy(copy, original)?;
+        args[index] = LaunchArg::Pointer { to: copy, write };
+        if write {
+            to_copy_back.push((original, copy));
+        }
+    }
+    // SAFETY: passed on to the caller.
+    unsafe { target.submit(kernel, &launch.with_args(&args)) }?;
+    to_copy_back.into_iter().try_for_each(|(original, copy)| target.copy(original, copy))
+}

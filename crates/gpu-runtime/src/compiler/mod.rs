@@ -1,0 +1,12 @@
+//! Layer 3: turning kernel source into a loaded module, through the cache on disk.
+
+mod cache;
+mod code;
+mod includes;
+
+pub use self::cache::KernelCache;
+#[cfg(fuzzing)]
+pub(crate) use self::cache::decode_unsealed;
+pub(crate) use self::code::Code;
+#[cfg(fuzzing)]
+pub(crate) use self::includes::scan as scan_includes;

@@ -1,0 +1,204 @@
+//! Layer 2: finding devices, and calling a backend.
+//!
+//! Every call into a backend goes through [`Driver`], which refuses it once the device is lost or the process is exiting.
+
+mod backends;
+pub(crate) mod discovery;
+mod faults;
+mod info;
+mod rank;
+mod selector;
+pub(crate) mod trust;
+
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use gpu_core::{
+    Allocator, Context, Copier, Error, ErrorKind, Memory, MemoryKind, Properties, Result, Transfer,
+};
+
+pub use self::backends::DEFAULT_BACKEND;
+pub use self::discovery::{BackendInfo, backends, default_device};
+pub use self::faults::FaultInjector;
+pub use self::info::DeviceInfo;
+#[cfg(fuzzing)]
+pub(crate) use self::selector::Selector;
+use crate::platform::process;
+use crate::platform::sync::Mutex;
+
+/// An open backend context. Every handle made from it keeps it alive.
+pub(crate) struct Driver {
+    routines: ManuallyDrop<Routines>,
+    pub(crate) backend: &'static str,
+    /// The name of the backend that made the context, where that is known. A user's wrapper may go by another.
+    pub(crate) true_backend: Option<&'static str>,
+    pub(crate) properties: Properties,
+    compiler_identity: OnceLock<String>,
+    pub(crate) open_queues: AtomicUsize,
+    /// Each pause that the user holds has a clone of this.
+    pub(crate) pause_token: Arc<()>,
+    /// The fault that killed the device.
+    lost: OnceLock<Error>,
+    /// The first failure that had no caller to go to.
+    deferred: Mutex<Option<Error>>,
+    leaked: AtomicBool,
+}
+
+pub(crate) struct Routines {
+    pub(crate) allocator: Arc<dyn Allocator>,
+    pub(crate) copier: Option<Arc<dyn Copier>>,
+    pub(crate) context: Arc<dyn Context>,
+}
+
+impl Driver {
+    pub(crate) fn new(
+        backend: &'static str,
+        true_backend: Option<&'static str>,
+        properties: Properties,
+        routines: Routines,
+    ) -> Self {
+        Self {
+            routines: ManuallyDrop::new(routines),
+            backend,
+            true_backend,
+            properties,
+            compiler_identity: OnceLock::new(),
+            open_queues: AtomicUsize::new(0),
+            pause_token: Arc::new(()),
+            lost: OnceLock::new(),
+            deferred: Mutex::new(None),
+            leaked: AtomicBool::new(false),
+        }
+    }
+
+    /// Fails if no call may be made.
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        if process::is_running() && self.lost.get().is_none() { Ok(()) } else { self.explain() }
+    }
+
+    #[cold]
+    fn explain(&self) -> Result<()> {
+        process::check()?;
+        self.lost.get().map_or(Ok(()), |cause| Err(cause.clone()))
+    }
+
+    #[inline]
+    pub(crate) fn call<T>(&self, call: impl FnOnce(&dyn Context) -> Result<T>) -> Result<T> {
+        self.check()?;
+        self.call_regardless(call)
+    }
+
+    /// For a wait that must happen before borrowed host memory is given back, whatever has gone wrong.
+    #[inline]
+    pub(crate) fn call_regardless<T>(
+        &self,
+        call: impl FnOnce(&dyn Context) -> Result<T>,
+    ) -> Result<T> {
+        call(&*self.routines.context).map_err(|error| self.note(error))
+    }
+
+    #[cold]
+    fn note(&self, error: Error) -> Error {
+        let error = error.with_backend(self.backend);
+        if error.kind() == ErrorKind::DeviceLost {
+            self.lost.get_or_init(|| error).clone()
+        } else {
+            error
+        }
+    }
+
+    /// Makes a call for a destructor, which has no one to tell of a failure.
+    pub(crate) fn release(&self, call: impl FnOnce(&dyn Context) -> Result<()>) {
+        if let Err(error) = self.call(call) {
+            self.defer(error);
+        }
+    }
+
+    pub(crate) fn defer(&self, error: Error) {
+        if process::is_running() {
+            self.deferred.lock().get_or_insert(error);
+        }
+    }
+
+    pub(crate) fn take_deferred(&self) -> Option<Error> {
+        process::is_running().then(|| self.deferred.lock().take()).flatten()
+    }
+
+    /// Keeps the context and its memory for ever, because work on them cannot be shown to have finished.
+    pub(crate) fn leak(&self) {
+        self.leaked.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_leaked(&self) -> bool {
+        self.leaked.load(Relaxed)
+    }
+
+    /// A failure to find the compiler may pass, so only an answer is kept.
+    pub(crate) fn compiler_identity(&self) -> Option<&str> {
+        if let Some(known) = self.compiler_identity.get() {
+            return Some(known);
+        }
+        let found = self.routines.context.identity()?;
+        Some(self.compiler_identity.get_or_init(|| found))
+    }
+
+    /// Whether the user holds a pause. Until it ends, some drivers block a call that frees memory or loads a module.
+    pub(crate) fn is_paused(&self) -> bool {
+        Arc::strong_count(&self.pause_token) > 1
+    }
+
+    /// Whether memory of that kind is coarse-grained SVM, which the host must map to use.
+    pub(crate) fn needs_map(&self, kind: MemoryKind) -> bool {
+        self.properties.maps_managed_memory && kind == MemoryKind::Managed
+    }
+
+    pub(crate) fn has_copier(&self) -> bool {
+        self.routines.copier.is_some()
+    }
+
+    pub(crate) fn pitch(&self, width: usize) -> usize {
+        self.routines.allocator.pitch(width)
+    }
+
+    pub(crate) fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {
+        self.call(|_| self.routines.allocator.allocate(kind, bytes))
+    }
+
+    /// # Safety
+    /// `memory` came from `allocate` and is not used again. Work on it has finished, or the driver is
+    /// leaked.
+    pub(crate) unsafe fn free(&self, memory: Memory) {
+        if !self.is_leaked() {
+            // SAFETY: passed on to the caller.
+            self.release(|_| unsafe { self.routines.allocator.free(memory) });
+        }
+    }
+
+    /// # Safety
+    /// As for `Queues::copy`.
+    #[inline]
+    pub(crate) unsafe fn copy(&self, context: &dyn Context, transfer: &Transfer<'_>) -> Result<()> {
+        // SAFETY: passed on to the caller, and to the copier, which promises an equivalent copy.
+        unsafe {
+            match &self.routines.copier {
+                None => context.copy(transfer),
+                Some(copier) => {
+                    let mut transfer = *transfer;
+                    transfer.raw_queue = context.raw_queue(transfer.queue);
+                    copier.copy(&transfer, &|part| context.copy(part))
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        if self.check().is_ok() && !self.is_leaked() {
+            // SAFETY: the field is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.routines) }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Finding the buffer that an address lies in.
+//!
+//! A block has an entry in the map from when the heap hands it out until it returns to the heap. An atomic store in
+//! the entry says whether a buffer has the block now, so an allocation from a stream cache need not lock the map.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::*};
+use std::sync::{Arc, PoisonError, RwLock};
+
+use gpu_core::MemoryKind;
+
+use super::block::Block;
+use crate::driver::Driver;
+use crate::platform::process;
+
+/// The entries by base address. It uses the standard library's lock, because that one never allocates.
+static ENTRIES: RwLock<BTreeMap<usize, Arc<Entry>>> = RwLock::new(BTreeMap::new());
+
+thread_local! {
+    /// Set while this thread changes the map. The map may then call a replaced `free`, which may look an address up.
+    static EDITING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// A live buffer, as [`allocation_at`] finds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Allocation {
+    base: usize,
+    size: usize,
+    kind: MemoryKind,
+    /// The address of its `Block`, whose provenance is exposed.
+    pub(crate) block: usize,
+    /// The address of its device's `Driver`.
+    pub(crate) driver: usize,
+}
+
+impl Allocation {
+    /// The address of its first element.
+    pub fn base(&self) -> usize {
+        self.base
+    }
+
+    /// Its size in bytes.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Its kind of memory.
+    pub fn kind(&self) -> MemoryKind {
+        self.kind
+    }
+}
+
+/// Finds the live buffer, on any device, that `address` lies in. It returns `None` for any other address.
+///
+/// It never allocates and never starts a driver, so a replaced `free` may call it.
+///
+/// ```
+/// use gpu_runtime::{Device, allocation_at};
+///
+/// let buffer = Device::open_default()?.stream().alloc::<u32>(100)?;
+/// if let Some(address) = buffer.as_view().device_address() {
+///     assert_eq!(allocation_at(address as usize + 8).map(|it| it.size()), Some(400));
+/// }
+/// assert_eq!(allocation_at(&buffer as *const _ as usize), None);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+#[doc(alias("cudaPointerGetAttributes", "cuMemGetAddressRange", "hipPointerGetAttributes"))]
+pub fn allocation_at(address: usize) -> Option<Allocation> {
+    if EDITING.get() || !process::is_running() {
+        return None;
+    }
+    let entries = ENTRIES.read().unwrap_or_else(PoisonError::into_inner);
+    let entry = entries.range(..=address).next_back()?.1;
+    let size = entry.size.load(Acquire);
+    let base = entry.whole.base + entry.offset.load(Relaxed);
+    (base..base + size).contains(&address).then_some(Allocation { base, size, ..entry.whole })
+}
+
+/// A block's entry in the map. Dropping it removes the entry.
+pub(crate) struct AddressEntry(Arc<Entry>);
+
+/// Aligned so that two threads' entries share no cache line. `CachePadded` would double the cost of each block's entry.
+#[repr(align(64))]
+struct Entry {
+    whole: Allocation,
+    /// The distance from the start of the block to the start of its buffer.
+    offset: AtomicUsize,
+    /// The size of the buffer, or zero while no buffer has the block.
+    size: AtomicUsize,
+}
+
+impl AddressEntry {
+    /// Returns `None` for memory that has no address.
+    pub(super) fn new(driver: &Driver, block: &Block) -> Option<Self> {
+        let host = block.memory.host_pointer().map(|pointer| pointer.as_ptr() as usize);
+        let base = host.or(block.memory.device_address().map(|address| address as usize))?
+            + block.range.start;
+        let whole = Allocation {
+            base,
+            size: block.range.len(),
+            kind: block.memory.kind(),
+            block: block.pointer().addr(),
+            driver: std::ptr::from_ref(driver).addr(),
+        };
+        let entry = Arc::new(Entry { whole, offset: 0.into(), size: 0.into() });
+        edit(|entries| drop(entries.insert(base, entry.clone())));
+        Some(Self(entry))
+    }
+
+    /// Records that a buffer has `size` bytes of the block from `offset` on. A size of zero means no buffer.
+    #[inline]
+    pub(super) fn set_buffer(&self, offset: usize, size: usize) {
+        self.0.offset.store(offset, Relaxed);
+        self.0.size.store(size, Release);
+    }
+}
+
+impl Drop for AddressEntry {
+    fn drop(&mut self) {
+        edit(|entries| {
+            if entries.get(&self.0.whole.base).is_some_and(|entry| Arc::ptr_eq(entry, &self.0)) {
+                entries.remove(&self.0.whole.base);
+            }
+        });
+    }
+}
+
+fn edit(change: impl FnOnce(&mut BTreeMap<usize, Arc<Entry>>)) {
+    if process::is_running() {
+        EDITING.set(true);
+        change(&mut ENTRIES.write().unwrap_or_else(PoisonError::into_inner));
+        EDITING.set(false);
+    }
+}

@@ -1,0 +1,11 @@
+//! Layer 8: what an open device and an open stream consist of. The API's `Device` and `Stream` are handles to these.
+
+mod device;
+mod guard_bytes;
+mod region;
+mod stream;
+
+pub(crate) use self::device::{DeviceSettings, DeviceState};
+pub(crate) use self::guard_bytes::check as check_guard_bytes;
+pub(crate) use self::region::Region;
+pub(crate) use self::stream::StreamState;

@@ -1,0 +1,126 @@
+//! The state of one stream, and the allocation and freeing of its buffers' blocks.
+
+use std::panic::Location;
+use std::sync::Arc;
+
+use crossbeam_utils::CachePadded;
+use gpu_core::{MemoryKind, Result};
+
+use super::device::DeviceState;
+use super::guard_bytes;
+use crate::memory::{BlockBox, Origin, Request, Retained, ScratchSource, StreamCache, Watched};
+use crate::order::{Clock, Timeline};
+use crate::transfer::Transfers;
+
+/// Each buffer holds the state of the stream that allocated it, even after that stream is closed. Holding the device's
+/// state directly would make all threads contend for one reference count.
+pub(crate) struct StreamState {
+    pub(crate) device: Arc<DeviceState>,
+    pub(crate) timeline: Arc<Timeline>,
+    cache: Arc<StreamCache>,
+    /// Keeps the reference counts of two streams off the same cache line.
+    _alignment: CachePadded<()>,
+}
+
+impl StreamState {
+    /// The state of the device's shared stream.
+    pub(crate) fn shared(device: &Arc<DeviceState>) -> Arc<Self> {
+        Self::from_parts(device, device.shared_timeline.clone(), device.shared_cache.clone())
+    }
+
+    /// The state of a new stream, which must later be [closed](Self::close).
+    pub(crate) fn open(device: &Arc<DeviceState>, timeline: Arc<Timeline>) -> Arc<Self> {
+        let cache = device.pools.device().new_stream_cache(&timeline);
+        device.add_timeline(timeline.clone());
+        Self::from_parts(device, timeline, cache)
+    }
+
+    fn from_parts(
+        device: &Arc<DeviceState>,
+        timeline: Arc<Timeline>,
+        cache: Arc<StreamCache>,
+    ) -> Arc<Self> {
+        Arc::new(Self { device: device.clone(), timeline, cache, _alignment: CachePadded::new(()) })
+    }
+
+    /// Releases the stream's queue, and returns its cached blocks to the heap. It does not wait for the stream's work.
+    pub(crate) fn close(&self) {
+        self.timeline.close();
+        self.device.pools.device().close_stream_cache(&self.cache);
+    }
+
+    /// The transfer engine on this stream.
+    #[inline]
+    pub(crate) fn transfers(&self) -> Transfers<'_> {
+        let scratch = ScratchSource { pools: &self.device.pools, cache: &self.cache };
+        self.device.transfer_engine.on(&self.timeline, scratch)
+    }
+
+    /// Allocates the block for a buffer of `bytes`, which must not be zero. A buffer with no `call_site` is the
+    /// runtime's own: it has no guard bytes, and neither adaptors nor `allocation_at` see it.
+    #[inline]
+    pub(crate) fn allocate(
+        &self,
+        kind: MemoryKind,
+        bytes: usize,
+        call_site: Option<&'static Location<'static>>,
+    ) -> Result<BlockBox> {
+        let device = &*self.device;
+        let block = match call_site {
+            None => return device.pools.allocate(kind, &self.cache, bytes),
+            Some(call_site) if device.is_watched() => {
+                self.allocate_watched(Request::new(kind, bytes, self.timeline.id(), call_site))?
+            }
+            Some(_) => device.pools.allocate(kind, &self.cache, bytes)?,
+        };
+        block.publish_buffer(bytes);
+        Ok(block)
+    }
+
+    #[cold]
+    fn allocate_watched(&self, request: Request) -> Result<BlockBox> {
+        let device = &*self.device;
+        let guard_bytes = device.guard_bytes;
+        device.driver.check()?;
+        device.adaptors.allocate(&request, || {
+            let with_guards = request.bytes().saturating_add(guard_bytes.saturating_mul(2));
+            let mut block = device.pools.allocate(request.kind(), &self.cache, with_guards)?;
+            if let Origin::Pool(pooled) = &mut block.origin {
+                pooled.watched = Some(Watched { request, guard_bytes });
+            }
+            if let Err(error) = guard_bytes::write(self.transfers(), &block) {
+                device.pools.free(&self.cache, block);
+                return Err(error);
+            }
+            Ok(block)
+        })
+    }
+
+    /// Frees the block of a buffer that is being dropped. Errors go to `Device::take_error`.
+    #[inline]
+    pub(crate) fn free(self: &Arc<Self>, mut block: BlockBox) {
+        if block.tracker.is_shared() {
+            let state = self.clone();
+            match Retained::defer_free(block, move |block| state.free(block)) {
+                Some(not_retained) => block = not_retained,
+                None => return,
+            }
+        }
+        let device = &*self.device;
+        block.withdraw_buffer();
+        if let Some(watched) = block.watched() {
+            if let Err(error) = guard_bytes::check(device, &block) {
+                device.driver.defer(error);
+            }
+            device.adaptors.freed(&watched.request);
+        }
+        if !block.is_pooled() {
+            if let Err(error) = block.into_owner(&device.driver) {
+                device.driver.defer(error);
+            }
+        } else if !block.tracker.get_mut().is_open_on_host() {
+            // A block whose guard was leaked may still be mapped, so its memory never returns to the pool.
+            device.pools.free(&self.cache, block);
+        }
+    }
+}
