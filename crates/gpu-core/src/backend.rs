@@ -4,36 +4,40 @@ use std::sync::Arc;
 
 use crate::{Allocator, Compiler, Error, Interop, Language, Queues, Result, Sharing};
 
-/// A driver: the way to a family of devices.
+/// The entry point of one driver API, such as CUDA. It lists devices and opens them.
+///
+/// The [crate page](crate#writing-a-backend) explains how to write one.
 pub trait Backend: Send + Sync + 'static {
-    /// The name in selectors and errors, in lower case: `cuda`.
+    /// Returns the lower-case name that selectors and errors use for this backend, such as `cuda`.
     fn name(&self) -> &'static str;
 
-    /// Lists the devices. The runtime keeps an answer that has any, and may otherwise ask again.
+    /// Lists the devices. The runtime caches a list that is not empty, and may otherwise call this again later.
     ///
     /// # Errors
-    /// [`NoDriver`](crate::ErrorKind::NoDriver) and [`NoDevice`](crate::ErrorKind::NoDevice) say why
-    /// there are none, and the backend is passed over. Any other kind means that a driver is there
-    /// but broken.
+    /// Return [`NoDriver`](crate::ErrorKind::NoDriver) or [`NoDevice`](crate::ErrorKind::NoDevice) to explain why there
+    /// are no devices. The runtime then tries its next backend. Any other kind means that a driver is installed but
+    /// broken, and the runtime reports it to the user.
     fn discover(&self) -> Result<Inventory>;
 
     /// Opens one of the devices that [`discover`](Self::discover) listed.
     fn open(&self, device: &Properties) -> Result<Arc<dyn Context>>;
 }
 
-/// An open device. Dropping it closes the device; everything made from it has been released by then.
+/// An open device. Dropping it closes the device. The runtime releases everything created from it first.
+#[doc(alias("CUcontext", "cl_context"))]
 pub trait Context: Allocator + Queues + Sharing + Interop + Compiler {
-    /// How much memory the device has, and how much is free.
+    /// Returns the device's total and free memory.
+    #[doc(alias("cudaMemGetInfo", "hipMemGetInfo"))]
     fn memory_info(&self) -> Result<MemoryInfo>;
 }
 
-/// What a backend found.
+/// The result of [`Backend::discover`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Inventory {
     /// The usable devices.
     pub devices: Vec<Properties>,
-    /// Why other devices or platforms were left out.
+    /// One error for each device or platform that was left out, which gives the reason.
     pub skipped: Vec<Error>,
 }
 
@@ -43,7 +47,8 @@ impl From<Vec<Properties>> for Inventory {
     }
 }
 
-/// The sort of processor that a device is.
+/// The type of processor that a device is.
+#[doc(alias = "cl_device_type")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DeviceKind {
@@ -56,7 +61,10 @@ pub enum DeviceKind {
     Other,
 }
 
-/// The fixed facts about a device. A backend starts from the default and fills in what it knows.
+/// A device's identity, limits and features. A backend starts from the default and fills in the fields it knows.
+///
+/// An *item* is a CUDA thread or an OpenCL work-item. A *group* is a CUDA thread block or an OpenCL work-group.
+#[doc(alias("cudaDeviceProp", "hipDeviceProp_t", "clGetDeviceInfo"))]
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Properties {
@@ -64,51 +72,52 @@ pub struct Properties {
     pub path: Vec<u32>,
     /// The product name.
     pub name: String,
-    /// The sort of processor.
+    /// The type of processor.
     pub kind: DeviceKind,
     /// The instruction set, such as `sm_90`.
     pub architecture: String,
-    /// The version of the driver, in the vendor's words.
+    /// The driver's version, as the vendor writes it.
     pub driver_version: String,
-    /// The vendor's unique id.
+    /// The UUID that the vendor gives the device.
     pub uuid: Option<[u8; 16]>,
     /// The PCI address, as `domain:bus:device.function` in lower-case hexadecimal.
     pub pci_address: Option<String>,
-    /// Bytes of memory.
+    /// The size of the device's memory, in bytes.
     pub total_memory: u64,
-    /// Bytes in the largest single allocation.
+    /// The size of the largest single allocation, in bytes.
     pub max_allocation: u64,
-    /// Multiprocessors, compute units or CPU threads.
+    /// The number of multiprocessors, compute units or CPU threads.
     pub compute_units: u32,
-    /// The most items in a group.
+    /// The maximum number of items in a group.
     pub max_group_size: u32,
-    /// The most items along each axis of a group.
+    /// The maximum number of items along each axis of a group.
     pub max_group_dims: [u32; 3],
-    /// The most groups along each axis of a grid.
+    /// The maximum number of groups along each axis of a grid.
     pub max_grid_dims: [u32; 3],
-    /// The most items along an axis of a grid, where that is less than groups times their size.
+    /// The maximum number of items along one axis of a grid, if that is a tighter limit than the two above.
     pub max_axis_items: Option<u64>,
     /// The group size to use when the caller has no preference.
     pub preferred_group_size: u32,
-    /// Bytes of `SHARED` memory that a group may declare.
+    /// The number of bytes of `SHARED` memory that a kernel may declare for each group.
     pub shared_memory: u64,
-    /// The prelude's `LANE_COUNT`.
+    /// The number of lanes in a warp, which kernels see as `LANE_COUNT`.
     pub lane_count: u32,
-    /// The languages that it compiles besides the portable one, its own first.
+    /// The languages that the device compiles besides the portable one, starting with its native language.
     pub languages: &'static [Language],
-    /// Whether kernels have `double`.
+    /// Whether kernels can use `double`.
     pub has_double: bool,
-    /// The longest pattern that [`Queues::fill`] takes: a power of two.
+    /// The length in bytes of the longest pattern that [`Queues::fill`] accepts. It is a power of two.
     pub max_fill_pattern: usize,
-    /// What the offset of a pointer argument must be a multiple of, on a device with no addresses: a
-    /// power of two.
+    /// On a device whose memory has no addresses, the offset of a pointer argument must be a multiple of this power of
+    /// two. It is `None` on a device that has addresses.
     pub argument_alignment: Option<usize>,
-    /// Whether it can allocate [`Mapped`](crate::MemoryKind::Mapped) memory.
+    /// Whether the device can allocate [`Mapped`](crate::MemoryKind::Mapped) memory.
     pub has_mapped_memory: bool,
-    /// Whether it can allocate [`Managed`](crate::MemoryKind::Managed) memory that the host may use while
+    /// Whether the device can allocate [`Managed`](crate::MemoryKind::Managed) memory that the host may access while
     /// kernels use other allocations.
     pub has_managed_memory: bool,
-    /// Whether [`Sharing::map`] does something, so that the device cannot even read what the host has open.
+    /// Whether the host must call [`Sharing::map`] before it accesses managed memory. The device then cannot even read
+    /// memory that the host has mapped.
     pub maps_managed_memory: bool,
     /// Whether [`Sharing::register`] works.
     pub can_register: bool,
@@ -116,11 +125,11 @@ pub struct Properties {
     pub takes_advice: bool,
     /// Whether [`Compiler::global`] works.
     pub has_globals: bool,
-    /// Whether a pitched copy is one command, rather than one for each row.
+    /// Whether the driver does a 2D copy in one command, rather than in one command for each row.
     pub has_pitched_copies: bool,
     /// Whether [`Queues::pause`] works.
     pub can_pause: bool,
-    /// Whether the device's memory is the host's, so that staging a copy would only add work.
+    /// Whether the device uses the host's RAM, in which case staging a copy would only add work.
     pub unified_memory: bool,
     /// Whether [`Priority`](crate::Priority) has any effect.
     pub stream_priorities: bool,
@@ -133,7 +142,7 @@ impl Properties {
     }
 }
 
-/// A reading of a device's memory.
+/// A device's total and free memory at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MemoryInfo {
     total: u64,
@@ -141,17 +150,17 @@ pub struct MemoryInfo {
 }
 
 impl MemoryInfo {
-    /// A reading, in bytes.
+    /// Creates a value from sizes in bytes.
     pub fn new(total: u64, free: Option<u64>) -> Self {
         Self { total, free }
     }
 
-    /// Bytes of memory on the device.
+    /// Returns the size of the device's memory, in bytes.
     pub fn total(&self) -> u64 {
         self.total
     }
 
-    /// Bytes that no process has allocated, if the driver tells.
+    /// Returns the number of bytes that no process has allocated, if the driver reports it.
     pub fn free(&self) -> Option<u64> {
         self.free
     }

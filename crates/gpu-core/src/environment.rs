@@ -1,27 +1,28 @@
-//! What a compiler is told from outside the source.
+//! The inputs that a compiler takes from outside the source.
 
 use std::env;
 use std::path::PathBuf;
 
-/// What a compiler takes from environment variables, wrappers and its own installation.
+/// The options, search paths and settings that a compiler takes from environment variables, wrapper scripts and its own
+/// installation.
 ///
-/// The kernel cache puts it in the key, along with the headers that a source may find in its folders.
+/// The kernel cache's key includes these, and the headers that the source may include from the search paths.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CompilerEnvironment {
-    /// Options that it adds to each source's own. One that names a file keeps sources out of the cache.
+    /// Options that the compiler adds to those of each source. If one names a file, sources are not cached.
     pub options: Vec<String>,
-    /// Folders that it searches for headers, in order.
+    /// The folders that the compiler searches for headers, in order.
     pub include_paths: Vec<PathBuf>,
-    /// Folders of headers that a package manager installs. A header there is known by its size and its time of
-    /// change, and what it includes is not followed.
+    /// Folders of headers that a package manager installs. The cache identifies such a header by its size and
+    /// modification time, and does not follow its includes.
     pub system_paths: Vec<PathBuf>,
-    /// Any other text that changes when its output may.
+    /// Any other text that changes whenever the compiler's output may change.
     pub settings: Vec<String>,
 }
 
 impl CompilerEnvironment {
-    /// That of a compiler that takes options from the variables named.
+    /// Describes a compiler that takes extra options from the given environment variables.
     #[doc(hidden)]
     pub fn with_options_from(variables: &[&str]) -> Self {
         let mut environment = Self::default();
@@ -34,13 +35,14 @@ impl CompilerEnvironment {
         environment
     }
 
-    /// Adds every variable whose name starts with one of `prefixes`, except those that place a driver's own cache.
+    /// Adds every environment variable whose name starts with one of `prefixes` to the settings. Variables that
+    /// configure a driver's own cache are left out.
     #[doc(hidden)]
     #[must_use]
     pub fn with_settings_from(mut self, prefixes: &[&str]) -> Self {
         for (name, value) in env::vars_os() {
             let name = name.to_string_lossy();
-            if prefixes.iter().any(|it| name.starts_with(it)) && !name.contains("CACHE") {
+            if prefixes.iter().any(|prefix| name.starts_with(prefix)) && !name.contains("CACHE") {
                 self.settings.push(format!("{name}={value:?}"));
             }
         }
@@ -48,7 +50,7 @@ impl CompilerEnvironment {
         self
     }
 
-    /// Adds the folders that Clang's driver may search, for a vendor's compiler that is built on it.
+    /// Adds the folders that Clang may search, for a vendor's compiler that is based on Clang.
     #[doc(hidden)]
     #[must_use]
     pub fn with_clangs_paths(mut self) -> Self {

@@ -1,4 +1,4 @@
-//! The one error type of every backend and of the runtime.
+//! The error type that the runtime and all backends share.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -6,33 +6,34 @@ use std::fmt;
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong, in terms that are the same on every backend.
+/// The category of an [`Error`]. The categories are the same on every backend.
+#[doc(alias("cudaError_t", "CUresult", "hipError_t"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The backend is not compiled in, or its driver is missing, too old or a stub.
     NoDriver,
-    /// No device answers to the name that was asked for.
+    /// No device matches the selector.
     NoDevice,
-    /// The device has too little memory, now or at all.
+    /// The device does not have enough free memory, or the request exceeds its capacity.
     OutOfMemory,
     /// A size in bytes does not fit in `usize`.
     SizeOverflow,
     /// A range lies outside its buffer.
     OutOfBounds,
-    /// The two sides of a copy differ in length.
+    /// The source and the destination of a copy differ in length.
     LengthMismatch,
-    /// The two sides of a copy share bytes.
+    /// The source and the destination of a copy overlap.
     Overlap,
-    /// A view's start or size does not suit the element type that it is cast to, or that a kernel takes it as.
+    /// A view's offset or size does not suit the element type of a cast or of a kernel's parameter.
     Misaligned,
     /// A buffer, kernel or event belongs to another device.
     WrongDevice,
-    /// A value is unusable for a reason that no other kind covers.
+    /// A value is invalid for a reason that no other kind covers.
     InvalidValue,
-    /// The host has the memory open through a guard, or it is on loan.
+    /// The host is accessing the memory through a guard, or the memory is on loan to another library.
     InUse,
-    /// Something has written past the end or the start of a buffer.
+    /// A write went past the end of a buffer, or before its start.
     Overrun,
     /// A file could not be read or written.
     Io,
@@ -40,24 +41,24 @@ pub enum ErrorKind {
     Compile,
     /// The device cannot load a compiled kernel.
     InvalidBinary,
-    /// A module has nothing of that name.
+    /// A module has no kernel or variable with the given name.
     NotFound,
     /// A launch's arguments do not match the kernel's parameters.
     ArgumentMismatch,
     /// A launch's grid exceeds a limit of the device or the kernel.
     InvalidGrid,
-    /// The work asked about has not finished.
+    /// The queried work has not finished.
     NotReady,
-    /// The device, its driver or this machine cannot do that.
+    /// The device, its driver or this machine does not support the operation.
     Unsupported,
-    /// A fault has made the device unusable for the rest of the process. On AMD GPUs, and on a CPU, a kernel's bad
-    /// memory access ends the process instead.
+    /// A fault has made the device unusable for the rest of the process. On AMD GPUs and on a CPU, an invalid memory
+    /// access in a kernel ends the process instead.
     DeviceLost,
     /// The process is exiting, or the driver is unloading.
     ShuttingDown,
     /// The device was opened before this process was forked.
     Forked,
-    /// Code that the runtime called has failed: a foreign library, or a host function.
+    /// A foreign library or a host function that the runtime called has failed.
     Foreign,
     /// A condition that the program asked to have checked does not hold.
     CheckFailed,
@@ -65,10 +66,11 @@ pub enum ErrorKind {
     Driver,
 }
 
-/// A failure, with everything that is known about its cause.
+/// An error from the runtime or a backend, with all that is known about its cause.
 ///
-/// It prints as `operation failed on backend: message (NAME, code N)`, then the hint, leaving out the
-/// parts that it lacks.
+/// It prints as `operation failed on backend: message (NAME, code N)`, followed by the hint on a new line. Missing
+/// parts are left out.
+#[doc(alias("cudaError_t", "CUresult", "hipError_t"))]
 #[derive(Clone, thiserror::Error)]
 #[error(transparent)]
 #[must_use]
@@ -85,7 +87,7 @@ struct Details {
 }
 
 impl Error {
-    /// An error of `kind`, whose `message` names the cause.
+    /// Creates an error of the given kind. `message` states the cause.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
         let message = message.into();
@@ -99,13 +101,13 @@ impl Error {
         }))
     }
 
-    /// The error for a device that cannot do `what`, which starts with a verb.
+    /// Creates an [`Unsupported`](ErrorKind::Unsupported) error with the message "this device cannot `what`".
     #[cold]
     pub fn unsupported(what: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Unsupported, format!("this device cannot {what}"))
     }
 
-    /// Names the backend.
+    /// Sets the name of the backend that failed.
     pub fn with_backend(mut self, backend: &'static str) -> Self {
         self.0.backend = Some(backend);
         self
@@ -117,13 +119,13 @@ impl Error {
         self
     }
 
-    /// Names the operation that failed, unless a more specific one is named already.
+    /// Sets the operation that failed, unless one is already set. The first one set is the most specific.
     pub fn with_operation(mut self, operation: &'static str) -> Self {
         self.0.operation.get_or_insert(operation);
         self
     }
 
-    /// Adds advice on the cure.
+    /// Adds advice on how to fix the problem.
     pub fn with_hint(mut self, hint: impl Into<Cow<'static, str>>) -> Self {
         self.0.hint = Some(hint.into());
         self
@@ -135,42 +137,44 @@ impl Error {
         self
     }
 
-    /// What went wrong.
+    /// Returns the error's category.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
-    /// The cause, in words.
+    /// Returns the description of the cause.
+    #[doc(alias("cudaGetErrorString", "hipGetErrorString"))]
     pub fn message(&self) -> &str {
         &self.0.message
     }
 
-    /// The backend that failed, such as `cuda`.
+    /// Returns the name of the backend that failed, such as `cuda`.
     pub fn backend(&self) -> Option<&str> {
         self.0.backend
     }
 
-    /// The driver's own status code.
+    /// Returns the driver's own status code.
     pub fn code(&self) -> Option<i32> {
         self.0.status.as_ref().map(|(code, _)| *code)
     }
 
-    /// The driver's symbolic name for the code, such as `CUDA_ERROR_OUT_OF_MEMORY`.
+    /// Returns the driver's symbolic name for the status code, such as `CUDA_ERROR_OUT_OF_MEMORY`.
+    #[doc(alias("cudaGetErrorName", "hipGetErrorName"))]
     pub fn name(&self) -> Option<&str> {
         self.0.status.as_ref().map(|(_, name)| name.as_ref())
     }
 
-    /// The driver call or runtime operation that failed.
+    /// Returns the name of the driver call or runtime operation that failed.
     pub fn operation(&self) -> Option<&str> {
         self.0.operation
     }
 
-    /// Advice on the cure.
+    /// Returns advice on how to fix the problem.
     pub fn hint(&self) -> Option<&str> {
         self.0.hint.as_deref()
     }
 
-    /// Whether the device can no longer be used by this process.
+    /// Returns whether the error means that this process cannot use the device again.
     pub fn is_fatal(&self) -> bool {
         matches!(self.kind(), ErrorKind::DeviceLost | ErrorKind::ShuttingDown | ErrorKind::Forked)
     }
@@ -195,7 +199,10 @@ impl fmt::Display for Details {
         if let Some((code, name)) = &self.status {
             write!(f, " ({name}, code {code})")?;
         }
-        self.hint.iter().try_for_each(|hint| write!(f, "\nhint: {hint}"))
+        if let Some(hint) = &self.hint {
+            write!(f, "\nhint: {hint}")?;
+        }
+        Ok(())
     }
 }
 

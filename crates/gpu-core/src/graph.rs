@@ -1,26 +1,22 @@
-//! Work that is described once, and may be enqueued many times.
+//! The commands of a graph, which is built once and may be launched many times.
 
 use crate::{Argument, Endpoint, Geometry, KernelHandle, Shape, Span};
 
-/// A backend's name for a graph that is ready to launch.
-#[derive(Clone, Copy, Debug)]
-pub struct GraphHandle(pub usize);
-
-/// One step of a graph: the arguments of the [`Queues`](crate::Queues) method of the same name.
+/// One node of a graph. Each variant holds the arguments of the [`Queues`](crate::Queues) method of the same name.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Command<'a> {
     /// A copy between two allocations, of which at most one is in the host's RAM.
     Copy {
-        /// The side that is written.
+        /// The destination.
         dst: Endpoint<'a>,
-        /// The side that is read.
+        /// The source.
         src: Endpoint<'a>,
-        /// The bytes that move.
+        /// The size and layout of the copied bytes.
         shape: Shape,
     },
     /// A fill of a span with a pattern.
     Fill(Span<'a>, &'a [u8]),
-    /// A kernel's launch.
+    /// A kernel launch.
     Launch(KernelHandle, &'a Geometry, &'a [Argument<'a>]),
 }

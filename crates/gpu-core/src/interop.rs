@@ -1,44 +1,47 @@
-//! The driver's own handles, out to other libraries and in from them.
+//! Exchanging raw driver handles with other libraries.
 
 use crate::{Error, Memory, Properties, QueueHandle, Result};
 
-/// Memory as a driver's own calls take it.
+/// A reference to memory in the form that the driver's own API takes.
+#[doc(alias("CUdeviceptr", "hipDeviceptr_t", "cl_mem"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RawMemory {
     /// A device pointer, an SVM pointer, or on the host backend any pointer.
     Address(u64),
-    /// A `cl_mem`, and a number of bytes into it.
+    /// A `cl_mem` and a byte offset into it.
     ClMem(usize, usize),
 }
 
-/// The optional calls for working beside another library on the same device.
+/// Optional calls for sharing a device with another library. Every method has a default.
 ///
 /// # Safety
-/// Handles that it gives are the driver's own for this device. Adopted queues and memory meet the conditions
-/// of [`Queues`](crate::Queues) and [`Allocator`](crate::Allocator), save that they are never released or freed.
-/// What [`describe_device`](Self::describe_device) says is true.
+/// - The raw handles that the methods return must be the driver's own handles for this device.
+/// - Adopted queues and memory must meet the conditions of [`Queues`](crate::Queues) and
+///   [`Allocator`](crate::Allocator), except that the runtime never releases or frees them.
+/// - [`describe_device`](Self::describe_device) must be accurate.
 #[allow(unused_variables, reason = "the names document the provided methods")]
 pub unsafe trait Interop: Send + Sync + 'static {
-    /// The name of the backend that made this context, and what the device can do, as the driver tells.
+    /// Returns the name of the backend that created this context, and the properties that the driver reports.
     ///
-    /// [`Backend`](crate::Backend) is a safe trait, so a wrapper may report others. Where memory safety depends on them,
-    /// the runtime believes these instead. With `None` it has to believe the `Backend`.
+    /// [`Backend`](crate::Backend) is a safe trait, so a wrapper can report a different name or different properties.
+    /// Where memory safety depends on them, the runtime uses this method's result instead. If the result is `None`, it
+    /// has to trust the `Backend`.
     fn describe_device(&self) -> Result<Option<(&'static str, Properties)>> {
         Ok(None)
     }
 
-    /// The driver's context, or zero if it has none.
+    /// Returns the driver's context handle, or zero if the driver has no contexts.
     fn raw_context(&self) -> usize {
         0
     }
 
-    /// The driver's name for the device.
+    /// Returns the driver's handle or ordinal for the device.
     fn raw_device(&self) -> usize {
         0
     }
 
-    /// The driver's stream or queue; or nothing, if no other library can put work on it.
+    /// Returns the driver's stream or queue handle, or `None` if other libraries cannot enqueue work on it.
     ///
     /// # Safety
     /// The handle is live.
@@ -46,25 +49,29 @@ pub unsafe trait Interop: Send + Sync + 'static {
         None
     }
 
-    /// The queue that a library uses if it is given none.
+    /// Returns the queue that a library uses when it is given none, such as CUDA's null stream.
     fn default_queue(&self) -> Option<QueueHandle> {
         None
     }
 
-    /// A `cl_mem` over all of `memory`, which lives as long as that, and the offset in it at which `memory` starts.
+    /// Returns a `cl_mem` that covers all of `memory`, and the offset at which `memory` starts in it. The `cl_mem`
+    /// stays valid as long as `memory` does.
     ///
     /// # Safety
-    /// The memory is live, and kernels can reach it.
+    /// The memory is live, and kernels can access it.
     unsafe fn buffer_object(&self, memory: &Memory) -> Result<Option<(usize, usize)>> {
         Ok(None)
     }
 
-    /// Makes the device current on this thread, and returns what `unbind` needs.
+    /// Makes the device current on this thread. Returns a value from which `unbind` restores the previous state.
     fn bind(&self) -> Result<usize> {
         Ok(0)
     }
 
-    /// Undoes [`bind`](Self::bind), and reports a failure that the driver has kept for the thread since then.
+    /// Undoes [`bind`](Self::bind).
+    ///
+    /// # Errors
+    /// If the driver keeps a last error for each thread, returns the error that it has recorded since `bind`.
     ///
     /// # Safety
     /// `bound` came from a `bind` on this thread that has not been undone.
@@ -72,39 +79,51 @@ pub unsafe trait Interop: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Blocks until the work of every library on the device has finished, where the driver can tell.
+    /// Blocks until all work on the device has finished, including other libraries' work, if the driver can do that.
+    #[doc(alias("cudaDeviceSynchronize", "hipDeviceSynchronize"))]
     fn wait_for_device(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Takes another library's stream or queue as one of this device's.
+    /// Wraps another library's stream or queue so that it can be used as a queue of this device.
+    ///
+    /// # Errors
+    /// - [`WrongDevice`](crate::ErrorKind::WrongDevice) if the queue belongs to another context.
+    /// - [`InvalidValue`](crate::ErrorKind::InvalidValue) if it is not a single in-order queue.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) by default.
     ///
     /// # Safety
-    /// `raw` is a stream or a queue of this driver, and lives until it is disowned.
+    /// `raw` is a stream or a queue of this driver, and stays valid until `disown_queue` is called.
     unsafe fn adopt_queue(&self, raw: usize) -> Result<QueueHandle> {
         Err(Error::unsupported("adopt a stream"))
     }
 
-    /// Whether all the work on an adopted queue has finished, the other library's too.
+    /// Returns whether all work on an adopted queue has finished, including the other library's work.
     ///
     /// # Safety
     /// The handle is live.
     unsafe fn is_queue_idle(&self, queue: QueueHandle) -> Result<bool> {
-        Err(Error::unsupported("ask an adopted stream whether it is idle"))
+        Err(Error::unsupported("query an adopted stream"))
     }
 
     /// Undoes [`adopt_queue`](Self::adopt_queue).
     ///
     /// # Safety
-    /// The handle came from it, and is not used again.
+    /// The handle came from `adopt_queue`, and is not used again.
     unsafe fn disown_queue(&self, queue: QueueHandle) -> Result<()> {
         Ok(())
     }
 
-    /// Describes device memory that ends with the `bytes` at `raw`, and starts on [`Memory::ALIGNMENT`].
+    /// Describes the `bytes` of another library's device memory at `raw`. The result ends where those bytes end, and
+    /// starts earlier if that is needed to align it to [`Memory::ALIGNMENT`].
+    ///
+    /// # Errors
+    /// - [`WrongDevice`](crate::ErrorKind::WrongDevice) if the memory belongs to another device or context.
+    /// - [`OutOfBounds`](crate::ErrorKind::OutOfBounds) if the range does not fit in its `cl_mem`.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the device does not use this form of [`RawMemory`].
     ///
     /// # Safety
-    /// `raw` is memory of this driver.
+    /// `raw` refers to memory that this driver allocated.
     unsafe fn adopt_memory(&self, raw: RawMemory, bytes: usize) -> Result<Memory> {
         match raw {
             RawMemory::Address(address) => Ok(Memory::ending_with(address as usize, bytes)),

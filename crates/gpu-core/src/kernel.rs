@@ -1,62 +1,72 @@
-//! Compiling kernels, and what a launch hands to one.
+//! Compiling and loading kernels, and describing their parameters and launches.
 
 use std::ffi::CStr;
 use std::fmt;
 
-use crate::{CompilerEnvironment, Error, Memory, Result, Source, Span};
+use crate::{CompilerEnvironment, Error, KernelHandle, Memory, ModuleHandle, Result, Source, Span};
 
-/// A backend's name for a loaded module.
-#[derive(Clone, Copy, Debug)]
-pub struct ModuleHandle(pub usize);
-
-/// A backend's name for a kernel. It is valid as long as its module.
-#[derive(Clone, Copy, Debug)]
-pub struct KernelHandle(pub usize);
-
-/// Turns source into kernels. Compiling and loading are apart, so that a binary can be kept.
+/// Compiles and loads kernels. These are separate steps so that the runtime can cache the binary.
 ///
 /// # Safety
-/// Neither compiling nor loading runs any of the source's code on the host, and the parameters that a
-/// binary lists are its kernels' real ones.
+/// Compiling a source, and loading a binary that lists its kernels, must not run any of the source's code on the host.
+/// The parameters that a compiled binary lists must be its kernels' real parameters.
 pub unsafe trait Compiler: Send + Sync + 'static {
     /// Compiles `source` for this device.
+    ///
+    /// # Errors
+    /// - [`Compile`](crate::ErrorKind::Compile) if the compiler rejects the source. [`Source::rejected`] creates this
+    ///   error.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if no suitable compiler is installed.
     fn compile(&self, source: &Source) -> Result<Binary>;
 
-    /// Everything that decides what `compile` makes, apart from the source and the device's
-    /// [`Properties`](crate::Properties): the compiler's version, its flags, the backend's prelude. It should be
-    /// quick, and start no compiler that is slow to load. With none, binaries are not cached.
+    /// Returns text that identifies the compiler, for the kernel cache's key. With `None`, binaries are not cached.
+    ///
+    /// The text must cover everything that affects the output of `compile` except the source and the device's
+    /// [`Properties`](crate::Properties): the compiler's version, its flags and the backend's prelude. This method
+    /// should be fast, so it should not start a compiler that is slow to load.
     fn identity(&self) -> Option<String> {
         None
     }
 
-    /// What the compiler would take from outside the source if it ran now. It is asked before each look in the
-    /// kernel cache, so it should be quick. A wrapper that passes on `identity` should pass this on too.
+    /// Returns the inputs that the compiler would take from outside the source if it ran at this moment.
+    ///
+    /// The runtime calls this before each lookup in the kernel cache, so it should be fast. A wrapper that forwards
+    /// `identity` should forward this too.
     ///
     /// # Errors
-    /// Any error keeps the source out of the cache, and its message is given as the reason.
+    /// After any error the source is compiled without the cache, and the error's message is reported as the reason.
     fn environment(&self) -> Result<CompilerEnvironment> {
         Ok(CompilerEnvironment::default())
     }
 
-    /// Loads a binary, and gives its kernels.
+    /// Loads a binary, and returns the module and its kernels.
+    ///
+    /// # Errors
+    /// [`InvalidBinary`](crate::ErrorKind::InvalidBinary) if the image has the wrong format, is truncated, or has no
+    /// code for this device.
     ///
     /// # Safety
-    /// The binary is well formed and truly described. If it does not list its kernels, its initialisers
-    /// are sound to run.
+    /// The image is well formed, and `binary.kernels` describes it correctly. If that is `None`, the image's
+    /// initialisers are sound to run.
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)>;
 
-    /// The memory of a module's variable. It lives as long as the module, and is never freed on its own.
+    /// Returns the memory of a module's global variable. It lives as long as the module, and is never passed to `free`.
+    ///
+    /// # Errors
+    /// - [`NotFound`](crate::ErrorKind::NotFound) if the module has no such variable.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) by default.
     ///
     /// # Safety
     /// The module is live, and its initialisers are sound to run.
+    #[doc(alias("cuModuleGetGlobal", "hipModuleGetGlobal"))]
     unsafe fn global(&self, _module: ModuleHandle, _name: &CStr) -> Result<Memory> {
-        Err(Error::unsupported("reach a module's variables from the host"))
+        Err(Error::unsupported("access a module's variables from the host"))
     }
 
     /// Unloads a module.
     ///
     /// # Safety
-    /// None of its kernels is unfinished or is used again.
+    /// All launches of the module's kernels have finished, and neither the module nor its kernels are used again.
     unsafe fn unload(&self, module: ModuleHandle) -> Result<()>;
 }
 
@@ -66,12 +76,12 @@ pub unsafe trait Compiler: Send + Sync + 'static {
 pub struct Binary {
     /// The code, in the backend's format.
     pub image: Vec<u8>,
-    /// Its kernels. For a ready-made binary, the backend finds them as it loads.
+    /// The kernels in the image. It is `None` for a precompiled binary, whose kernels the backend lists on loading.
     pub kernels: Option<Vec<KernelInfo>>,
 }
 
 impl Binary {
-    /// An image, with its kernels if they are known.
+    /// Creates a binary from an image and, if they are known, its kernels.
     pub fn new(image: Vec<u8>, kernels: Option<Vec<KernelInfo>>) -> Self {
         Self { image, kernels }
     }
@@ -81,16 +91,16 @@ impl Binary {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KernelInfo {
-    /// Its name in the source.
+    /// The kernel's name in the source.
     pub name: String,
-    /// Its name in the image.
+    /// The kernel's symbol in the image, which may be mangled.
     pub symbol: String,
-    /// Its parameters, where the compiler tells them.
+    /// The kernel's parameters, if the compiler reports them.
     pub params: Option<Vec<Param>>,
 }
 
 impl KernelInfo {
-    /// A kernel's description.
+    /// Creates a kernel's description.
     pub fn new(name: String, symbol: String, params: Option<Vec<Param>>) -> Self {
         Self { name, symbol, params }
     }
@@ -100,20 +110,20 @@ impl KernelInfo {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LoadedKernel {
-    /// Its names and signature.
+    /// The kernel's names and signature.
     pub info: KernelInfo,
-    /// The backend's name for it.
+    /// The handle to launch it with.
     pub handle: KernelHandle,
-    /// The most items in a group of this kernel, which its registers may hold below the device's limit.
+    /// The maximum number of items in a group. The kernel's register use can make this lower than the device's limit.
     pub max_group_size: u32,
-    /// The most bytes of shared memory that a launch may add to what the kernel declares.
+    /// The maximum number of bytes of dynamic shared memory, which a launch adds to what the kernel declares.
     pub max_shared_bytes: u32,
-    /// The one group size that the kernel allows, if it names one.
+    /// The only group size that the kernel accepts, if it declares one.
     pub required_group_size: Option<[u32; 3]>,
 }
 
 impl LoadedKernel {
-    /// A loaded kernel's description.
+    /// Creates the description of a loaded kernel that has no required group size.
     pub fn new(
         info: KernelInfo,
         handle: KernelHandle,
@@ -128,28 +138,28 @@ impl LoadedKernel {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Param {
-    /// How it is passed.
+    /// How the parameter is passed.
     pub kind: ParamKind,
-    /// The type of the value, or of the elements, if that is a plain number.
+    /// The type of the value, or of a pointer's elements, if that type is a plain number.
     pub scalar: Option<Scalar>,
-    /// Bytes in the value, or in an element, if that is known.
+    /// The size in bytes of the value, or of one element, if it is known.
     pub size: Option<usize>,
     /// The type as the compiler spells it.
     pub spelling: String,
     /// The format of the numbers in the value, or in an element, if that is a number or a vector of numbers.
     pub format: Option<NumberFormat>,
-    /// The power of two that an element's address must be a multiple of, if that is known.
+    /// The required alignment of an element's address, if it is known. It is a power of two.
     pub alignment: Option<usize>,
 }
 
 impl Param {
-    /// A parameter's description. A number's size, format and alignment are filled in.
+    /// Creates a parameter's description. If `scalar` is given, it sets the size, the format and the alignment.
     pub fn new(kind: ParamKind, scalar: Option<Scalar>, spelling: String) -> Self {
         let size = scalar.map(Scalar::size);
         Self { kind, scalar, size, spelling, format: scalar.map(Scalar::format), alignment: size }
     }
 
-    /// A parameter of which nothing is known but, perhaps, how many bytes are passed.
+    /// Describes a parameter of unknown type. `size` is the number of bytes that are passed for it, if known.
     pub fn opaque(size: Option<usize>) -> Self {
         let spelling = size.map_or("unknown".to_owned(), |size| format!("{size} bytes"));
         Self { size, ..Self::new(ParamKind::Opaque, None, spelling) }
@@ -168,14 +178,14 @@ pub enum ParamKind {
     MutPointer,
     /// As an array in the group's shared memory, whose length the launch gives.
     Shared,
-    /// In one of those ways; the binary does not say which.
+    /// In one of the ways above, but the binary does not say which.
     Opaque,
     /// As one of the driver's own objects, such as an OpenCL image, sampler or pipe. The parameter has a size
     /// only if the object's handle is passed by value.
     Object,
 }
 
-/// What the bits of a number mean.
+/// How the bits of a number are interpreted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum NumberFormat {
@@ -211,7 +221,7 @@ pub enum Scalar {
 }
 
 impl Scalar {
-    /// Its size in bytes.
+    /// Returns the size in bytes.
     pub fn size(self) -> usize {
         match self {
             Self::I8 | Self::U8 => 1,
@@ -221,7 +231,7 @@ impl Scalar {
         }
     }
 
-    /// Its format.
+    /// Returns the number format.
     pub fn format(self) -> NumberFormat {
         match self {
             Self::F32 => NumberFormat::F32,
@@ -237,20 +247,21 @@ impl fmt::Display for Scalar {
     }
 }
 
-/// The shape of a launch. No count is zero.
+/// The grid size, group size and dynamic shared memory of a launch. No dimension is zero.
+#[doc(alias("cudaLaunchConfig_t", "NDRange"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Geometry {
-    /// Groups along each axis.
+    /// The number of groups along each axis: CUDA's `gridDim`.
     pub groups: [u32; 3],
-    /// Items along each axis of a group.
+    /// The number of items along each axis of a group: CUDA's `blockDim`.
     pub group_size: [u32; 3],
-    /// Bytes of shared memory beyond what the kernel declares, its shared arguments included.
+    /// The number of bytes of dynamic shared memory, including the [`Argument::Shared`] arrays.
     pub shared_bytes: u32,
 }
 
 impl Geometry {
-    /// A launch of `groups`, each of `group_size`.
+    /// Creates a geometry with no dynamic shared memory.
     #[inline]
     pub fn new(groups: [u32; 3], group_size: [u32; 3]) -> Self {
         Self { groups, group_size, shared_bytes: 0 }
@@ -262,13 +273,13 @@ impl Geometry {
 pub enum Argument<'a> {
     /// The bytes of a value, at any alignment.
     Value(&'a [u8]),
-    /// The bytes of a value that holds addresses within a span.
+    /// The bytes of a value that contains pointers, and the span that they point into.
     Reaching(&'a [u8], Span<'a>),
     /// A pointer to the start of a span.
     Pointer(Span<'a>),
-    /// An array in the launch's shared memory.
+    /// An array in the launch's dynamic shared memory.
     Shared {
-        /// Bytes from the start of that memory.
+        /// The array's byte offset in that memory.
         offset: u32,
         /// The length in bytes.
         bytes: u32,

@@ -1,39 +1,43 @@
-//! Allocations, and the routine that makes them.
+//! Allocations, and the trait that allocates and frees them.
 
 use std::ptr::NonNull;
 
 use crate::Result;
 
-/// Where memory lives, and who can reach it.
+/// Where an allocation lives, and whether the host and kernels can access it.
+#[doc(alias("cudaMemoryType", "hipMemoryType"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum MemoryKind {
-    /// On the device. The host reaches it only by copies.
+    /// Memory on the device. The host accesses it only through copies.
     Device,
-    /// Locked in the host's RAM, so that the device copies it directly and asynchronously.
+    /// Page-locked host memory, which the device copies directly and asynchronously.
+    #[doc(alias("cudaMallocHost", "hipHostMalloc"))]
     Pinned,
-    /// Pinned, and readable by kernels too.
+    /// Pinned memory that kernels can access too, also called zero-copy memory.
     ///
     /// On an AMD GPU behind PCIe, use only the integer `atomic_add`, `atomic_sub`, `atomic_xchg` and `atomic_cmpxchg`
     /// on it. The other atomics may do nothing.
+    #[doc(alias("cudaHostAllocMapped", "hipHostMallocMapped"))]
     Mapped,
-    /// Moved between host and device by the driver.
+    /// Unified memory, which the driver migrates between the host and the device.
+    #[doc(alias("cudaMallocManaged", "hipMallocManaged"))]
     Managed,
 }
 
 impl MemoryKind {
-    /// Whether the host can read and write it in place.
+    /// Returns whether the host can read and write this kind of memory directly.
     pub fn is_host_accessible(self) -> bool {
         self != Self::Device
     }
 
-    /// Whether kernels can read and write it in place.
+    /// Returns whether kernels can read and write this kind of memory directly.
     pub fn is_device_accessible(self) -> bool {
         self != Self::Pinned
     }
 }
 
-/// One allocation. It is a plain description: copying or dropping it does nothing to the memory.
+/// Describes one allocation. It does not own the memory, so copying or dropping it has no effect on the allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Memory {
     handle: usize,
@@ -43,73 +47,77 @@ pub struct Memory {
     address: Option<u64>,
 }
 
-// SAFETY: the pointer is only carried here; whoever dereferences it answers for that.
+// SAFETY: this type never dereferences the host pointer. Code that does is responsible for the access.
 unsafe impl Send for Memory {}
-// SAFETY: as for `Send`.
+// SAFETY: the same reason as for `Send`.
 unsafe impl Sync for Memory {}
 
 impl Memory {
-    /// Every allocation starts at a multiple of this.
+    /// The alignment of every allocation, in bytes.
     pub const ALIGNMENT: usize = 256;
 
-    /// Describes `size` bytes that the backend knows as `handle`.
+    /// Describes an allocation of `size` bytes that has no host pointer or device address.
     pub fn new(handle: usize, size: usize, kind: MemoryKind) -> Self {
         Self { handle, size, kind, host: None, address: None }
     }
 
-    /// Describes `size` bytes whose handle is their address, on each side that `kind` lets reach them.
+    /// Describes an allocation of `size` bytes whose handle is its address. The address is also the host pointer if the
+    /// host can access `kind`, and the device address if kernels can.
     pub fn at_address(address: usize, size: usize, kind: MemoryKind) -> Self {
-        let host = NonNull::new(std::ptr::with_exposed_provenance_mut(address));
-        Self {
-            host: host.filter(|_| kind.is_host_accessible()),
-            address: kind.is_device_accessible().then_some(address as u64),
-            ..Self::new(address, size, kind)
+        let mut memory = Self::new(address, size, kind);
+        if kind.is_host_accessible() {
+            memory.host = NonNull::new(std::ptr::with_exposed_provenance_mut(address));
         }
+        if kind.is_device_accessible() {
+            memory.address = Some(address as u64);
+        }
+        memory
     }
 
-    /// Describes device memory from the last aligned address up to the end of the `bytes` at `address`.
+    /// Describes the `bytes` of device memory at `address`, extended backwards to start at a multiple of
+    /// [`ALIGNMENT`](Self::ALIGNMENT).
     pub fn ending_with(address: usize, bytes: usize) -> Self {
         let lead = address % Self::ALIGNMENT;
         Self::at_address(address - lead, lead + bytes, MemoryKind::Device)
     }
 
-    /// Adds the pointer through which the host reaches it.
+    /// Sets the pointer through which the host accesses the allocation.
     #[must_use]
     pub fn with_host_pointer(self, host: *mut u8) -> Self {
         Self { host: NonNull::new(host), ..self }
     }
 
-    /// Adds the address at which kernels see it.
+    /// Sets the address at which kernels access the allocation.
     #[must_use]
     pub fn with_device_address(self, address: u64) -> Self {
         Self { address: Some(address), ..self }
     }
 
-    /// The backend's name for it: a pointer, or a `cl_mem`.
+    /// Returns the backend's handle for the allocation: a pointer or a `cl_mem`.
     #[inline]
     pub fn handle(&self) -> usize {
         self.handle
     }
 
-    /// Its size in bytes.
+    /// Returns the size in bytes.
     #[inline]
     pub fn size(&self) -> usize {
         self.size
     }
 
-    /// Its kind.
+    /// Returns the kind of memory.
     #[inline]
     pub fn kind(&self) -> MemoryKind {
         self.kind
     }
 
-    /// Where the host reaches it, if the host can.
+    /// Returns the host's pointer to the allocation, if the host can access it.
     #[inline]
     pub fn host_pointer(&self) -> Option<NonNull<u8>> {
         self.host
     }
 
-    /// Where kernels see it, if the device has addresses.
+    /// Returns the address at which kernels access the allocation, if it has one.
     #[inline]
     pub fn device_address(&self) -> Option<u64> {
         self.address
@@ -121,35 +129,43 @@ impl Memory {
 pub struct Span<'a> {
     /// The whole allocation.
     pub memory: &'a Memory,
-    /// Bytes from its start.
+    /// The range's byte offset in the allocation.
     pub offset: usize,
     /// The length in bytes.
     pub bytes: usize,
 }
 
 impl Span<'_> {
-    /// The address of the first byte, on a backend whose handles are addresses.
+    /// Returns the address of the first byte. This is meaningful only on a backend whose handles are addresses.
     #[inline]
     pub fn address(&self) -> usize {
         self.memory.handle + self.offset
     }
 }
 
-/// Makes and frees allocations. It sits beneath the pool and never sees a stream.
+/// Allocates and frees memory. The runtime's pool calls it, and handles all stream ordering itself.
 ///
 /// # Safety
-/// An allocation has at least the size and exactly the kind asked for, is aligned to
-/// [`Memory::ALIGNMENT`], overlaps no other, is usable with the device's queues, and stays so until it
-/// is freed. Memory of a kind that the host can reach has a host pointer.
+/// Until it is freed, each allocation must:
+///
+/// - have at least the requested size and exactly the requested kind;
+/// - be aligned to [`Memory::ALIGNMENT`], and overlap no other allocation;
+/// - be usable with the device's queues;
+/// - have a host pointer if the host can access its kind.
 pub unsafe trait Allocator: Send + Sync + 'static {
     /// Allocates `bytes`, which is not zero. The contents are unspecified.
     ///
     /// # Errors
-    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) makes the pool release what it can and ask again.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) makes the pool free its unused memory and try again.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) means that the device lacks this kind of memory.
+    ///
+    /// If allocating [`Pinned`](MemoryKind::Pinned) staging memory fails with either kind, the runtime copies without
+    /// it.
+    #[doc(alias("cudaMalloc", "hipMalloc", "clCreateBuffer"))]
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory>;
 
-    /// The distance in bytes between the rows of a pitched buffer whose rows have `width`. The runtime
-    /// rounds it up to a whole number of elements, and to at least the width.
+    /// Returns the row pitch in bytes for a pitched buffer whose rows are `width` bytes long. The runtime rounds the
+    /// result up to a whole number of elements, and to at least `width`.
     fn pitch(&self, width: usize) -> usize {
         width.checked_next_multiple_of(Memory::ALIGNMENT).unwrap_or(width)
     }
@@ -158,5 +174,6 @@ pub unsafe trait Allocator: Send + Sync + 'static {
     ///
     /// # Safety
     /// `memory` came from this allocator, no unfinished work uses it, and nothing uses it again.
+    #[doc(alias("cudaFree", "hipFree"))]
     unsafe fn free(&self, memory: Memory) -> Result<()>;
 }

@@ -1,5 +1,5 @@
-//! Waiting for an event by asking again and again, for drivers whose own wait spins or holds a lock. It serves
-//! this project's backends and is not meant for other use.
+//! Waiting for an event by polling, for drivers whose own wait spins or holds a lock. This module is internal to
+//! `gpu-runtime`'s backends.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -8,24 +8,24 @@ use crate::{Error, ErrorKind, Result};
 
 static EXITING: AtomicBool = AtomicBool::new(false);
 
-/// How often a wait asks the driver.
+/// How often a wait polls the driver.
 #[derive(Clone, Copy, Debug)]
 pub struct Schedule {
-    /// For this long it asks with no sleep between.
+    /// How long the wait polls without sleeping.
     pub spin: Duration,
-    /// Each later sleep is the time waited so far divided by this, which bounds how late the wait returns.
+    /// After that, each sleep lasts the time waited so far divided by this, which bounds how late the wait returns.
     pub divisor: u32,
-    /// No sleep is shorter.
+    /// The lower limit on a sleep.
     pub shortest_sleep: Duration,
-    /// No sleep is longer.
+    /// The upper limit on a sleep.
     pub longest_sleep: Duration,
 }
 
 impl Schedule {
-    /// Calls `is_done` until it returns true or fails. Unparking the thread makes it ask at once.
+    /// Calls `is_done` until it returns true or fails. Unparking the thread makes it poll immediately.
     ///
     /// # Errors
-    /// Those of `is_done`, and [`ShuttingDown`](ErrorKind::ShuttingDown) after [`stop_for_exit`].
+    /// Any error from `is_done`, and [`ShuttingDown`](ErrorKind::ShuttingDown) after [`stop_for_exit`].
     pub fn wait_until(&self, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
         let start = Instant::now();
         while !is_done()? {
@@ -44,7 +44,7 @@ impl Schedule {
     }
 }
 
-/// Ends every wait, so that none calls a driver whose exit handlers have destroyed its state.
+/// Ends every wait, so that none of them calls a driver whose exit handlers have destroyed its state.
 pub fn stop_for_exit() {
     EXITING.store(true, Relaxed);
 }

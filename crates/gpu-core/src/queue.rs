@@ -1,58 +1,59 @@
-//! Queues of asynchronous work, and the events between them.
+//! Queues of asynchronous work, and the events that order them.
 
 use std::time::Duration;
 
 use crate::{
-    Argument, Command, Error, Geometry, GraphHandle, KernelHandle, Result, Span, Transfer,
+    Argument, Command, Error, EventHandle, Geometry, GraphHandle, KernelHandle, QueueHandle,
+    Result, Span, Transfer,
 };
 
-/// A backend's name for a queue. Values are reused, so it is no identity.
-#[derive(Clone, Copy, Debug)]
-pub struct QueueHandle(pub usize);
-
-/// A backend's name for a recorded event.
-#[derive(Clone, Copy, Debug)]
-pub struct EventHandle(pub usize);
-
-/// What an event must be good for, besides ordering queues and being polled. Each includes those above it.
+/// The operations that an event must support. Every event can be queried and can order queues, and each kind also
+/// supports the operations of the kinds before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum EventKind {
-    /// [`Queues::wait_for_event`], which may spin so as to return sooner.
+    /// Supports [`Queues::wait_for_event`], which may spin in order to return sooner.
     Plain,
-    /// [`Queues::sleep_until_event`].
+    /// Supports [`Queues::sleep_until_event`].
     Waking,
-    /// [`Queues::elapsed`].
+    /// Supports [`Queues::elapsed`].
     Timed,
 }
 
-/// Lets a paused queue go on.
+/// A function that resumes a queue after [`Queues::pause`].
 pub type Resume = Box<dyn FnOnce() -> Result<()> + Send + Sync>;
 
-/// Is told that a queue has come to its pause. It never blocks.
+/// A function that tells the runtime that a queue has reached its pause. It never blocks.
 pub type Arrival = Box<dyn FnOnce() + Send>;
 
-/// How soon a stream's kernels get the device when several streams have work. It is a hint.
+/// A hint about which stream's kernels the device should run first when several streams have work.
+#[doc(alias("cudaStreamCreateWithPriority", "hipStreamCreateWithPriority"))]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Priority {
-    /// What streams have unless they ask.
+    /// The default priority.
     #[default]
     Normal,
-    /// The most urgent that the device offers.
+    /// The highest priority that the device offers.
     High,
 }
 
-/// The asynchronous half of a device.
+/// A device's queues (streams), the commands that run on them, and events.
 ///
-/// The `# Safety` section of each method adds to the assumptions on the [crate page](crate).
+/// The `# Safety` section of each method adds to the assumptions on the [crate
+/// page](crate#what-the-runtime-does-for-you).
+///
+/// # Errors
+/// Any method may return [`DeviceLost`](crate::ErrorKind::DeviceLost), for example after a kernel has faulted. The
+/// runtime then returns that error for all later operations on the device.
 ///
 /// # Safety
-/// A queue runs its commands one after another, each seeing what earlier ones wrote. An event completes
-/// only after everything enqueued before it. Once a wait has returned, even with an error, the commands
-/// that it waited for no longer touch the host's memory.
+/// - A queue must run its commands one after another, and each must see the writes of the earlier ones.
+/// - An event must complete only after all the commands that were enqueued before it.
+/// - Once a wait has returned, even with an error, the commands that it waited for must not access host memory.
 pub unsafe trait Queues: Send + Sync + 'static {
-    /// Makes a queue that has no implicit order with any other.
+    /// Creates a queue that does not synchronise implicitly with any other queue.
+    #[doc(alias("cudaStreamCreate", "hipStreamCreate", "clCreateCommandQueue"))]
     fn create_queue(&self, priority: Priority) -> Result<QueueHandle>;
 
     /// Releases a queue. Its unfinished commands still run, and its events stay valid.
@@ -61,25 +62,32 @@ pub unsafe trait Queues: Send + Sync + 'static {
     /// The handle is not used again.
     unsafe fn release_queue(&self, queue: QueueHandle) -> Result<()>;
 
-    /// Enqueues a copy. With ordinary host memory on one side, it may wait for the queue.
+    /// Enqueues a copy. If one side is pageable host memory, the call may block until the queue has finished.
     ///
     /// # Safety
-    /// Both sides stay valid, and free of conflicting access, until the copy has finished.
+    /// Both sides stay valid, and nothing accesses them in a conflicting way, until the copy has finished.
+    #[doc(alias("cudaMemcpyAsync", "hipMemcpyAsync"))]
     unsafe fn copy(&self, transfer: &Transfer<'_>) -> Result<()>;
 
-    /// Enqueues filling `dst` with repeats of `pattern`.
+    /// Enqueues a command that fills `dst` with copies of `pattern`.
     ///
     /// # Safety
     /// The pattern's length is a power of two, at most the device's `max_fill_pattern`, and divides the
     /// span's offset and length. The span stays valid until the fill has finished.
+    #[doc(alias("cudaMemsetAsync", "hipMemsetAsync", "clEnqueueFillBuffer"))]
     unsafe fn fill(&self, queue: QueueHandle, dst: Span<'_>, pattern: &[u8]) -> Result<()>;
 
-    /// Enqueues a kernel. The arguments are read before this returns.
+    /// Enqueues a kernel launch. The argument values are copied before the call returns.
+    ///
+    /// # Errors
+    /// [`InvalidGrid`](crate::ErrorKind::InvalidGrid) or [`ArgumentMismatch`](crate::ErrorKind::ArgumentMismatch) if
+    /// the driver rejects the geometry or the arguments for a reason that the runtime could not check.
     ///
     /// # Safety
-    /// The arguments match the kernel's parameters and are aligned as the device asks, and the geometry
-    /// is within the limits. The kernel is
-    /// sound on them. Its module and its memory stay valid until it has finished.
+    /// The arguments match the kernel's parameters and have the alignment that the device requires. The geometry is
+    /// within the limits. Running the kernel with these arguments is sound. Its module and the arguments' memory stay
+    /// valid until it has finished.
+    #[doc(alias("cuLaunchKernel", "hipModuleLaunchKernel", "clEnqueueNDRangeKernel"))]
     unsafe fn launch(
         &self,
         queue: QueueHandle,
@@ -88,12 +96,13 @@ pub unsafe trait Queues: Send + Sync + 'static {
         arguments: &[Argument<'_>],
     ) -> Result<()>;
 
-    /// Holds back the queue's later commands until the result is called, which it must be.
+    /// Blocks the queue's later commands until the returned function is called. The caller must call it eventually. The
+    /// runtime pauses a queue only if [`can_pause`](crate::Properties::can_pause) is set.
     ///
-    /// A backend whose calls can block behind a paused queue calls `arrived` once the earlier commands have
-    /// finished, so that the runtime need not ask. Any other may drop it.
+    /// If a backend's calls can block behind a paused queue, it must call `arrived` once the earlier commands have
+    /// finished, so that the runtime need not query the driver. Other backends may drop `arrived`.
     ///
-    /// A driver that runs one host function at a time may keep a resumed queue waiting while another is paused.
+    /// A driver that runs one host function at a time may keep a resumed queue waiting while another queue is paused.
     ///
     /// # Safety
     /// The handle is live.
@@ -103,45 +112,52 @@ pub unsafe trait Queues: Send + Sync + 'static {
     ///
     /// # Safety
     /// The handle is live.
+    #[doc(alias("cudaStreamSynchronize", "hipStreamSynchronize", "clFinish"))]
     unsafe fn wait_for_queue(&self, queue: QueueHandle) -> Result<()>;
 
-    /// Records a new event at the queue's tail. It completes with no further call on the queue.
+    /// Records a new event after the commands enqueued so far. The event must complete without any further call on the
+    /// queue, so flush the queue if the driver needs that.
     ///
     /// # Safety
     /// The handle is live.
+    #[doc(alias("cudaEventRecord", "hipEventRecord"))]
     unsafe fn record_event(&self, queue: QueueHandle, kind: EventKind) -> Result<EventHandle>;
 
     /// Makes the queue's later commands wait for `event`, without blocking the host.
     ///
     /// # Safety
     /// Both handles are live.
+    #[doc(alias("cudaStreamWaitEvent", "hipStreamWaitEvent"))]
     unsafe fn order_after(&self, queue: QueueHandle, event: EventHandle) -> Result<()>;
 
-    /// Whether the event has completed.
+    /// Returns whether the event has completed. An incomplete event is `Ok(false)`, not an error.
     ///
     /// # Safety
     /// The handle is live.
+    #[doc(alias("cudaEventQuery", "hipEventQuery"))]
     unsafe fn query_event(&self, event: EventHandle) -> Result<bool>;
 
     /// Blocks until the event has completed. Other threads may query it, or order queues after it, meanwhile.
     ///
     /// # Safety
     /// The handle is live.
+    #[doc(alias("cudaEventSynchronize", "hipEventSynchronize", "clWaitForEvents"))]
     unsafe fn wait_for_event(&self, event: EventHandle) -> Result<()>;
 
-    /// As [`wait_for_event`](Self::wait_for_event), without keeping a CPU busy.
+    /// Blocks like [`wait_for_event`](Self::wait_for_event), but without keeping a CPU busy.
     ///
     /// # Safety
-    /// The handle is live, and not of a [`Plain`](EventKind::Plain) event.
+    /// The handle is live, and the event is not a [`Plain`](EventKind::Plain) one.
     unsafe fn sleep_until_event(&self, event: EventHandle) -> Result<()> {
         // SAFETY: passed on to the caller.
         unsafe { self.wait_for_event(event) }
     }
 
-    /// The device's time from `start` to `end`, or `None` if `end` came first.
+    /// Returns the device time from `start` to `end`, or `None` if `end` completed first.
     ///
     /// # Safety
     /// Both events are live, timed and complete.
+    #[doc(alias("cudaEventElapsedTime", "hipEventElapsedTime"))]
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>>;
 
     /// Releases an event, which need not have completed. Queues ordered after it still wait.
@@ -150,13 +166,15 @@ pub unsafe trait Queues: Send + Sync + 'static {
     /// The handle is not used again.
     unsafe fn release_event(&self, event: EventHandle) -> Result<()>;
 
-    /// Makes a graph that runs `commands` one after another. It reads their values before it returns.
+    /// Builds a graph that runs `commands` one after another. Patterns and argument values are copied before the call
+    /// returns.
     ///
     /// # Errors
-    /// After [`Unsupported`](crate::ErrorKind::Unsupported), the runtime enqueues the commands one by one.
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), the default, makes the runtime enqueue the commands one by one
+    /// instead of launching a graph.
     ///
     /// # Safety
-    /// Each command could be enqueued now.
+    /// Each command meets the safety conditions of the method that would enqueue it.
     unsafe fn build_graph(&self, _commands: &[Command<'_>]) -> Result<GraphHandle> {
         Err(Error::unsupported("build graphs"))
     }
@@ -164,7 +182,7 @@ pub unsafe trait Queues: Send + Sync + 'static {
     /// Enqueues a graph.
     ///
     /// # Safety
-    /// As for each of its commands. No other call is using the graph.
+    /// Each of the graph's commands meets the safety conditions of its method. No other call is using the graph.
     unsafe fn launch_graph(&self, _queue: QueueHandle, _graph: GraphHandle) -> Result<()> {
         Err(Error::unsupported("launch graphs"))
     }
@@ -172,7 +190,7 @@ pub unsafe trait Queues: Send + Sync + 'static {
     /// Releases a graph.
     ///
     /// # Safety
-    /// It has finished, and is not used again.
+    /// All launches of the graph have finished, and the handle is not used again.
     unsafe fn release_graph(&self, _graph: GraphHandle) -> Result<()> {
         Ok(())
     }

@@ -1,13 +1,13 @@
-//! Names for temporary files. This serves the other crates, and is no part of the API.
+//! Names for temporary files. This module is internal to `gpu-runtime` and its backends.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
-/// The start of a file name that this process has not used before, and that no other is likely to use.
+/// Returns a file name prefix that this process has not used before, and that other processes are unlikely to use.
 ///
-/// `tempfile` alone will not do. Its names come from a generator that the program can seed, and both `dlopen` and
-/// NVIDIA's OpenCL cache take a path that they have seen before for the same code.
+/// `tempfile` alone is not enough, because its names come from a generator that the program can seed. Both `dlopen` and
+/// NVIDIA's OpenCL cache assume that a path they have seen before still holds the same code.
 pub fn unique_prefix() -> String {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     let random = RandomState::new().hash_one((std::process::id(), SystemTime::now()));

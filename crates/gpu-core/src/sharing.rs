@@ -1,8 +1,9 @@
-//! Memory that the host or another device reaches too.
+//! Memory that the device shares with the host or with another device.
 
 use crate::{Error, Memory, Properties, QueueHandle, Result, Span};
 
-/// One side of managed memory.
+/// Where managed memory should reside.
+#[doc(alias = "cudaMemLocation")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Location {
@@ -12,29 +13,33 @@ pub enum Location {
     Device,
 }
 
-/// How managed memory will be used. It changes only speed.
+/// A hint about how managed memory will be used. It affects only performance.
+#[doc(alias("cudaMemoryAdvise", "hipMemoryAdvise"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Advice {
-    /// It is seldom written, so each side may keep a copy.
+    /// The memory is rarely written, so the host and the device may each keep a copy.
     ReadMostly,
-    /// It should stay on one side, even when the other uses it.
+    /// The memory should stay in one location, even when the other side accesses it.
     Prefer(Location),
-    /// Takes back earlier advice.
+    /// Clears earlier advice.
     Reset,
 }
 
-/// The optional calls for sharing memory. [`Properties`] says which of them a device has.
+/// Optional calls for sharing memory. Every method has a default, and [`Properties`] says which ones a device supports.
 ///
 /// # Safety
-/// Between `map` and `unmap`, the host may use the span in place, and sees what finished commands wrote.
-/// A registered range can be copied as pinned memory can. So can a peer's memory, once that is enabled.
+/// - Between `map` and `unmap`, the host must be able to access the span directly, and must see the writes of finished
+///   commands.
+/// - Queues must be able to copy a registered range as they copy pinned memory, and to copy from a peer's memory once
+///   `enable_peer` has returned true.
 #[allow(unused_variables, reason = "the names document the provided methods")]
 pub unsafe trait Sharing: Send + Sync + 'static {
-    /// Opens managed memory to the host, and blocks until that is done. Most devices need nothing.
+    /// Maps managed memory for host access, and blocks until that is done. Most devices need no mapping.
     ///
     /// # Safety
-    /// No unfinished command uses the span, and none is enqueued until it is unmapped.
+    /// No unfinished command uses the span, and no command that uses it is enqueued until it is unmapped.
+    #[doc(alias = "clEnqueueSVMMap")]
     unsafe fn map(&self, span: Span<'_>, write: bool) -> Result<()> {
         Ok(())
     }
@@ -42,15 +47,20 @@ pub unsafe trait Sharing: Send + Sync + 'static {
     /// Undoes one [`map`](Self::map), and blocks until that is done.
     ///
     /// # Safety
-    /// The span is mapped, and the host no longer uses that mapping.
+    /// The span is mapped, and the host does not use that mapping again.
     unsafe fn unmap(&self, span: Span<'_>) -> Result<()> {
         Ok(())
     }
 
-    /// Pins memory that the process already has.
+    /// Page-locks a range of host memory that the process has already allocated.
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) by default. Leave [`Properties::can_register`] false in that
+    /// case.
     ///
     /// # Safety
     /// The range stays allocated until it is unregistered.
+    #[doc(alias("cudaHostRegister", "hipHostRegister"))]
     unsafe fn register(&self, start: *mut u8, bytes: usize) -> Result<Memory> {
         Err(Error::unsupported("register host memory"))
     }
@@ -58,15 +68,16 @@ pub unsafe trait Sharing: Send + Sync + 'static {
     /// Undoes [`register`](Self::register).
     ///
     /// # Safety
-    /// `memory` came from it, and no unfinished command uses it.
+    /// `memory` came from `register`, and no unfinished command uses it.
     unsafe fn unregister(&self, memory: Memory) -> Result<()> {
         Ok(())
     }
 
-    /// Enqueues moving managed memory to one side.
+    /// Enqueues a migration of managed memory to the host or to the device.
     ///
     /// # Safety
-    /// The span is managed memory, and stays valid until the move has finished.
+    /// The span is managed memory, and stays valid until the migration has finished.
+    #[doc(alias("cudaMemPrefetchAsync", "hipMemPrefetchAsync"))]
     unsafe fn prefetch(&self, queue: QueueHandle, span: Span<'_>, to: Location) -> Result<()> {
         Err(Error::unsupported("prefetch managed memory"))
     }
@@ -75,12 +86,14 @@ pub unsafe trait Sharing: Send + Sync + 'static {
     ///
     /// # Safety
     /// The span is managed memory.
+    #[doc(alias("cudaMemAdvise", "hipMemAdvise"))]
     unsafe fn advise(&self, span: Span<'_>, advice: Advice) -> Result<()> {
         Err(Error::unsupported("take advice on managed memory"))
     }
 
-    /// Lets this device's queues copy from the memory of `peer`, a device of the same backend, and tells
-    /// whether they now can.
+    /// Tries to let this device's queues copy from the memory of `peer`, a device of the same backend. Returns whether
+    /// they can.
+    #[doc(alias("cudaDeviceEnablePeerAccess", "hipDeviceEnablePeerAccess"))]
     fn enable_peer(&self, peer: &Properties) -> Result<bool> {
         Ok(false)
     }

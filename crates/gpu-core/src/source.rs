@@ -1,4 +1,4 @@
-//! Kernel source, with everything that says how to compile it.
+//! Kernel source and its compiler settings.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use crate::{Error, ErrorKind};
 /// The part of the prelude that is the same on every backend. It follows the backend's own part.
 pub const PORTABLE_PRELUDE: &str = include_str!("prelude.h");
 
-/// What a source is written in.
+/// The language of a kernel source.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Language {
@@ -23,35 +23,36 @@ pub enum Language {
     OpenCl,
 }
 
-/// One compilation. The runtime has checked it: nothing holds a NUL or a byte-order mark, and the
-/// language is one that the device lists.
+/// The input of one compilation. The runtime has checked that no text contains a NUL or a byte-order mark, and that the
+/// device supports the language.
 #[derive(Clone, Debug, Hash)]
 #[non_exhaustive]
 pub struct Source {
-    /// The file name that the compiler's log shows. It has no separator, quote or control character.
+    /// The file name that the compiler's log shows. It contains no path separator, quote or control character.
     pub name: String,
-    /// The user's text.
+    /// The user's source code.
     pub text: String,
-    /// What the text is written in.
+    /// The language of `text`.
     pub language: Language,
-    /// Macros' names and values, each on one line.
+    /// The name and value of each macro to define. Each fits on one line.
     pub defines: Vec<(String, String)>,
-    /// Headers' names and texts. A name is a relative path that does not climb.
+    /// The name and text of each in-memory header. A name is a relative path with no `..` in it.
     pub headers: Vec<(String, String)>,
-    /// More headers, for a compiler that refuses a byte-order mark in a file: they take the place of such files.
+    /// Copies of the included files that have a byte-order mark, without the mark. A compiler that rejects the mark
+    /// uses them instead of the files.
     pub stand_ins: Vec<(String, String)>,
-    /// Absolute folders to search for other headers.
+    /// Absolute paths of the folders to search for other headers.
     pub include_paths: Vec<PathBuf>,
-    /// Options for the compiler, as they are.
+    /// Options that are passed to the compiler unchanged.
     pub options: Vec<String>,
-    /// Instances of kernel templates to make, such as `sum<float>`. Each is its kernel's name.
+    /// The kernel templates to instantiate, such as `sum<float>`. Each string is also the resulting kernel's name.
     pub instances: Vec<String>,
-    /// Whether a product and a sum may be fused into one operation.
+    /// Whether the compiler may contract a multiplication and an addition into a fused multiply-add.
     pub contracts: bool,
 }
 
 impl Source {
-    /// Portable source named `kernel.c`.
+    /// Creates a portable source named `kernel.c`.
     pub fn new(text: impl Into<String>) -> Self {
         Self {
             name: "kernel.c".to_owned(),
@@ -67,8 +68,9 @@ impl Source {
         }
     }
 
-    /// What goes before the text: `setup`, then the backend's `prelude` and the portable one if the language
-    /// has them, then the defines. It numbers the lines so that a log shows the user's own.
+    /// Returns the code that goes before the user's text: `setup`, then the backend's `prelude` and
+    /// [`PORTABLE_PRELUDE`] if the language is portable, then the defines. It ends with a `#line` directive, so that
+    /// the compiler's log shows the user's own line numbers.
     pub fn preamble(&self, setup: &str, prelude: &str) -> String {
         let mut all = format!("#line 1 \"prelude\"\n{setup}\n");
         if self.language == Language::Portable {
@@ -79,12 +81,12 @@ impl Source {
         all + &format!("#line 1 \"{}\"\n", self.name)
     }
 
-    /// The [`preamble`](Self::preamble) and the text, ready for more to be appended.
+    /// Returns the translation unit: the [`preamble`](Self::preamble) followed by the text. More code may be appended.
     pub fn unit(&self, setup: &str, prelude: &str) -> String {
         format!("{}{}\n\n", self.preamble(setup, prelude), self.text)
     }
 
-    /// Writes the named headers under `folder`, for a compiler that reads only files.
+    /// Writes the in-memory headers under `folder`, for a compiler that reads only files.
     pub fn write_headers(&self, folder: &std::path::Path) -> std::io::Result<()> {
         self.headers.iter().try_for_each(|(name, text)| {
             let path = folder.join(name);
@@ -93,7 +95,7 @@ impl Source {
         })
     }
 
-    /// The error for a compiler that refused this source and printed `log`.
+    /// Creates the error to return when the compiler rejects this source and prints `log`.
     pub fn rejected(&self, log: &str) -> Error {
         Error::new(
             ErrorKind::Compile,

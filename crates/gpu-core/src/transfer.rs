@@ -1,8 +1,9 @@
-//! The description of a copy, and the routine that can replace one.
+//! The description of a copy, and the trait that replaces a device's copies.
 
 use crate::{Memory, QueueHandle, Result};
 
-/// The direction of a copy. Pinned and mapped memory count as the host's.
+/// The direction of a copy. Pinned and mapped memory count as host memory.
+#[doc(alias("cudaMemcpyKind", "hipMemcpyKind"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum MemcpyKind {
@@ -16,17 +17,17 @@ pub enum MemcpyKind {
     DeviceToDevice,
 }
 
-/// Where one side of a copy starts.
+/// The start of a copy's source or destination.
 #[derive(Clone, Copy, Debug)]
 pub enum Endpoint<'a> {
-    /// Ordinary memory of the process. As a destination it may be uninitialised.
+    /// Ordinary, pageable host memory. A destination may be uninitialised.
     Host(*mut u8),
-    /// An allocation of the device, and a number of bytes into it.
+    /// An allocation of the device, and a byte offset into it.
     Memory(&'a Memory, usize),
 }
 
 impl Endpoint<'_> {
-    /// Whether this side is in the host's RAM.
+    /// Returns whether this side is in the host's RAM.
     #[inline]
     pub fn is_host(&self) -> bool {
         use crate::MemoryKind::{Mapped, Pinned};
@@ -36,7 +37,7 @@ impl Endpoint<'_> {
         }
     }
 
-    /// The place `bytes` further on.
+    /// Returns the endpoint that is `bytes` further on.
     #[must_use]
     #[inline]
     pub fn advanced(self, bytes: usize) -> Self {
@@ -46,7 +47,7 @@ impl Endpoint<'_> {
         }
     }
 
-    /// The address of the first byte, on a backend whose handles are addresses.
+    /// Returns the address of the first byte. This is meaningful only on a backend whose handles are addresses.
     #[inline]
     pub fn address(&self) -> usize {
         match *self {
@@ -56,18 +57,18 @@ impl Endpoint<'_> {
     }
 }
 
-/// Which bytes after each endpoint a copy moves.
+/// The size and layout of the bytes that a copy moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Shape {
-    /// This many, with no gaps.
+    /// This number of contiguous bytes.
     Linear(usize),
     /// Rows with gaps between them.
     Pitched(Pitched),
 }
 
 impl Shape {
-    /// Its rows: one, if it is linear.
+    /// Returns the shape as rows. A linear shape is a single row.
     #[inline]
     pub fn rows(self) -> Pitched {
         match self {
@@ -77,49 +78,50 @@ impl Shape {
     }
 }
 
-/// The rows of a 2D copy, in bytes. Neither pitch is below the width.
+/// The layout of a 2D copy. Each pitch is at least the width.
+#[doc(alias("CUDA_MEMCPY2D", "cudaMemcpy2D", "hipMemcpy2D"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pitched {
-    /// The length of a row.
+    /// The length of a row, in bytes.
     pub width: usize,
     /// The number of rows.
     pub rows: usize,
-    /// From the start of one row of the destination to the next.
+    /// The distance in bytes from the start of one destination row to the start of the next.
     pub dst_pitch: usize,
-    /// The same in the source.
+    /// The distance in bytes from the start of one source row to the start of the next.
     pub src_pitch: usize,
 }
 
-/// One copy, as a queue takes it. The two sides do not overlap.
+/// One copy to enqueue. The source and the destination do not overlap.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Transfer<'a> {
-    /// The queue that orders it.
+    /// The queue to enqueue the copy on.
     pub queue: QueueHandle,
-    /// The side that is written.
+    /// The destination.
     pub dst: Endpoint<'a>,
-    /// The side that is read.
+    /// The source.
     pub src: Endpoint<'a>,
-    /// The bytes that move.
+    /// The size and layout of the copied bytes.
     pub shape: Shape,
-    /// For a [`Copier`], the driver's own name for the queue, if it has one.
+    /// The driver's own handle for the queue, if it has one. The runtime sets this only for a [`Copier`].
     pub raw_queue: Option<usize>,
 }
 
 impl<'a> Transfer<'a> {
-    /// A copy of any shape.
+    /// Describes a copy of any shape.
     #[inline]
     pub fn new(queue: QueueHandle, dst: Endpoint<'a>, src: Endpoint<'a>, shape: Shape) -> Self {
         Self { queue, dst, src, shape, raw_queue: None }
     }
 
-    /// A copy of `bytes` with no gaps.
+    /// Describes a copy of `bytes` contiguous bytes.
     #[inline]
     pub fn linear(queue: QueueHandle, dst: Endpoint<'a>, src: Endpoint<'a>, bytes: usize) -> Self {
         Self::new(queue, dst, src, Shape::Linear(bytes))
     }
 
-    /// The direction, from the two sides.
+    /// Returns the direction, which follows from the two endpoints.
     #[inline]
     pub fn kind(&self) -> MemcpyKind {
         match (self.src.is_host(), self.dst.is_host()) {
@@ -130,7 +132,7 @@ impl<'a> Transfer<'a> {
         }
     }
 
-    /// A copy of rows with gaps between them.
+    /// Describes a 2D copy.
     pub fn pitched(
         queue: QueueHandle,
         dst: Endpoint<'a>,
@@ -140,21 +142,20 @@ impl<'a> Transfer<'a> {
         Self::new(queue, dst, src, Shape::Pitched(rows))
     }
 
-    /// Its rows: one, if it is linear.
+    /// Returns the shape as rows. A linear copy is a single row.
     #[inline]
     pub fn rows(&self) -> Pitched {
         self.shape.rows()
     }
 
-    /// The same copy as several of at most `most` rows each. With one row, they are linear.
-    pub fn split_rows(&self, most: usize) -> impl Iterator<Item = Self> {
-        let (whole, all) = (*self, self.rows());
-        (0..all.rows).step_by(most.max(1)).map(move |first| {
-            let (dst, src) = (
-                whole.dst.advanced(first * all.dst_pitch),
-                whole.src.advanced(first * all.src_pitch),
-            );
-            match most.min(all.rows - first) {
+    /// Splits the copy into parts of at most `max_rows` rows each. A part with a single row is linear.
+    pub fn split_rows(&self, max_rows: usize) -> impl Iterator<Item = Self> {
+        let whole = *self;
+        let all = self.rows();
+        (0..all.rows).step_by(max_rows.max(1)).map(move |first| {
+            let dst = whole.dst.advanced(first * all.dst_pitch);
+            let src = whole.src.advanced(first * all.src_pitch);
+            match max_rows.min(all.rows - first) {
                 0 | 1 => Self::linear(whole.queue, dst, src, all.width),
                 rows => Self::pitched(whole.queue, dst, src, Pitched { rows, ..all }),
             }
@@ -162,17 +163,17 @@ impl<'a> Transfer<'a> {
     }
 }
 
-/// Replaces some or all of a device's copies. It sees each copy that would reach the driver, so a
-/// staged transfer arrives as its chunks. While one is installed, no copy is done by a kernel.
+/// Replaces some or all of a device's copies. It receives each copy that would go to the driver, so a staged transfer
+/// arrives as several pieces. While a copier is installed, the runtime never copies with a kernel.
 ///
 /// # Safety
-/// A copy that returns `Ok` has the effect that `default` would have had, in the same place in the
-/// queue's order, and touches no other memory of the device.
+/// A copy that returns `Ok` must have the effect that `default` would have had, at the same position in the queue's
+/// order, and must not access any other memory of the device.
 pub unsafe trait Copier: Send + Sync + 'static {
-    /// Enqueues `transfer`, or hands it or its parts to `default`.
+    /// Enqueues `transfer`, or passes it or parts of it to `default`, which is the backend's own copy.
     ///
     /// # Safety
-    /// As for [`Queues::copy`](crate::Queues::copy).
+    /// The conditions of [`Queues::copy`](crate::Queues::copy) apply.
     unsafe fn copy(
         &self,
         transfer: &Transfer<'_>,
