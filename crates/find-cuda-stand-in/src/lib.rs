@@ -1,4 +1,4 @@
-//! Takes the place of the crate that `cust`'s build script uses to find a CUDA toolkit.
+//! Replaces the crate that `cust`'s build script uses to find a CUDA toolkit.
 
-/// Links nothing: `gpu-cuda` loads the driver when the program runs.
+/// Does nothing, because `gpu-cuda` loads the driver at run time.
 pub fn include_cuda() {}

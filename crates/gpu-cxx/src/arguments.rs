@@ -1,4 +1,4 @@
-//! Laying out a launch's arguments as CUDA and HIP take them.
+//! Laying out kernel arguments and fill patterns in the form that CUDA and HIP take.
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -11,14 +11,19 @@ pub fn with_argument_pointers<R>(
     arguments: &[Argument<'_>],
     launch: impl FnOnce(*mut *mut c_void) -> R,
 ) -> R {
-    const FEW: usize = 16;
-    let (mut few, mut many) = (([0; FEW], [null_mut(); FEW]), (Vec::new(), Vec::new()));
-    let (words, pointers): (&mut [u64], &mut [*mut c_void]) = if arguments.len() <= FEW {
-        (&mut few.0, &mut few.1)
+    // Most launches have few arguments, and need no heap allocation.
+    const INLINE: usize = 16;
+    let mut inline_words = [0; INLINE];
+    let mut inline_pointers = [null_mut(); INLINE];
+    let mut heap_words = Vec::new();
+    let mut heap_pointers = Vec::new();
+    // An argument that is an address or an offset is stored in `words`, so that there is something to point to.
+    let (words, pointers): (&mut [u64], &mut [*mut c_void]) = if arguments.len() <= INLINE {
+        (&mut inline_words, &mut inline_pointers)
     } else {
-        many.0.resize(arguments.len(), 0);
-        many.1.resize(arguments.len(), null_mut());
-        (&mut many.0, &mut many.1)
+        heap_words.resize(arguments.len(), 0);
+        heap_pointers.resize(arguments.len(), null_mut());
+        (&mut heap_words, &mut heap_pointers)
     };
     for ((argument, word), pointer) in arguments.iter().zip(words).zip(&mut *pointers) {
         *word = match argument {
@@ -29,7 +34,8 @@ pub fn with_argument_pointers<R>(
             Argument::Pointer(span) => {
                 span.memory.device_address().map_or(0, |base| base + span.offset as u64)
             }
-            // The kernel reads the low half, which comes first on every host that has these drivers.
+            // The kernel reads only the low 32 bits. They come first, since all hosts with these drivers are
+            // little-endian.
             Argument::Shared { offset, .. } => u64::from(*offset),
             Argument::Null => 0,
         };
@@ -38,7 +44,7 @@ pub fn with_argument_pointers<R>(
     launch(pointers.as_mut_ptr())
 }
 
-/// A fill's pattern of up to four bytes, as a graph's node takes it.
+/// Converts a fill pattern of up to four bytes to the value that a graph's memset node takes.
 pub fn fill_value(pattern: &[u8]) -> u32 {
     pattern.iter().rfold(0, |value, &byte| value << 8 | u32::from(byte))
 }

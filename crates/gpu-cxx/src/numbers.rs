@@ -1,6 +1,8 @@
-//! The C++ names of numbers, and of the vendors' vectors and small floats.
+//! Recognising the C++ names of number types, including the vendors' vectors and small floats.
 
 use gpu_core::{NumberFormat, Scalar};
+
+use crate::spelling::template_arguments;
 
 /// A type that holds `count` numbers of one format and nothing else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,9 +13,9 @@ pub(crate) struct Numbers {
 }
 
 impl Numbers {
-    /// The type of that name, as a demangler spells it.
+    /// Parses a type name as a demangler spells it. Returns `None` if it is not a known number or vector type.
     pub(crate) fn named(name: &str) -> Option<Self> {
-        if let Some(arguments) = crate::probe::inside(name, "HIP_vector_type") {
+        if let Some(arguments) = template_arguments(name, "HIP_vector_type") {
             let (element, count) = arguments.split_once(", ")?;
             let element = if element == "char" { "signed char" } else { element };
             let count = count.trim_matches(|letter: char| !letter.is_ascii_digit());
@@ -29,7 +31,7 @@ impl Numbers {
         self.number_size * self.count
     }
 
-    /// The alignment that CUDA gives such a type. HIP and the host's compilers give at least as much.
+    /// Returns the alignment that CUDA gives this type. HIP and the host's compilers align it at least as strictly.
     pub(crate) fn alignment(self) -> usize {
         if self.count.is_power_of_two() { self.size().min(16) } else { self.number_size }
     }
@@ -43,7 +45,7 @@ impl Numbers {
         Some(Self { format, number_size, count: 1 })
     }
 
-    /// Names such as `__half2`, `__nv_bfloat162` and `__hip_fp8x4_e4m3_fnuz`.
+    /// Parses names such as `__half2`, `__nv_bfloat162` and `__hip_fp8x4_e4m3_fnuz`.
     fn small_floats(name: &str) -> Option<Self> {
         let name = name.trim_end_matches("_raw");
         let rest = name
@@ -63,7 +65,7 @@ impl Numbers {
         Some(Self { format, number_size, count })
     }
 
-    /// Names such as `float4`, `uchar2` and `double4_32a`.
+    /// Parses names such as `float4`, `uchar2` and `double4_32a`.
     fn cuda_vector(name: &str) -> Option<Self> {
         let name = name.trim_end_matches("_16a").trim_end_matches("_32a");
         let element = name.strip_suffix(['1', '2', '3', '4'])?;
@@ -75,12 +77,14 @@ impl Numbers {
         Self::single(signed)?.times(&name[element.len()..])
     }
 
+    /// Returns a vector of `count` numbers of this format.
     fn times(self, count: &str) -> Option<Self> {
         let count = count.parse::<u16>().ok().filter(|&count| count > 0)?;
         Some(Self { count: count.into(), ..self })
     }
 }
 
+/// Parses the name of a built-in C++ number type.
 pub(crate) fn scalar(name: &str) -> Option<Scalar> {
     let long_is_wide = size_of::<std::ffi::c_long>() == 8;
     Some(match name {

@@ -1,29 +1,35 @@
-//! Asking the compiler for what a kernel's own symbol does not tell: the parameters of an `extern "C"`
-//! kernel, and the sizes and alignments of structs. The answers come back as the symbols of template instances.
+//! A second compilation that reveals what a kernel's own symbol does not: the parameters of an `extern "C"` kernel, and
+//! the sizes and alignments of structs.
+//!
+//! A *question* is an explicit instantiation of the template `gpu_signature` in `probe.h`, appended to the source. Its
+//! *answer* is that instance's mangled symbol, which spells out each parameter's type, size and alignment.
 
 use gpu_core::{KernelInfo, Param};
 
-use crate::signature::{demangle, measured_param, split_list};
+use crate::signature::{demangle, measured_param};
+use crate::spelling::{split_list, template_arguments};
 
-/// What goes before the source. It needs the macros `GPU_PROBE_FUNCTION` and `GPU_PROBE_KERNEL`.
+/// The declarations to put before the source. The macros `GPU_PROBE_FUNCTION` and `GPU_PROBE_KERNEL` must be defined
+/// before them.
 pub const DECLARATIONS: &str = include_str!("probe.h");
 
-/// What goes behind the source, to ask about each of the `kernels` that `wanted` picks.
+/// Returns the code to append to the source: one question for each of the `kernels` that `wanted` selects.
 pub fn questions(kernels: &[KernelInfo], wanted: impl Fn(&KernelInfo) -> bool) -> String {
     // An overloaded kernel, or one in an anonymous namespace, cannot be named.
     let nameable = |kernel: &KernelInfo| {
         !kernel.name.contains("(anonymous")
             && kernels.iter().filter(|other| other.name == kernel.name).count() == 1
     };
-    let asked = kernels.iter().enumerate().filter(|(_, it)| wanted(it) && nameable(it));
+    let asked = kernels.iter().enumerate().filter(|(_, kernel)| wanted(kernel) && nameable(kernel));
     asked
         .map(|(index, KernelInfo { name, .. })| {
-            format!("template GPU_PROBE_KERNEL void gpu_signature<{index}, decltype(gpu_params(&{name}))>();\n")
+            let params = format!("decltype(gpu_params(&{name}))");
+            format!("template GPU_PROBE_KERNEL void gpu_signature<{index}, {params}>();\n")
         })
         .collect()
 }
 
-/// Fills in the parameters of the kernels that `symbols` hold an answer for.
+/// Sets the parameters of each kernel that has an answer among `symbols`.
 pub fn read_answers<'a>(symbols: impl IntoIterator<Item = &'a str>, kernels: &mut [KernelInfo]) {
     for (index, params) in symbols.into_iter().filter_map(answer) {
         if let Some(kernel) = kernels.get_mut(index) {
@@ -32,24 +38,23 @@ pub fn read_answers<'a>(symbols: impl IntoIterator<Item = &'a str>, kernels: &mu
     }
 }
 
+/// If `symbol` is an answer, returns its kernel's index and parameters.
 fn answer(symbol: &str) -> Option<(usize, Vec<Param>)> {
-    let (name, _) = demangle(Some(symbol).filter(|it| it.contains("gpu_signature"))?)?;
-    let (index, list) = inside(&name, "gpu_signature")?.split_once(',')?;
-    let params = split_list(inside(list, "gpu_list")?).map(|item| {
-        let mut parts = split_list(inside(item, "gpu_param")?);
+    if !symbol.contains("gpu_signature") {
+        return None;
+    }
+    let (name, _) = demangle(symbol)?;
+    let (index, list) = template_arguments(&name, "gpu_signature")?.split_once(',')?;
+    let params = split_list(template_arguments(list, "gpu_list")?).map(|item| {
+        let mut parts = split_list(template_arguments(item, "gpu_param")?);
         let spelling = parts.next()?;
         let is_void = spelling.split([' ', '*']).next() == Some("void");
-        // A binary that release 0.1 compiled gives no alignment.
+        // The size comes next, then the alignment, which a binary compiled by release 0.1 lacks.
         let mut number = || parts.next()?.parse().ok().filter(|&bytes| bytes > 0 && !is_void);
         let size = number();
         Some(measured_param(spelling, size, number()))
     });
     Some((index.parse().ok()?, params.collect::<Option<_>>()?))
-}
-
-/// The arguments of `instance`, if it is one of `template`.
-pub(crate) fn inside<'a>(instance: &'a str, template: &str) -> Option<&'a str> {
-    instance.trim().strip_prefix(template)?.strip_prefix('<')?.strip_suffix('>').map(str::trim)
 }
 
 #[cfg(test)]
@@ -63,7 +68,8 @@ mod tests {
         let symbol =
             "_Z13gpu_signatureILi1E8gpu_listIJ9gpu_paramIPKfLi4EES1_I4LineLi16EES1_IPvLi0EEEEEvv";
         let (index, params) = answer(symbol).unwrap();
-        let facts: Vec<_> = params.iter().map(|it| (it.kind, it.scalar, it.size)).collect();
+        let facts: Vec<_> =
+            params.iter().map(|param| (param.kind, param.scalar, param.size)).collect();
         let expected = [
             (ConstPointer, Some(Scalar::F32), Some(4)),
             (Value, None, Some(16)),
@@ -77,7 +83,7 @@ mod tests {
     fn the_compilers_figures_overrule_a_vendors_name() {
         let symbol = "_Z13gpu_signatureILi0E8gpu_listIJ9gpu_paramIP6float4Li16ELi4EES1_IP7double2Li8ELi4EEEEEvv";
         let (_, params) = answer(symbol).unwrap();
-        let facts: Vec<_> = params.iter().map(|it| (it.format, it.alignment)).collect();
+        let facts: Vec<_> = params.iter().map(|param| (param.format, param.alignment)).collect();
         assert_eq!(facts, [(Some(gpu_core::NumberFormat::F32), Some(4)), (None, Some(4))]);
     }
 }

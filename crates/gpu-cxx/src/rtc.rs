@@ -1,4 +1,4 @@
-//! A vendor's run-time compiler. NVRTC and hiprtc have the same functions under different prefixes.
+//! Compiling with NVRTC or hiprtc, which have the same functions under different prefixes.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
@@ -29,10 +29,10 @@ type GetErrorString = unsafe extern "C" fn(c_int) -> *const c_char;
 const INVALID_OPTION: c_int = 5;
 const COMPILATION_FAILED: c_int = 6;
 
-/// The prelude needs it, and NVRTC 11 and hiprtc 6 default to older standards.
+/// The prelude needs C++17, and NVRTC 11 and hiprtc 6 default to older standards.
 const STANDARD: &str = "-std=c++17";
 
-/// Goes before every source. C and older C++ have the keyword `register`, which C++17 refuses.
+/// Goes before every source, to allow the keyword `register`. C and older C++ have it, but C++17 rejects it.
 const SETUP: &str = r#"#ifdef __clang__
 #pragma clang diagnostic ignored "-Wregister"
 #else
@@ -40,14 +40,14 @@ const SETUP: &str = r#"#ifdef __clang__
 #endif
 "#;
 
-/// What a compilation is for, in its vendor's words.
+/// The vendor-specific settings of a compilation.
 #[derive(Clone, Debug)]
 pub struct Target {
     /// The option that names the architecture.
     pub architecture: String,
-    /// The option that turns contraction off.
+    /// The option that turns off contraction into fused multiply-adds.
     pub no_contraction: &'static str,
-    /// What to fetch: `CUBIN`, `PTX` or `Code`.
+    /// The output to fetch, as it is spelt in the getter's name: `CUBIN`, `PTX` or `Code`.
     pub output: &'static str,
     /// The width of a warp or a wavefront.
     pub lane_count: u32,
@@ -64,22 +64,24 @@ impl Rtc {
     /// Wraps `library`.
     ///
     /// # Safety
-    /// Its functions that start with `prefix` have NVRTC's signatures.
+    /// The library's functions whose names start with `prefix` have NVRTC's signatures.
     pub unsafe fn new(library: Library, prefix: &'static str) -> Self {
         Self { library, prefix }
     }
 
-    /// The library, for the calls that only one vendor has.
+    /// Returns the library, for calls that only one vendor has.
     pub fn library(&self) -> Library {
         self.library
     }
 
-    /// What every compilation gets besides its source and its target, for the kernel cache's key.
+    /// Returns the text and options that every compilation gets besides its source and target, for the kernel cache's
+    /// key.
     pub fn fixed_inputs() -> String {
         [STANDARD, SETUP, probe::DECLARATIONS, crate::GPU_PRELUDE].join("\n")
     }
 
-    /// Compiles `source`. A kernel whose symbol does not tell all about its parameters costs a second pass.
+    /// Compiles `source`. If a kernel's symbol does not describe its parameters fully, this compiles a second time with
+    /// the [`probe`].
     pub fn compile(&self, source: &Source, target: &Target) -> Result<Binary> {
         let prelude = format!("#define LANE_COUNT {}u\n{}", target.lane_count, crate::GPU_PRELUDE);
         let kernels_in = |image: &[u8]| match target.output {
@@ -93,51 +95,50 @@ impl Rtc {
             KernelInfo::new(name.clone(), symbol.clone(), crate::describe(symbol).params)
         }));
 
-        let is_vague = |kernel: &KernelInfo| {
+        let needs_probe = |kernel: &KernelInfo| {
             kernel.params.as_ref().is_none_or(|all| all.iter().any(|param| param.size.is_none()))
         };
-        let questions = probe::questions(&kernels, is_vague);
+        let questions = probe::questions(&kernels, needs_probe);
         if !questions.is_empty() {
             let setup =
                 "#define GPU_PROBE_FUNCTION __device__\n#define GPU_PROBE_KERNEL __global__\n";
             let unit = source.unit(&format!("{SETUP}{setup}{}", probe::DECLARATIONS), &prelude)
                 + &questions;
-            // If the source's macros defeat the probe, the kernels say what is unchecked.
-            if let Ok(answers) = self.run(source, &unit, target).and_then(|(it, _)| kernels_in(&it))
+            // The source's macros can break the probe. That is not an error: those parameters stay unknown, and the
+            // runtime reports them as unchecked.
+            if let Ok(answers) =
+                self.run(source, &unit, target).and_then(|(image, _)| kernels_in(&image))
             {
-                probe::read_answers(answers.iter().map(|it| it.symbol.as_str()), &mut kernels);
+                probe::read_answers(
+                    answers.iter().map(|answer| answer.symbol.as_str()),
+                    &mut kernels,
+                );
             }
         }
         Ok(Binary::new(image, Some(kernels)))
     }
 
-    /// Gives the output, and the symbol of each instance.
+    /// Compiles `unit` once. Returns the image, and the mangled symbol of each of the source's template instances.
     fn run(&self, source: &Source, unit: &str, target: &Target) -> Result<(Vec<u8>, Vec<String>)> {
-        let paths = source.include_paths.iter().map(|path| format!("-I{}", path.display()));
-        let names_standard =
-            |option: &String| option.trim_start_matches([' ', '-']).starts_with("std");
-        let options = std::iter::once(target.architecture.clone())
-            .chain((!source.options.iter().any(names_standard)).then(|| STANDARD.to_owned()))
-            .chain((!source.contracts).then(|| target.no_contraction.to_owned()))
-            .chain(paths)
-            .chain(source.options.iter().cloned());
-        let (options, instances) = (Texts::new(options)?, Texts::new(&source.instances)?);
-        let headers = || {
-            source.headers.iter().chain(source.stand_ins.iter().filter(|_| self.prefix == "nvrtc"))
-        };
-        let names = Texts::new(headers().map(|(name, _)| name))?;
-        // hiprtc refuses a header that is empty.
+        let options = CStringArray::new(options(source, target))?;
+        let instances = CStringArray::new(&source.instances)?;
+        // Only NVRTC rejects a byte-order mark in a file.
+        let stand_ins: &[_] = if self.prefix == "nvrtc" { &source.stand_ins } else { &[] };
+        let headers = || source.headers.iter().chain(stand_ins);
+        let names = CStringArray::new(headers().map(|(name, _)| name))?;
+        // hiprtc rejects an empty header.
         let texts = headers().map(|(_, text)| if text.is_empty() { "\n" } else { text });
-        let headers = Texts::new(texts)?;
-        let main = Texts::new([unit, &source.name])?;
+        let headers = CStringArray::new(texts)?;
+        let main = CStringArray::new([unit, &source.name])?;
         let mut program = null_mut();
-        // SAFETY: the types are those that `new` was promised. The strings outlive the program, which
-        // is destroyed once, after its last use; a symbol is copied out of it before then.
+        // SAFETY: the caller of `new` guaranteed these function types. The strings outlive the program. The program is
+        // destroyed once, after its last use, and each symbol is copied out of it before then.
         unsafe {
             let create: Create = self.function("CreateProgram")?;
             let compile: Compile = self.function("CompileProgram")?;
             let destroy: Destroy = self.function("DestroyProgram")?;
-            let (text, name) = (main.pointers[0], main.pointers[1]);
+            let text = main.pointers[0];
+            let name = main.pointers[1];
             self.check(create(
                 &mut program,
                 text,
@@ -176,10 +177,12 @@ impl Rtc {
         }
     }
 
+    /// Returns one of the program's outputs, through the functions `Get{what}Size` and `Get{what}`.
+    ///
     /// # Safety
     /// `program` is live.
     unsafe fn fetch(&self, program: Program, what: &str) -> Result<Vec<u8>> {
-        // SAFETY: every getter has these two types, and the buffer has the size that it asked for.
+        // SAFETY: every pair of getters has these two types, and the buffer has the size that the first one reported.
         unsafe {
             let mut size = 0;
             self.check(self.function::<GetSize>(&format!("Get{what}Size"))?(program, &mut size))?;
@@ -216,19 +219,34 @@ impl Rtc {
     }
 }
 
-/// An array of C strings.
-struct Texts {
+/// Returns the compiler's command-line options.
+fn options(source: &Source, target: &Target) -> Vec<String> {
+    let names_standard = |option: &String| option.trim_start_matches([' ', '-']).starts_with("std");
+    let mut options = vec![target.architecture.clone()];
+    if !source.options.iter().any(names_standard) {
+        options.push(STANDARD.to_owned());
+    }
+    if !source.contracts {
+        options.push(target.no_contraction.to_owned());
+    }
+    options.extend(source.include_paths.iter().map(|path| format!("-I{}", path.display())));
+    options.extend(source.options.iter().cloned());
+    options
+}
+
+/// An array of C strings that owns them.
+struct CStringArray {
     pointers: Vec<*const c_char>,
     _owned: Vec<CString>,
 }
 
-impl Texts {
+impl CStringArray {
     fn new(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
         let owned: Result<Vec<_>, _> =
-            texts.into_iter().map(|it| CString::new(it.as_ref())).collect();
+            texts.into_iter().map(|text| CString::new(text.as_ref())).collect();
         let owned =
             owned.map_err(|error| Error::new(ErrorKind::InvalidValue, error.to_string()))?;
-        Ok(Self { pointers: owned.iter().map(|it| it.as_ptr()).collect(), _owned: owned })
+        Ok(Self { pointers: owned.iter().map(|text| text.as_ptr()).collect(), _owned: owned })
     }
 
     fn len(&self) -> c_int {

@@ -1,11 +1,12 @@
-//! A kernel's signature, from its mangled name. The compiler has resolved macros and typedefs by then.
+//! Reading a kernel's signature from its mangled name, in which the compiler has resolved all macros and typedefs.
 
 use cpp_demangle::{DemangleOptions, Symbol};
 use gpu_core::{KernelInfo, Param, ParamKind, Scalar};
 
 use crate::numbers::{Numbers, scalar};
+use crate::spelling::{split_list, template_arguments};
 
-/// The kernel with that symbol. An `extern "C"` kernel has no signature in its name, and gets none.
+/// Describes the kernel with the given symbol. An `extern "C"` symbol holds no signature, so its `params` are `None`.
 pub fn describe(symbol: &str) -> KernelInfo {
     match demangle(symbol) {
         Some((name, params)) => KernelInfo::new(name, symbol.to_owned(), Some(params)),
@@ -13,7 +14,8 @@ pub fn describe(symbol: &str) -> KernelInfo {
     }
 }
 
-/// Completes a signature from a binary's metadata, which gives how many bytes are passed for each parameter.
+/// Fills in missing parameter sizes. `sizes` returns the number of bytes that are passed for each parameter, from the
+/// binary's metadata. It is called only if a size is missing.
 pub fn add_passed_sizes(kernel: &mut KernelInfo, sizes: impl FnOnce() -> Option<Vec<usize>>) {
     let lacks_size = |param: &Param| param.kind == ParamKind::Value && param.size.is_none();
     match &mut kernel.params {
@@ -23,7 +25,8 @@ pub fn add_passed_sizes(kernel: &mut KernelInfo, sizes: impl FnOnce() -> Option<
         }
         Some(params) if params.iter().any(lacks_size) => {
             let sizes = sizes().filter(|sizes| sizes.len() == params.len()).unwrap_or_default();
-            for (param, size) in params.iter_mut().zip(sizes).filter(|(it, _)| lacks_size(it)) {
+            for (param, size) in params.iter_mut().zip(sizes).filter(|(param, _)| lacks_size(param))
+            {
                 param.size = Some(size);
             }
         }
@@ -31,9 +34,13 @@ pub fn add_passed_sizes(kernel: &mut KernelInfo, sizes: impl FnOnce() -> Option<
     }
 }
 
+/// Returns the name and the parameters of a mangled function symbol.
 pub(crate) fn demangle(symbol: &str) -> Option<(String, Vec<Param>)> {
-    // Without the prefix, a name such as `f` would be read as a type.
-    let parsed = Symbol::new(symbol.starts_with("_Z").then_some(symbol)?).ok()?;
+    // Without this check, an unmangled name such as `f` would be read as a type.
+    if !symbol.starts_with("_Z") {
+        return None;
+    }
+    let parsed = Symbol::new(symbol).ok()?;
     let options = DemangleOptions::new().no_return_type();
     let name = parsed.demangle_with_options(&options.no_params()).ok()?;
     let whole = parsed.demangle_with_options(&options).ok()?;
@@ -41,23 +48,15 @@ pub(crate) fn demangle(symbol: &str) -> Option<(String, Vec<Param>)> {
     Some((name, split_list(list).map(param).collect()))
 }
 
-pub(crate) fn split_list(list: &str) -> impl Iterator<Item = &str> {
-    let mut depth = 0_i32;
-    let at_top_level_comma = move |letter: char| {
-        depth += i32::from("<(".contains(letter)) - i32::from(">)".contains(letter));
-        letter == ',' && depth == 0
-    };
-    list.split(at_top_level_comma).map(str::trim).filter(|item| !item.is_empty())
-}
-
-/// The parameter whose type a demangler spells so.
-pub(crate) fn param(spelling: &str) -> Param {
+/// Describes a parameter from its type, as a demangler spells it.
+fn param(spelling: &str) -> Param {
     let Type { kind, element, is_array } = Type::parse(spelling);
     let spelling = match kind {
         ParamKind::Shared => format!("SHARED_ARRAY({element})"),
         _ => spelling.to_owned(),
     };
-    let mut param = Param::new(kind, scalar(element).filter(|_| !is_array), spelling);
+    let scalar = if is_array { None } else { scalar(element) };
+    let mut param = Param::new(kind, scalar, spelling);
     if let Some(numbers) = Numbers::named(element) {
         param.format = Some(numbers.format);
         param.alignment = Some(numbers.alignment());
@@ -65,7 +64,8 @@ pub(crate) fn param(spelling: &str) -> Param {
     param
 }
 
-/// The same, with the size and the alignment that the compiler gave for the value or for an element.
+/// Describes a parameter from its type, and from the size and alignment that the probe measured for the value or for
+/// one element.
 pub(crate) fn measured_param(
     spelling: &str,
     size: Option<usize>,
@@ -73,7 +73,7 @@ pub(crate) fn measured_param(
 ) -> Param {
     let mut param = param(spelling);
     let Type { element, is_array, .. } = Type::parse(spelling);
-    // A source may use a vendor's name for a struct of its own.
+    // A source may define its own struct with a vendor's type name. If the size differs, the format is unknown.
     if !is_array && Numbers::named(element).map(Numbers::size) != size {
         param.format = None;
     }
@@ -82,20 +82,20 @@ pub(crate) fn measured_param(
     param
 }
 
-/// A parameter's type, taken apart.
+/// A parsed parameter type.
 struct Type<'a> {
     kind: ParamKind,
     element: &'a str,
-    /// Whether it points to arrays of `element`.
+    /// Whether the parameter points to arrays of `element`.
     is_array: bool,
 }
 
 impl<'a> Type<'a> {
     fn parse(spelling: &'a str) -> Self {
-        if let Some(element) = crate::probe::inside(spelling, "gpu_shared_array") {
+        if let Some(element) = template_arguments(spelling, "gpu_shared_array") {
             return Self { kind: ParamKind::Shared, element, is_array: false };
         }
-        // `float const*`, `float&`, or `float const (*) [4]` for a pointer to arrays.
+        // A pointer is spelt `float const*` or `float&`, and a pointer to arrays `float const (*) [4]`.
         let to_arrays = spelling.split_once(" (*) [").filter(|_| spelling.ends_with(']'));
         let target = to_arrays.map(|(element, _)| element).or(spelling.strip_suffix(['*', '&']));
         let Some(target) = target else {

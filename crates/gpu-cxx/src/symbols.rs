@@ -1,4 +1,4 @@
-//! Listing the kernels in compiled code.
+//! Reading the symbols of compiled code, mainly to list its kernels.
 
 use gpu_core::{Error, ErrorKind, KernelInfo, Result};
 use object::{
@@ -7,8 +7,9 @@ use object::{
 
 use crate::signature::describe;
 
-/// ELF's number for NVIDIA's machine code, and the flag with which that marks a kernel.
+/// The `e_machine` value of a cubin.
 const MACHINE_CUDA: [u8; 2] = 190_u16.to_le_bytes();
+/// The flag in `st_other` that marks a cubin's symbol as a kernel.
 const CUDA_ENTRY: u8 = 0x10;
 
 fn parse(image: &[u8]) -> Result<object::File<'_>> {
@@ -17,15 +18,15 @@ fn parse(image: &[u8]) -> Result<object::File<'_>> {
     })
 }
 
-/// Every symbol of a host library, exported or not.
+/// Lists every symbol of a host library, exported or not.
 pub fn symbols_in_object(image: &[u8]) -> Result<Vec<&str>> {
     let file = parse(image)?;
     let names = file.symbols().filter_map(|symbol| symbol.name().ok());
-    // Mach-O puts one more underscore in front.
+    // Mach-O prefixes each symbol with one more underscore.
     Ok(names.map(|name| if name.starts_with("__Z") { &name[1..] } else { name }).collect())
 }
 
-/// The kernels of a cubin, a code object or a host object file: the functions that it exports.
+/// Lists the kernels of a cubin, an AMDGPU code object or a host object file. They are its exported functions.
 pub fn kernels_in_object(image: &[u8]) -> Result<Vec<KernelInfo>> {
     let file = parse(image)?;
     let prefix = if file.format() == BinaryFormat::MachO { "_" } else { "" };
@@ -46,54 +47,55 @@ pub fn kernels_in_object(image: &[u8]) -> Result<Vec<KernelInfo>> {
     ))
 }
 
-/// Its headers export their templates' instances, whatever visibility the compiler is told to give.
+/// Returns whether `symbol` belongs to the C++ standard library. Its headers export their template instances regardless
+/// of `-fvisibility`, and those are not kernels.
 fn is_standard_library(symbol: &str) -> bool {
     let mangled = symbol.trim_start_matches('_');
     ["ZSt", "ZNSt", "ZNKSt", "ZN9__gnu_cxx"].iter().any(|start| mangled.starts_with(start))
 }
 
-/// The size of the variable that a host library exports as `name`.
+/// Returns the size of the variable that a host library exports as `name`.
 pub fn variable_size(image: &[u8], name: &str) -> Option<usize> {
     let file = object::File::parse(image).ok()?;
-    let variable = file
-        .dynamic_symbols()
-        .find(|it| it.kind() == SymbolKind::Data && it.is_definition() && it.name() == Ok(name))?;
+    let variable = file.dynamic_symbols().find(|symbol| {
+        symbol.kind() == SymbolKind::Data && symbol.is_definition() && symbol.name() == Ok(name)
+    })?;
     usize::try_from(variable.size()).ok()
 }
 
-/// A host library with its GNU unique symbols made weak.
+/// Returns a copy of a host library in which each GNU unique symbol is weak instead.
 ///
-/// GCC marks the static variables of a template so, and the dynamic linker then gives every library in the process
-/// the first one of that name. Two modules with the same template kernel would share its `SHARED` arrays.
+/// GCC marks a template's static variables as unique, and the dynamic linker then binds every library in the process to
+/// the first variable of that name. Two modules with the same template kernel would share its `SHARED` arrays.
 pub fn without_unique_symbols(image: &[u8]) -> Vec<u8> {
     const UNIQUE: u8 = 10;
     const WEAK: u8 = 2;
     let mut patched = image.to_vec();
     let Ok(file) = object::File::parse(image) else { return patched };
-    // The size of a symbol, and the place in it of the byte whose high half is its binding.
-    let (size, place) = if file.is_64() { (24, 4) } else { (16, 12) };
+    // The size of a symbol table entry, and the offset of its `st_info` byte, whose high four bits are the binding.
+    let (size, info) = if file.is_64() { (24, 4) } else { (16, 12) };
     let range = file.section_by_name(".dynsym").and_then(|section| section.file_range());
     let table = range
         .and_then(|(start, bytes)| patched.get_mut(start as usize..)?.get_mut(..bytes as usize));
     for symbol in table.unwrap_or_default().chunks_exact_mut(size) {
-        if symbol[place] >> 4 == UNIQUE {
-            symbol[place] = WEAK << 4 | symbol[place] & 0xf;
+        if symbol[info] >> 4 == UNIQUE {
+            symbol[info] = WEAK << 4 | symbol[info] & 0xf;
         }
     }
     patched
 }
 
-/// The kernels of PTX.
+/// Lists the kernels of a PTX module: the names that follow `.entry` outside comments.
 pub fn kernels_in_ptx(ptx: &str) -> Vec<KernelInfo> {
-    let pieces = ptx.split("/*").enumerate();
-    let uncommented = pieces.map(|(index, piece)| match piece.split_once("*/") {
+    let parts = ptx.split("/*").enumerate();
+    let uncommented = parts.map(|(index, part)| match part.split_once("*/") {
         Some((_, after)) if index > 0 => after,
-        _ => piece,
+        _ => part,
     });
     let lines = uncommented.flat_map(str::lines).filter_map(|line| line.split("//").next());
     let words: Vec<&str> = lines
         .flat_map(|line| line.split([' ', '\t', '(', '{']))
-        .filter(|it| !it.is_empty())
+        .filter(|word| !word.is_empty())
         .collect();
     sorted(words.windows(2).filter(|pair| pair[0] == ".entry").map(|pair| pair[1]))
 }

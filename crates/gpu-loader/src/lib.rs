@@ -1,5 +1,5 @@
-//! Loads a vendor's libraries when the program runs, so that it builds with no SDK and starts with no
-//! driver. It serves `gpu-runtime`'s backends and is not meant for other use.
+//! Loads a vendor's libraries at run time, so that a program builds without an SDK and starts without a driver. This
+//! crate is internal to `gpu-runtime` and its backends.
 
 mod forward;
 mod library;

@@ -5,15 +5,22 @@ use std::path::{Path, PathBuf};
 
 use gpu_core::{Error, ErrorKind, Result};
 
-/// A vendor's library. It is never unloaded, since drivers leave threads and exit handlers behind.
+/// A loaded vendor library. It is never unloaded, because drivers leave threads and exit handlers behind.
 #[derive(Clone, Copy, Debug)]
-pub struct Library(&'static (libloading::Library, PathBuf));
+pub struct Library(&'static Loaded);
+
+#[derive(Debug)]
+struct Loaded {
+    library: libloading::Library,
+    /// The path or bare name that the library was loaded by.
+    path: PathBuf,
+}
 
 impl Library {
-    /// Loads the first of `candidates` that loads.
+    /// Loads the first of `candidates` that can be loaded. `what` names the library in the error.
     ///
     /// # Errors
-    /// One of `kind` that lists what was tried, and why a file that exists did not load.
+    /// An error of the given `kind` that lists the candidates, and says why each existing file failed to load.
     pub fn open(what: &str, candidates: &[PathBuf], kind: ErrorKind) -> Result<Self> {
         let mut tried = Vec::new();
         for path in candidates {
@@ -28,11 +35,11 @@ impl Library {
     /// Loads one candidate: a path, or a name on the system's search path.
     ///
     /// # Errors
-    /// The candidate's name, and if the file exists, why it did not load.
+    /// The candidate's name, followed by the reason for the failure if the file exists.
     pub fn load(path: &Path) -> Result<Self, String> {
         // SAFETY: the candidates are vendors' libraries, whose initialisers are sound to run.
         match unsafe { libloading::Library::new(path) } {
-            Ok(library) => Ok(Self(Box::leak(Box::new((library, path.to_owned()))))),
+            Ok(library) => Ok(Self(Box::leak(Box::new(Loaded { library, path: path.to_owned() })))),
             Err(error) => {
                 let reason = error.source().map_or(error.to_string(), ToString::to_string);
                 let name = path.display().to_string();
@@ -42,12 +49,13 @@ impl Library {
         }
     }
 
-    /// The file `name` where this library was found, so that one installation's parts stay together.
+    /// Returns the path of the file `name` in this library's folder, so that related libraries come from the same
+    /// installation.
     pub fn sibling(&self, name: &str) -> PathBuf {
-        self.0.1.with_file_name(name)
+        self.0.path.with_file_name(name)
     }
 
-    /// The [`sibling`](Self::sibling) of each of `names`.
+    /// Returns the [`sibling`](Self::sibling) for each of `names`.
     pub fn siblings(&self, names: &[&str]) -> Vec<PathBuf> {
         names.iter().map(|name| self.sibling(name)).collect()
     }
@@ -57,8 +65,8 @@ impl Library {
     /// # Safety
     /// `F` is a pointer type that matches the symbol.
     pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
-        // SAFETY: the caller vouches for the type, and the library is never unloaded.
-        unsafe { self.0.0.get::<F>(name) }.map(|symbol| *symbol).map_err(|_| missing(name))
+        // SAFETY: the caller guarantees the type, and the library is never unloaded.
+        unsafe { self.0.library.get::<F>(name) }.map(|symbol| *symbol).map_err(|_| missing(name))
     }
 }
 
@@ -67,8 +75,8 @@ pub(crate) fn missing(symbol: &str) -> Error {
         .with_hint("it is too old; update it")
 }
 
-/// Each of `names` on the system's search path, then in the library folders of each SDK root: those
-/// that `variables` name, then `default_root`. Only files that exist are listed from the roots.
+/// Lists the paths at which to look for a library. Each of `names` is followed by the files of that name that exist in
+/// an SDK's library folders. The SDK roots are the values of the environment `variables`, then `default_root`.
 pub fn under_roots(names: &[&str], variables: &[&str], default_root: &str) -> Vec<PathBuf> {
     let mut roots: Vec<PathBuf> = variables
         .iter()
@@ -90,18 +98,18 @@ pub fn under_roots(names: &[&str], variables: &[&str], default_root: &str) -> Ve
     candidates
 }
 
-/// Text that changes when loading `candidates` may give other code, worked out without loading any.
+/// Returns text that changes whenever loading `candidates` may load different code. It loads none of them.
 pub fn fingerprint(candidates: &[PathBuf]) -> String {
     let variable = if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" };
     let searched = std::env::var_os(variable).unwrap_or_default();
     let folders: Vec<PathBuf> = std::env::split_paths(&searched).collect();
-    let bare_names = candidates.iter().filter(|it| it.is_relative());
-    let on_path = bare_names.flat_map(|name| folders.iter().map(move |it| it.join(name)));
-    // Installing a library into the system's folders rewrites this list of them.
+    let bare_names = candidates.iter().filter(|path| path.is_relative());
+    let on_path = bare_names.flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
+    // Installing a library into the system's folders rewrites `ld.so.cache`.
     let files = on_path.chain(candidates.iter().cloned()).chain(["/etc/ld.so.cache".into()]);
     let found = files.filter(|path| path.is_absolute()).filter_map(|path| {
-        let facts = path.metadata().ok()?;
-        Some(format!("{path:?} {} {:?}\n", facts.len(), facts.modified().ok()?))
+        let metadata = path.metadata().ok()?;
+        Some(format!("{path:?} {} {:?}\n", metadata.len(), metadata.modified().ok()?))
     });
     found.collect()
 }

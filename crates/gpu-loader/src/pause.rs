@@ -5,9 +5,11 @@ use std::sync::mpsc::{Receiver, channel};
 
 use gpu_core::{Arrival, Result, Resume};
 
+/// The host function's state: the function to call on arrival, and a channel that closes when the stream may resume.
 type Gate = (Arrival, Receiver<()>);
 
-/// Has `enqueue` put [`block_until_resumed`] on a stream, with the pointer that it is given.
+/// Pauses a stream. `enqueue` must enqueue [`block_until_resumed`] as a host function, with the given pointer as its
+/// argument.
 ///
 /// # Safety
 /// If `enqueue` fails, the driver does not keep the pointer.
@@ -17,7 +19,7 @@ pub unsafe fn pause_with(
 ) -> Result<Resume> {
     let (sender, receiver) = channel::<()>();
     let gate = Box::into_raw(Box::<Gate>::new((arrived, receiver)));
-    // SAFETY: after a failure the driver does not have the box.
+    // SAFETY: if `enqueue` fails, the driver has not kept the pointer, so the box is still ours.
     enqueue(gate.cast()).inspect_err(|_| drop(unsafe { Box::from_raw(gate) }))?;
     Ok(Box::new(move || {
         drop(sender);
@@ -25,12 +27,12 @@ pub unsafe fn pause_with(
     }))
 }
 
-/// Returns once the result of [`pause_with`] is called or dropped.
+/// The host function of a pause. It returns once the result of [`pause_with`] is called or dropped.
 ///
 /// # Safety
 /// `data` came from `pause_with`, and is passed here only once.
 pub unsafe extern "C" fn block_until_resumed(data: *mut c_void) {
-    // SAFETY: this is the box that `pause_with` made, and the only call that gets it.
+    // SAFETY: `data` is the box that `pause_with` created, and no other call receives it.
     let (arrived, resumed) = *unsafe { Box::from_raw(data.cast::<Gate>()) };
     arrived();
     let _ = resumed.recv();

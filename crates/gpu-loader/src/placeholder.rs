@@ -1,12 +1,14 @@
-//! For a backend's build script: letting the bindings' `-l` flag succeed on a machine with no driver.
+//! A helper for a backend's build script, which lets the bindings' `-l` flag succeed on a machine with no driver.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-/// Puts an empty `lib{name}` on the link search path, unless the linker can find a real one there or in
-/// the `folders` of an SDK: at `default_root`, or where `variables` say. An empty one would hide a real
-/// one from other crates that link it.
+/// Puts an empty `lib{name}` on the link search path, unless a real library exists. An empty library would hide the
+/// real one from other crates that link to it.
+///
+/// It looks for the real library on the linker's path and in the `folders` of an SDK. The SDK's root is given by the
+/// environment `variables`, or else is `default_root`.
 pub fn link_placeholder_unless_found(
     name: &str,
     variables: &[&str],
@@ -18,7 +20,7 @@ pub fn link_placeholder_unless_found(
     let file = format!("lib{name}.so");
     let named: Vec<_> = variables.iter().filter_map(env::var_os).collect();
     let mut roots: Vec<PathBuf> = named.iter().flat_map(env::split_paths).collect();
-    // The bindings look no further than a root that is named.
+    // The bindings search the default root only if no variable names another.
     if roots.is_empty() {
         roots.push(default_root.into());
     }
@@ -31,7 +33,8 @@ pub fn link_placeholder_unless_found(
         });
     if !in_sdk && !on_linker_path && env::var_os("CARGO_CFG_UNIX").is_some() {
         let out = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default());
-        // An archive, since Cargo puts this folder on the run-time search path too.
+        // It is a static archive because Cargo also puts this folder on the run-time search path, where an empty shared
+        // library would be loaded instead of the driver.
         fs::write(out.join(format!("lib{name}.a")), "!<arch>\n")?;
         println!("cargo:rustc-link-search=native={}", out.display());
     }
