@@ -1,4 +1,4 @@
-//! Lets the `-lcuda` that `cust` asks for succeed on a machine with no driver.
+//! Lets `cust`'s `-lcuda` flag succeed on a machine with no driver.
 
 fn main() -> std::io::Result<()> {
     gpu_loader::link_placeholder_unless_found(

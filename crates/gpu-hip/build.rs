@@ -1,4 +1,4 @@
-//! Lets the `-lamdhip64` that `hip-runtime-sys` asks for succeed on a machine with no ROCm.
+//! Lets `hip-runtime-sys`'s `-lamdhip64` flag succeed on a machine with no ROCm.
 
 fn main() -> std::io::Result<()> {
     gpu_loader::link_placeholder_unless_found("amdhip64", &["HIP_PATH"], "/opt/rocm", &["lib"])

@@ -1,4 +1,4 @@
-//! Finding NVIDIA GPUs.
+//! Finding and opening NVIDIA GPUs.
 
 use std::ffi::CStr;
 use std::sync::Arc;
@@ -12,9 +12,10 @@ use crate::context::CudaContext;
 use crate::driver::DRIVER;
 use crate::status::call;
 
-/// CUDA 11.2, the first whose NVRTC lists its architectures.
+/// CUDA 11.2, the first release whose NVRTC lists the architectures that it supports.
 const OLDEST_DRIVER: i32 = 11_020;
 
+/// The warp size.
 pub(crate) const LANE_COUNT: u32 = 32;
 
 /// The CUDA backend.
@@ -29,7 +30,7 @@ impl Backend for Cuda {
 
     fn discover(&self) -> Result<Inventory> {
         DRIVER.library()?;
-        // SAFETY: the call has no conditions.
+        // SAFETY: the call has no preconditions.
         unsafe { call!(cuInit(0)) }?;
         let version = driver_version()?;
         let version_name = format!("CUDA {}.{}", version / 1000, version % 1000 / 10);
@@ -58,7 +59,7 @@ pub(crate) fn open(properties: &Properties) -> Result<CudaContext> {
     CudaContext::retain(ordinal, device, compute_capability(device)?)
 }
 
-/// As 1000 x major + 10 x minor.
+/// Returns the driver's CUDA version, as 1000 x major + 10 x minor.
 pub(crate) fn driver_version() -> Result<i32> {
     let mut version = 0;
     // SAFETY: the pointer is to a local.
@@ -68,56 +69,62 @@ pub(crate) fn driver_version() -> Result<i32> {
 pub(crate) fn describe(ordinal: u32, driver_version: &str) -> Result<Properties> {
     let device = device_at(ordinal)?;
     let get = |which| attribute(device, which);
-    let (mut name, mut memory) = ([0_u8; 256], 0);
+    let mut name = [0_u8; 256];
+    let mut memory = 0;
     // SAFETY: the pointers are to locals, and the name's length leaves its last byte zero.
     unsafe {
         call!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, device))?;
         call!(cuDeviceTotalMem_v2(&mut memory, device))?;
     }
 
-    let mut it = Properties::default();
-    it.path = vec![ordinal];
-    it.name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
-    it.kind = DeviceKind::Gpu;
-    it.architecture = format!("sm_{}", compute_capability(device)?);
-    it.driver_version = driver_version.to_owned();
-    it.uuid = Some(uuid(device)?);
-    it.set_pci_address(
+    let mut properties = Properties::default();
+    properties.path = vec![ordinal];
+    properties.name =
+        CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
+    properties.kind = DeviceKind::Gpu;
+    properties.architecture = format!("sm_{}", compute_capability(device)?);
+    properties.driver_version = driver_version.to_owned();
+    properties.uuid = Some(uuid(device)?);
+    properties.set_pci_address(
         get(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
         get(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
         get(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
         0,
     );
-    it.total_memory = memory as u64;
-    it.max_allocation = memory as u64;
-    it.compute_units = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
-    it.max_group_size = get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
-    it.max_group_dims = [
+    properties.total_memory = memory as u64;
+    properties.max_allocation = memory as u64;
+    properties.compute_units = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+    properties.max_group_size = get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+    properties.max_group_dims = [
         get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)?,
         get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y)?,
         get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)?,
     ];
-    it.max_grid_dims = [
+    properties.max_grid_dims = [
         get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?,
         get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)?,
         get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)?,
     ];
-    it.preferred_group_size = 256;
-    it.shared_memory = get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?.into();
-    (it.lane_count, it.languages, it.has_double) = (LANE_COUNT, &[Language::Cuda], true);
-    it.max_fill_pattern = 4;
-    it.has_mapped_memory = get(CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY)? != 0;
-    // Without this, the host crashes if it touches any managed memory while any kernel runs.
-    it.has_managed_memory = get(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0;
-    it.takes_advice = it.has_managed_memory;
-    it.can_register = get(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED)? != 0;
-    (it.can_pause, it.has_globals, it.has_pitched_copies) = (true, true, true);
-    it.unified_memory = get(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
-    it.stream_priorities = get(CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED)? != 0;
-    Ok(it)
+    properties.preferred_group_size = 256;
+    properties.shared_memory = get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?.into();
+    properties.lane_count = LANE_COUNT;
+    properties.languages = &[Language::Cuda];
+    properties.has_double = true;
+    properties.max_fill_pattern = 4;
+    properties.has_mapped_memory = get(CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY)? != 0;
+    // Without concurrent access, the host crashes if it touches any managed memory while any kernel runs.
+    properties.has_managed_memory = get(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0;
+    properties.takes_advice = properties.has_managed_memory;
+    properties.can_register = get(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED)? != 0;
+    properties.can_pause = true;
+    properties.has_globals = true;
+    properties.has_pitched_copies = true;
+    properties.unified_memory = get(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
+    properties.stream_priorities = get(CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED)? != 0;
+    Ok(properties)
 }
 
-/// Only the newer call, of CUDA 11.4, tells the MIG instances of one GPU apart.
+/// Prefers the `_v2` call of CUDA 11.4, because only that one gives each MIG instance of a GPU its own UUID.
 fn uuid(device: CUdevice) -> Result<[u8; 16]> {
     let mut uuid = CUuuid { bytes: [0; 16] };
     // SAFETY: the pointer is to a local.
@@ -134,7 +141,7 @@ fn device_at(ordinal: u32) -> Result<CUdevice> {
     unsafe { call!(cuDeviceGet(&mut device, ordinal as i32)) }.map(|()| device)
 }
 
-/// As 10 x major + minor.
+/// Returns the compute capability, as 10 x major + minor.
 fn compute_capability(device: CUdevice) -> Result<u32> {
     let major = attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
     Ok(major * 10 + attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)

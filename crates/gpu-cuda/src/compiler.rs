@@ -13,15 +13,15 @@ use crate::image::Image;
 use crate::nvrtc;
 use crate::status::call;
 
-// SAFETY: NVRTC makes only device code, and the signatures are read from its symbols.
+// SAFETY: NVRTC produces only device code, and the signatures are read from that code's symbols.
 unsafe impl Compiler for CudaContext {
     fn compile(&self, source: &Source) -> Result<Binary> {
-        let (nvrtc, known) = nvrtc::for_capability(self.compute_capability)?;
+        let (nvrtc, supported) = nvrtc::for_capability(self.compute_capability)?;
         // A cubin needs no JIT, so it also loads on a driver that is a little older than NVRTC.
-        let (architecture, output) = if known == self.compute_capability {
-            (format!("-arch=sm_{known}"), "CUBIN")
+        let (architecture, output) = if supported == self.compute_capability {
+            (format!("-arch=sm_{supported}"), "CUBIN")
         } else {
-            (format!("-arch=compute_{known}"), "PTX")
+            (format!("-arch=compute_{supported}"), "PTX")
         };
         let no_contraction = "--fmad=false";
         nvrtc.compile(
@@ -30,7 +30,8 @@ unsafe impl Compiler for CudaContext {
         )
     }
 
-    // Loading NVRTC to ask for its version would take longer than all the rest of a cached start.
+    // NVRTC is identified by its files. Loading it to ask for its version would take longer than all the rest of
+    // starting a program whose kernels are cached.
     fn identity(&self) -> Option<String> {
         Some(gpu_loader::fingerprint(&nvrtc::candidates().ok()?) + &Rtc::fixed_inputs())
     }
@@ -48,8 +49,8 @@ unsafe impl Compiler for CudaContext {
         ];
         let mut values = [log.as_mut_ptr().cast::<c_void>(), (log.len() - 1) as *mut c_void];
         let image = Image::new(&binary.image)?;
-        // SAFETY: the caller vouches for the image, the options describe `log`, and the module is
-        // unloaded only if it is not handed out.
+        // SAFETY: the caller guarantees that the image is well formed, the options describe `log`, and the module is
+        // unloaded only if it is not returned.
         self.bound(|| unsafe {
             call!(cuModuleLoadDataEx(
                 &mut module,
@@ -65,7 +66,7 @@ unsafe impl Compiler for CudaContext {
             })?;
             let listed = binary.kernels.clone().map_or_else(|| image.kernels(module), Ok);
             let kernels: Result<Vec<_>> = listed.and_then(|listed| {
-                listed.into_iter().map(|info| self.prepare(module, info)).collect()
+                listed.into_iter().map(|info| self.load_kernel(module, info)).collect()
             });
             let kernels = kernels.inspect_err(|_| _ = sys::cuModuleUnload(module))?;
             Ok((ModuleHandle(module as usize), kernels))
@@ -73,7 +74,8 @@ unsafe impl Compiler for CudaContext {
     }
 
     unsafe fn global(&self, module: ModuleHandle, name: &CStr) -> Result<Memory> {
-        let (mut address, mut bytes) = (0, 0);
+        let mut address = 0;
+        let mut bytes = 0;
         // SAFETY: the module is live, and the pointers are to locals.
         self.bound(|| unsafe {
             call!(cuModuleGetGlobal_v2(&mut address, &mut bytes, module.0 as _, name.as_ptr()))

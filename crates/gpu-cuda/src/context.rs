@@ -1,4 +1,4 @@
-//! An open GPU: its primary context, which libraries built on the CUDA runtime share.
+//! An open GPU. It uses the device's primary context, which libraries built on the CUDA runtime use too.
 
 use std::ptr::null_mut;
 
@@ -11,13 +11,13 @@ pub(crate) struct CudaContext {
     pub(crate) ordinal: u32,
     pub(crate) device: CUdevice,
     pub(crate) context: CUcontext,
-    /// As 10 x major + minor.
+    /// The compute capability, as 10 x major + minor.
     pub(crate) compute_capability: u32,
 }
 
 // SAFETY: a context may be current on any number of threads, and the driver's calls are thread-safe.
 unsafe impl Send for CudaContext {}
-// SAFETY: as for `Send`.
+// SAFETY: the same reason as for `Send`.
 unsafe impl Sync for CudaContext {}
 
 impl CudaContext {
@@ -28,7 +28,7 @@ impl CudaContext {
         Ok(Self { ordinal, device, context, compute_capability })
     }
 
-    /// Runs `calls` with this context current, and leaves the thread as it was found.
+    /// Runs `calls` with this context current, then restores the thread's previous context.
     #[inline]
     pub(crate) fn bound<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         let mut current = null_mut();
@@ -40,7 +40,7 @@ impl CudaContext {
             }
             call!(cuCtxPushCurrent_v2(self.context))?;
             let result = calls();
-            // It fails only when the driver is unloading, which the next call will report.
+            // The pop fails only when the driver is unloading, which the next call will report.
             sys::cuCtxPopCurrent_v2(&mut current);
             result
         }
@@ -49,7 +49,8 @@ impl CudaContext {
 
 impl Context for CudaContext {
     fn memory_info(&self) -> Result<MemoryInfo> {
-        let (mut free, mut total) = (0, 0);
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: the pointers are to locals.
         self.bound(|| unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) })?;
         Ok(MemoryInfo::new(total as u64, Some(free as u64)))
@@ -58,7 +59,7 @@ impl Context for CudaContext {
 
 impl Drop for CudaContext {
     fn drop(&mut self) {
-        // SAFETY: this undoes `retain`, once. No one is left to tell of a failure.
+        // SAFETY: this undoes `retain`, once. A destructor cannot report a failure.
         unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
     }
 }

@@ -1,4 +1,4 @@
-//! The driver library, and the forwarders through which `cust` reaches it.
+//! Loading the driver library, and the forwarders through which `cust` calls it.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
@@ -10,7 +10,7 @@ use cust::sys::{
 use gpu_core::{ErrorKind, Result};
 use gpu_loader::{Driver, Library};
 
-/// The CUDA driver. A binary that calls more of `cust` can forward further symbols to it.
+/// The CUDA driver. A program that calls more of `cust` can define further forwarders to it.
 pub static DRIVER: Driver = Driver::new(open, is_listed);
 
 fn open() -> Result<Library> {
@@ -22,7 +22,7 @@ fn open() -> Result<Library> {
     })
 }
 
-/// The statuses that `cust`'s enum has.
+/// Returns whether `cust`'s `CUresult` enum has a variant for `status`.
 fn is_listed(status: i32) -> bool {
     matches!(
         status,
@@ -115,7 +115,9 @@ gpu_loader::forwarders! {
         node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize,
         fill: *const sys::CUDA_MEMSET_NODE_PARAMS, context: CUcontext,
     );
-    fn cuGraphInstantiate_v2(ready: *mut CUgraphExec, graph: CUgraph, culprit: *mut CUgraphNode, log: *mut c_char, bytes: usize);
-    fn cuGraphLaunch(ready: CUgraphExec, stream: CUstream);
-    fn cuGraphExecDestroy(ready: CUgraphExec);
+    fn cuGraphInstantiate_v2(
+        executable: *mut CUgraphExec, graph: CUgraph, error_node: *mut CUgraphNode, log: *mut c_char, bytes: usize,
+    );
+    fn cuGraphLaunch(executable: CUgraphExec, stream: CUstream);
+    fn cuGraphExecDestroy(executable: CUgraphExec);
 }

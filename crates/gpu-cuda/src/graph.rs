@@ -1,4 +1,5 @@
-//! Building a graph node by node. Capturing a stream would make other threads' device-wide waits fail meanwhile.
+//! Building a graph node by node. Stream capture is not used, because other threads' device-wide waits would fail
+//! during a capture.
 
 use std::ptr::null_mut;
 
@@ -8,48 +9,59 @@ use cust::sys::{
 use gpu_core::{Command, Error, GraphHandle, Pitched, Result};
 
 use crate::context::CudaContext;
-use crate::queues::{MAX_PITCH, memory_type};
+use crate::memory::{MAX_PITCH, memory_type};
 use crate::status::call;
 
 impl CudaContext {
+    /// Builds and instantiates a graph that is a chain of `commands`.
+    ///
     /// # Safety
-    /// As for `Queues::build_graph`.
-    pub(crate) unsafe fn build(&self, commands: &[Command<'_>]) -> Result<GraphHandle> {
-        let (mut graph, mut ready) = (null_mut(), null_mut());
-        // SAFETY: the pointers are to locals. What is ready to launch does not need the graph it came from.
+    /// The conditions of `Queues::build_graph` apply.
+    pub(crate) unsafe fn instantiate_graph(&self, commands: &[Command<'_>]) -> Result<GraphHandle> {
+        let mut graph = null_mut();
+        let mut executable = null_mut();
+        // SAFETY: the pointers are to locals. An executable graph does not need the graph that it was instantiated
+        // from.
         self.bound(|| unsafe {
             call!(cuGraphCreate(&mut graph, 0))?;
             let built = commands
                 .iter()
-                .try_fold(None, |last, command| self.add(graph, last.as_slice(), command).map(Some))
+                .try_fold(None, |last, command| {
+                    self.add_node(graph, last.as_slice(), command).map(Some)
+                })
                 .and_then(|_| {
-                    call!(cuGraphInstantiate_v2(&mut ready, graph, null_mut(), null_mut(), 0))
+                    call!(cuGraphInstantiate_v2(&mut executable, graph, null_mut(), null_mut(), 0))
                 });
             sys::cuGraphDestroy(graph);
             built
         })?;
-        Ok(GraphHandle(ready as usize))
+        Ok(GraphHandle(executable as usize))
     }
 
+    /// Adds a node for `command` that depends on the nodes in `after`.
+    ///
     /// # Safety
-    /// As for `Queues::build_graph`. The graph is live, and the context is current.
-    unsafe fn add(
+    /// The conditions of `Queues::build_graph` apply. The graph is live, and the context is current.
+    unsafe fn add_node(
         &self,
         graph: CUgraph,
         after: &[CUgraphNode],
         command: &Command<'_>,
     ) -> Result<CUgraphNode> {
-        let (mut node, count) = (null_mut(), after.len());
+        let mut node = null_mut();
+        let count = after.len();
         let after = if count == 0 { std::ptr::null() } else { after.as_ptr() };
-        // SAFETY: passed on to the caller. The driver copies each description.
+        // SAFETY: passed on to the caller. The driver copies each node's parameters.
         unsafe {
             match *command {
                 Command::Copy { dst, src, shape } => {
                     let Pitched { width, rows, dst_pitch, src_pitch } = shape.rows();
                     if rows > 1 && dst_pitch.max(src_pitch) > MAX_PITCH {
-                        return Err(Error::unsupported("put rows so far apart in a graph"));
+                        return Err(Error::unsupported(
+                            "put a 2D copy with such a large pitch in a graph",
+                        ));
                     }
-                    // A single row needs no pitch, and may be longer than the largest.
+                    // A single row needs no pitch, and may be longer than the largest pitch allowed.
                     let pitch = |pitch| if rows > 1 { pitch } else { 0 };
                     let copy = CUDA_MEMCPY3D {
                         srcXInBytes: 0,

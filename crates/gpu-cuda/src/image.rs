@@ -1,4 +1,4 @@
-//! PTX, cubins and fatbins, and the kernels in them.
+//! Validating PTX, cubins and fatbins, and loading the kernels in them.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
@@ -15,7 +15,7 @@ use crate::status::call;
 
 const FATBIN_MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
 
-/// The driver is told no length, so an image is first checked to end where it says that it does.
+/// A module image. The driver takes an image without a length, so `new` checks that it is not truncated.
 pub(crate) enum Image<'a> {
     Ptx(CString),
     Cubin(&'a [u8], Vec<KernelInfo>),
@@ -48,6 +48,8 @@ impl<'a> Image<'a> {
         }
     }
 
+    /// Lists the kernels in the image.
+    ///
     /// # Safety
     /// The module was loaded from this image, and its context is current.
     pub(crate) unsafe fn kernels(self, module: CUmodule) -> Result<Vec<KernelInfo>> {
@@ -61,26 +63,30 @@ impl<'a> Image<'a> {
     }
 }
 
-/// Its header gives its own size, then that of the rest.
+/// Reads a fatbin's total size from its header, which holds the header's size and then the size of the rest.
 fn fatbin_size(bytes: &[u8]) -> Option<u64> {
     let header = u16::from_le_bytes(*bytes.get(6..)?.first_chunk()?);
     u64::from_le_bytes(*bytes.get(8..)?.first_chunk()?).checked_add(header.into())
 }
 
 impl CudaContext {
+    /// Looks up a kernel in `module` and queries its limits.
+    ///
     /// # Safety
     /// The module is live and its context is current.
-    pub(crate) unsafe fn prepare(
+    pub(crate) unsafe fn load_kernel(
         &self,
         module: CUmodule,
         mut info: KernelInfo,
     ) -> Result<LoadedKernel> {
         let symbol = CString::new(info.symbol.as_str()).unwrap_or_default();
-        let most = crate::backend::attribute(
+        let max_shared = crate::backend::attribute(
             self.device,
             CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
         )?;
-        let (mut function, mut max_group_size, mut declared) = (null_mut(), 0, 0);
+        let mut function = null_mut();
+        let mut max_group_size = 0;
+        let mut declared = 0;
         // SAFETY: the module is live, and the pointers are to locals.
         unsafe {
             call!(cuModuleGetFunction(&mut function, module, symbol.as_ptr()))?;
@@ -94,8 +100,9 @@ impl CudaContext {
                 CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
                 function
             ))?;
-            // Opting in costs nothing until a launch asks for the memory, and once for all cannot race.
-            let dynamic = most.saturating_sub(declared as u32);
+            // Opting in to the maximum costs nothing until a launch uses the memory. Doing it here, once, avoids a race
+            // between launches.
+            let dynamic = max_shared.saturating_sub(declared as u32);
             call!(cuFuncSetAttribute(
                 function,
                 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
@@ -112,35 +119,43 @@ impl CudaContext {
     }
 }
 
-/// The calls from here on are CUDA 12.4's, which the bindings lack.
+/// Returns the size of each of a kernel's parameters. It uses a CUDA 12.4 function that the bindings lack.
 ///
 /// # Safety
 /// The function is live and its context is current.
 unsafe fn param_sizes(function: CUfunction) -> Option<Vec<usize>> {
     type GetParamInfo = unsafe extern "C" fn(CUfunction, usize, *mut usize, *mut usize) -> c_int;
+    // `CUDA_ERROR_INVALID_VALUE`, which the driver returns for the index after the last parameter.
     const PAST_THE_LAST: c_int = 1;
-    let (mut sizes, mut offset, mut size) = (Vec::new(), 0, 0);
+    let mut sizes = Vec::new();
+    let mut offset = 0;
+    let mut size = 0;
     // SAFETY: the function has this type, and the pointers are to locals.
     unsafe {
         let get: GetParamInfo = DRIVER.library().ok()?.function("cuFuncGetParamInfo").ok()?;
         loop {
             match get(function, sizes.len(), &mut offset, &mut size) {
                 0 => sizes.push(size),
-                status => return (status == PAST_THE_LAST).then_some(sizes),
+                PAST_THE_LAST => return Some(sizes),
+                _ => return None,
             }
         }
     }
 }
 
+/// Lists the kernels of a loaded module. It uses CUDA 12.4 functions that the bindings lack.
+///
 /// # Safety
 /// The module is live and its context is current.
 unsafe fn enumerate(module: CUmodule) -> Result<Vec<KernelInfo>> {
     type Count = unsafe extern "C" fn(*mut c_uint, CUmodule) -> c_int;
     type List = unsafe extern "C" fn(*mut CUfunction, c_uint, CUmodule) -> c_int;
     type Name = unsafe extern "C" fn(*mut *const c_char, CUfunction) -> c_int;
-    let (driver, mut count, mut name) = (DRIVER.library()?, 0, null());
+    let driver = DRIVER.library()?;
+    let mut count = 0;
+    let mut name = null();
     let check = |status| crate::status::check_code(status, "cuModuleEnumerateFunctions");
-    // SAFETY: the functions have these types, the list has the room that is stated, and a name lives as
+    // SAFETY: the functions have these types, `functions` has room for `count` entries, and a kernel's name lives as
     // long as its module.
     unsafe {
         check(driver.function::<Count>("cuModuleGetFunctionCount")?(&mut count, module))?;

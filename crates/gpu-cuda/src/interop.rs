@@ -1,4 +1,4 @@
-//! Working beside other CUDA libraries, which share the primary context.
+//! Sharing the primary context, streams and memory with other CUDA libraries.
 
 use std::ptr::null_mut;
 
@@ -9,12 +9,12 @@ use crate::backend;
 use crate::context::CudaContext;
 use crate::status::{call, check};
 
-/// `CU_STREAM_LEGACY`: the null stream, whatever a library was compiled to mean by null.
+/// `CU_STREAM_LEGACY`, which is the legacy default stream even for a library compiled with per-thread default streams.
 const LEGACY_STREAM: usize = 1;
 /// `CU_STREAM_PER_THREAD`.
 const PER_THREAD_STREAM: usize = 2;
 
-// SAFETY: handles are the driver's own, and what is adopted is checked to be this context's.
+// SAFETY: the handles are the driver's own. Adopted streams and memory are checked to belong to this context.
 unsafe impl Interop for CudaContext {
     fn describe_device(&self) -> Result<Option<(&'static str, Properties)>> {
         Ok(Some((crate::NAME, backend::describe(self.ordinal, "")?)))
@@ -46,12 +46,12 @@ unsafe impl Interop for CudaContext {
     }
 
     unsafe fn unbind(&self, bound: usize) -> Result<()> {
-        // SAFETY: that context was current on this thread, or is null.
+        // SAFETY: `bound` is the context that was current on this thread before `bind`, or null.
         unsafe { call!(cuCtxSetCurrent(bound as _)) }
     }
 
     fn wait_for_device(&self) -> Result<()> {
-        // SAFETY: the call has no conditions.
+        // SAFETY: the call has no preconditions.
         self.bound(|| unsafe { call!(cuCtxSynchronize()) })
     }
 
@@ -59,16 +59,16 @@ unsafe impl Interop for CudaContext {
         if raw == PER_THREAD_STREAM {
             return Err(Error::new(
                 ErrorKind::InvalidValue,
-                "the per-thread default stream is not one stream",
+                "the per-thread default stream is a different stream on each thread",
             ));
         }
         let mut context = null_mut();
-        // SAFETY: the caller vouches for the stream, and the pointer is to a local.
+        // SAFETY: the caller guarantees that the stream is valid, and the pointer is to a local.
         self.bound(|| unsafe { call!(cuStreamGetCtx(raw as _, &mut context)) })?;
         if context != self.context {
             return Err(Error::new(
                 ErrorKind::WrongDevice,
-                "the stream is not of this device's primary context",
+                "the stream does not belong to this device's primary context",
             ));
         }
         Ok(QueueHandle(raw))
@@ -86,15 +86,15 @@ unsafe impl Interop for CudaContext {
         let RawMemory::Address(address) = raw else {
             return Err(Error::unsupported("adopt a cl_mem"));
         };
-        // Both ends are asked about, since one tensor may span several of the driver's mappings.
+        // Both ends are checked, because one tensor may span several of the driver's mappings.
         for at in [address, address + bytes as u64 - 1] {
-            let (mut ordinal, what) =
-                (0, sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+            let mut ordinal = 0;
+            let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
             // SAFETY: the attribute is an `int`, and the driver checks the address.
             self.bound(|| unsafe {
-                call!(cuPointerGetAttribute((&raw mut ordinal).cast(), what, at))
+                call!(cuPointerGetAttribute((&raw mut ordinal).cast(), attribute, at))
             })
-            .map_err(|error| error.with_context(format_args!("{at:#x} is no address of a GPU")))?;
+            .map_err(|error| error.with_context(format_args!("{at:#x} is not a GPU address")))?;
             if self.device != ordinal {
                 return Err(Error::new(
                     ErrorKind::WrongDevice,

@@ -1,7 +1,7 @@
-//! The CUDA backend of `gpu-runtime`, on `cust`'s bindings and NVRTC.
+//! The CUDA backend of `gpu-runtime`, built on `cust`'s bindings and NVRTC.
 //!
-//! It builds with no SDK and starts with no driver: both libraries are loaded at first use. It calls
-//! `cust::sys` rather than `cust`'s wrappers, which neither hold nor bind their context.
+//! It builds without an SDK and starts without a driver, because the driver and NVRTC are loaded on first use. It calls
+//! `cust::sys` directly, because `cust`'s wrappers neither keep their context alive nor make it current.
 
 mod backend;
 mod compiler;
@@ -22,7 +22,7 @@ pub use driver::DRIVER;
 
 const NAME: &str = "cuda";
 
-/// For the fuzzer.
+/// Returns whether `bytes` pass the checks on a module image. Only the fuzzer calls it.
 #[cfg(fuzzing)]
 pub fn is_image(bytes: &[u8]) -> bool {
     image::Image::new(bytes).is_ok()

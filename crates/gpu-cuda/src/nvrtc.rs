@@ -9,25 +9,27 @@ use gpu_core::{Error, ErrorKind, Result};
 use gpu_cxx::Rtc;
 use gpu_loader::Library;
 
-/// By the candidate that loaded it. A failure is not kept, since its cause may pass.
+/// The NVRTC libraries that have been loaded, by path. A failure is not cached, because it may be temporary.
 static LOADED: Mutex<BTreeMap<PathBuf, Nvrtc>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone)]
 struct Nvrtc {
     compiler: Rtc,
-    /// The compute capabilities that it compiles for, as 10 x major + minor.
+    /// The compute capabilities that this NVRTC compiles for, as 10 x major + minor.
     architectures: Vec<u32>,
 }
 
-/// The newest NVRTC that knows `capability` or an earlier one, and the latest such capability that it knows.
-/// Each major release drops old GPUs, so two devices of one machine may get different compilers.
+/// Returns the newest NVRTC that supports `capability` or an earlier one, with the highest such capability that it
+/// supports. Each major release drops old GPUs, so two devices in one machine may get different compilers.
 pub(crate) fn for_capability(capability: u32) -> Result<(Rtc, u32)> {
     let mut rejected = Vec::new();
     for path in candidates()? {
         match Nvrtc::load(&path) {
             Err(reason) => rejected.push(reason),
             Ok(Nvrtc { compiler, architectures }) => {
-                if let Some(&best) = architectures.iter().filter(|&&it| it <= capability).max() {
+                if let Some(&best) =
+                    architectures.iter().filter(|&&supported| supported <= capability).max()
+                {
                     return Ok((compiler, best));
                 }
                 let oldest = architectures.iter().min().unwrap_or(&0);
@@ -39,11 +41,11 @@ pub(crate) fn for_capability(capability: u32) -> Result<(Rtc, u32)> {
         format!("no NVRTC for sm_{capability} could be loaded; tried {}", rejected.join(", "));
     Err(Error::new(ErrorKind::Unsupported, message).with_hint(
         "kernels need NVRTC: install a release that supports this GPU, and set CUDA_PATH or \
-         LD_LIBRARY_PATH if need be",
+         LD_LIBRARY_PATH if necessary",
     ))
 }
 
-/// The files that may be an NVRTC whose output the driver can load, newest first.
+/// Lists the paths at which to look for an NVRTC whose output the driver can load, newest version first.
 pub(crate) fn candidates() -> Result<Vec<PathBuf>> {
     let versions = [
         (13, "libnvrtc.so.13", "nvrtc64_130_0.dll"),
@@ -51,7 +53,7 @@ pub(crate) fn candidates() -> Result<Vec<PathBuf>> {
         (11, "libnvrtc.so.11.2", "nvrtc64_112_0.dll"),
         (0, "libnvrtc.so", "nvrtc.dll"),
     ];
-    // The driver cannot load what a newer major version makes.
+    // The driver cannot load the output of an NVRTC with a newer major version.
     let driver = crate::backend::driver_version()? / 1000;
     let names: Vec<&str> = versions
         .into_iter()
@@ -62,7 +64,7 @@ pub(crate) fn candidates() -> Result<Vec<PathBuf>> {
 }
 
 impl Nvrtc {
-    /// The error names the file, and says why it is of no use.
+    /// Loads the NVRTC at `path`, once. The error names the file and says why it cannot be used.
     fn load(path: &Path) -> Result<Self, String> {
         let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(nvrtc) = loaded.get(path) {
@@ -72,7 +74,7 @@ impl Nvrtc {
         let architectures = architectures(library)
             .map_err(|error| format!("{} ({})", path.display(), error.message()))?;
         load_builtins(library);
-        // SAFETY: this is NVRTC.
+        // SAFETY: the library is NVRTC, so its functions have NVRTC's signatures.
         let nvrtc = Self { compiler: unsafe { Rtc::new(library, "nvrtc") }, architectures };
         loaded.insert(path.to_owned(), nvrtc.clone());
         Ok(nvrtc)
@@ -82,7 +84,8 @@ impl Nvrtc {
 fn architectures(nvrtc: Library) -> Result<Vec<u32>> {
     type Getter = unsafe extern "C" fn(*mut u32) -> c_int;
     let mut count = 0;
-    // SAFETY: both functions take a pointer to `int`, and the second writes as many as the first said.
+    // SAFETY: both functions take a pointer to `int`, and the second writes the number of values that the first
+    // reported.
     unsafe {
         nvrtc.function::<Getter>("nvrtcGetNumSupportedArchs")?(&mut count);
         let mut list = vec![0; count as usize];
@@ -91,11 +94,14 @@ fn architectures(nvrtc: Library) -> Result<Vec<u32>> {
     }
 }
 
-/// NVRTC opens its builtins library by name, and some builds do not search their own folder for it. A library that
-/// is already loaded is found by its name. If this fails, NVRTC makes its own search and reports the outcome.
+/// Loads NVRTC's builtins library from NVRTC's own folder.
+///
+/// NVRTC opens that library by name, and some builds do not search their own folder for it. Loading it first works
+/// because the system finds an already loaded library by name. If this fails, NVRTC searches and reports the result.
 fn load_builtins(nvrtc: Library) {
     type GetVersion = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
-    let (mut major, mut minor) = (0, 0);
+    let mut major = 0;
+    let mut minor = 0;
     // SAFETY: the function has this type, and the pointers are to locals.
     unsafe {
         let Ok(get_version) = nvrtc.function::<GetVersion>("nvrtcVersion") else { return };

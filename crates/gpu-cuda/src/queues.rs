@@ -1,33 +1,26 @@
-//! Streams and events. Handles are the driver's own.
+//! Streams, events and the commands that run on streams. The handles are the driver's own.
 
 use std::ptr::null_mut;
 use std::time::Duration;
 
-use cust::sys::{self, CUDA_MEMCPY2D, CUevent_flags::*, CUmemorytype, CUresult, CUstream_flags};
+use cust::sys::{self, CUDA_MEMCPY2D, CUevent_flags::*, CUresult, CUstream_flags};
 use gpu_core::{
-    Argument, Arrival, Command, Endpoint, Error, ErrorKind, EventHandle, EventKind, Geometry,
-    GraphHandle, KernelHandle, MemcpyKind, Pitched, Priority, QueueHandle, Queues, Result, Resume,
-    Shape, Span, Transfer,
+    Argument, Arrival, Command, Error, ErrorKind, EventHandle, EventKind, Geometry, GraphHandle,
+    KernelHandle, MemcpyKind, Pitched, Priority, QueueHandle, Queues, Result, Resume, Shape, Span,
+    Transfer,
 };
 
 use crate::context::CudaContext;
+use crate::memory::{MAX_PITCH, memory_type};
 use crate::status::{call, check};
 
-pub(crate) const MAX_PITCH: usize = i32::MAX as usize;
-
-pub(crate) fn memory_type(side: Endpoint<'_>) -> CUmemorytype {
-    if side.is_host() {
-        CUmemorytype::CU_MEMORYTYPE_HOST
-    } else {
-        CUmemorytype::CU_MEMORYTYPE_UNIFIED
-    }
-}
-
-// SAFETY: CUDA streams and events are ordered as the trait asks. A wait on a live handle fails only
-// once the context is dead.
+// SAFETY: CUDA streams and events are ordered as the trait requires. A wait on a live handle fails only once the
+// context is dead, and a dead context runs no more commands.
 unsafe impl Queues for CudaContext {
     fn create_queue(&self, priority: Priority) -> Result<QueueHandle> {
-        let (mut stream, mut least, mut greatest) = (null_mut(), 0, 0);
+        let mut stream = null_mut();
+        let mut least = 0;
+        let mut greatest = 0;
         // SAFETY: the pointers are to locals.
         self.bound(|| unsafe {
             call!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest))?;
@@ -44,7 +37,8 @@ unsafe impl Queues for CudaContext {
     }
 
     unsafe fn copy(&self, transfer: &Transfer<'_>) -> Result<()> {
-        let (dst, src) = (transfer.dst.address(), transfer.src.address());
+        let dst = transfer.dst.address();
+        let src = transfer.src.address();
         let stream = transfer.queue.0 as _;
         let Shape::Linear(bytes) = transfer.shape else {
             // SAFETY: passed on to the caller.
@@ -65,7 +59,9 @@ unsafe impl Queues for CudaContext {
     }
 
     unsafe fn fill(&self, queue: QueueHandle, dst: Span<'_>, pattern: &[u8]) -> Result<()> {
-        let (at, count, stream) = (dst.address() as u64, dst.bytes / pattern.len(), queue.0 as _);
+        let at = dst.address() as u64;
+        let count = dst.bytes / pattern.len();
+        let stream = queue.0 as _;
         // SAFETY: the caller keeps the span valid, and has aligned it to the pattern.
         self.bound(|| unsafe {
             match *pattern {
@@ -74,7 +70,10 @@ unsafe impl Queues for CudaContext {
                 [a, b, c, d] => {
                     call!(cuMemsetD32Async(at, u32::from_ne_bytes([a, b, c, d]), count, stream))
                 }
-                _ => Err(Error::new(ErrorKind::Unsupported, "CUDA fills with 1, 2 or 4 bytes")),
+                _ => Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "a CUDA fill pattern must have 1, 2 or 4 bytes",
+                )),
             }
         })
     }
@@ -86,10 +85,12 @@ unsafe impl Queues for CudaContext {
         geometry: &Geometry,
         arguments: &[Argument<'_>],
     ) -> Result<()> {
-        let ([gx, gy, gz], [bx, by, bz]) = (geometry.groups, geometry.group_size);
-        let (function, stream) = (kernel.0 as _, queue.0 as _);
+        let [gx, gy, gz] = geometry.groups;
+        let [bx, by, bz] = geometry.group_size;
+        let function = kernel.0 as _;
+        let stream = queue.0 as _;
         gpu_cxx::with_argument_pointers(arguments, |params| {
-            // SAFETY: the caller vouches for the kernel and its arguments, which the driver copies.
+            // SAFETY: the caller guarantees that the launch is sound, and the driver copies the arguments.
             self.bound(|| unsafe {
                 call!(cuLaunchKernel(
                     function,
@@ -129,7 +130,7 @@ unsafe impl Queues for CudaContext {
             _ => CU_EVENT_BLOCKING_SYNC as u32,
         };
         let mut event = null_mut();
-        // SAFETY: the stream is live, and the event is destroyed only if it is not handed out.
+        // SAFETY: the stream is live, and the event is destroyed only if it is not returned.
         self.bound(|| unsafe {
             call!(cuEventCreate(&mut event, flags))?;
             call!(cuEventRecord(event, queue.0 as _))
@@ -172,11 +173,11 @@ unsafe impl Queues for CudaContext {
 
     unsafe fn build_graph(&self, commands: &[Command<'_>]) -> Result<GraphHandle> {
         // SAFETY: passed on to the caller.
-        unsafe { self.build(commands) }
+        unsafe { self.instantiate_graph(commands) }
     }
 
     unsafe fn launch_graph(&self, queue: QueueHandle, graph: GraphHandle) -> Result<()> {
-        // SAFETY: both handles are live, and the caller vouches for the graph's commands.
+        // SAFETY: both handles are live, and the caller guarantees that the graph's commands are sound.
         self.bound(|| unsafe { call!(cuGraphLaunch(graph.0 as _, queue.0 as _)) })
     }
 
@@ -187,8 +188,10 @@ unsafe impl Queues for CudaContext {
 }
 
 impl CudaContext {
+    /// Enqueues a 2D copy, or one copy for each row if the driver does not accept the pitch.
+    ///
     /// # Safety
-    /// As for `Queues::copy`.
+    /// The conditions of `Queues::copy` apply.
     unsafe fn copy_rows(&self, transfer: &Transfer<'_>) -> Result<()> {
         let Pitched { width, rows, dst_pitch, src_pitch } = transfer.rows();
         // SAFETY: passed on to the caller.
@@ -196,7 +199,7 @@ impl CudaContext {
         if dst_pitch.max(src_pitch) > MAX_PITCH {
             return row_by_row();
         }
-        let (dst, src) = (transfer.dst, transfer.src);
+        let Transfer { dst, src, .. } = *transfer;
         let copy = CUDA_MEMCPY2D {
             srcXInBytes: 0,
             srcY: 0,
@@ -217,7 +220,7 @@ impl CudaContext {
         };
         // SAFETY: the caller keeps both sides valid.
         match self.bound(|| unsafe { call!(cuMemcpy2DAsync_v2(&copy, transfer.queue.0 as _)) }) {
-            // On the device, the driver may refuse a pitch that it did not choose.
+            // For device memory, the driver may reject a pitch that did not come from `cuMemAllocPitch`.
             Err(error) if error.kind() == ErrorKind::InvalidValue => row_by_row(),
             outcome => outcome,
         }

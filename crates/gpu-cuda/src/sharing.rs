@@ -1,4 +1,4 @@
-//! Registering host memory, steering managed memory, and reaching another GPU's.
+//! Registering host memory, prefetching and advising managed memory, and enabling peer access.
 
 use cust::sys::{self, CUdevice, CUmem_advise::*, CUresult};
 use gpu_core::{
@@ -8,16 +8,17 @@ use gpu_core::{
 use crate::context::CudaContext;
 use crate::status::{call, check};
 
-const THE_HOST: CUdevice = -1;
+/// `CU_DEVICE_CPU`, the device id that stands for the host.
+const HOST_ID: CUdevice = -1;
 
 impl CudaContext {
-    fn number_of(&self, location: Location) -> CUdevice {
-        if location == Location::Host { THE_HOST } else { self.device }
+    fn device_id(&self, location: Location) -> CUdevice {
+        if location == Location::Host { HOST_ID } else { self.device }
     }
 }
 
-// SAFETY: managed memory is offered only where the host may use it at any time. With unified addressing,
-// a copy reaches registered memory and a peer's by address.
+// SAFETY: managed memory is offered only on devices where the host may access it at any time. With unified addressing,
+// a copy can access registered memory and a peer's memory by address.
 unsafe impl Sharing for CudaContext {
     unsafe fn register(&self, start: *mut u8, bytes: usize) -> Result<Memory> {
         // SAFETY: the caller keeps the range allocated.
@@ -36,7 +37,7 @@ unsafe impl Sharing for CudaContext {
             call!(cuMemPrefetchAsync(
                 span.address() as _,
                 span.bytes,
-                self.number_of(to),
+                self.device_id(to),
                 queue.0 as _
             ))
         })
@@ -44,31 +45,36 @@ unsafe impl Sharing for CudaContext {
 
     unsafe fn advise(&self, span: Span<'_>, advice: Advice) -> Result<()> {
         // SAFETY: the span is managed memory.
-        let tell =
-            |what, whom| unsafe { call!(cuMemAdvise(span.address() as _, span.bytes, what, whom)) };
+        let advise = |advice, device| unsafe {
+            call!(cuMemAdvise(span.address() as _, span.bytes, advice, device))
+        };
         self.bound(|| match advice {
-            Advice::ReadMostly => tell(CU_MEM_ADVISE_SET_READ_MOSTLY, self.device),
-            Advice::Prefer(side) => {
-                tell(CU_MEM_ADVISE_SET_PREFERRED_LOCATION, self.number_of(side))
+            Advice::ReadMostly => advise(CU_MEM_ADVISE_SET_READ_MOSTLY, self.device),
+            Advice::Prefer(location) => {
+                advise(CU_MEM_ADVISE_SET_PREFERRED_LOCATION, self.device_id(location))
             }
-            Advice::Reset => tell(CU_MEM_ADVISE_UNSET_READ_MOSTLY, self.device)
-                .and_then(|()| tell(CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION, self.device)),
+            Advice::Reset => advise(CU_MEM_ADVISE_UNSET_READ_MOSTLY, self.device)
+                .and_then(|()| advise(CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION, self.device)),
             _ => Err(Error::unsupported(format_args!("take the advice {advice:?}"))),
         })
     }
 
     fn enable_peer(&self, peer: &Properties) -> Result<bool> {
-        let (peer, mut linked) = (crate::backend::open(peer)?, 0);
+        let peer = crate::backend::open(peer)?;
         if peer.device == self.device {
             return Ok(true);
         }
+        let mut can_access = 0;
         // SAFETY: the pointer is to a local, and both contexts are retained.
         self.bound(|| unsafe {
-            call!(cuDeviceCanAccessPeer(&mut linked, self.device, peer.device))?;
-            match (linked != 0).then(|| sys::cuCtxEnablePeerAccess(peer.context, 0)) {
-                None | Some(CUresult::CUDA_ERROR_TOO_MANY_PEERS) => Ok(false),
-                Some(CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) => Ok(true),
-                Some(status) => check(status, "cuCtxEnablePeerAccess").map(|()| true),
+            call!(cuDeviceCanAccessPeer(&mut can_access, self.device, peer.device))?;
+            if can_access == 0 {
+                return Ok(false);
+            }
+            match sys::cuCtxEnablePeerAccess(peer.context, 0) {
+                CUresult::CUDA_ERROR_TOO_MANY_PEERS => Ok(false),
+                CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED => Ok(true),
+                status => check(status, "cuCtxEnablePeerAccess").map(|()| true),
             }
         })
     }

@@ -1,4 +1,4 @@
-//! Turning the driver's statuses into errors.
+//! Converting the driver's status codes to errors.
 
 use std::ffi::{CStr, c_char, c_int};
 
@@ -21,7 +21,7 @@ pub(crate) fn check(status: CUresult, operation: &'static str) -> Result<()> {
     if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(error(status as i32, operation)) }
 }
 
-/// For a call that did not go through a forwarder.
+/// Checks the raw status code of a call that did not go through a forwarder.
 pub(crate) fn check_code(code: c_int, operation: &'static str) -> Result<()> {
     if code == 0 { Ok(()) } else { Err(error(code, operation)) }
 }
@@ -32,16 +32,20 @@ fn error(status: i32, operation: &'static str) -> Error {
         Failure::NotCalled(error) => error,
         Failure::Status(code) => {
             let (kind, hint) = classify(code);
-            let text =
-                describe("cuGetErrorString", code).unwrap_or("the driver does not say why".into());
+            let text = describe("cuGetErrorString", code)
+                .unwrap_or("the driver has no description of this error".into());
             let name = describe("cuGetErrorName", code).unwrap_or("CUDA_ERROR_UNKNOWN".into());
             let error = Error::new(kind, text).with_status(code, name);
-            hint.into_iter().fold(error, Error::with_hint)
+            match hint {
+                Some(hint) => error.with_hint(hint),
+                None => error,
+            }
         }
     };
     error.with_backend(crate::NAME).with_operation(operation)
 }
 
+/// Returns the error kind and the hint for a `CUresult` code.
 fn classify(code: i32) -> (ErrorKind, Option<&'static str>) {
     use ErrorKind::*;
     match code {
@@ -82,14 +86,17 @@ fn classify(code: i32) -> (ErrorKind, Option<&'static str>) {
     }
 }
 
-/// Bypasses `cust`, whose enum cannot carry a code newer than itself.
+/// Calls `cuGetErrorString` or `cuGetErrorName`. It bypasses `cust`, whose enum cannot hold a code that is newer than
+/// its bindings.
 fn describe(getter: &str, code: i32) -> Option<String> {
     type Getter = unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int;
     let mut text = std::ptr::null();
-    // SAFETY: both getters have this type, and on success give a static string.
+    // SAFETY: both getters have this type, and return a static string on success.
     unsafe {
         let getter: Getter = DRIVER.library().ok()?.function(getter).ok()?;
-        let found = getter(code, &mut text) == 0 && !text.is_null();
-        found.then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
+        if getter(code, &mut text) != 0 || text.is_null() {
+            return None;
+        }
+        Some(CStr::from_ptr(text).to_string_lossy().into_owned())
     }
 }

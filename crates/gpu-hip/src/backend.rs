@@ -1,4 +1,4 @@
-//! Finding AMD GPUs.
+//! Finding and opening AMD GPUs.
 
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
@@ -25,7 +25,7 @@ impl Backend for Hip {
 
     fn discover(&self) -> Result<Inventory> {
         DRIVER.library()?;
-        // SAFETY: the call has no conditions.
+        // SAFETY: the call has no preconditions.
         unsafe { call!(hipInit(0)) }?;
         let (major, minor) = runtime_version()?;
         if major < 5 {
@@ -53,61 +53,82 @@ pub(crate) fn ordinal(device: &Properties) -> i32 {
     device.path.first().map_or(0, |&ordinal| ordinal as i32)
 }
 
-/// HIP compiles for 64 lanes before gfx10, and for 32 from it on.
+/// Returns the wavefront size that HIP compiles for: 64 before gfx10, and 32 for gfx10 and later.
 pub(crate) fn lane_count(architecture: &str) -> u32 {
-    if ["gfx7", "gfx8", "gfx9"].iter().any(|it| architecture.starts_with(it)) { 64 } else { 32 }
+    if ["gfx7", "gfx8", "gfx9"].iter().any(|prefix| architecture.starts_with(prefix)) {
+        64
+    } else {
+        32
+    }
 }
 
-/// With the patch and build numbers.
+/// Returns the HIP runtime's version as one number, which includes the patch and build numbers.
 pub(crate) fn full_version() -> Result<i32> {
     let mut version = 0;
     // SAFETY: the pointer is to a local.
     unsafe { call!(hipRuntimeGetVersion(&mut version)) }.map(|()| version)
 }
 
+/// Returns the HIP runtime's major and minor version.
 pub(crate) fn runtime_version() -> Result<(i32, i32)> {
     full_version().map(|version| (version / 10_000_000, version / 100_000 % 100))
 }
 
 pub(crate) fn describe(ordinal: i32, driver_version: String) -> Result<Properties> {
-    let (mut raw, mut uuid) =
-        (MaybeUninit::<hipDeviceProp_t>::zeroed(), hipUUID { bytes: [0; 16] });
-    // SAFETY: the symbol with no version suffix fills the bindings' layout in every ROCm, and zero is
-    // valid for each field.
-    let (raw, has_uuid) = unsafe {
+    let mut raw = MaybeUninit::<hipDeviceProp_t>::zeroed();
+    // SAFETY: in every ROCm release, the symbol with no version suffix writes the layout that the bindings declare.
+    // Zero is valid for each field.
+    let raw = unsafe {
         call!(hipGetDeviceProperties(raw.as_mut_ptr(), ordinal))?;
-        (raw.assume_init(), call!(hipDeviceGetUuid(&mut uuid, ordinal)).is_ok())
+        raw.assume_init()
     };
-    let mut it = Properties::default();
-    it.path = vec![ordinal as u32];
-    it.name = text(&raw.name);
-    it.kind = DeviceKind::Gpu;
-    it.architecture = text(&raw.gcnArchName);
-    it.driver_version = driver_version;
-    it.uuid = has_uuid.then_some(uuid.bytes.map(byte)).filter(is_unique);
-    it.set_pci_address(raw.pciDomainID as u32, raw.pciBusID as u32, raw.pciDeviceID as u32, 0);
-    (it.total_memory, it.max_allocation) = (raw.totalGlobalMem as u64, raw.totalGlobalMem as u64);
-    it.compute_units = raw.multiProcessorCount as u32;
-    it.max_group_size = raw.maxThreadsPerBlock as u32;
-    it.max_group_dims = raw.maxThreadsDim.map(|limit| limit as u32);
-    it.max_grid_dims = raw.maxGridSize.map(|limit| limit as u32);
+    let mut properties = Properties::default();
+    properties.path = vec![ordinal as u32];
+    properties.name = text(&raw.name);
+    properties.kind = DeviceKind::Gpu;
+    properties.architecture = text(&raw.gcnArchName);
+    properties.driver_version = driver_version;
+    properties.uuid = uuid(ordinal);
+    properties.set_pci_address(
+        raw.pciDomainID as u32,
+        raw.pciBusID as u32,
+        raw.pciDeviceID as u32,
+        0,
+    );
+    properties.total_memory = raw.totalGlobalMem as u64;
+    properties.max_allocation = properties.total_memory;
+    properties.compute_units = raw.multiProcessorCount as u32;
+    properties.max_group_size = raw.maxThreadsPerBlock as u32;
+    properties.max_group_dims = raw.maxThreadsDim.map(|limit| limit as u32);
+    properties.max_grid_dims = raw.maxGridSize.map(|limit| limit as u32);
     // The hardware's launch packet counts items in 32 bits.
-    it.max_axis_items = Some(u32::MAX.into());
-    it.preferred_group_size = 256;
-    it.shared_memory = raw.sharedMemPerBlock as u64;
-    it.lane_count = lane_count(&it.architecture);
-    (it.languages, it.has_double) = (&[Language::Hip, Language::Cuda], true);
-    it.max_fill_pattern = 4;
-    it.unified_memory = raw.integrated != 0;
-    it.has_mapped_memory = raw.canMapHostMemory != 0;
-    it.has_managed_memory = raw.managedMemory != 0;
-    it.takes_advice = it.has_managed_memory;
-    (it.can_register, it.has_globals, it.has_pitched_copies) = (true, true, true);
-    (it.can_pause, it.stream_priorities) = (true, true);
-    Ok(it)
+    properties.max_axis_items = Some(u32::MAX.into());
+    properties.preferred_group_size = 256;
+    properties.shared_memory = raw.sharedMemPerBlock as u64;
+    properties.lane_count = lane_count(&properties.architecture);
+    properties.languages = &[Language::Hip, Language::Cuda];
+    properties.has_double = true;
+    properties.max_fill_pattern = 4;
+    properties.unified_memory = raw.integrated != 0;
+    properties.has_mapped_memory = raw.canMapHostMemory != 0;
+    properties.has_managed_memory = raw.managedMemory != 0;
+    properties.takes_advice = properties.has_managed_memory;
+    properties.can_register = true;
+    properties.has_globals = true;
+    properties.has_pitched_copies = true;
+    properties.can_pause = true;
+    properties.stream_priorities = true;
+    Ok(properties)
 }
 
-/// A card with no id of its own reports the text "XX", and a runtime that could not ask reports zeros.
+fn uuid(ordinal: i32) -> Option<[u8; 16]> {
+    let mut uuid = hipUUID { bytes: [0; 16] };
+    // SAFETY: the pointer is to a local.
+    unsafe { call!(hipDeviceGetUuid(&mut uuid, ordinal)) }.ok()?;
+    Some(uuid.bytes.map(byte)).filter(is_unique)
+}
+
+/// Rejects two placeholders: a card with no UUID reports the text "XX", and a failed query reports zeros.
 fn is_unique(uuid: &[u8; 16]) -> bool {
     !uuid.starts_with(b"XX\0") && *uuid != [0; 16]
 }

@@ -1,4 +1,4 @@
-//! The bundles that `hipcc --genco` makes, which hold a code object for each of several architectures.
+//! Reading the offload bundles that `hipcc --genco` produces, which hold one code object for each architecture.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -10,10 +10,10 @@ use ruzstd::decoding::StreamingDecoder;
 const BUNDLE_MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 const COMPRESSED_MAGIC: &[u8] = b"CCOB";
 
-/// The most bytes that a compressed bundle may expand to.
+/// The maximum size of a decompressed bundle, in bytes.
 const MAX_EXPANDED: usize = 1 << 30;
 
-/// Each generic target of LLVM, and how the names of the processors that run its code start.
+/// LLVM's generic targets, each with the name prefixes of the processors that can run its code.
 const FAMILIES: [(&str, &[&str]); 7] = [
     ("gfx9-generic", &["gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"]),
     ("gfx9-4-generic", &["gfx94", "gfx950"]),
@@ -24,13 +24,13 @@ const FAMILIES: [(&str, &[&str]); 7] = [
     ("gfx12-5-generic", &["gfx125"]),
 ];
 
-/// The plain bundle, if `image` is a compressed one; otherwise `image`.
+/// Decompresses `image` if it is a compressed bundle, and otherwise returns it unchanged.
 ///
-/// The header has a version, a method, the file's size from version 2 on, the plain bundle's size, and a hash. The
-/// sizes take 8 bytes from version 3 on.
+/// The header holds a version, a compression method, the file's size (since version 2), the decompressed size and a
+/// hash. The sizes take 4 bytes each before version 3, and 8 bytes since.
 pub fn decompress(image: &[u8]) -> Result<Cow<'_, [u8]>> {
     let Some(mut rest) = image.strip_prefix(COMPRESSED_MAGIC) else { return Ok(image.into()) };
-    let mut field = |bytes| number(&mut rest, bytes).ok_or_else(damaged);
+    let mut field = |bytes| take_number(&mut rest, bytes).ok_or_else(damaged);
     let version = field(2)?;
     let method = field(2)?;
     let size = match version {
@@ -53,28 +53,32 @@ pub fn decompress(image: &[u8]) -> Result<Cow<'_, [u8]>> {
     plain.filter(|plain| plain.len() == size).map(Cow::Owned).ok_or_else(damaged)
 }
 
-/// The code object for `architecture`, if `image` is a plain bundle; otherwise `image`. Code for the very processor
-/// is preferred to generic code for its family.
+/// Returns the code object for `architecture` if `image` is an uncompressed bundle, and otherwise returns `image`. Code
+/// for the exact processor is preferred to generic code for its family.
 pub fn unbundle<'a>(image: &'a [u8], architecture: &str) -> Result<&'a [u8]> {
     if !image.starts_with(BUNDLE_MAGIC) {
         return Ok(image);
     }
     let entries = entries(image).ok_or_else(damaged)?;
-    // An id ends as in `amdhsa--gfx90a:xnack-`: with a processor, and the features that the code needs.
+    // An id such as `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-` ends with a processor and the features that the code
+    // needs.
     let targets =
         || entries.iter().filter_map(|(id, code)| Some((id.split_once("amdhsa--")?.1, *code)));
-    let has = |feature: &str| architecture.split(':').any(|it| it == feature);
+    let has_feature = |wanted: &str| architecture.split(':').any(|feature| feature == wanted);
     let code_for = |processor: &str| {
         targets().find_map(|(target, code)| {
             let mut parts = target.split(':');
-            (parts.next() == Some(processor) && parts.all(has)).then_some(code)
+            (parts.next() == Some(processor) && parts.all(has_feature)).then_some(code)
         })
     };
     let processor = architecture.split(':').next().unwrap_or_default();
     code_for(processor).or_else(|| code_for(family_of(processor)?)).ok_or_else(|| {
-        let has: Vec<&str> = targets().map(|(target, _)| target).collect();
-        invalid(format!("the bundle has no code for {architecture}; it has: {}", has.join(", ")))
-            .with_hint("add that architecture to --offload-arch")
+        let available: Vec<&str> = targets().map(|(target, _)| target).collect();
+        invalid(format!(
+            "the bundle has no code for {architecture}; it has: {}",
+            available.join(", ")
+        ))
+        .with_hint("add that architecture to --offload-arch")
     })
 }
 
@@ -83,7 +87,7 @@ fn family_of(processor: &str) -> Option<&'static str> {
     FAMILIES.iter().find(|(_, members)| holds(members)).map(|&(family, _)| family)
 }
 
-/// Gives at most one byte more than `size`, which is enough to tell that the size was wrong.
+/// Decompresses at most `size + 1` bytes, which is enough for the caller to detect a wrong `size`.
 fn expand_zstd(data: &[u8], size: usize) -> Option<Vec<u8>> {
     // The decoder holds a window of output, which clang may make as large as the whole bundle.
     let window = size.next_power_of_two().max(8 << 20);
@@ -93,14 +97,15 @@ fn expand_zstd(data: &[u8], size: usize) -> Option<Vec<u8>> {
     Some(plain)
 }
 
-/// A count, then for each an offset, a size, and an id behind its length.
+/// Returns each entry's id and code. The table holds a count, then for each entry an offset, a size, the id's length
+/// and the id.
 fn entries(bundle: &[u8]) -> Option<Vec<(&str, &[u8])>> {
     let mut rest = bundle.get(BUNDLE_MAGIC.len()..)?;
-    (0..number(&mut rest, 8)?)
+    (0..take_number(&mut rest, 8)?)
         .map(|_| {
-            let offset = number(&mut rest, 8)?;
-            let size = number(&mut rest, 8)?;
-            let id_length = number(&mut rest, 8)?;
+            let offset = take_number(&mut rest, 8)?;
+            let size = take_number(&mut rest, 8)?;
+            let id_length = take_number(&mut rest, 8)?;
             let id = str::from_utf8(rest.split_off(..id_length)?).ok()?;
             Some((id, bundle.get(offset..)?.get(..size)?))
         })
@@ -108,7 +113,7 @@ fn entries(bundle: &[u8]) -> Option<Vec<(&str, &[u8])>> {
 }
 
 /// Takes a little-endian number of up to 8 bytes from the front of `rest`.
-fn number(rest: &mut &[u8], bytes: usize) -> Option<usize> {
+fn take_number(rest: &mut &[u8], bytes: usize) -> Option<usize> {
     let mut padded = [0; 8];
     padded[..bytes].copy_from_slice(rest.split_off(..bytes)?);
     u64::from_le_bytes(padded).try_into().ok()
@@ -131,7 +136,7 @@ fn unreadable(how: String) -> Error {
 mod tests {
     use super::*;
 
-    /// What `clang-offload-bundler -compress` of LLVM 19 makes of a line of text.
+    /// The output of LLVM 19's `clang-offload-bundler -compress` for one line of text.
     const FROM_CLANG: &[u8] = b"\
         CCOB\x02\x00\x01\x00\x9d\x00\x00\x00\xa0\x00\x00\x00\x04\x04\xd7,!\xb0\xf6t(\xb5/\xfd\
         \x20\xa0\xe5\x03\x00t\x06__CLANG_OFFLOAD_BUNDLE__\x02\x00\x8d\x00\x1e\x00host-x86_64-unk\

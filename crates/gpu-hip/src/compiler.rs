@@ -18,13 +18,13 @@ use crate::status::call;
 /// Compiles `source` for an `architecture` such as `gfx90a`. It needs ROCm's libraries, but no GPU.
 ///
 /// # Errors
-/// [`Unsupported`](ErrorKind::Unsupported) if hiprtc is missing or does not know the architecture.
+/// [`Unsupported`](ErrorKind::Unsupported) if hiprtc is missing or does not support the architecture.
 pub fn compile_for(architecture: &str, source: &Source) -> Result<Binary> {
     let hiprtc = hiprtc::load()?;
     let processor = architecture.split(':').next().unwrap_or_default();
-    // hiprtc crashes on a name that it does not know.
+    // hiprtc crashes on an unknown processor name.
     if let Some(known) = hiprtc::known_processors(hiprtc)
-        && !known.iter().any(|it| it == processor)
+        && !known.iter().any(|name| name == processor)
     {
         let message =
             format!("this ROCm cannot compile for `{architecture}`; it knows {}", known.join(", "));
@@ -38,11 +38,12 @@ pub fn compile_for(architecture: &str, source: &Source) -> Result<Binary> {
     };
     // hiprtc 5.2 crashes when two threads compile at once.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _guard = (crate::backend::runtime_version()?.0 == 5).then(|| ONE_AT_A_TIME.lock());
+    let (major, _) = crate::backend::runtime_version()?;
+    let _guard = if major == 5 { Some(ONE_AT_A_TIME.lock()) } else { None };
     hiprtc.compile(source, &target)
 }
 
-// SAFETY: hiprtc makes only device code, and the signatures are read from its symbols.
+// SAFETY: hiprtc produces only device code, and the signatures are read from that code's symbols.
 unsafe impl Compiler for HipContext {
     fn compile(&self, source: &Source) -> Result<Binary> {
         self.bound(|| compile_for(&self.architecture, source))
@@ -72,16 +73,17 @@ unsafe impl Compiler for HipContext {
         let plain = crate::bundle::decompress(&binary.image)?;
         let image = crate::bundle::unbundle(&plain, &self.architecture)?;
         let listed = binary.kernels.clone().map_or_else(|| crate::image::kernels(image), Ok)?;
-        // The runtime may read the image as late as a kernel's first launch.
-        let mut loaded = Box::new(Loaded { module: null_mut(), image: image.to_vec() });
-        // SAFETY: the caller vouches for the image, and the module is unloaded only if it is not handed out.
+        // The module keeps a copy of the image, because HIP may read it as late as a kernel's first launch.
+        let mut loaded = Box::new(LoadedModule { module: null_mut(), image: image.to_vec() });
+        // SAFETY: the caller guarantees that the image is well formed, and the module is unloaded only if it is not
+        // returned.
         let kernels = self.bound(|| unsafe {
             call!(hipModuleLoadData(&mut loaded.module, loaded.image.as_ptr().cast())).map_err(
                 |error| error.with_context(format_args!("loading for {}", self.architecture)),
             )?;
             let kernels: Result<Vec<_>> = listed
                 .into_iter()
-                .map(|info| find(loaded.module, info, self.shared_memory))
+                .map(|info| load_kernel(loaded.module, info, self.shared_memory))
                 .collect();
             kernels.inspect_err(|_| _ = sys::hipModuleUnload(loaded.module))
         })?;
@@ -89,34 +91,44 @@ unsafe impl Compiler for HipContext {
     }
 
     unsafe fn global(&self, module: ModuleHandle, name: &CStr) -> Result<Memory> {
-        let (mut pointer, mut bytes) = (null_mut(), 0);
-        // SAFETY: a live handle is the box that `load` made, and the pointers are to locals.
+        let mut pointer = null_mut();
+        let mut bytes = 0;
+        // SAFETY: a live handle is the box that `load` created, and the pointers are to locals.
         self.bound(|| unsafe {
-            let module = (*(module.0 as *const Loaded)).module;
+            let module = (*(module.0 as *const LoadedModule)).module;
             call!(hipModuleGetGlobal(&mut pointer, &mut bytes, module, name.as_ptr()))
         })?;
         Ok(Memory::at_address(pointer as usize, bytes, MemoryKind::Device))
     }
 
     unsafe fn unload(&self, module: ModuleHandle) -> Result<()> {
-        // SAFETY: this is the box that `load` made, and its module is idle.
+        // SAFETY: the handle is the box that `load` created, and its module is idle.
         unsafe {
-            let loaded = Box::from_raw(module.0 as *mut Loaded);
+            let loaded = Box::from_raw(module.0 as *mut LoadedModule);
             self.bound(|| call!(hipModuleUnload(loaded.module)))
         }
     }
 }
 
-struct Loaded {
+/// The state that a `ModuleHandle` points to.
+struct LoadedModule {
     module: hipModule_t,
     image: Vec<u8>,
 }
 
+/// Looks up a kernel in `module` and queries its limits.
+///
 /// # Safety
 /// The module is live and its device is current.
-unsafe fn find(module: hipModule_t, info: KernelInfo, shared_memory: u32) -> Result<LoadedKernel> {
+unsafe fn load_kernel(
+    module: hipModule_t,
+    info: KernelInfo,
+    shared_memory: u32,
+) -> Result<LoadedKernel> {
     let symbol = CString::new(info.symbol.as_str()).unwrap_or_default();
-    let (mut function, mut max_group_size, mut declared) = (null_mut(), 0, 0);
+    let mut function = null_mut();
+    let mut max_group_size = 0;
+    let mut declared = 0;
     // SAFETY: the module is live, and the pointers are to locals.
     unsafe {
         call!(hipModuleGetFunction(&mut function, module, symbol.as_ptr()))?;

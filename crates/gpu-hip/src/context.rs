@@ -1,4 +1,4 @@
-//! An open GPU. HIP has no context to hold: each thread has a current device.
+//! An open GPU. HIP has no context object to hold; instead, each thread has a current device.
 
 use gpu_core::{Context, MemoryInfo, Result};
 
@@ -6,13 +6,14 @@ use crate::status::call;
 
 pub(crate) struct HipContext {
     pub(crate) ordinal: i32,
-    /// With its feature flags, as in `gfx90a:sramecc+:xnack-`.
+    /// The processor and its feature flags, such as `gfx90a:sramecc+:xnack-`.
     pub(crate) architecture: String,
+    /// The maximum shared memory of one group, in bytes.
     pub(crate) shared_memory: u32,
 }
 
 impl HipContext {
-    /// Runs `calls` with this device current, and leaves the thread as it was found.
+    /// Runs `calls` with this device current, then restores the thread's previous device.
     #[inline]
     pub(crate) fn bound<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         let mut current = 0;
@@ -33,7 +34,8 @@ impl HipContext {
 
 impl Context for HipContext {
     fn memory_info(&self) -> Result<MemoryInfo> {
-        let (mut free, mut total) = (0, 0);
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: the pointers are to locals.
         self.bound(|| unsafe { call!(hipMemGetInfo(&mut free, &mut total)) })?;
         Ok(MemoryInfo::new(total as u64, Some(free as u64)))

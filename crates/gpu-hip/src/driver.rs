@@ -1,4 +1,4 @@
-//! The HIP runtime library, and the forwarders through which `hip-runtime-sys` reaches it.
+//! Loading the HIP runtime library, and the forwarders through which `hip-runtime-sys` calls it.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::path::PathBuf;
@@ -14,9 +14,10 @@ use hip_runtime_sys::{
 pub(crate) static DRIVER: Driver = Driver::new(open, is_listed);
 
 fn open() -> Result<Library> {
-    let names: &[&str] = match cfg!(windows) {
-        true => &["amdhip64_7.dll", "amdhip64_6.dll", "amdhip64.dll"],
-        false => &["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"],
+    let names: &[&str] = if cfg!(windows) {
+        &["amdhip64_7.dll", "amdhip64_6.dll", "amdhip64.dll"]
+    } else {
+        &["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"]
     };
     let candidates = in_installations(names);
     Library::open("AMD's HIP runtime", &candidates, ErrorKind::NoDriver).map_err(|error| {
@@ -24,12 +25,13 @@ fn open() -> Result<Library> {
     })
 }
 
-/// Each of `names` on the system's search path, and in each installation of ROCm or of the HIP SDK.
+/// Lists the paths at which to look for each of `names`: the system's search path, then each installation of ROCm or
+/// the HIP SDK.
 pub(crate) fn in_installations(names: &[&str]) -> Vec<PathBuf> {
     gpu_loader::under_roots(names, &["ROCM_PATH", "HIP_PATH"], "/opt/rocm")
 }
 
-/// The statuses that the bindings' enum has.
+/// Returns whether the bindings' `hipError_t` enum has a variant for `status`.
 fn is_listed(status: i32) -> bool {
     matches!(
         status,
@@ -115,7 +117,10 @@ gpu_loader::forwarders! {
         node: *mut hipGraphNode_t, graph: hipGraph_t, after: *const hipGraphNode_t, count: usize,
         fill: *const sys::hipMemsetParams,
     );
-    fn hipGraphInstantiate(ready: *mut hipGraphExec_t, graph: hipGraph_t, culprit: *mut hipGraphNode_t, log: *mut c_char, bytes: usize);
-    fn hipGraphLaunch(ready: hipGraphExec_t, stream: hipStream_t);
-    fn hipGraphExecDestroy(ready: hipGraphExec_t);
+    fn hipGraphInstantiate(
+        executable: *mut hipGraphExec_t, graph: hipGraph_t,
+        error_node: *mut hipGraphNode_t, log: *mut c_char, bytes: usize,
+    );
+    fn hipGraphLaunch(executable: hipGraphExec_t, stream: hipStream_t);
+    fn hipGraphExecDestroy(executable: hipGraphExec_t);
 }

@@ -1,4 +1,5 @@
-//! Building a graph node by node. Capturing a stream would make other threads' device-wide waits fail meanwhile.
+//! Building a graph node by node. Stream capture is not used, because other threads' device-wide waits would fail
+//! during a capture.
 
 use std::ptr::null_mut;
 
@@ -9,55 +10,62 @@ use hip_runtime_sys::{
 };
 
 use crate::context::HipContext;
+use crate::memory::MAX_ROWS;
 use crate::status::call;
 
 impl HipContext {
+    /// Builds and instantiates a graph that is a chain of `commands`.
+    ///
     /// # Safety
-    /// As for `Queues::build_graph`.
-    pub(crate) unsafe fn build(&self, commands: &[Command<'_>]) -> Result<GraphHandle> {
+    /// The conditions of `Queues::build_graph` apply.
+    pub(crate) unsafe fn instantiate_graph(&self, commands: &[Command<'_>]) -> Result<GraphHandle> {
         if crate::backend::runtime_version()? < (5, 4) {
             return Err(Error::unsupported("put a module's kernels in a graph"));
         }
-        let (mut graph, mut ready) = (null_mut(), null_mut());
-        // SAFETY: the pointers are to locals. What is ready to launch does not need the graph it came from.
+        let mut graph = null_mut();
+        let mut executable = null_mut();
+        // SAFETY: the pointers are to locals. An executable graph does not need the graph that it was instantiated
+        // from.
         self.bound(|| unsafe {
             call!(hipGraphCreate(&mut graph, 0))?;
             let built = commands
                 .iter()
-                .try_fold(None, |last, command| add(graph, last.as_slice(), command).map(Some))
+                .try_fold(None, |last, command| add_node(graph, last.as_slice(), command).map(Some))
                 .and_then(|_| {
-                    call!(hipGraphInstantiate(&mut ready, graph, null_mut(), null_mut(), 0))
+                    call!(hipGraphInstantiate(&mut executable, graph, null_mut(), null_mut(), 0))
                 });
             sys::hipGraphDestroy(graph);
             built
         })?;
-        Ok(GraphHandle(ready as usize))
+        Ok(GraphHandle(executable as usize))
     }
 }
 
+/// Adds a node for `command` that depends on the nodes in `after`.
+///
 /// # Safety
-/// As for `Queues::build_graph`. The graph is live, and its device is current.
-unsafe fn add(
+/// The conditions of `Queues::build_graph` apply. The graph is live, and its device is current.
+unsafe fn add_node(
     graph: hipGraph_t,
     after: &[hipGraphNode_t],
     command: &Command<'_>,
 ) -> Result<hipGraphNode_t> {
-    let (mut node, count) = (null_mut(), after.len());
+    let mut node = null_mut();
+    let count = after.len();
     let after = if count == 0 { std::ptr::null() } else { after.as_ptr() };
     let triple = |[x, y, z]: [u32; 3]| dim3 { x, y, z };
     let kind = hipMemcpyKind::hipMemcpyDefault;
-    // SAFETY: passed on to the caller. The runtime copies each description.
+    // SAFETY: passed on to the caller. HIP copies each node's parameters.
     unsafe {
         match *command {
             Command::Copy { dst, src, shape: Shape::Linear(bytes) } => {
-                let (dst, src) = (dst.address() as _, src.address() as _);
+                let dst = dst.address() as _;
+                let src = src.address() as _;
                 call!(hipGraphAddMemcpyNode1D(
                     &mut node, graph, after, count, dst, src, bytes, kind
                 ))
             }
-            Command::Copy { dst, src, shape: Shape::Pitched(all) }
-                if all.rows <= crate::queues::MAX_ROWS =>
-            {
+            Command::Copy { dst, src, shape: Shape::Pitched(all) } if all.rows <= MAX_ROWS => {
                 let side = |address: usize, pitch| sys::hipPitchedPtr {
                     ptr: address as _,
                     pitch,

@@ -1,4 +1,4 @@
-//! Working beside other HIP libraries.
+//! Sharing the device and its streams with other HIP libraries.
 
 use gpu_core::{Interop, Properties, QueueHandle, Result};
 use hip_runtime_sys as sys;
@@ -7,7 +7,7 @@ use crate::backend;
 use crate::context::HipContext;
 use crate::status::{call, check, readiness};
 
-// SAFETY: handles are the runtime's own, and the caller vouches for what is adopted.
+// SAFETY: the handles are HIP's own, and the caller guarantees that adopted streams and memory are valid.
 unsafe impl Interop for HipContext {
     fn describe_device(&self) -> Result<Option<(&'static str, Properties)>> {
         Ok(Some((crate::NAME, backend::describe(self.ordinal, String::new())?)))
@@ -27,7 +27,8 @@ unsafe impl Interop for HipContext {
 
     fn bind(&self) -> Result<usize> {
         let mut before = 0;
-        // SAFETY: the pointer is to a local. An earlier caller's error is cleared, or the library would be blamed.
+        // The thread's last error is cleared first, so that `unbind` does not blame the library for an earlier call.
+        // SAFETY: the pointer is to a local.
         unsafe {
             sys::hipGetLastError();
             call!(hipGetDevice(&mut before)).and_then(|()| call!(hipSetDevice(self.ordinal)))?;
@@ -36,20 +37,20 @@ unsafe impl Interop for HipContext {
     }
 
     unsafe fn unbind(&self, bound: usize) -> Result<()> {
-        // SAFETY: the calls have no conditions.
+        // SAFETY: the calls have no preconditions.
         unsafe {
-            let kept = readiness(sys::hipGetLastError(), "a call of the library's");
-            check(sys::hipSetDevice(bound as i32), "hipSetDevice").and(kept.map(drop))
+            let last_error = readiness(sys::hipGetLastError(), "a call made by the library");
+            check(sys::hipSetDevice(bound as i32), "hipSetDevice").and(last_error.map(drop))
         }
     }
 
     fn wait_for_device(&self) -> Result<()> {
-        // SAFETY: the call has no conditions.
+        // SAFETY: the call has no preconditions.
         self.bound(|| unsafe { call!(hipDeviceSynchronize()) })
     }
 
     unsafe fn adopt_queue(&self, raw: usize) -> Result<QueueHandle> {
-        // SAFETY: the caller vouches for the stream.
+        // SAFETY: the caller guarantees that the stream is valid.
         unsafe { self.is_queue_idle(QueueHandle(raw)) }.map(|_| QueueHandle(raw))
     }
 

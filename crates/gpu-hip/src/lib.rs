@@ -1,7 +1,7 @@
-//! The HIP backend of `gpu-runtime`, on `hip-runtime-sys` and hiprtc.
+//! The HIP backend of `gpu-runtime`, built on `hip-runtime-sys` and hiprtc.
 //!
-//! It builds with no ROCm and starts with no driver: the libraries are loaded at first use. The bindings
-//! are those of ROCm 5.4, so it keeps to the calls and layouts that ROCm 6 and 7 left unchanged.
+//! It builds without ROCm and starts without a driver, because the libraries are loaded on first use. The bindings were
+//! generated from ROCm 5.4, so this crate uses only the calls and struct layouts that ROCm 6 and 7 left unchanged.
 
 mod backend;
 mod bundle;

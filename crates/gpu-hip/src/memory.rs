@@ -1,10 +1,13 @@
-//! Allocating. With unified addressing, a handle is the address on both sides.
+//! Allocating memory. With unified addressing, an allocation's handle is its address on both the host and the device.
 
 use gpu_core::{Allocator, Error, ErrorKind, Memory, MemoryKind, Result};
 use hip_runtime_sys::{hipHostMallocDefault, hipHostMallocMapped, hipMemAttachGlobal};
 
 use crate::context::HipContext;
 use crate::status::call;
+
+/// The maximum number of rows in one 2D copy. HIP rejects a copy of about a million rows.
+pub(crate) const MAX_ROWS: usize = 1 << 19;
 
 // SAFETY: the runtime's allocations are distinct, aligned to 256 bytes, and live until freed.
 unsafe impl Allocator for HipContext {
@@ -34,7 +37,7 @@ unsafe impl Allocator for HipContext {
 
     unsafe fn free(&self, memory: Memory) -> Result<()> {
         let pointer = memory.handle() as _;
-        // SAFETY: the handle came from the matching call in `allocate`, and is no longer in use.
+        // SAFETY: the handle came from the matching call in `allocate`, and nothing uses it.
         self.bound(|| unsafe {
             match memory.kind() {
                 MemoryKind::Pinned | MemoryKind::Mapped => call!(hipHostFree(pointer)),

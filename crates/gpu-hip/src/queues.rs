@@ -1,4 +1,4 @@
-//! Streams and events. Handles are the runtime's own.
+//! Streams, events and the commands that run on streams. The handles are HIP's own.
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -13,16 +13,15 @@ use gpu_core::{
 use hip_runtime_sys::{self as sys, hipError_t, hipMemcpyKind, hipStream_t};
 
 use crate::context::HipContext;
+use crate::memory::MAX_ROWS;
 use crate::status::{call, readiness};
-
-/// HIP refuses about a million rows.
-pub(crate) const MAX_ROWS: usize = 1 << 19;
 
 // `hipEventSynchronize` is never called. It holds the event's lock while it waits, so `hipEventQuery` and
 // `hipStreamWaitEvent` on other threads would block until the event completed. Up to ROCm 6.2 it also spins
 // whatever the event's flags are. The waits below poll instead.
 
-/// It spins through any wait for a piece of a transfer. A longer wait returns at most about 3% late.
+/// The schedule of `wait_for_event`. The spin is long enough to cover one piece of a staged copy, and a longer wait
+/// returns at most about 3% late.
 const PROMPT_WAIT: Schedule = Schedule {
     spin: Duration::from_millis(5),
     divisor: 64,
@@ -30,15 +29,18 @@ const PROMPT_WAIT: Schedule = Schedule {
     longest_sleep: Duration::from_millis(1),
 };
 
-/// Nothing wakes the thread, since a callback would queue behind every pause. So its sleeps stay short.
+/// The schedule of `sleep_until_event`. No callback wakes the thread, because it would queue behind every pause, so the
+/// sleeps stay short.
 const SLEEPING_WAIT: Schedule =
     Schedule { spin: Duration::from_micros(100), divisor: 32, ..PROMPT_WAIT };
 
-// SAFETY: HIP streams and events are ordered as the trait asks. A wait on a live handle fails only once
-// the device is dead.
+// SAFETY: HIP streams and events are ordered as the trait requires. A wait on a live handle fails only once the device
+// is dead, and a dead device runs no more commands.
 unsafe impl Queues for HipContext {
     fn create_queue(&self, priority: Priority) -> Result<QueueHandle> {
-        let (mut stream, mut least, mut level) = (null_mut(), 0, 0);
+        let mut stream = null_mut();
+        let mut least = 0;
+        let mut level = 0;
         // SAFETY: the pointers are to locals.
         self.bound(|| unsafe {
             if priority == Priority::High {
@@ -58,12 +60,13 @@ unsafe impl Queues for HipContext {
         let kind = match transfer.kind() {
             MemcpyKind::HostToDevice => hipMemcpyKind::hipMemcpyHostToDevice,
             MemcpyKind::DeviceToHost => hipMemcpyKind::hipMemcpyDeviceToHost,
-            // The source may be a peer's, which the runtime tells from its address.
+            // The source may be on a peer device, which HIP detects from its address.
             _ => hipMemcpyKind::hipMemcpyDefault,
         };
         transfer.split_rows(MAX_ROWS).try_for_each(|part| {
-            let (dst, src, stream) =
-                (part.dst.address() as _, part.src.address() as _, part.queue.0 as _);
+            let dst = part.dst.address() as _;
+            let src = part.src.address() as _;
+            let stream = part.queue.0 as _;
             let Pitched { width, rows, dst_pitch, src_pitch } = part.rows();
             // SAFETY: the caller keeps both sides valid.
             self.bound(|| unsafe {
@@ -78,7 +81,9 @@ unsafe impl Queues for HipContext {
     }
 
     unsafe fn fill(&self, queue: QueueHandle, dst: Span<'_>, pattern: &[u8]) -> Result<()> {
-        let (at, count, stream) = (dst.address() as _, dst.bytes / pattern.len(), queue.0 as _);
+        let at = dst.address() as _;
+        let count = dst.bytes / pattern.len();
+        let stream = queue.0 as _;
         // SAFETY: the caller keeps the span valid, and has aligned it to the pattern.
         self.bound(|| unsafe {
             match *pattern {
@@ -87,7 +92,10 @@ unsafe impl Queues for HipContext {
                 [a, b, c, d] => {
                     call!(hipMemsetD32Async(at, i32::from_ne_bytes([a, b, c, d]), count, stream))
                 }
-                _ => Err(Error::new(ErrorKind::Unsupported, "HIP fills with 1, 2 or 4 bytes")),
+                _ => Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "a HIP fill pattern must have 1, 2 or 4 bytes",
+                )),
             }
         })
     }
@@ -99,10 +107,12 @@ unsafe impl Queues for HipContext {
         geometry: &Geometry,
         arguments: &[Argument<'_>],
     ) -> Result<()> {
-        let ([gx, gy, gz], [bx, by, bz]) = (geometry.groups, geometry.group_size);
-        let (function, stream) = (kernel.0 as _, queue.0 as _);
+        let [gx, gy, gz] = geometry.groups;
+        let [bx, by, bz] = geometry.group_size;
+        let function = kernel.0 as _;
+        let stream = queue.0 as _;
         gpu_cxx::with_argument_pointers(arguments, |params| {
-            // SAFETY: the caller vouches for the kernel and its arguments, which the runtime copies.
+            // SAFETY: the caller guarantees that the launch is sound, and HIP copies the arguments.
             self.bound(|| unsafe {
                 call!(hipModuleLaunchKernel(
                     function,
@@ -121,20 +131,21 @@ unsafe impl Queues for HipContext {
         })
     }
 
-    // `hipLaunchHostFunc` would do, but early ROCm 5 lacks it. The callback blocks the runtime's only thread for
-    // host functions. `hipStreamWaitValue32` would not, but it is in beta, and it keeps a kernel spinning on the GPU.
+    // This uses `hipStreamAddCallback` because early ROCm 5 lacks `hipLaunchHostFunc`. The callback blocks HIP's only
+    // thread for host functions. `hipStreamWaitValue32` would avoid that, but it is in beta, and it keeps a kernel
+    // spinning on the GPU.
     unsafe fn pause(&self, queue: QueueHandle, arrived: Arrival) -> Result<Resume> {
         type Callback<Status> = unsafe extern "C" fn(hipStream_t, Status, *mut c_void);
-        unsafe extern "C" fn block(_: hipStream_t, _: i32, data: *mut c_void) {
+        unsafe extern "C" fn callback(_: hipStream_t, _: i32, data: *mut c_void) {
             // SAFETY: the stream calls this once, with the pointer from `pause_with`.
             unsafe { gpu_loader::block_until_resumed(data) }
         }
-        // SAFETY: the stream is live. The status is passed as a 32-bit number, which the callback takes
-        // as such because the enum may lack it.
+        // SAFETY: the stream is live. The status is passed as a 32-bit number, and the callback declares it as `i32`
+        // because the enum may lack that value.
         self.bound(|| unsafe {
-            let block = std::mem::transmute::<Callback<i32>, Callback<hipError_t>>(block);
+            let callback = std::mem::transmute::<Callback<i32>, Callback<hipError_t>>(callback);
             gpu_loader::pause_with(arrived, |data| {
-                call!(hipStreamAddCallback(queue.0 as _, Some(block), data, 0))
+                call!(hipStreamAddCallback(queue.0 as _, Some(callback), data, 0))
             })
         })
     }
@@ -150,7 +161,7 @@ unsafe impl Queues for HipContext {
             _ => sys::hipEventDefault,
         };
         let mut event = null_mut();
-        // SAFETY: the stream is live, and the event is destroyed only if it is not handed out.
+        // SAFETY: the stream is live, and the event is destroyed only if it is not returned.
         self.bound(|| unsafe {
             call!(hipEventCreateWithFlags(&mut event, flags))?;
             call!(hipEventRecord(event, queue.0 as _))
@@ -189,17 +200,17 @@ unsafe impl Queues for HipContext {
     }
 
     unsafe fn release_event(&self, event: EventHandle) -> Result<()> {
-        // SAFETY: the event is live; the runtime keeps what waits on it working.
+        // SAFETY: the event is live. Streams that wait for it are not affected.
         self.bound(|| unsafe { call!(hipEventDestroy(event.0 as _)) })
     }
 
     unsafe fn build_graph(&self, commands: &[Command<'_>]) -> Result<GraphHandle> {
         // SAFETY: passed on to the caller.
-        unsafe { self.build(commands) }
+        unsafe { self.instantiate_graph(commands) }
     }
 
     unsafe fn launch_graph(&self, queue: QueueHandle, graph: GraphHandle) -> Result<()> {
-        // SAFETY: both handles are live, and the caller vouches for the graph's commands.
+        // SAFETY: both handles are live, and the caller guarantees that the graph's commands are sound.
         self.bound(|| unsafe { call!(hipGraphLaunch(graph.0 as _, queue.0 as _)) })
     }
 

@@ -1,4 +1,4 @@
-//! Registering host memory, steering managed memory, and reaching another GPU's.
+//! Registering host memory, prefetching and advising managed memory, and enabling peer access.
 
 use gpu_core::{
     Advice, Error, Location, Memory, MemoryKind, Properties, QueueHandle, Result, Sharing, Span,
@@ -8,16 +8,17 @@ use hip_runtime_sys::{hipError_t, hipMemoryAdvise::*};
 use crate::context::HipContext;
 use crate::status::call;
 
-const THE_HOST: i32 = -1;
+/// `hipCpuDeviceId`, the device id that stands for the host.
+const HOST_ID: i32 = -1;
 
 impl HipContext {
-    fn number_of(&self, location: Location) -> i32 {
-        if location == Location::Host { THE_HOST } else { self.ordinal }
+    fn device_id(&self, location: Location) -> i32 {
+        if location == Location::Host { HOST_ID } else { self.ordinal }
     }
 }
 
-// SAFETY: the host may use HIP's managed memory at any time. With unified addressing, a copy reaches
-// registered memory and a peer's by address.
+// SAFETY: the host may access HIP's managed memory at any time. With unified addressing, a copy can access registered
+// memory and a peer's memory by address.
 unsafe impl Sharing for HipContext {
     unsafe fn register(&self, start: *mut u8, bytes: usize) -> Result<Memory> {
         // SAFETY: the caller keeps the range allocated.
@@ -36,7 +37,7 @@ unsafe impl Sharing for HipContext {
             call!(hipMemPrefetchAsync(
                 span.address() as _,
                 span.bytes,
-                self.number_of(to),
+                self.device_id(to),
                 queue.0 as _
             ))
         })
@@ -44,34 +45,36 @@ unsafe impl Sharing for HipContext {
 
     unsafe fn advise(&self, span: Span<'_>, advice: Advice) -> Result<()> {
         // SAFETY: the span is managed memory.
-        let tell = |what, whom| unsafe {
-            call!(hipMemAdvise(span.address() as _, span.bytes, what, whom))
+        let advise = |advice, device| unsafe {
+            call!(hipMemAdvise(span.address() as _, span.bytes, advice, device))
         };
         self.bound(|| match advice {
-            Advice::ReadMostly => tell(hipMemAdviseSetReadMostly, self.ordinal),
-            Advice::Prefer(side) => tell(hipMemAdviseSetPreferredLocation, self.number_of(side)),
-            Advice::Reset => tell(hipMemAdviseUnsetReadMostly, self.ordinal)
-                .and_then(|()| tell(hipMemAdviseUnsetPreferredLocation, self.ordinal)),
+            Advice::ReadMostly => advise(hipMemAdviseSetReadMostly, self.ordinal),
+            Advice::Prefer(location) => {
+                advise(hipMemAdviseSetPreferredLocation, self.device_id(location))
+            }
+            Advice::Reset => advise(hipMemAdviseUnsetReadMostly, self.ordinal)
+                .and_then(|()| advise(hipMemAdviseUnsetPreferredLocation, self.ordinal)),
             _ => Err(Error::unsupported(format_args!("take the advice {advice:?}"))),
         })
     }
 
     fn enable_peer(&self, peer: &Properties) -> Result<bool> {
-        let (peer, mut linked) = (crate::backend::ordinal(peer), 0);
+        const ALREADY_ENABLED: i32 = hipError_t::hipErrorPeerAccessAlreadyEnabled as i32;
+        let peer = crate::backend::ordinal(peer);
         if peer == self.ordinal {
             return Ok(true);
         }
+        let mut can_access = 0;
         // SAFETY: the pointer is to a local; the runtime checks the ordinals.
         self.bound(|| unsafe {
-            call!(hipDeviceCanAccessPeer(&mut linked, self.ordinal, peer))?;
-            match (linked != 0).then(|| call!(hipDeviceEnablePeerAccess(peer, 0))) {
-                Some(Err(error))
-                    if error.code()
-                        != Some(hipError_t::hipErrorPeerAccessAlreadyEnabled as i32) =>
-                {
-                    Err(error)
-                }
-                outcome => Ok(outcome.is_some()),
+            call!(hipDeviceCanAccessPeer(&mut can_access, self.ordinal, peer))?;
+            if can_access == 0 {
+                return Ok(false);
+            }
+            match call!(hipDeviceEnablePeerAccess(peer, 0)) {
+                Err(error) if error.code() != Some(ALREADY_ENABLED) => Err(error),
+                _ => Ok(true),
             }
         })
     }

@@ -1,4 +1,4 @@
-//! Turning the runtime's statuses into errors.
+//! Converting HIP's status codes to errors.
 
 use std::ffi::{CStr, c_char, c_int};
 
@@ -21,12 +21,13 @@ pub(crate) fn check(status: hipError_t, operation: &'static str) -> Result<()> {
     if status == hipError_t::hipSuccess { Ok(()) } else { Err(error(status, operation)) }
 }
 
-/// Checks the status of a query, for which "not ready" is an answer.
+/// Checks the status of a query, and returns whether the work has finished. "Not ready" is `Ok(false)`.
 pub(crate) fn readiness(status: hipError_t, operation: &'static str) -> Result<bool> {
     if status != hipError_t::hipErrorNotReady {
         return check(status, operation).map(|()| true);
     }
-    // SAFETY: the call has no conditions. Before ROCm 7 this too is kept as the thread's last error.
+    // Before ROCm 7, "not ready" is saved as the thread's last error too, so clear it.
+    // SAFETY: the call has no preconditions.
     unsafe { hip_runtime_sys::hipGetLastError() };
     Ok(false)
 }
@@ -36,19 +37,24 @@ fn error(status: hipError_t, operation: &'static str) -> Error {
     let error = match DRIVER.failure(status as i32) {
         Failure::NotCalled(error) => error,
         Failure::Status(code) => {
-            // HIP keeps the failure for the thread's next caller who asks, who would blame its own call.
-            // SAFETY: the call has no conditions.
+            // Clear the thread's last error. Otherwise the next code that checks it would blame its own call.
+            // SAFETY: the call has no preconditions.
             unsafe { hip_runtime_sys::hipGetLastError() };
             let (kind, hint) = classify(code);
             let text = describe("hipGetErrorString", code)
-                .unwrap_or("the runtime does not say why".into());
+                .unwrap_or("the runtime has no description of this error".into());
             let name = describe("hipGetErrorName", code).unwrap_or("hipErrorUnknown".into());
-            hint.into_iter().fold(Error::new(kind, text).with_status(code, name), Error::with_hint)
+            let error = Error::new(kind, text).with_status(code, name);
+            match hint {
+                Some(hint) => error.with_hint(hint),
+                None => error,
+            }
         }
     };
     error.with_backend(crate::NAME).with_operation(operation)
 }
 
+/// Returns the error kind and the hint for a `hipError_t` code.
 fn classify(code: i32) -> (ErrorKind, Option<&'static str>) {
     use ErrorKind::*;
     match code {
@@ -57,7 +63,7 @@ fn classify(code: i32) -> (ErrorKind, Option<&'static str>) {
         4 | 709 => (ShuttingDown, None),
         9 | 701 => (InvalidGrid, Some("use smaller groups")),
         35 => (NoDriver, Some("update the amdgpu driver")),
-        // ROCm 5.2 answers "invalid device" when there is none.
+        // ROCm 5.2 returns "invalid device" (101) when there is no device.
         100 | 101 => (
             NoDevice,
             Some(
@@ -79,13 +85,17 @@ fn classify(code: i32) -> (ErrorKind, Option<&'static str>) {
     }
 }
 
-/// Bypasses the bindings, whose enum cannot carry a code newer than themselves.
+/// Calls `hipGetErrorString` or `hipGetErrorName`. It bypasses the bindings, whose enum cannot hold a code that is
+/// newer than they are.
 fn describe(getter: &str, code: i32) -> Option<String> {
     // SAFETY: both getters have this type, and return a static string or null.
     unsafe {
         let getter: unsafe extern "C" fn(c_int) -> *const c_char =
             DRIVER.library().ok()?.function(getter).ok()?;
         let text = getter(code);
-        (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
+        if text.is_null() {
+            return None;
+        }
+        Some(CStr::from_ptr(text).to_string_lossy().into_owned())
     }
 }
