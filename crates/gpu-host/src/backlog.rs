@@ -1,7 +1,7 @@
-//! Holding a program back when it enqueues work faster than a queue runs it, so that memory stays bounded.
+//! Backpressure: blocking a program that enqueues work faster than a queue runs it, so that memory use stays bounded.
 //!
-//! A program is held back only while the queue makes progress by itself. A queue that is paused, or that waits for
-//! a paused one, takes any amount of work, since the thread that enqueues may be the one that will resume it.
+//! The program is blocked only while the queue can make progress by itself. A queue that is paused, or that waits for a
+//! paused queue, accepts any amount of work, because the enqueueing thread may be the one that will resume it.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -10,38 +10,41 @@ use std::time::{Duration, Instant};
 use gpu_core::Result;
 use parking_lot::Mutex;
 
-/// How many entries a queue may have before the program is held back.
+/// The number of unfinished entries at which a queue blocks the program.
 const LIMIT: u64 = 16 << 10;
-/// A kernel may spin until the program writes to its memory. So after this long with no entry finished, another
-/// `LIMIT` of entries is let in.
-const PATIENCE: Duration = Duration::from_secs(1);
-/// The program polls, so that the queue's thread never has to wake it.
+/// If no entry finishes for this long, the queue accepts another `LIMIT` entries. A kernel may be spinning until the
+/// program writes to its memory, and blocking the program for ever would deadlock.
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
+/// The blocked program polls, so that the queue's thread never has to wake it.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
 const LONGEST_SLEEP: Duration = Duration::from_millis(4);
 
-/// How far a queue's thread has got. The counts guard no memory, so they need no ordering.
+/// The state that a queue's thread publishes. The counter guards no other memory, so relaxed ordering is enough.
 #[derive(Default)]
 #[repr(align(128))]
 pub(crate) struct Progress {
+    /// The number of entries that the queue has finished.
     finished: AtomicU64,
+    /// The signal that the queue is blocked on, if any.
     waiting_for: Mutex<Option<Arc<Signal>>>,
 }
 
-/// The entries that have been sent to a queue. They are counted apart from `Progress`, on another cache line.
+/// Counts the entries that have been sent to a queue. The count is on a different cache line from `Progress`, to avoid
+/// false sharing.
 #[derive(Default)]
 pub(crate) struct Backlog {
     pub(crate) progress: Arc<Progress>,
     sent: AtomicU64,
-    /// Until this many have been sent, there is room for more.
+    /// Sending does not block until `sent` reaches this value.
     room_until: AtomicU64,
 }
 
-/// Something that a queue or the program can wait for.
+/// A one-time notification that a queue or the program can wait for. Events and pauses are both signals.
 #[derive(Default)]
 pub(crate) struct Signal {
-    /// The time when it was reached, or the first failure on its queue.
+    /// The time at which the queue reached the signal, or the first error on that queue.
     pub(crate) outcome: OnceLock<Result<Instant>>,
-    /// The queue that sets it. The program sets the one that ends a pause.
+    /// The queue that will set the signal. It is `None` for a pause, whose signal the program sets.
     setter: Option<Arc<Progress>>,
 }
 
@@ -50,7 +53,7 @@ impl Backlog {
         self.sent.fetch_add(1, Relaxed);
     }
 
-    /// A signal for this queue to set.
+    /// Creates a signal that this queue will set.
     pub(crate) fn signal(&self) -> Arc<Signal> {
         Arc::new(Signal { outcome: OnceLock::new(), setter: Some(self.progress.clone()) })
     }
@@ -63,10 +66,11 @@ impl Backlog {
         }
     }
 
-    /// Returns the next value of `room_until`.
+    /// Blocks until the queue has room, is paused or has stalled. Returns the next value of `room_until`.
     #[cold]
     fn find_room(&self, sent: u64) -> u64 {
-        let (mut sleep, mut stuck_for) = (SHORTEST_SLEEP, Duration::ZERO);
+        let mut sleep = SHORTEST_SLEEP;
+        let mut stuck_for = Duration::ZERO;
         let mut last_seen = None;
         loop {
             let finished = self.progress.finished.load(Relaxed);
@@ -78,7 +82,7 @@ impl Backlog {
             };
             if last_seen.replace((finished, ahead)) != Some((finished, ahead)) {
                 stuck_for = Duration::ZERO;
-            } else if stuck_for >= PATIENCE {
+            } else if stuck_for >= STALL_TIMEOUT {
                 return sent + LIMIT;
             }
             std::thread::sleep(sleep);
@@ -89,12 +93,12 @@ impl Backlog {
 }
 
 impl Progress {
-    /// Only the queue's own thread calls it.
+    /// Counts one finished entry. Only the queue's own thread calls this, so it needs no atomic increment.
     pub(crate) fn finish_one(&self) {
         self.finished.store(self.finished.load(Relaxed) + 1, Relaxed);
     }
 
-    /// Waits on the queue's own thread, and lets the program see what for.
+    /// Blocks the queue's thread until `signal` is set, and publishes the signal in `waiting_for` meanwhile.
     pub(crate) fn wait_for(&self, signal: &Arc<Signal>) -> Result<()> {
         if signal.outcome.get().is_some() {
             return signal.wait();
@@ -105,12 +109,12 @@ impl Progress {
         outcome
     }
 
-    /// How many entries have been finished by the queue that it waits for, directly or through others, or else by
-    /// itself. It is `None` if that queue is paused.
+    /// Follows the chain of queues that this queue waits for, and returns how many entries the last one has finished.
+    /// That is this queue itself if it is not waiting. Returns `None` if the last queue is paused.
     fn finished_by_running_queue(&self) -> Option<u64> {
         let mut finished = self.finished.load(Relaxed);
         let mut next = self.waiting_for.lock().clone();
-        // A queue waits only for what was enqueued earlier, so unset signals form no cycle.
+        // A queue waits only for signals that were enqueued earlier, so the chain has no cycle.
         while let Some(signal) = next.filter(|signal| signal.outcome.get().is_none()) {
             let setter = signal.setter.as_ref()?;
             finished = setter.finished.load(Relaxed);

@@ -1,7 +1,10 @@
 //! Compiling kernels into a shared library with the system's C++ compiler.
 //!
-//! A first, unoptimised pass checks the source and shows which kernels it has. The second adds a table
-//! with a loop over items for each, into which the kernel is inlined.
+//! There are two passes. The first is unoptimised; it checks the source and reveals its kernels. The second appends a
+//! table with an entry point for each kernel. An entry point is a loop over items, into which the kernel is inlined.
+//!
+//! The text of `prelude.h` and `maths.h` is part of the kernel cache's key, so even editing a comment in one makes
+//! every cached kernel miss.
 
 use std::ffi::{CStr, OsString};
 use std::path::Path;
@@ -13,8 +16,8 @@ use gpu_core::{
 };
 use gpu_cxx::probe;
 
-use crate::backend::HostContext;
-use crate::cxx::Cxx;
+use crate::context::HostContext;
+use crate::cxx::{Cxx, FOR_THIS_CPU};
 use crate::module::{Module, TABLE_SYMBOL};
 use crate::scratch::{private_folder, scratch_error};
 
@@ -27,29 +30,27 @@ const FLAGS: [&str; 10] = [
     "-fno-rtti",
     // GPU code often views one buffer as several types.
     "-fno-strict-aliasing",
-    // As on a GPU, where maths sets no errno and traps nothing. Either would keep a loop from being vectorised.
+    // On a GPU, maths functions neither set errno nor trap. Either would also keep a loop from being vectorised.
     "-fno-math-errno",
     "-fno-trapping-math",
-    // A large frame must hit a fiber's guard page, not jump over it.
+    // A large stack frame must hit the fiber's guard page rather than jump over it.
     "-fstack-clash-protection",
 ];
 
-/// Where the source lies within the scratch folder. The compiler looks beside the source first, and an
-/// `#include "../x.h"` must not find a stray file in the temporary folder, which any user can write.
+/// The source's folder within the scratch folder. The compiler resolves an include relative to the source first. The
+/// deep nesting keeps `#include "../x.h"` from finding a file in the system's temporary folder, to which any user can
+/// write.
 const NESTING: &str = "s/c/r/a/t/c/h/_";
 
-pub(crate) const FOR_THIS_CPU: &[&str] =
-    if cfg!(target_arch = "x86_64") { &["-march=native"] } else { &[] };
-
-// SAFETY: the library, whose constructors are the user's code, is opened only by an unsafe call. Signatures
-// are read from the compiler's symbols.
+// SAFETY: opening the library runs its constructors, which are the user's code, but only an unsafe call opens it.
+// Signatures are read from the compiler's symbols.
 unsafe impl Compiler for HostContext {
     fn compile(&self, source: &Source) -> Result<Binary> {
         let cxx = self.toolchain.command();
         let scratch = private_folder()?;
         let folder = &scratch.path().join(NESTING);
         fs::create_dir_all(folder).map_err(scratch_error)?;
-        // The compiler quotes faulty lines from the file that the log names.
+        // The compiler reads this file to quote the faulty lines in its log.
         fs::write(folder.join(&source.name), &source.text).map_err(scratch_error)?;
         source.write_headers(folder).map_err(scratch_error)?;
         let setup = "#define GPU_PROBE_FUNCTION\n#define GPU_PROBE_KERNEL __attribute__((used))\n";
@@ -96,12 +97,12 @@ unsafe impl Compiler for HostContext {
     }
 
     unsafe fn global(&self, module: ModuleHandle, name: &CStr) -> Result<Memory> {
-        // SAFETY: a live handle is the box that `load` made. The caller vouches for the constructors.
+        // SAFETY: a live handle is the box that `load` created. The caller guarantees that the constructors are sound.
         unsafe { (*(module.0 as *const Module)).global(&name.to_string_lossy()) }
     }
 
     unsafe fn unload(&self, module: ModuleHandle) -> Result<()> {
-        // SAFETY: this is the box that `load` made, and its kernels are idle.
+        // SAFETY: the handle is the box that `load` created, and its kernels are idle.
         drop(unsafe { Box::from_raw(module.0 as *mut Module) });
         Ok(())
     }
@@ -117,15 +118,17 @@ fn prelude() -> String {
     .concat()
 }
 
+/// Compiles `unit` in `folder`, and returns the contents of the output file.
 fn build(cxx: &Cxx, folder: &Path, source: &Source, unit: &str, flags: &[&str]) -> Result<Vec<u8>> {
     fs::write(folder.join("unit+.cpp"), unit).map_err(scratch_error)?;
     let paths = source.include_paths.iter().flat_map(|path| [OsString::from("-I"), path.into()]);
     let built = folder.join("unit+.out");
+    let contraction: &[&str] = if source.contracts { &[] } else { &["-ffp-contract=off"] };
     let outcome = cxx.run(|command| {
         command
             .args(FLAGS)
             .args(flags)
-            .args((!source.contracts).then_some("-ffp-contract=off"))
+            .args(contraction)
             .arg("-I.")
             .args(paths)
             .args(["unit+.cpp", "-o", "unit+.out"])
@@ -135,14 +138,14 @@ fn build(cxx: &Cxx, folder: &Path, source: &Source, unit: &str, flags: &[&str]) 
     if outcome.is_known_failure() {
         return Err(source.rejected(&outcome.log));
     }
-    // GCC restores the signal for itself, and Clang does not.
+    // A child inherits an ignored SIGCHLD. GCC resets the signal for itself, but Clang does not.
     if outcome.status.is_none() && outcome.log.contains("waiting for child process") {
         let message =
             format!("{cxx} cannot wait for its own children, since this process ignores SIGCHLD");
         return Err(Error::new(ErrorKind::Unsupported, message)
             .with_hint("restore SIGCHLD while compiling, or name g++ in CXX"));
     }
-    // Where the status is not known, the output tells: a compiler that fails leaves none.
+    // If the exit status is unknown, the output file decides: a compiler that fails writes none.
     match fs::read(&built) {
         Ok(image) => fs::remove_file(&built).map(|()| image).map_err(scratch_error),
         Err(error) if error.kind() == io::ErrorKind::NotFound => {

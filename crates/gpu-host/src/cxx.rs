@@ -1,4 +1,4 @@
-//! Finding the system's C++ compiler and running it, with no shell.
+//! Finding the system's C++ compiler, and running it without a shell.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
@@ -8,29 +8,35 @@ use std::{env, thread};
 
 use gpu_core::{Error, ErrorKind, Result};
 
-/// The command that `CXX` holds, or else `c++`. As for make, it may be a wrapper or carry flags.
+/// The flags that make the compiler use all the features of this machine's CPU.
+pub(crate) const FOR_THIS_CPU: &[&str] =
+    if cfg!(target_arch = "x86_64") { &["-march=native"] } else { &[] };
+
+/// The compiler command: the value of `CXX`, or else `c++`. As with make, it may include a wrapper and flags.
 #[derive(PartialEq)]
 pub(crate) struct Cxx {
     /// The command as the user wrote it, for messages.
     written: String,
-    /// The program and its arguments. Paths of programs are absolute, since it runs in another folder.
+    /// The program and its arguments. Paths of programs are absolute, because the compiler runs in another folder.
     pub(crate) words: Vec<OsString>,
 }
 
-/// What a run of the compiler printed, and how it ended.
+/// The result of one run of the compiler.
 pub(crate) struct Outcome {
-    /// A process that ignores `SIGCHLD`, or reaps its children in a handler, is never told.
+    /// The exit status. It is unknown if this process ignores `SIGCHLD` or reaps its children in a handler.
     pub(crate) status: Option<ExitStatus>,
+    /// Standard output.
     pub(crate) output: String,
+    /// Standard error.
     pub(crate) log: String,
 }
 
 impl Cxx {
     pub(crate) fn from_environment() -> Self {
-        let whole = env::var_os("CXX").filter(|it| !it.to_string_lossy().trim().is_empty());
+        let whole = env::var_os("CXX").filter(|value| !value.to_string_lossy().trim().is_empty());
         let whole = whole.unwrap_or("c++".into());
         let written = whole.to_string_lossy().into_owned();
-        // The path of a program may hold spaces.
+        // If the whole value names a file, it is one word, even if it contains spaces.
         let mut words: Vec<OsString> = if is_path_of_file(&whole) {
             vec![whole]
         } else {
@@ -49,13 +55,13 @@ impl Cxx {
         Self { written, words }
     }
 
-    /// The flags that it carries.
+    /// Returns the flags that are part of the command.
     pub(crate) fn options(&self) -> impl Iterator<Item = String> {
         let options = self.words.iter().skip_while(|word| !is_option(word));
         options.map(|word| word.to_string_lossy().into_owned())
     }
 
-    /// Runs it, once `prepare` has added its arguments.
+    /// Runs the compiler and waits for it. `prepare` adds the arguments.
     pub(crate) fn run(
         &self,
         prepare: impl FnOnce(&mut Command) -> &mut Command,
@@ -68,7 +74,7 @@ impl Cxx {
         let status = child.wait().ok();
         let (output, log) = printed.map_err(|error| self.cannot_run(&error))?;
         match status {
-            // A signal, such as the one for running out of memory, says nothing about the source.
+            // Being killed by a signal, as on running out of memory, does not mean that the source is wrong.
             Some(status) if status.code().is_none() => Err(Error::new(
                 ErrorKind::Driver,
                 format!("{self} was stopped by {status}\n{log}").trim_end().to_owned(),
@@ -84,7 +90,7 @@ impl Cxx {
                 "kernels on the host need g++ or clang++; install one, or name it in CXX",
             ),
             io::ErrorKind::PermissionDenied => Error::new(ErrorKind::Unsupported, message),
-            // The process may have run out of descriptors, memory or processes for the moment.
+            // The process may be temporarily out of file descriptors, memory or processes.
             _ => Error::new(ErrorKind::Driver, message),
         }
     }
@@ -109,7 +115,8 @@ fn read_pipes(child: &mut Child) -> io::Result<(String, String)> {
         pipe.map_or(Ok(0), |mut pipe| pipe.read_to_end(&mut bytes))?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
-    let (output, log) = (child.stdout.take(), child.stderr.take());
+    let output = child.stdout.take();
+    let log = child.stderr.take();
     thread::scope(|scope| {
         let reader = thread::Builder::new().spawn_scoped(scope, || read(log))?;
         let output = read(output);
@@ -122,7 +129,8 @@ fn is_option(word: &OsStr) -> bool {
     matches!(word.as_encoded_bytes().first(), Some(b'-' | b'@'))
 }
 
-/// As in a shell, a bare name never means a file in the current folder.
+/// Returns whether `word` is a path to an existing file. As in a shell, a bare name never means a file in the current
+/// folder.
 fn is_path_of_file(word: &OsStr) -> bool {
     let path = Path::new(word);
     path.components().nth(1).is_some() && path.is_file()
@@ -130,14 +138,17 @@ fn is_path_of_file(word: &OsStr) -> bool {
 
 fn find_on_path(name: &OsStr) -> Option<PathBuf> {
     let is_program = |path: &PathBuf| {
-        path.metadata().is_ok_and(|facts| {
+        path.metadata().is_ok_and(|metadata| {
             #[cfg(unix)]
-            if std::os::unix::fs::MetadataExt::mode(&facts) & 0o111 == 0 {
+            if std::os::unix::fs::MetadataExt::mode(&metadata) & 0o111 == 0 {
                 return false;
             }
-            facts.is_file()
+            metadata.is_file()
         })
     };
-    let folders = env::var_os("PATH").filter(|_| Path::new(name).components().count() == 1)?;
+    if Path::new(name).components().count() != 1 {
+        return None;
+    }
+    let folders = env::var_os("PATH")?;
     env::split_paths(&folders).map(|folder| folder.join(name)).find(is_program)
 }

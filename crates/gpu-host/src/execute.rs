@@ -1,7 +1,8 @@
 //! Running a kernel's groups on the worker threads.
 //!
-//! A group's first item runs on a fiber. Every item of a group reaches the same barriers and shuffles, so if
-//! that one reaches none, the rest run as a plain loop. Otherwise each gets a fiber, and they take turns.
+//! A group's first item runs on a fiber. All items of a group reach the same barriers and shuffles, so if the first
+//! item finishes without reaching one, the rest run as a plain loop. Otherwise each item gets its own fiber, and the
+//! fibers take turns on one thread.
 
 use std::ptr::null;
 
@@ -14,11 +15,13 @@ use smallvec::SmallVec;
 
 use crate::stacks::Stacks;
 
+/// A kernel's entry point, which runs a range of one group's items.
 pub(crate) type Entry = unsafe extern "C" fn(*mut Items);
-/// It returns [`Items::one_each`].
+/// A fiber that runs one item. It returns [`Items::one_each`].
 type Fiber = Coroutine<(), Suspension, bool, DefaultStack>;
 
-/// An item's stop at a barrier or a shuffle. It is one word, which a switch of fibers passes in a register.
+/// The value that an item yields at a barrier or a shuffle: its stack pointer, with the low bit set for a shuffle. It
+/// is one word so that a fiber switch can pass it in a register.
 #[derive(Clone, Copy)]
 struct Suspension(usize);
 
@@ -31,32 +34,36 @@ impl Suspension {
         self.0 & 1 != 0
     }
 
-    /// How many bytes the item has used of the stack that grows down from `base`.
+    /// Returns how many bytes the item has used of its stack, which grows down from `base`.
     fn depth(self, base: usize) -> usize {
         base.wrapping_sub(self.0)
     }
 }
 
-/// The same as `Items` in prelude.h.
+/// A range of consecutive items of one group. The layout must match `Items` in prelude.h.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Items {
     arguments: *const *const u8,
     suspend: unsafe extern "C" fn(*mut Items, bool),
+    /// The running item's fiber, or null if the items run as a plain loop.
     fiber: *const Yielder<(), Suspension>,
     shared: *mut SharedLine,
     groups: [u32; 3],
     group_size: [u32; 3],
     group: [u32; 3],
+    /// The index of the first item in the range.
     first: u32,
+    /// The index after the last item in the range.
     end: u32,
-    /// Going in, that every `GRID_LOOP` gives each item of the group one turn, which lets a form of the kernel
-    /// with no test of the index run. Coming out, that each did.
+    /// Whether every `GRID_LOOP` runs exactly one iteration for each item of the group. If it is set on entry, a
+    /// version of the kernel without bounds tests runs. On return, it says whether the condition held.
     one_each: bool,
-    /// An item with no fiber has reached a barrier or a shuffle.
+    /// Set if an item that has no fiber reaches a barrier or a shuffle.
     strayed: bool,
 }
 
+/// The unit in which dynamic shared memory is allocated, which gives it its alignment.
 #[derive(Clone, Copy)]
 #[repr(C, align(256))]
 struct SharedLine([u8; 256]);
@@ -65,16 +72,38 @@ struct SharedLine([u8; 256]);
 pub(crate) struct Launch {
     entry: Entry,
     geometry: Geometry,
-    /// The arguments' bytes, one after another, and where each starts.
+    /// The bytes of all the arguments, one after another.
     values: SmallVec<[u8; 64]>,
+    /// The offset of each argument in `values`.
     starts: SmallVec<[usize; 8]>,
 }
 
-/// What a worker needs for a run of groups.
-struct Bench {
+/// The state that a worker thread reuses for a batch of groups.
+struct WorkerState {
     arguments: Vec<*const u8>,
     shared: Vec<SharedLine>,
     stacks: Stacks,
+}
+
+/// The fiber of an item that has not finished.
+struct ItemFiber {
+    fiber: Fiber,
+    state: ItemState,
+    /// Whether this is the group's first item, whose stack is kept apart from the others.
+    is_first: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum ItemState {
+    NotStarted,
+    InShuffle,
+    AtBarrier,
+}
+
+impl From<Suspension> for ItemState {
+    fn from(suspension: Suspension) -> Self {
+        if suspension.is_shuffle() { Self::InShuffle } else { Self::AtBarrier }
+    }
 }
 
 impl Launch {
@@ -95,12 +124,14 @@ impl Launch {
         Self { entry, geometry, values, starts }
     }
 
+    /// Runs all the groups, and returns when they have finished.
+    ///
     /// # Safety
-    /// The kernel is loaded, and is sound on these arguments.
+    /// The kernel is loaded, and running it with these arguments is sound.
     pub(crate) unsafe fn run(&self, workers: &ThreadPool) -> Result<()> {
         let Geometry { groups, group_size, shared_bytes, .. } = self.geometry;
         let [x, y, z] = groups.map(u64::from);
-        let bench = || Bench {
+        let new_state = || WorkerState {
             arguments: self.starts.iter().map(|&start| self.values[start..].as_ptr()).collect(),
             shared: vec![
                 SharedLine([0; 256]);
@@ -108,14 +139,14 @@ impl Launch {
             ],
             stacks: Stacks::default(),
         };
-        let run_one = |bench: &mut Bench, index: u64| {
+        let run_one = |state: &mut WorkerState, index: u64| {
             let group =
                 if index < x { [index, 0, 0] } else { [index % x, index / x % y, index / x / y] };
             let items = Items {
-                arguments: bench.arguments.as_ptr(),
+                arguments: state.arguments.as_ptr(),
                 suspend,
                 fiber: null(),
-                shared: bench.shared.as_mut_ptr(),
+                shared: state.shared.as_mut_ptr(),
                 groups,
                 group_size,
                 group: group.map(|id| id as u32),
@@ -124,31 +155,31 @@ impl Launch {
                 one_each: false,
                 strayed: false,
             };
-            // SAFETY: passed on to the caller; the bench outlives the call.
-            unsafe { self.run_group(items, &mut bench.stacks) }
+            // SAFETY: passed on to the caller. `items` points into `state`, which outlives the call.
+            unsafe { self.run_group(items, &mut state.stacks) }
         };
         match x * y * z {
-            1 => run_one(&mut bench(), 0),
+            1 => run_one(&mut new_state(), 0),
             count => {
                 let count = usize::try_from(count).unwrap_or(usize::MAX);
-                // Each run costs a bench and may wake a thread, which a small group is not worth.
-                let least = (count / workers.current_num_threads()).div_ceil(2).clamp(1, 16);
-                let groups = (0..count).into_par_iter().with_min_len(least);
+                // Each batch allocates a `WorkerState` and may wake a thread, which costs more than one small group.
+                let min_batch = (count / workers.current_num_threads()).div_ceil(2).clamp(1, 16);
+                let groups = (0..count).into_par_iter().with_min_len(min_batch);
                 workers.install(|| {
-                    groups.try_for_each_init(bench, |bench, index| run_one(bench, index as u64))
+                    groups.try_for_each_init(new_state, |state, index| run_one(state, index as u64))
                 })
             }
         }
     }
 
     /// # Safety
-    /// As for `run`.
+    /// The conditions of `run` apply.
     unsafe fn run_group(&self, items: Items, stacks: &mut Stacks) -> Result<()> {
         let entry = self.entry;
         let start = |item: u32, stack: DefaultStack| -> Fiber {
             Coroutine::with_stack(stack, move |fiber: &Yielder<(), Suspension>, ()| {
                 let mut one = Items { fiber, first: item, end: item + 1, ..items };
-                // SAFETY: the fiber ends before `run_group` returns, so the arguments are still there.
+                // SAFETY: the fiber ends before `run_group` returns, so the arguments are still alive.
                 unsafe { entry(&mut one) };
                 one.one_each
             })
@@ -168,26 +199,31 @@ impl Launch {
         };
 
         stacks.borrow_others(items.end as usize - 1, suspension.depth(base)).inspect_err(|_| {
-            // SAFETY: the frames are the kernel's, which hold nothing and cannot be unwound.
+            // SAFETY: the fiber's frames belong to the kernel. They own no resources, and cannot be unwound.
             unsafe { first.force_reset() }
         })?;
-        // Each comes with whether it is in a shuffle, once it has started, and whether it is the first.
-        let mut fibers: Vec<(Fiber, Option<bool>, bool)> =
-            vec![(first, Some(suspension.is_shuffle()), true)];
-        let others = (1..).zip(stacks.others.drain(..));
-        fibers.extend(others.map(|(item, stack)| (start(item, stack), None, false)));
-        // Those that have not started go first; then those in a shuffle, which the rest may be waiting for.
-        while let Some(turn) = [None, Some(true), Some(false)]
+        let mut fibers = vec![ItemFiber { fiber: first, state: suspension.into(), is_first: true }];
+        fibers.extend((1..).zip(stacks.others.drain(..)).map(|(item, stack)| ItemFiber {
+            fiber: start(item, stack),
+            state: ItemState::NotStarted,
+            is_first: false,
+        }));
+        // Each round resumes all the items that are in one state. A barrier is passed only when no item is in another
+        // state, because the items at the barrier may be waiting for those in a shuffle.
+        while let Some(next) = [ItemState::NotStarted, ItemState::InShuffle, ItemState::AtBarrier]
             .into_iter()
-            .find(|turn| fibers.iter().any(|it| it.1 == *turn))
+            .find(|&state| fibers.iter().any(|item| item.state == state))
         {
-            let finished = fibers.extract_if(.., |(fiber, state, _)| {
-                *state == turn && {
-                    *state = fiber.resume(()).as_yield().map(Suspension::is_shuffle);
-                    fiber.done()
+            let finished = fibers.extract_if(.., |item| {
+                if item.state != next {
+                    return false;
                 }
+                if let Some(suspension) = item.fiber.resume(()).as_yield() {
+                    item.state = suspension.into();
+                }
+                item.fiber.done()
             });
-            for (fiber, _, is_first) in finished {
+            for ItemFiber { fiber, is_first, .. } in finished {
                 if is_first {
                     stacks.first = Some(fiber.into_stack());
                 } else {
@@ -202,13 +238,15 @@ impl Launch {
 fn diverged() -> Error {
     Error::new(
         ErrorKind::DeviceLost,
-        "an item reached a barrier or a shuffle that the first of its group did not",
+        "an item reached a barrier or a shuffle that the first item of its group did not",
     )
     .with_hint("every item of a group must reach each of them")
 }
 
+/// Called by a kernel at a barrier or a shuffle, to switch to the group's other items.
+///
 /// # Safety
-/// `items` is the running item's, and its fiber is null or the running one.
+/// `items` belongs to the running item, and its `fiber` is null or the running fiber.
 unsafe extern "C" fn suspend(items: *mut Items, shuffling: bool) {
     // SAFETY: passed on to the caller.
     unsafe {

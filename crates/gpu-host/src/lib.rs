@@ -1,13 +1,16 @@
 //! The CPU backend of `gpu-runtime`. It needs no driver.
 //!
-//! It is a real asynchronous device, so that a program's ordering mistakes show with no GPU: each queue
-//! is a thread, and nothing orders two queues but events. Kernels are compiled by the system's C++
-//! compiler, and their groups run on all the cores that the process may use.
+//! It is a truly asynchronous device, so that a program's ordering mistakes show up without a GPU. Each queue runs on
+//! its own thread, and only events order one queue after another. The system's C++ compiler compiles the kernels, and
+//! their groups run on all the cores that the process may use.
 
 mod backend;
 mod backlog;
 mod compiler;
+mod context;
 mod cxx;
+mod device;
+mod error;
 mod execute;
 mod memory;
 mod module;

@@ -1,4 +1,5 @@
-//! A compiled library. Opening it runs its constructors, so that waits for the first unsafe call.
+//! A module, which is a shared library of kernels. Opening the library runs its constructors, so that is deferred until
+//! the first unsafe call that needs it.
 
 use std::ffi::{CStr, c_char};
 use std::sync::{Arc, OnceLock};
@@ -10,19 +11,23 @@ use gpu_core::{
 use libloading::Library;
 use parking_lot::Mutex;
 
-use crate::backend::{MAX_GROUP_SIZE, MAX_SHARED_BYTES, system_error};
+use crate::device::{MAX_GROUP_SIZE, MAX_SHARED_BYTES};
+use crate::error::system_error;
 use crate::execute::{Entry, Launch};
 use crate::scratch::{private_folder, scratch_error};
 
+/// The name under which a library exports its table of kernels.
 pub(crate) const TABLE_SYMBOL: &str = "gpu_host_kernels";
 
 pub(crate) struct Module {
     image: Arc<Image>,
+    /// The kernels that the module's `KernelHandle`s point to.
     _kernels: Vec<Kernel>,
 }
 
 pub(crate) struct Kernel {
     image: Arc<Image>,
+    /// The kernel's row in the library's table.
     index: usize,
     /// For each parameter, whether it points to constant elements.
     pub(crate) only_reads: Vec<bool>,
@@ -32,11 +37,12 @@ struct Image {
     bytes: Vec<u8>,
     /// The library, and the address of its table.
     opened: OnceLock<(Library, usize)>,
-    /// Held while it is being opened, so that its constructors run once. After a failure the next call tries again.
+    /// Held while the library is being opened, so that its constructors run once. After a failure, the next call tries
+    /// again.
     opening: Mutex<()>,
 }
 
-/// The same as `Export` in prelude.h.
+/// One row of a library's table of kernels. The layout must match `Export` in prelude.h.
 #[repr(C)]
 struct Export {
     /// `None` in the row that ends the table.
@@ -46,7 +52,7 @@ struct Export {
 
 impl Module {
     /// # Safety
-    /// As for `Compiler::load`.
+    /// The conditions of `Compiler::load` apply.
     pub(crate) unsafe fn new(binary: &Binary) -> Result<(Self, Vec<LoadedKernel>)> {
         let image = Arc::new(Image {
             bytes: binary.image.clone(),
@@ -56,8 +62,12 @@ impl Module {
         // SAFETY: passed on to the caller.
         let listed = binary.kernels.clone().map_or_else(|| unsafe { image.kernels() }, Ok)?;
         let kernel = |(index, info): (usize, &KernelInfo)| {
-            let only_reads =
-                info.params.iter().flatten().map(|it| it.kind == ParamKind::ConstPointer).collect();
+            let only_reads = info
+                .params
+                .iter()
+                .flatten()
+                .map(|param| param.kind == ParamKind::ConstPointer)
+                .collect();
             Kernel { image: image.clone(), index, only_reads }
         };
         let kernels: Vec<Kernel> = listed.iter().enumerate().map(kernel).collect();
@@ -73,10 +83,11 @@ impl Module {
     /// The library's constructors are sound to run.
     pub(crate) unsafe fn global(&self, name: &str) -> Result<Memory> {
         let absent = || Error::new(ErrorKind::NotFound, "the module exports no such variable");
-        let bytes = gpu_cxx::variable_size(&self.image.bytes, name)
-            .filter(|_| name != TABLE_SYMBOL)
-            .ok_or_else(absent)?;
-        // SAFETY: the caller vouches for the constructors, and the symbol is taken as a plain address.
+        if name == TABLE_SYMBOL {
+            return Err(absent());
+        }
+        let bytes = gpu_cxx::variable_size(&self.image.bytes, name).ok_or_else(absent)?;
+        // SAFETY: the caller guarantees that the constructors are sound, and the symbol is read as a plain address.
         let address =
             unsafe { *self.image.opened()?.0.get::<*mut u8>(name).map_err(|_| absent())? };
         Ok(Memory::at_address(address.expose_provenance(), bytes, MemoryKind::Device))
@@ -91,7 +102,7 @@ impl Kernel {
         geometry: &Geometry,
         arguments: &[Argument<'_>],
     ) -> Result<Launch> {
-        // SAFETY: the caller vouches for the constructors. The table has a row for each kernel.
+        // SAFETY: the caller guarantees that the constructors are sound. The table has a row for each kernel.
         let entry = unsafe { (*(self.image.opened()?.1 as *const Export).add(self.index)).call };
         let entry = entry
             .ok_or_else(|| Error::new(ErrorKind::InvalidBinary, "the library lacks the kernel"))?;
@@ -121,6 +132,8 @@ impl Image {
         Ok(kernels)
     }
 
+    /// Returns the library and the address of its table, opening the library on first use.
+    ///
     /// # Safety
     /// The library's constructors are sound to run.
     unsafe fn opened(&self) -> Result<&(Library, usize)> {
@@ -144,7 +157,7 @@ impl Image {
         std::fs::write(&path, gpu_cxx::without_unique_symbols(&self.bytes))
             .map_err(scratch_error)?;
         let failed = |error| system_error("cannot load the compiled kernels", &error);
-        // SAFETY: the caller vouches for the constructors, and the symbol is taken as a plain address.
+        // SAFETY: the caller guarantees that the constructors are sound, and the symbol is read as a plain address.
         unsafe {
             let library = Library::new(&path).map_err(failed)?;
             let table = *library.get::<*const Export>(TABLE_SYMBOL).map_err(failed)? as usize;

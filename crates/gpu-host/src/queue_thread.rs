@@ -1,5 +1,7 @@
-//! The threads that run queues' entries. A queue has one only while it has work, since on Linux every sleeping thread
-//! makes waking the others slower. Idle threads serve any queue of their device, and end after a while.
+//! The threads that run queues' entries.
+//!
+//! A queue has a thread only while it has work, because on Linux each sleeping thread makes waking the others slower.
+//! An idle thread can serve any queue of its device, and exits after a while.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,12 +11,12 @@ use std::time::Duration;
 use gpu_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 
-use crate::backend::system_error;
+use crate::error::system_error;
 
-/// How long a thread with nothing to run stays.
-const LINGER: Duration = Duration::from_secs(1);
+/// How long an idle thread waits for work before it exits.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Runs entries one at a time, in the order in which they are sent. Those that are left when it is dropped still run.
+/// Runs entries one at a time, in the order in which they are sent. Pending entries still run after it is dropped.
 pub(crate) struct QueueThread<Entry> {
     sender: Sender<Entry>,
     shared: Arc<Shared<Entry>>,
@@ -22,9 +24,10 @@ pub(crate) struct QueueThread<Entry> {
 }
 
 struct Shared<Entry> {
-    /// Locked while an entry is sent, so that the thread cannot leave with one unseen.
+    /// Whether a thread is serving this queue. It is locked while an entry is sent, so that the thread cannot leave
+    /// without seeing the entry.
     has_thread: Mutex<bool>,
-    /// Locked by the thread for as long as it serves this queue. It is `None` once an entry has panicked.
+    /// The serving thread holds this lock for as long as it serves the queue. It is `None` once an entry has panicked.
     server: Mutex<Option<Server<Entry>>>,
 }
 
@@ -33,9 +36,16 @@ struct Server<Entry> {
     run: Box<dyn FnMut(Entry) + Send>,
 }
 
-/// A device's threads that have no queue to serve, by the order in which they became idle.
+/// A device's threads that have no queue to serve.
 #[derive(Default)]
-pub(crate) struct IdleThreads(Mutex<(u64, BTreeMap<u64, Sender<Task>>)>);
+pub(crate) struct IdleThreads(Mutex<IdleList>);
+
+#[derive(Default)]
+struct IdleList {
+    last_ticket: u64,
+    /// A channel to each idle thread, by its ticket. A thread that became idle later has a higher ticket.
+    threads: BTreeMap<u64, Sender<Task>>,
+}
 
 type Task = Arc<dyn Serve>;
 
@@ -52,7 +62,7 @@ impl<Entry: Send + 'static> QueueThread<Entry> {
         Self { sender, shared, threads: threads.clone() }
     }
 
-    /// After an error the entry has not been taken.
+    /// Enqueues `entry`, and finds a thread for the queue if it has none. After an error the entry will not run.
     pub(crate) fn send(&self, entry: Entry) -> Result<()> {
         let mut has_thread = self.shared.has_thread.lock();
         if !*has_thread {
@@ -66,19 +76,21 @@ impl<Entry: Send + 'static> QueueThread<Entry> {
 
 impl<Entry: Send> Serve for Shared<Entry> {
     fn serve(&self) {
-        let mut place = self.server.lock();
-        // A panic drops it, so that later sends fail rather than wait for ever.
-        let Some(mut server) = place.take() else { return };
-        while let Some(entry) = server.entries.try_recv().ok().or_else(|| self.last_look(&server)) {
+        let mut stored = self.server.lock();
+        // The server is moved out, so that a panic drops its receiver. Later sends then fail rather than wait for ever.
+        let Some(mut server) = stored.take() else { return };
+        while let Some(entry) =
+            server.entries.try_recv().ok().or_else(|| self.receive_or_leave(&server))
+        {
             (server.run)(entry);
         }
-        *place = Some(server);
+        *stored = Some(server);
     }
 }
 
 impl<Entry> Shared<Entry> {
-    /// Gives up the queue, unless an entry has just come.
-    fn last_look(&self, server: &Server<Entry>) -> Option<Entry> {
+    /// Checks once more for an entry, with senders locked out. If there is none, marks the queue as having no thread.
+    fn receive_or_leave(&self, server: &Server<Entry>) -> Option<Entry> {
         let mut has_thread = self.has_thread.lock();
         let entry = server.entries.try_recv().ok();
         *has_thread = entry.is_some();
@@ -87,15 +99,16 @@ impl<Entry> Shared<Entry> {
 }
 
 impl IdleThreads {
-    /// Gives `task` to the thread that became idle last, or else to a new one.
+    /// Gives `task` to the thread that became idle most recently, or else to a new thread.
     fn start(self: &Arc<Self>, task: Task) -> Result<()> {
-        let idle = self.0.lock().1.pop_last();
+        let idle = self.0.lock().threads.pop_last();
         if let Some((_, thread)) = idle {
-            // A thread that has been taken from the list waits for its task.
+            // The send cannot fail, because a thread that has been taken off the list waits for its task.
             let _ = thread.send(task);
             return Ok(());
         }
-        let (threads, thread) = (self.clone(), std::thread::Builder::new());
+        let threads = self.clone();
+        let thread = std::thread::Builder::new();
         let spawned = thread.name("gpu-host-stream".into()).spawn(move || threads.work(task));
         spawned
             .map(drop)
@@ -108,18 +121,20 @@ impl IdleThreads {
         while let Some(task) = next {
             task.serve();
             drop(task);
-            let ticket = self.list(sender.clone());
-            next = tasks.recv_timeout(LINGER).ok().or_else(|| {
-                let was_taken = self.0.lock().1.remove(&ticket).is_none();
-                was_taken.then(|| tasks.recv().ok()).flatten()
+            let ticket = self.add_idle(sender.clone());
+            next = tasks.recv_timeout(IDLE_TIMEOUT).ok().or_else(|| {
+                // If `start` took this thread off the list just as it timed out, a task is on its way.
+                let was_taken = self.0.lock().threads.remove(&ticket).is_none();
+                if was_taken { tasks.recv().ok() } else { None }
             });
         }
     }
 
-    fn list(&self, thread: Sender<Task>) -> u64 {
-        let (last_ticket, idle) = &mut *self.0.lock();
+    /// Adds a thread to the idle list, and returns its ticket.
+    fn add_idle(&self, thread: Sender<Task>) -> u64 {
+        let IdleList { last_ticket, threads } = &mut *self.0.lock();
         *last_ticket += 1;
-        idle.insert(*last_ticket, thread);
+        threads.insert(*last_ticket, thread);
         *last_ticket
     }
 }
@@ -129,14 +144,15 @@ mod tests {
     use super::*;
 
     fn wait_for_idle_threads(threads: &IdleThreads, count: usize) {
-        while threads.0.lock().1.len() != count {
+        while threads.0.lock().threads.len() != count {
             std::thread::yield_now();
         }
     }
 
     #[test]
     fn entries_run_in_order_even_after_a_drop() {
-        let ((ran, seen), threads) = (channel(), Arc::default());
+        let (ran, seen) = channel();
+        let threads = Arc::default();
         let queue = QueueThread::new(&threads, move |entry: u32| ran.send(entry).unwrap());
         (0..100_000).for_each(|entry| queue.send(entry).unwrap());
         drop(queue);
@@ -145,7 +161,8 @@ mod tests {
 
     #[test]
     fn queues_that_take_turns_share_a_thread_which_then_ends() {
-        let ((ran, seen), threads) = (channel(), Arc::default());
+        let (ran, seen) = channel();
+        let threads = Arc::default();
         let queues = [ran.clone(), ran].map(|ran| {
             QueueThread::new(&threads, move |()| ran.send(std::thread::current().id()).unwrap())
         });

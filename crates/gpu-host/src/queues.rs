@@ -1,4 +1,4 @@
-//! Queues as threads, and events as signals between them.
+//! Queues and events. A thread runs each queue's entries in order, and an event is a signal that one of them sets.
 
 use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut as at;
@@ -13,28 +13,32 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
-use crate::backend::HostContext;
 use crate::backlog::{Backlog, Signal};
+use crate::context::HostContext;
 use crate::module::Kernel;
 use crate::queue_thread::QueueThread;
-use crate::strict::Jitter;
+use crate::strict::mark_seen;
 
-/// Copies and fills are shared between the cores in pieces of this size: a multiple of every pattern.
-const PIECE: usize = 1 << 20;
+/// Copies and fills are divided among the cores in parts of this size. It is a multiple of every pattern's length.
+const PART_SIZE: usize = 1 << 20;
 
 type Command = Box<dyn FnOnce(&ThreadPool) -> Result<()> + Send>;
 
-/// The most bytes that a fill copies at once: a multiple of every pattern, and few enough to stay in the cache.
+/// The most bytes that a fill copies at once. It is a multiple of every pattern's length, and fits in the CPU's cache.
 const FILL_RUN: usize = 4096;
 
+/// The state that a `QueueHandle` points to.
 struct Queue {
     thread: QueueThread<Entry>,
     backlog: Backlog,
 }
 
 enum Entry {
+    /// Runs a copy, a fill or a kernel.
     Run(Command),
+    /// Blocks the queue until the signal is set.
     Wait(Arc<Signal>),
+    /// Sets the signal.
     Set(Arc<Signal>),
 }
 
@@ -42,28 +46,28 @@ impl Queue {
     /// # Safety
     /// The handle is live for `'a`.
     unsafe fn of<'a>(queue: QueueHandle) -> &'a Self {
-        // SAFETY: a live handle is the box that `create_queue` made.
+        // SAFETY: a live handle is the box that `create_queue` created.
         unsafe { &*(queue.0 as *const Self) }
     }
 
     fn send(&self, entry: Entry) -> Result<()> {
-        // Polling a stream records an event, and must not block.
+        // Signals skip the backpressure, because polling a stream records an event and must not block.
         if !matches!(entry, Entry::Set(_)) {
             self.backlog.wait_for_room();
         }
         self.thread.send(entry).inspect(|()| self.backlog.count_one())
     }
 
-    /// A signal that is set once everything enqueued so far has run.
-    fn mark(&self) -> Result<Arc<Signal>> {
+    /// Enqueues a signal that is set once everything enqueued so far has run.
+    fn record_signal(&self) -> Result<Arc<Signal>> {
         let signal = self.backlog.signal();
         self.send(Entry::Set(signal.clone())).map(|()| signal)
     }
 }
 
 /// # Safety
-/// The handle is live, and whatever `command` touches outlives it.
-unsafe fn run(
+/// The handle is live, and the memory that `command` accesses stays valid until the command has run.
+unsafe fn enqueue(
     queue: QueueHandle,
     command: impl FnOnce(&ThreadPool) -> Result<()> + Send + 'static,
 ) -> Result<()> {
@@ -74,11 +78,12 @@ unsafe fn run(
 /// # Safety
 /// The handle is live for `'a`.
 unsafe fn signal<'a>(event: EventHandle) -> &'a Arc<Signal> {
-    // SAFETY: a live handle is the box that `record_event` made.
+    // SAFETY: a live handle is the box that `record_event` created.
     unsafe { &*(event.0 as *const Arc<Signal>) }
 }
 
-/// Fills `bytes`, whose length is a multiple of the pattern's, by copying what it has filled so far.
+/// Fills `bytes` with `pattern` by repeatedly copying the part already filled. The length of `bytes` is a multiple of
+/// the pattern's.
 fn repeat(pattern: &[u8], bytes: &mut [u8]) {
     bytes[..pattern.len()].copy_from_slice(pattern);
     let mut filled = pattern.len();
@@ -89,18 +94,21 @@ fn repeat(pattern: &[u8], bytes: &mut [u8]) {
     }
 }
 
-/// Calls `work(offset, bytes)` for pieces that cover `total`.
-fn in_pieces(workers: &ThreadPool, total: usize, work: impl Fn(usize, usize) + Sync) -> Result<()> {
-    let piece = |index: usize| work(index * PIECE, PIECE.min(total - index * PIECE));
-    match total.div_ceil(PIECE) {
-        1 => piece(0),
-        count => workers.install(|| (0..count).into_par_iter().for_each(piece)),
+/// Divides `total` bytes into parts, and calls `work(offset, bytes)` for each part, in parallel.
+fn in_parts(workers: &ThreadPool, total: usize, work: impl Fn(usize, usize) + Sync) -> Result<()> {
+    let part = |index: usize| work(index * PART_SIZE, PART_SIZE.min(total - index * PART_SIZE));
+    match total.div_ceil(PART_SIZE) {
+        1 => part(0),
+        count => workers.install(|| (0..count).into_par_iter().for_each(part)),
     }
     Ok(())
 }
 
-/// The runtime's own kernels take a whole allocation and touch a part of it, which cannot be told from here.
-fn touched(kernel: &Kernel, arguments: &[Argument<'_>]) -> Vec<(Range<usize>, bool)> {
+/// Returns the address ranges that a launch accesses, each with whether the kernel may write it.
+///
+/// An argument that covers a whole allocation is left out. The runtime's built-in kernels take such arguments but
+/// access only a part of them, and the backend cannot tell which part.
+fn accessed_ranges(kernel: &Kernel, arguments: &[Argument<'_>]) -> Vec<(Range<usize>, bool)> {
     let range = |(index, argument): (usize, &Argument<'_>)| match argument {
         Argument::Pointer(span) | Argument::Reaching(_, span)
             if span.bytes < span.memory.size() =>
@@ -115,16 +123,22 @@ fn touched(kernel: &Kernel, arguments: &[Argument<'_>]) -> Vec<(Range<usize>, bo
     arguments.iter().enumerate().filter_map(range).collect()
 }
 
-// SAFETY: one thread at a time runs a queue's entries in order, and sets a signal only when it gets to it.
+// SAFETY: one thread at a time runs a queue's entries, in order, and sets a signal only after the entries before it.
 unsafe impl Queues for HostContext {
     fn create_queue(&self, _: Priority) -> Result<QueueHandle> {
-        let (place, backlog) = (Box::<Queue>::new_uninit(), Backlog::default());
-        let (progress, workers) = (backlog.progress.clone(), self.workers.clone());
-        let mut jitter =
-            self.checker.as_ref().map(|it| it.open(QueueHandle(place.as_ptr().addr())));
+        // The queue's address is its handle, which the checker needs before the queue can be built.
+        let storage = Box::<Queue>::new_uninit();
+        let handle = QueueHandle(storage.as_ptr().addr());
+        let backlog = Backlog::default();
+        let progress = backlog.progress.clone();
+        let workers = self.workers.clone();
+        let mut jitter = self.checker.as_ref().map(|checker| checker.add_queue(handle));
+        // After the first error, the queue skips its commands and passes that error to every signal.
         let mut health = Ok(());
         let thread = QueueThread::new(&self.idle_threads, move |entry| {
-            jitter.iter_mut().for_each(Jitter::delay);
+            if let Some(jitter) = &mut jitter {
+                jitter.delay();
+            }
             match entry {
                 Entry::Run(command) if health.is_ok() => health = command(&workers),
                 Entry::Wait(signal) if health.is_ok() => health = progress.wait_for(&signal),
@@ -135,55 +149,57 @@ unsafe impl Queues for HostContext {
             }
             progress.finish_one();
         });
-        Ok(QueueHandle(Box::into_raw(Box::write(place, Queue { thread, backlog })) as usize))
+        Ok(QueueHandle(Box::into_raw(Box::write(storage, Queue { thread, backlog })) as usize))
     }
 
     unsafe fn release_queue(&self, queue: QueueHandle) -> Result<()> {
-        self.checker.iter().for_each(|it| it.close(queue));
-        // SAFETY: this is the box that `create_queue` made. The thread ends when it has drained.
+        if let Some(checker) = &self.checker {
+            checker.remove_queue(queue);
+        }
+        // SAFETY: the handle is the box that `create_queue` created. The queue's pending entries still run.
         drop(unsafe { Box::from_raw(queue.0 as *mut Queue) });
         Ok(())
     }
 
     unsafe fn copy(&self, transfer: &Transfer<'_>) -> Result<()> {
-        let (dst, src) = (transfer.dst.address(), transfer.src.address());
+        let dst = transfer.dst.address();
+        let src = transfer.src.address();
         let Pitched { width, rows, dst_pitch, src_pitch } = transfer.rows();
-        let reach = |start: usize, pitch: usize| start..start + (rows - 1) * pitch + width;
-        self.checker.iter().try_for_each(|it| {
-            it.command(
-                transfer.queue,
-                "copy",
-                &[(reach(src, src_pitch), false), (reach(dst, dst_pitch), true)],
-            )
-        })?;
-        // SAFETY: the caller keeps both sides valid and apart, and the pieces are disjoint.
+        if let Some(checker) = &self.checker {
+            let range = |start: usize, pitch: usize| start..start + (rows - 1) * pitch + width;
+            let ranges = [(range(src, src_pitch), false), (range(dst, dst_pitch), true)];
+            checker.check_command(transfer.queue, "copy", &ranges)?;
+        }
+        // SAFETY: the caller keeps both sides valid, the sides do not overlap, and the parts are disjoint.
         unsafe {
             let copy = move |mut offset: usize, bytes: usize| {
                 let end = offset + bytes;
                 while offset < end {
-                    let (row, column) = (offset / width, offset % width);
+                    let row = offset / width;
+                    let column = offset % width;
                     let run = (width - column).min(end - offset);
                     at::<u8>(dst + row * dst_pitch + column)
                         .copy_from_nonoverlapping(at(src + row * src_pitch + column), run);
                     offset += run;
                 }
             };
-            run(transfer.queue, move |workers| in_pieces(workers, width * rows, copy))
+            enqueue(transfer.queue, move |workers| in_parts(workers, width * rows, copy))
         }
     }
 
     unsafe fn fill(&self, queue: QueueHandle, dst: Span<'_>, pattern: &[u8]) -> Result<()> {
-        let (start, total) = (dst.address(), dst.bytes);
-        self.checker
-            .iter()
-            .try_for_each(|it| it.command(queue, "fill", &[(start..start + total, true)]))?;
+        let start = dst.address();
+        let total = dst.bytes;
+        if let Some(checker) = &self.checker {
+            checker.check_command(queue, "fill", &[(start..start + total, true)])?;
+        }
         let pattern = SmallVec::<[u8; 16]>::from_slice(pattern);
-        // SAFETY: the caller keeps the span valid, and the pieces are disjoint parts of it.
+        // SAFETY: the caller keeps the span valid, and the parts are disjoint ranges of it.
         unsafe {
             let fill = move |offset, bytes| {
                 repeat(&pattern, std::slice::from_raw_parts_mut(at(start + offset), bytes));
             };
-            run(queue, move |workers| in_pieces(workers, total, fill))
+            enqueue(queue, move |workers| in_parts(workers, total, fill))
         }
     }
 
@@ -194,15 +210,15 @@ unsafe impl Queues for HostContext {
         geometry: &Geometry,
         arguments: &[Argument<'_>],
     ) -> Result<()> {
-        // SAFETY: a live handle points into its module. The caller vouches for the kernel's code and
-        // keeps the module and the memory valid.
+        // SAFETY: a live kernel handle points into its module. The caller guarantees that the kernel's code is sound,
+        // and keeps the module and the memory valid.
         unsafe {
             let kernel = &*(kernel.0 as *const Kernel);
             let launch = kernel.prepare(geometry, arguments)?;
-            self.checker
-                .iter()
-                .try_for_each(|it| it.command(queue, "kernel", &touched(kernel, arguments)))?;
-            run(queue, move |workers| launch.run(workers))
+            if let Some(checker) = &self.checker {
+                checker.check_command(queue, "kernel", &accessed_ranges(kernel, arguments))?;
+            }
+            enqueue(queue, move |workers| launch.run(workers))
         }
     }
 
@@ -214,23 +230,30 @@ unsafe impl Queues for HostContext {
     }
 
     unsafe fn wait_for_queue(&self, queue: QueueHandle) -> Result<()> {
-        let before = self.checker.as_ref().map(|it| (it, it.now(queue)));
+        let clock = self.checker.as_ref().map(|checker| checker.clock_of(queue));
         // SAFETY: the handle is live.
-        let done = unsafe { Queue::of(queue) }.mark()?;
-        done.wait().inspect(|()| before.iter().for_each(|(it, clock)| it.saw(clock)))
+        unsafe { Queue::of(queue) }.record_signal()?.wait()?;
+        if let Some(clock) = &clock {
+            mark_seen(clock);
+        }
+        Ok(())
     }
 
     unsafe fn record_event(&self, queue: QueueHandle, _: EventKind) -> Result<EventHandle> {
-        let before = self.checker.as_ref().map(|it| (it, it.now(queue)));
+        let clock = self.checker.as_ref().map(|checker| checker.clock_of(queue));
         // SAFETY: the handle is live.
-        let reached = unsafe { Queue::of(queue) }.mark()?;
+        let reached = unsafe { Queue::of(queue) }.record_signal()?;
         let event = EventHandle(Box::into_raw(Box::new(reached)) as usize);
-        before.into_iter().for_each(|(it, clock)| it.record(event, clock));
+        if let Some((checker, clock)) = self.checker.as_ref().zip(clock) {
+            checker.add_event(event, clock);
+        }
         Ok(event)
     }
 
     unsafe fn order_after(&self, queue: QueueHandle, event: EventHandle) -> Result<()> {
-        self.checker.iter().for_each(|it| it.order(queue, event));
+        if let Some(checker) = &self.checker {
+            checker.order_after(queue, event);
+        }
         // SAFETY: both handles are live.
         unsafe { Queue::of(queue).send(Entry::Wait(signal(event).clone())) }
     }
@@ -238,15 +261,19 @@ unsafe impl Queues for HostContext {
     unsafe fn query_event(&self, event: EventHandle) -> Result<bool> {
         // SAFETY: the handle is live.
         let done = unsafe { signal(event) }.outcome.get().cloned().transpose()?.is_some();
-        self.checker.iter().filter(|_| done).for_each(|it| it.saw_event(event));
+        if done && let Some(checker) = &self.checker {
+            checker.mark_event_seen(event);
+        }
         Ok(done)
     }
 
     unsafe fn wait_for_event(&self, event: EventHandle) -> Result<()> {
         // SAFETY: the handle is live.
-        unsafe { signal(event) }
-            .wait()
-            .inspect(|()| self.checker.iter().for_each(|it| it.saw_event(event)))
+        unsafe { signal(event) }.wait()?;
+        if let Some(checker) = &self.checker {
+            checker.mark_event_seen(event);
+        }
+        Ok(())
     }
 
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>> {
@@ -258,8 +285,10 @@ unsafe impl Queues for HostContext {
     }
 
     unsafe fn release_event(&self, event: EventHandle) -> Result<()> {
-        self.checker.iter().for_each(|it| it.forget(event));
-        // SAFETY: this is the box that `record_event` made.
+        if let Some(checker) = &self.checker {
+            checker.remove_event(event);
+        }
+        // SAFETY: the handle is the box that `record_event` created.
         drop(unsafe { Box::from_raw(event.0 as *mut Arc<Signal>) });
         Ok(())
     }

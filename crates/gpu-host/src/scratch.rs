@@ -1,12 +1,12 @@
-//! The temporary folders that code is built in and loaded from.
+//! The temporary folders in which kernels are compiled, and from which they are loaded.
 
 use std::{env, io};
 
 use gpu_core::{Error, Result};
 
-use crate::backend::system_error;
+use crate::error::system_error;
 
-/// A folder that no other user can write, whatever the umask, under a path that has never been used before.
+/// Creates a folder with a path that has never been used before. No other user can write to it, whatever the umask is.
 pub(crate) fn private_folder() -> Result<tempfile::TempDir> {
     let prefix = gpu_core::scratch::unique_prefix();
     let mut builder = tempfile::Builder::new();

@@ -1,8 +1,8 @@
-//! The fibers' stacks, which all workers share.
+//! The stacks of the fibers, which all worker threads share.
 //!
-//! Each takes two of the 65,530 mappings that Linux allows a process, and address space, which `ulimit` may have
-//! limited. So only so many are lent at once, and a worker whose group needs more waits for another to finish.
-//! Stacks are made smaller only where a single group would not fit otherwise.
+//! Each stack takes two of the 65,530 mappings that Linux allows a process. It also takes address space, which `ulimit`
+//! may limit. So the number of stacks lent at once is limited, and a worker whose group would exceed the limit waits
+//! for another worker to finish. Stacks are made smaller only if a single group would not fit otherwise.
 
 use std::cell::Cell;
 use std::io;
@@ -11,37 +11,41 @@ use corosensei::stack::DefaultStack;
 use gpu_core::{Error, ErrorKind, Result};
 use parking_lot::{Condvar, Mutex};
 
-/// CUDA gives an item 512 KiB of local memory at most. Only the pages that are touched cost any RAM.
+/// The normal size of a stack. CUDA gives a thread at most 512 KiB of local memory. Only pages that are touched use
+/// RAM.
 const FULL_SIZE: usize = 1 << 20;
-/// What a smaller stack has beyond what the group's first item had used when it came to its first barrier.
+/// The minimum room on a reduced stack, beyond what the group's first item had used at its first barrier.
 const HEADROOM: usize = 48 << 10;
-/// Not counting each worker's first.
-const MOST_LENT: usize = 12 << 10;
+/// The maximum number of stacks that are lent at once. Each worker's stack for first items does not count.
+const MAX_LENT: usize = 12 << 10;
 
 static STORE: Mutex<Store> =
     Mutex::new(Store { spare: Vec::new(), spare_size: FULL_SIZE, lent: 0, lent_bytes: 0 });
+/// Notified when a worker returns its stacks to the store.
 static RETURNED: Condvar = Condvar::new();
 
 thread_local! {
-    /// Kept by each worker, so that a kernel with no barrier takes no lock. It has the full size.
+    /// Each worker's own full-size stack for first items, so that a kernel with no barrier takes no lock.
     static FIRST: Cell<Option<DefaultStack>> = const { Cell::new(None) };
 }
 
+/// The stacks that are free for reuse, and the totals of those in use.
 struct Store {
     spare: Vec<DefaultStack>,
+    /// The size of every stack in `spare`.
     spare_size: usize,
     lent: usize,
     lent_bytes: usize,
 }
 
-/// One worker's stacks, for groups of one size.
+/// The stacks that one worker uses for groups of one size.
 #[derive(Default)]
 pub(crate) struct Stacks {
-    /// The stack of each group's first item, while no item runs on it.
+    /// The stack for each group's first item. It is `None` while an item runs on it.
     pub(crate) first: Option<DefaultStack>,
-    /// The stacks of the other items, while none runs on them.
+    /// The stacks for the other items, except those that items are running on.
     pub(crate) others: Vec<DefaultStack>,
-    /// How many the store has lent, and the size of each.
+    /// The number of stacks borrowed from the store, and the size of each.
     loan: Option<(usize, usize)>,
 }
 
@@ -52,7 +56,8 @@ impl Stacks {
             .map_err(|error| no_memory(1, FULL_SIZE, &error))
     }
 
-    /// Makes `others` hold `count` stacks, for items like one that has used `depth` bytes of its own.
+    /// Puts `count` stacks in `others`, and blocks if the store has no room. `depth` is the number of stack bytes that
+    /// the group's first item has used, which sets the minimum size.
     pub(crate) fn borrow_others(&mut self, count: usize, depth: usize) -> Result<()> {
         let least = depth.saturating_add(HEADROOM).min(FULL_SIZE).next_power_of_two();
         if count == 0 || self.loan.is_some_and(|(lent, size)| lent == count && size >= least) {
@@ -66,13 +71,12 @@ impl Stacks {
         }
         let mut store = STORE.lock();
         loop {
-            let is_full =
-                store.lent + count > MOST_LENT || store.lent_bytes + count * size > budget;
+            let is_full = store.lent + count > MAX_LENT || store.lent_bytes + count * size > budget;
             if is_full && store.lent > 0 {
                 RETURNED.wait(&mut store);
                 continue;
             }
-            // If the system has less room than its limits say, wait for other workers' stacks, or use smaller ones.
+            // Mapping can fail even within the limits. If it does, wait for other workers' stacks or try smaller ones.
             match store.lend(count, size) {
                 Ok(stacks) => {
                     self.others = stacks;
@@ -125,13 +129,13 @@ impl Drop for Stacks {
     }
 }
 
-/// The most bytes of stacks to lend at once: a quarter of what the process may map.
+/// Returns the maximum total size of the stacks lent at once: a quarter of what the process may map.
 #[cfg(unix)]
 fn budget() -> usize {
     let limits = [libc::RLIMIT_AS, libc::RLIMIT_DATA].map(|resource| {
         let mut limit =
             libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
-        // SAFETY: the pointer is to a local, which a failure leaves as it is.
+        // SAFETY: the pointer is to a local. If the call fails, the limit stays infinite.
         unsafe { libc::getrlimit(resource, &mut limit) };
         usize::try_from(limit.rlim_cur).unwrap_or(usize::MAX)
     });

@@ -1,5 +1,7 @@
-//! The strict mode's checker. It follows what orders what with vector clocks, as commands are enqueued, so it finds a
-//! missing wait whether or not that does harm in this run.
+//! The race detector of the strict mode.
+//!
+//! It tracks the happens-before order of commands with vector clocks, as they are enqueued. It therefore finds a
+//! missing wait even if the race does no harm in this run.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -17,34 +19,43 @@ pub(crate) struct Checker {
 
 #[derive(Default)]
 struct State {
-    queues_made: u64,
-    /// By handle. A queue's own line comes first in its clock.
+    queues_created: u64,
+    /// Each queue's clock, by handle. The first tick in a queue's clock is that queue's own.
     queues: HashMap<usize, Clock>,
+    /// The clock at which each event was recorded, by handle.
     events: HashMap<usize, Clock>,
-    /// Those that the host has not seen finish.
-    touches: Vec<Touch>,
+    /// The accesses that the host has not yet seen finish.
+    accesses: Vec<Access>,
 }
 
-/// For each queue, the last command that is known to come before.
+/// A vector clock: for each queue, the last command that is known to have happened before.
 pub(crate) type Clock = Vec<Tick>;
 
+/// Identifies one command.
 #[derive(Clone)]
-pub(crate) struct Tick(Arc<Line>, u64);
+pub(crate) struct Tick {
+    queue: Arc<QueueHistory>,
+    /// The command's position on its queue, counting from one.
+    count: u64,
+}
 
-struct Line {
+/// The state of a queue that must outlive it, since its commands may still be running.
+struct QueueHistory {
+    /// The stream's number in error messages.
     number: u64,
-    /// The host has seen this many commands finish, so whatever it enqueues now comes after them.
+    /// The number of commands that the host has seen finish. Anything that the host enqueues later comes after them.
     seen: AtomicU64,
 }
 
-struct Touch {
+/// One range of bytes that a command reads or writes.
+struct Access {
     tick: Tick,
     command: &'static str,
     addresses: Range<usize>,
     write: bool,
 }
 
-/// Holds a queue's commands back by amounts that the seed decides.
+/// Delays a queue's commands by pseudo-random amounts that depend on the seed.
 pub(crate) struct Jitter(fastrand::Rng);
 
 impl Checker {
@@ -52,44 +63,48 @@ impl Checker {
         Self { seed, state: Mutex::default() }
     }
 
-    pub(crate) fn open(&self, queue: QueueHandle) -> Jitter {
+    pub(crate) fn add_queue(&self, queue: QueueHandle) -> Jitter {
         let mut state = self.state.lock();
-        state.queues_made += 1;
-        let number = state.queues_made;
-        state.queues.insert(queue.0, vec![Tick(Arc::new(Line { number, seen: 0.into() }), 0)]);
+        state.queues_created += 1;
+        let number = state.queues_created;
+        let history = Arc::new(QueueHistory { number, seen: 0.into() });
+        state.queues.insert(queue.0, vec![Tick { queue: history, count: 0 }]);
         Jitter(fastrand::Rng::with_seed(self.seed.wrapping_mul(1_000_003).wrapping_add(number)))
     }
 
-    pub(crate) fn close(&self, queue: QueueHandle) {
+    pub(crate) fn remove_queue(&self, queue: QueueHandle) {
         self.state.lock().queues.remove(&queue.0);
     }
 
-    /// Notes a command's ranges, each with whether it is written; or refuses it, if it races with another.
-    pub(crate) fn command(
+    /// Records the ranges that a command accesses, each with whether it is written. Fails if the command races with an
+    /// earlier one.
+    pub(crate) fn check_command(
         &self,
         queue: QueueHandle,
         command: &'static str,
         ranges: &[(Range<usize>, bool)],
     ) -> Result<()> {
-        let State { queues, touches, .. } = &mut *self.state.lock();
+        let State { queues, accesses, .. } = &mut *self.state.lock();
         let Some(clock) = queues.get_mut(&queue.0) else { return Ok(()) };
-        clock[0].1 += 1;
-        touches.retain(|it| !it.tick.is_seen());
+        clock[0].count += 1;
+        accesses.retain(|access| !access.tick.is_seen());
         for (addresses, write) in ranges {
-            if let Some(earlier) = touches
-                .iter()
-                .find(|it| it.conflicts(addresses, *write) && !it.tick.is_within(clock))
-            {
-                return Err(earlier
-                    .race(&format!("a {command} on stream {}", clock[0].0.number), addresses));
-            }
-            let is_covered = |it: &Touch| {
-                addresses.start <= it.addresses.start && it.addresses.end <= addresses.end
+            let races = |earlier: &&Access| {
+                earlier.conflicts(addresses, *write) && !earlier.tick.happens_before(clock)
             };
-            touches.retain(|it| {
-                !(is_covered(it) && (*write || !it.write) && it.tick.is_within(clock))
-            });
-            touches.push(Touch {
+            if let Some(earlier) = accesses.iter().find(races) {
+                let later = format!("a {command} on stream {}", clock[0].queue.number);
+                return Err(earlier.race_error(&later, addresses));
+            }
+            // An earlier access can be forgotten if anything that races with it would race with this one too.
+            let is_superseded = |earlier: &Access| {
+                addresses.start <= earlier.addresses.start
+                    && earlier.addresses.end <= addresses.end
+                    && (*write || !earlier.write)
+                    && earlier.tick.happens_before(clock)
+            };
+            accesses.retain(|earlier| !is_superseded(earlier));
+            accesses.push(Access {
                 tick: clock[0].clone(),
                 command,
                 addresses: addresses.clone(),
@@ -99,70 +114,86 @@ impl Checker {
         Ok(())
     }
 
-    pub(crate) fn free(&self, addresses: Range<usize>) -> Result<()> {
+    /// Fails if the host has not seen every access to `addresses` finish.
+    pub(crate) fn check_free(&self, addresses: Range<usize>) -> Result<()> {
         let state = self.state.lock();
-        let earlier =
-            state.touches.iter().find(|it| it.conflicts(&addresses, true) && !it.tick.is_seen());
-        earlier.map_or(Ok(()), |earlier| Err(earlier.race("a free", &addresses)))
+        let races =
+            |earlier: &&Access| earlier.conflicts(&addresses, true) && !earlier.tick.is_seen();
+        match state.accesses.iter().find(races) {
+            Some(earlier) => Err(earlier.race_error("a free", &addresses)),
+            None => Ok(()),
+        }
     }
 
-    pub(crate) fn now(&self, queue: QueueHandle) -> Clock {
+    pub(crate) fn clock_of(&self, queue: QueueHandle) -> Clock {
         self.state.lock().queues.get(&queue.0).cloned().unwrap_or_default()
     }
 
-    pub(crate) fn record(&self, event: EventHandle, clock: Clock) {
+    pub(crate) fn add_event(&self, event: EventHandle, clock: Clock) {
         self.state.lock().events.insert(event.0, clock);
     }
 
-    pub(crate) fn forget(&self, event: EventHandle) {
+    pub(crate) fn remove_event(&self, event: EventHandle) {
         self.state.lock().events.remove(&event.0);
     }
 
-    pub(crate) fn order(&self, queue: QueueHandle, event: EventHandle) {
+    /// Merges the event's clock into the queue's.
+    pub(crate) fn order_after(&self, queue: QueueHandle, event: EventHandle) {
         let State { queues, events, .. } = &mut *self.state.lock();
-        let Some((clock, theirs)) = queues.get_mut(&queue.0).zip(events.get(&event.0)) else {
+        let Some((clock, event_clock)) = queues.get_mut(&queue.0).zip(events.get(&event.0)) else {
             return;
         };
-        for tick in theirs {
-            match clock.iter_mut().find(|it| it.0.number == tick.0.number) {
-                Some(known) => known.1 = known.1.max(tick.1),
+        for tick in event_clock {
+            match clock.iter_mut().find(|known| known.queue.number == tick.queue.number) {
+                Some(known) => known.count = known.count.max(tick.count),
                 None => clock.push(tick.clone()),
             }
         }
-        clock.extract_if(1.., |it| it.is_seen()).for_each(drop);
+        // Other queues' ticks that the host has seen add no information, so dropping them keeps the clock short.
+        clock.extract_if(1.., |tick| tick.is_seen()).for_each(drop);
     }
 
-    pub(crate) fn saw_event(&self, event: EventHandle) {
-        self.state.lock().events.get(&event.0).into_iter().for_each(|clock| self.saw(clock));
+    /// Records that the host has seen `event` complete.
+    pub(crate) fn mark_event_seen(&self, event: EventHandle) {
+        if let Some(clock) = self.state.lock().events.get(&event.0) {
+            mark_seen(clock);
+        }
     }
+}
 
-    pub(crate) fn saw(&self, clock: &Clock) {
-        clock.iter().for_each(|Tick(line, count)| _ = line.seen.fetch_max(*count, Relaxed));
+/// Records that the host has seen all the commands up to `clock` finish.
+pub(crate) fn mark_seen(clock: &Clock) {
+    for tick in clock {
+        tick.queue.seen.fetch_max(tick.count, Relaxed);
     }
 }
 
 impl Tick {
+    /// Returns whether the host has seen this command finish.
     fn is_seen(&self) -> bool {
-        self.0.seen.load(Relaxed) >= self.1
+        self.queue.seen.load(Relaxed) >= self.count
     }
 
-    fn is_within(&self, clock: &Clock) -> bool {
-        self.is_seen() || clock.iter().any(|it| it.0.number == self.0.number && it.1 >= self.1)
+    fn happens_before(&self, clock: &Clock) -> bool {
+        let covers =
+            |known: &Tick| known.queue.number == self.queue.number && known.count >= self.count;
+        self.is_seen() || clock.iter().any(covers)
     }
 }
 
-impl Touch {
+impl Access {
     fn conflicts(&self, addresses: &Range<usize>, write: bool) -> bool {
         (write || self.write)
             && self.addresses.start < addresses.end
             && addresses.start < self.addresses.end
     }
 
-    /// The device is lost, so that no caller can pass over it.
-    fn race(&self, later: &str, addresses: &Range<usize>) -> Error {
+    /// Describes a race with a `later` operation. The kind is `DeviceLost`, so that no caller can ignore it.
+    fn race_error(&self, later: &str, addresses: &Range<usize>) -> Error {
         let shared =
             self.addresses.start.max(addresses.start)..self.addresses.end.min(addresses.end);
-        let (verb, number) = (if self.write { "writes" } else { "reads" }, self.tick.0.number);
+        let verb = if self.write { "writes" } else { "reads" };
+        let number = self.tick.queue.number;
         let message = format!(
             "nothing orders {later} after a {} on stream {number}, which {verb} its bytes {shared:#x?}",
             self.command
