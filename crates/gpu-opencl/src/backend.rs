@@ -1,4 +1,4 @@
-//! Finding the devices of every platform.
+//! Finding and opening the devices of every OpenCL platform.
 
 use std::sync::{Arc, LazyLock};
 
@@ -8,11 +8,12 @@ use opencl3::device::{CL_DEVICE_TYPE_ALL, get_device_ids};
 use opencl3::error_codes::{CL_DEVICE_NOT_FOUND, CL_PLATFORM_NOT_FOUND_KHR};
 
 use crate::context::ClContext;
-use crate::device::{Device, text};
+use crate::device::Device;
+use crate::info::text;
 use crate::status::Checked;
 
-/// Asked once for the process, since loaders and platforms race when first asked from several threads. Asking
-/// again would not help, since the bindings and the ICD loader keep their own first answers.
+/// The devices are enumerated once for the process, because loaders and platforms race when their first queries come
+/// from several threads. Retrying would not help, because the bindings and the ICD loader cache their first results.
 static FOUND: LazyLock<Result<Found>> = LazyLock::new(enumerate);
 
 #[derive(Default)]
@@ -28,7 +29,7 @@ pub struct OpenCl {
 }
 
 impl OpenCl {
-    /// A backend that uses buffer objects even where there is SVM, as OpenCL 1.2 must.
+    /// Returns a backend that uses buffer objects even on devices that have SVM, as it must on OpenCL 1.2.
     pub fn without_svm() -> Self {
         Self { avoid_svm: true }
     }
@@ -58,11 +59,12 @@ impl Backend for OpenCl {
     }
 }
 
+/// Returns the device's properties, adjusted for whether its memory is SVM.
 pub(crate) fn describe(device: &Device, uses_svm: bool) -> Properties {
     let mut properties = device.properties.clone();
     if uses_svm {
         properties.argument_alignment = None;
-        // The limit is on what is asked for, which has room for aligning.
+        // The driver's limit applies to the size that is requested, which includes padding for alignment.
         properties.max_allocation = properties.max_allocation.saturating_sub(4096);
         properties.has_managed_memory = true;
         properties.has_mapped_memory = device.has_fine_grained_svm;
@@ -71,7 +73,8 @@ pub(crate) fn describe(device: &Device, uses_svm: bool) -> Properties {
     properties
 }
 
-/// A platform or a device that fails is left out with its reason, so that it cannot hide the others.
+/// Lists the devices of every platform. A platform or device that fails is skipped and its error is kept, so that it
+/// cannot hide the others.
 fn enumerate() -> Result<Found> {
     let platforms =
         non_empty(get_platform_ids(), CL_PLATFORM_NOT_FOUND_KHR).during("clGetPlatformIDs")?;
@@ -86,10 +89,10 @@ fn enumerate() -> Result<Found> {
             }
             Ok(ids) => {
                 for (ordinal, id) in (0..).zip(ids) {
-                    let place = format_args!("device {index}:{ordinal} ({name})");
+                    let label = format_args!("device {index}:{ordinal} ({name})");
                     match Device::describe(id, [index, ordinal], &name) {
                         Ok(device) => found.devices.push(device),
-                        Err(error) => found.skipped.push(error.with_context(place)),
+                        Err(error) => found.skipped.push(error.with_context(label)),
                     }
                 }
             }

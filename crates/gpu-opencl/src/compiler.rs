@@ -1,4 +1,7 @@
-//! Building programs, and loading them.
+//! Compiling and loading OpenCL programs.
+//!
+//! The text of `prelude.cl` is part of the kernel cache's key, so even editing a comment in it makes every cached
+//! kernel miss.
 
 use std::ffi::CString;
 use std::path::Path;
@@ -19,7 +22,7 @@ use crate::pocl_cache::CacheLock;
 use crate::program::Program;
 use crate::signature;
 
-/// Variables through which platforms take more options.
+/// Environment variables from which platforms take extra compiler options.
 const OPTION_VARIABLES: [&str; 11] = [
     "POCL_EXTRA_BUILD_FLAGS",
     "OCLGRIND_BUILD_OPTIONS",
@@ -34,20 +37,20 @@ const OPTION_VARIABLES: [&str; 11] = [
     "IGC_ExtraOCLOptions",
 ];
 
-/// The starts of the names of other variables that may change the code that a platform makes.
+/// Name prefixes of other environment variables that may change the code that a platform generates.
 const SETTING_VARIABLES: [&str; 6] =
     ["POCL_", "OCLGRIND_", "CL_CONFIG_", "IGC_", "RUSTICL_", "CLOVER_"];
 
-// SAFETY: a platform compiles and loads without running the source's code, and reports the parameters.
+// SAFETY: a platform compiles and loads a program without running its code, and reports its kernels' parameters.
 unsafe impl Compiler for ClContext {
     fn compile(&self, source: &Source) -> Result<Binary> {
         if let Some(instance) = source.instances.first() {
             return Err(Error::unsupported(format_args!(
-                "make `{instance}`: OpenCL C has no templates"
+                "instantiate `{instance}`: OpenCL C has no templates"
             )));
         }
-        let _turn = self.turn();
-        let _cache = self.device.races_on_its_cache.then(CacheLock::take);
+        let _platform = self.lock_platform();
+        let _cache = self.lock_pocl_cache();
         let includes = Includes::new(source).map_err(|error| {
             Error::new(
                 ErrorKind::Io,
@@ -70,12 +73,18 @@ unsafe impl Compiler for ClContext {
             )
         };
 
-        // Later versions of OpenCL C reserve more names. A source that uses one is built as the default version.
+        // A device-scope fence may need a newer version of OpenCL C, but newer versions reserve more names. If the
+        // source does not compile as the newer version, it is built as the default one.
         let mut program = None;
-        if let Some(standard) = self.device.fence_standard.filter(|_| wants_device_fence(source)) {
+        if let Some(standard) = self.device.fence_standard
+            && wants_device_fence(source)
+        {
             let newer = format!("{standard} {options}");
             match build(&newer, "") {
-                Ok(built) => (program, options) = (Some(built), newer),
+                Ok(built) => {
+                    program = Some(built);
+                    options = newer;
+                }
                 Err(error) if error.kind() == ErrorKind::Compile => {}
                 Err(error) => return Err(error),
             }
@@ -88,7 +97,8 @@ unsafe impl Compiler for ClContext {
     }
 
     fn identity(&self) -> Option<String> {
-        // A platform may read these only once, so their first values count as well as those in `environment`.
+        // A platform may read these variables only once, so the key needs their first values as well as the current
+        // ones from `environment`.
         let first_values = OPTION_VARIABLES.map(std::env::var_os);
         Some(format!("{first_values:?} {:?}\n{}", self.device.fence_standard, self.prelude()))
     }
@@ -99,46 +109,53 @@ unsafe impl Compiler for ClContext {
     }
 
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {
-        let _turn = self.turn();
-        let _cache = self.device.races_on_its_cache.then(CacheLock::take);
-        let (mut objects, mut loaded) = (Vec::new(), Vec::new());
+        let _platform = self.lock_platform();
+        let _cache = self.lock_pocl_cache();
+        let mut objects = Vec::new();
+        let mut loaded = Vec::new();
         if binary.kernels.as_ref().is_none_or(|kernels| !kernels.is_empty()) {
             let rejected = |log: &str| {
                 Error::new(ErrorKind::InvalidBinary, format!("the binary does not build: {log}"))
             };
-            // SAFETY: the caller vouches for the image.
+            // SAFETY: the caller guarantees that the image is well formed.
             let program = unsafe { Program::from_binary(self, &binary.image) }?
                 .built(c"-cl-kernel-arg-info", rejected)?;
             for info in binary.kernels.clone().map_or_else(|| describe(&program, false), Ok)? {
                 let kernel = program.kernel(&info.symbol)?;
-                let fact = |what| program.fact(&kernel, what);
-                let ([most, ..], [declared, ..]) =
-                    (fact(CL_KERNEL_WORK_GROUP_SIZE)?, fact(CL_KERNEL_LOCAL_MEM_SIZE)?);
+                let query = |what| program.work_group_info(&kernel, what);
+                let [max_group_size, ..] = query(CL_KERNEL_WORK_GROUP_SIZE)?;
+                let [declared, ..] = query(CL_KERNEL_LOCAL_MEM_SIZE)?;
                 let shared =
                     u32::try_from(self.device.properties.shared_memory).unwrap_or(u32::MAX);
-                let mut it =
-                    LoadedKernel::new(info, KernelHandle(0), most, shared.saturating_sub(declared));
-                it.required_group_size =
-                    Some(fact(CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?).filter(|size| size[0] > 0);
-                loaded.push(it);
+                let dynamic = shared.saturating_sub(declared);
+                let mut description =
+                    LoadedKernel::new(info, KernelHandle(0), max_group_size, dynamic);
+                description.required_group_size =
+                    Some(query(CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?).filter(|size| size[0] > 0);
+                loaded.push(description);
                 objects.push(Kernel(Mutex::new(kernel)));
             }
         }
-        for (it, object) in loaded.iter_mut().zip(&objects) {
-            it.handle = KernelHandle(std::ptr::from_ref(object) as usize);
+        // A handle is the address of an element of `objects`, so it is set only after the vector has stopped growing.
+        for (description, object) in loaded.iter_mut().zip(&objects) {
+            description.handle = KernelHandle(std::ptr::from_ref(object) as usize);
         }
         Ok((ModuleHandle(Box::into_raw(Box::new(objects)) as usize), loaded))
     }
 
     unsafe fn unload(&self, module: ModuleHandle) -> Result<()> {
-        let _turn = self.turn();
-        // SAFETY: this is the box that `load` made, and its kernels are idle.
+        let _platform = self.lock_platform();
+        // SAFETY: the handle is the box that `load` created, and its kernels are idle.
         drop(unsafe { Box::from_raw(module.0 as *mut Vec<Kernel>) });
         Ok(())
     }
 }
 
 impl ClContext {
+    fn lock_pocl_cache(&self) -> Option<CacheLock> {
+        if self.device.races_on_its_cache { CacheLock::take() } else { None }
+    }
+
     fn prelude(&self) -> String {
         let device = &self.device.properties;
         format!(
@@ -151,8 +168,8 @@ impl ClContext {
     }
 }
 
-/// Whether the source may call the prelude's `memory_fence`, and leaves the version of OpenCL C to us. Files on
-/// an include path are not read, so any may call it.
+/// Returns whether the source may call the prelude's `memory_fence` and does not choose an OpenCL C version itself.
+/// Files on an include path are not read, so any source that has an include path is assumed to call it.
 fn wants_device_fence(source: &Source) -> bool {
     let named = source.headers.iter().chain(&source.defines).map(|(_, text)| text);
     let mut texts = named.chain(&source.options).chain([&source.text]);
@@ -169,12 +186,15 @@ fn describe(program: &Program<'_>, has_prelude: bool) -> Result<Vec<KernelInfo>>
     program.kernel_names()?.into_iter().map(describe).collect()
 }
 
-/// Headers and include paths as links in a new folder. Platforms split their options at every space, and
-/// NVIDIA's own cache does not look at headers, but does miss when the options differ.
+/// A new temporary folder that holds a source's in-memory headers and a symlink to each of its include paths.
+///
+/// The symlinks solve two problems. Platforms split their options at every space, even inside a path. And NVIDIA's own
+/// cache ignores changes to headers, but does miss when the options contain a new path.
 #[derive(Default)]
 struct Includes {
+    /// The `-I` options.
     options: Vec<String>,
-    /// What the log will call each folder, and what the user does.
+    /// Each folder's path as the compiler's log shows it, and as the user knows it.
     names: Vec<(String, String)>,
     _folder: Option<tempfile::TempDir>,
 }
@@ -196,6 +216,7 @@ impl Includes {
         Ok(Self { options, names, _folder: Some(folder) })
     }
 
+    /// Replaces the temporary paths in a compiler's log with the user's own.
     fn restore_names(&self, log: &str) -> String {
         self.names.iter().fold(log.to_owned(), |log, (ours, theirs)| log.replace(ours, theirs))
     }
@@ -205,11 +226,11 @@ fn private_folder() -> std::io::Result<tempfile::TempDir> {
     let prefix = gpu_core::scratch::unique_prefix();
     let mut builder = tempfile::Builder::new();
     builder.prefix(&prefix);
-    // Whatever the umask, no other user may put a header there.
+    // Other users must not be able to put a header there, whatever the umask is.
     #[cfg(unix)]
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
     let folder = builder.tempdir()?;
-    // PoCL 3 does not understand quotes, so a path that needs none is better.
+    // PoCL 3 does not parse quotes in options, so prefer a path that needs none.
     if cfg!(unix) && !folder.path().to_str().is_some_and(is_one_word) {
         return Ok(builder.tempdir_in("/tmp").unwrap_or(folder));
     }
@@ -234,12 +255,14 @@ fn link(target: &Path, _: &Path) -> std::io::Result<String> {
     Ok(target.display().to_string())
 }
 
-/// Oclgrind and NVIDIA ignore `#line`, and count the preamble's lines under a file name of their own.
+/// Rewrites the file names and line numbers in a log to match the user's source. Oclgrind and NVIDIA ignore `#line`, so
+/// they use a file name of their own and count the `skipped` lines of the preamble.
 fn renumber(log: &str, name: &str, skipped: usize) -> String {
     let renumbered = |line: &str| {
-        let place = line.strip_prefix("input.cl:").or(line.strip_prefix("<kernel>:"))?;
-        let (number, rest) = place.split_once(':')?;
-        let number = number.parse::<usize>().ok()?.checked_sub(skipped).filter(|&it| it > 0)?;
+        let location = line.strip_prefix("input.cl:").or(line.strip_prefix("<kernel>:"))?;
+        let (number, rest) = location.split_once(':')?;
+        let number =
+            number.parse::<usize>().ok()?.checked_sub(skipped).filter(|&number| number > 0)?;
         Some(format!("{name}:{number}:{rest}"))
     };
     log.lines().map(|line| renumbered(line).unwrap_or(line.to_owned()) + "\n").collect()

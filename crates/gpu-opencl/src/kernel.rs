@@ -1,4 +1,4 @@
-//! A kernel object, and giving it arguments.
+//! A kernel object, and setting its arguments.
 
 use std::ptr::null;
 
@@ -12,24 +12,30 @@ use smallvec::SmallVec;
 use crate::program::Owned;
 use crate::status::Checked;
 
-/// A kernel object holds its arguments, so one lock covers setting them and enqueueing.
+/// A `cl_kernel` stores its arguments, so one lock covers both setting them and enqueueing the launch.
 pub(crate) struct Kernel(pub(crate) Mutex<Owned>);
 
 impl Kernel {
+    /// Sets the kernel's arguments, then calls `enqueue` with the kernel and the sub-buffers created for them.
+    ///
     /// # Safety
-    /// The arguments match the parameters, and their memory is live and aligned as the device asks.
+    /// The arguments match the parameters, and their memory is live and aligned as the device requires.
     pub(crate) unsafe fn with_arguments(
         &self,
         arguments: &[Argument<'_>],
         enqueue: impl FnOnce(cl_kernel, &[Owned]) -> Result<()>,
     ) -> Result<()> {
         const HANDLE: usize = size_of::<usize>();
-        // NVIDIA's driver crashes if two threads make and release parts of one buffer at once.
+        // NVIDIA's driver crashes if two threads create and release sub-buffers of one buffer at the same time.
         static SUB_BUFFERS: Mutex<()> = Mutex::new(());
-        let needs_one = |it: &Argument<'_>| matches!(it, Argument::Pointer(span) if span.memory.device_address().is_none());
-        let _turn = arguments.iter().any(needs_one).then(|| SUB_BUFFERS.lock());
+        let needs_sub_buffer = |argument: &Argument<'_>| match argument {
+            Argument::Pointer(span) => span.memory.device_address().is_none(),
+            _ => false,
+        };
+        let _guard =
+            if arguments.iter().any(needs_sub_buffer) { Some(SUB_BUFFERS.lock()) } else { None };
         let kernel = self.0.lock();
-        // An enqueued command keeps these for as long as it needs them.
+        // These can be released on return, because an enqueued command retains them for as long as it needs them.
         let mut sub_buffers: SmallVec<[Owned; 8]> = SmallVec::new();
         for (index, argument) in (0..).zip(arguments) {
             // SAFETY: passed on to the caller. Each value is copied before the call returns.
@@ -56,12 +62,13 @@ impl Kernel {
             .during("clSetKernelArg")
             .map_err(|error| error.with_context(format_args!("parameter {}", index + 1)))?;
         }
-        let reached = arguments.iter().filter_map(|it| {
-            if let Argument::Reaching(_, span) = it { Some(span.address()) } else { None }
+        // OpenCL must be told about SVM that a kernel accesses through pointers inside its arguments.
+        let reached = arguments.iter().filter_map(|argument| {
+            if let Argument::Reaching(_, span) = argument { Some(span.address()) } else { None }
         });
         let reached: SmallVec<[usize; 2]> = reached.collect();
         if !reached.is_empty() {
-            // SAFETY: the list is of live SVM addresses, and is copied before the call returns.
+            // SAFETY: the list holds live SVM addresses, and is copied before the call returns.
             unsafe {
                 set_kernel_exec_info(
                     kernel.0,
@@ -77,7 +84,7 @@ impl Kernel {
 }
 
 /// # Safety
-/// The span is in a live buffer object, and aligned as the device asks.
+/// The span is in a live buffer object, and is aligned as the device requires.
 unsafe fn sub_buffer(span: &Span<'_>) -> Result<Owned> {
     let region: [usize; 2] = [span.offset, span.bytes];
     // SAFETY: passed on to the caller; the pair has the layout of `cl_buffer_region`.

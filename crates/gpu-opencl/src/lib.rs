@@ -1,15 +1,16 @@
 //! The OpenCL backend of `gpu-runtime`, for OpenCL 1.2 to 3.0.
 //!
-//! It builds with no SDK and starts with no loader. Where a device has shared virtual memory (SVM), all
-//! its memory is that, so views are plain addresses. Elsewhere memory is buffer objects, and a view is a
-//! sub-buffer made for one launch.
+//! It builds without an SDK and starts without an OpenCL loader. On a device that has shared virtual memory (SVM), it
+//! allocates device memory as SVM, so a view is a plain address. On other devices it allocates buffer objects, and
+//! passes a view to a kernel as a sub-buffer that is created for that launch.
 //!
-//! It uses the plain calls beneath `opencl3`'s owning wrappers, whose destructors panic on failure.
+//! It uses `opencl3`'s low-level calls, because the destructors of that crate's owning wrappers panic on failure.
 
 mod backend;
 mod compiler;
 mod context;
 mod device;
+mod info;
 mod interop;
 mod kernel;
 mod memory;

@@ -1,4 +1,5 @@
-//! Allocating. A handle is an SVM address if the memory has a device address, and a `cl_mem` otherwise.
+//! Allocating and mapping memory. A handle is an SVM address if the memory has a device address, and a `cl_mem`
+//! otherwise.
 
 use std::ptr::{NonNull, null, null_mut};
 
@@ -14,25 +15,28 @@ use crate::context::{ClContext, Svm};
 use crate::queues::{discard, enqueue_fill};
 use crate::status::Checked;
 
-// SAFETY: allocations are distinct and live until freed. SVM and pinned memory are aligned here, and
-// a buffer object has no address to misalign.
+// SAFETY: allocations are distinct and live until freed. SVM and pinned memory are aligned here, and a buffer object
+// has no address that could be misaligned.
 unsafe impl Allocator for ClContext {
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {
-        let _turn = self.turn();
+        let _platform = self.lock_platform();
         let fine = if self.device.has_fine_grained_svm { CL_MEM_SVM_FINE_GRAIN_BUFFER } else { 0 };
         let memory = match (kind, self.uses_svm) {
-            (MemoryKind::Pinned, _) => return self.pin(bytes).map_err(as_out_of_memory),
-            (MemoryKind::Device, false) => self.buffer(kind, bytes, 0),
-            (MemoryKind::Device, true) => self.svm(kind, bytes, 0),
-            (MemoryKind::Managed, true) => self.svm(kind, bytes, fine),
-            (MemoryKind::Mapped, true) if fine != 0 => self.svm(kind, bytes, fine),
+            (MemoryKind::Pinned, _) => {
+                return self.allocate_pinned(bytes).map_err(as_out_of_memory);
+            }
+            (MemoryKind::Device, false) => self.allocate_buffer(kind, bytes, 0),
+            (MemoryKind::Device, true) => self.allocate_svm(kind, bytes, 0),
+            (MemoryKind::Managed, true) => self.allocate_svm(kind, bytes, fine),
+            (MemoryKind::Mapped, true) if fine != 0 => self.allocate_svm(kind, bytes, fine),
             _ => Err(Error::new(
                 ErrorKind::Unsupported,
-                format!("this device lacks the SVM for {kind:?} memory"),
+                format!("this device lacks the SVM support that {kind:?} memory needs"),
             )),
         }?;
-        // Drivers find the memory only at its first use, and running out must be reported now.
-        // SAFETY: the byte is the new allocation's, which is freed only if it is not handed out.
+        // Drivers commit memory only on its first use. Writing one byte forces that, so that running out of memory is
+        // reported by this call.
+        // SAFETY: the byte is in the new allocation, which is freed only if it is not returned.
         unsafe {
             enqueue_fill(self.service_queue(), Span { memory: &memory, offset: 0, bytes: 1 }, &[0])
                 .and_then(|()| finish(self.service_queue()).during("clFinish"))
@@ -43,8 +47,8 @@ unsafe impl Allocator for ClContext {
     }
 
     unsafe fn free(&self, memory: Memory) -> Result<()> {
-        let _turn = self.turn();
-        // A sub-buffer keeps its parent's memory.
+        let _platform = self.lock_platform();
+        // A held sub-buffer would keep its parent's memory allocated.
         if let Some(mut held) = self.sub_buffers() {
             held.release_idle(usize::MAX);
         }
@@ -56,8 +60,8 @@ unsafe impl Allocator for ClContext {
 // SAFETY: fine-grained SVM needs no mapping, and coarse-grained SVM is mapped here.
 unsafe impl Sharing for ClContext {
     unsafe fn map(&self, span: Span<'_>, write: bool) -> Result<()> {
-        let (_turn, access) =
-            (self.turn(), if write { CL_MAP_READ | CL_MAP_WRITE } else { CL_MAP_READ });
+        let _platform = self.lock_platform();
+        let access = if write { CL_MAP_READ | CL_MAP_WRITE } else { CL_MAP_READ };
         // SAFETY: the span is live SVM that no command uses.
         unsafe {
             discard(enqueue_svm_map(
@@ -74,7 +78,7 @@ unsafe impl Sharing for ClContext {
     }
 
     unsafe fn unmap(&self, span: Span<'_>) -> Result<()> {
-        let _turn = self.turn();
+        let _platform = self.lock_platform();
         // SAFETY: the span is mapped.
         unsafe { discard(enqueue_svm_unmap(self.service_queue(), span.address() as _, 0, null())) }
             .and_then(|()| finish(self.service_queue()))
@@ -83,7 +87,12 @@ unsafe impl Sharing for ClContext {
 }
 
 impl ClContext {
-    fn buffer(&self, kind: MemoryKind, bytes: usize, flags: cl_mem_flags) -> Result<Memory> {
+    fn allocate_buffer(
+        &self,
+        kind: MemoryKind,
+        bytes: usize,
+        flags: cl_mem_flags,
+    ) -> Result<Memory> {
         // SAFETY: the context is live, and no host pointer is given.
         let buffer =
             unsafe { create_buffer(self.raw(), CL_MEM_READ_WRITE | flags, bytes, null_mut()) };
@@ -94,16 +103,17 @@ impl ClContext {
         ))
     }
 
-    fn svm(&self, kind: MemoryKind, bytes: usize, flags: cl_mem_flags) -> Result<Memory> {
+    fn allocate_svm(&self, kind: MemoryKind, bytes: usize, flags: cl_mem_flags) -> Result<Memory> {
         // SAFETY: the context is live.
         let ask = |bytes, alignment| unsafe {
             svm_alloc(self.raw(), CL_MEM_READ_WRITE | flags, bytes, alignment)
         };
-        // A driver need not offer an alignment above 128 bytes, and then it is done here.
+        // A driver need not support an alignment above 128 bytes, so the size includes room to align the address here.
         let base = ask(bytes.saturating_add(Memory::ALIGNMENT), Memory::ALIGNMENT as u32)
             .or_else(|_| ask(bytes.saturating_add(Memory::ALIGNMENT), 0))
             .map_err(|_| {
-                // The call gives no reason for a null pointer, and the arguments are valid.
+                // `clSVMAlloc` gives no reason for returning null. The arguments are valid, so memory must have run
+                // out.
                 Error::new(ErrorKind::OutOfMemory, "the driver returned a null pointer")
                     .with_operation("clSVMAlloc")
             })? as usize;
@@ -112,29 +122,31 @@ impl ClContext {
         Ok(Memory::at_address(address, bytes, kind))
     }
 
-    /// A driver need not align a mapping beyond 128 bytes. Room to align it is added only where it is needed, since
-    /// other drivers may round pinned memory up to large pages.
-    fn pin(&self, bytes: usize) -> Result<Memory> {
+    /// Allocates pinned memory. A driver need not align a mapping beyond 128 bytes, so a misaligned one is allocated
+    /// again with padding. The first attempt has no padding, because some drivers round pinned memory up to large
+    /// pages.
+    fn allocate_pinned(&self, bytes: usize) -> Result<Memory> {
         let start = |memory: &Memory| memory.host_pointer().map_or(null_mut(), NonNull::as_ptr);
         let exact = self.mapped_buffer(bytes)?;
         if start(&exact).addr().is_multiple_of(Memory::ALIGNMENT) {
             return Ok(exact);
         }
-        // SAFETY: nothing has used it.
+        // SAFETY: the buffer was just allocated, and nothing has used it.
         unsafe { self.release(exact) }?;
-        let roomy = self.mapped_buffer(bytes.saturating_add(Memory::ALIGNMENT))?;
-        let padding = start(&roomy).addr().wrapping_neg() % Memory::ALIGNMENT;
-        self.pinned_padding.lock().insert(roomy.handle(), padding);
-        Ok(Memory::new(roomy.handle(), bytes, MemoryKind::Pinned)
-            .with_host_pointer(start(&roomy).wrapping_add(padding)))
+        let padded = self.mapped_buffer(bytes.saturating_add(Memory::ALIGNMENT))?;
+        let padding = start(&padded).addr().wrapping_neg() % Memory::ALIGNMENT;
+        self.pinned_padding.lock().insert(padded.handle(), padding);
+        Ok(Memory::new(padded.handle(), bytes, MemoryKind::Pinned)
+            .with_host_pointer(start(&padded).wrapping_add(padding)))
     }
 
-    /// A buffer in host memory that stays mapped, which drivers lock in RAM.
+    /// Creates a buffer in host memory and leaves it mapped. Drivers page-lock such buffers.
     fn mapped_buffer(&self, bytes: usize) -> Result<Memory> {
-        let memory = self.buffer(MemoryKind::Pinned, bytes, CL_MEM_ALLOC_HOST_PTR)?;
-        let (buffer, access, mut pointer) =
-            (memory.handle() as _, CL_MAP_READ | CL_MAP_WRITE, null_mut());
-        // SAFETY: the range is the whole buffer, which is released only if it is not handed out.
+        let memory = self.allocate_buffer(MemoryKind::Pinned, bytes, CL_MEM_ALLOC_HOST_PTR)?;
+        let buffer = memory.handle() as _;
+        let access = CL_MAP_READ | CL_MAP_WRITE;
+        let mut pointer = null_mut();
+        // SAFETY: the range is the whole buffer, which is released only if it is not returned.
         unsafe {
             discard(enqueue_map_buffer(
                 self.service_queue(),
@@ -153,15 +165,18 @@ impl ClContext {
         Ok(memory.with_host_pointer(pointer.cast()))
     }
 
+    /// Frees an allocation. The caller has already taken the platform lock.
+    ///
     /// # Safety
-    /// As for `free`.
+    /// The conditions of `Allocator::free` apply.
     unsafe fn release(&self, memory: Memory) -> Result<()> {
-        let (handle, queue) = (memory.handle() as _, self.service_queue());
-        // SAFETY: the handle is of the sort that the description says, and is no longer in use.
+        let handle = memory.handle() as _;
+        let queue = self.service_queue();
+        // SAFETY: the handle is SVM if the table lists it and a `cl_mem` otherwise, and nothing uses it.
         unsafe {
             if let Some(Svm { base, object }) = self.svm.lock().remove(&memory.handle()) {
                 object
-                    .map_or(Ok(()), |it| release_mem_object(it as _))
+                    .map_or(Ok(()), |object| release_mem_object(object as _))
                     .during("clReleaseMemObject")?;
                 return svm_free(self.raw(), base as _).during("clSVMFree");
             }
@@ -182,6 +197,7 @@ impl ClContext {
     }
 }
 
+/// Reports `CL_OUT_OF_RESOURCES` as running out of memory, which is what it means during an allocation.
 fn as_out_of_memory(error: Error) -> Error {
     match error.code() {
         Some(CL_OUT_OF_RESOURCES) => {

@@ -1,7 +1,8 @@
-//! Keeping processes from building at the same time in the cache folder of an old PoCL.
+//! A lock that keeps several processes from building in an old PoCL's cache folder at the same time.
 //!
-//! When two processes build one source for the first time, PoCL before version 6 deletes the first one's output to
-//! write the second's. A process that reads it meanwhile aborts, or gets a binary that aborts whoever loads it.
+//! When two processes build the same source for the first time, PoCL before version 6 deletes the first one's output in
+//! order to write the second's. A process that reads the output meanwhile aborts, or gets a binary that aborts any
+//! process that loads it.
 
 use std::env;
 use std::fs::{File, TryLockError};
@@ -10,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use gpu_core::polling::Schedule;
 
-/// The holder may have been stopped by a debugger, so after this long a build goes ahead without the lock.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// After this long a build goes ahead without the lock, because its holder may be stopped in a debugger.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 const RETRIES: Schedule = Schedule {
     spin: Duration::ZERO,
@@ -24,26 +25,26 @@ const RETRIES: Schedule = Schedule {
 pub(crate) struct CacheLock(File);
 
 impl CacheLock {
-    /// Gives nothing if the folder cannot be locked, which is no reason to refuse a build.
+    /// Waits for the lock. Returns `None` if the folder cannot be locked; the build should then go ahead anyway.
     pub(crate) fn take() -> Option<Self> {
         let folder = File::open(cache_folder()).ok()?;
         let start = Instant::now();
         let is_held = || matches!(folder.try_lock(), Err(TryLockError::WouldBlock));
-        RETRIES.wait_until(|| Ok(!is_held() || start.elapsed() > PATIENCE)).ok()?;
+        RETRIES.wait_until(|| Ok(!is_held() || start.elapsed() > TIMEOUT)).ok()?;
         Some(Self(folder))
     }
 }
 
 impl Drop for CacheLock {
-    // Closing the file would not do, since a forked child may have it open too.
+    // Closing the file is not enough to release the lock, because a forked child may have it open too.
     fn drop(&mut self) {
         let _ = self.0.unlock();
     }
 }
 
-/// Where PoCL keeps its cache. It makes the folder as it starts.
+/// Returns the path of PoCL's cache folder, which PoCL creates when it starts.
 fn cache_folder() -> PathBuf {
-    let variable = |name| env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     variable("POCL_CACHE_DIR").unwrap_or_else(|| {
         let caches = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
         caches.unwrap_or_else(|| "/tmp".into()).join("pocl/kcache")

@@ -1,4 +1,4 @@
-//! A program object, and its kernels.
+//! Building a `cl_program`, and creating its kernels.
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
@@ -9,10 +9,10 @@ use opencl3::kernel::{create_kernel, get_kernel_work_group_data, release_kernel}
 use opencl3::program::*;
 
 use crate::context::ClContext;
-use crate::device::{number_from, text};
+use crate::info::{number_from, text};
 use crate::status::Checked;
 
-/// An object, and the call that releases it.
+/// One reference to an OpenCL object, and the function that releases it on drop.
 pub(crate) struct Owned(
     pub(crate) *mut c_void,
     pub(crate) unsafe fn(*mut c_void) -> Result<(), i32>,
@@ -20,7 +20,7 @@ pub(crate) struct Owned(
 
 impl Drop for Owned {
     fn drop(&mut self) {
-        // SAFETY: this is our one reference. Releasing a valid object fails only if the driver has.
+        // SAFETY: this value owns one reference. Releasing a valid object fails only if the driver itself has failed.
         let _ = unsafe { self.1(self.0) };
     }
 }
@@ -51,7 +51,7 @@ impl<'a> Program<'a> {
         })
     }
 
-    /// Builds it, and has `rejected` make the error from the log of a compiler that refuses.
+    /// Builds the program. If the compiler rejects it, `rejected` turns the build log into the error.
     pub(crate) fn built(
         self,
         options: &CStr,
@@ -63,7 +63,7 @@ impl<'a> Program<'a> {
                 let log = get_program_build_data(self.object.0, device, CL_PROGRAM_BUILD_LOG);
                 let mut log = text(&log.unwrap_or_default());
                 if status == CL_INVALID_BUILD_OPTIONS {
-                    log += &format!("\nthe platform refuses the options {options:?}");
+                    log += &format!("\nthe platform rejects the options {options:?}");
                 }
                 Err(rejected(&log))
             }
@@ -73,7 +73,7 @@ impl<'a> Program<'a> {
 
     pub(crate) fn kernel_names(&self) -> Result<Vec<String>> {
         let ask = |what| get_program_data(self.object.0, what).during("clGetProgramInfo");
-        // PoCL gives junk for the names of no kernels.
+        // PoCL returns garbage as the names if the program has no kernels.
         if number_from(&ask(CL_PROGRAM_NUM_KERNELS)?) == 0 {
             return Ok(Vec::new());
         }
@@ -86,18 +86,18 @@ impl<'a> Program<'a> {
         Ok(Vec::<Vec<u8>>::from(images).pop().unwrap_or_default())
     }
 
-    /// The kernel keeps the program alive.
+    /// Creates a kernel object, which keeps the program alive.
     pub(crate) fn kernel(&self, name: &str) -> Result<Owned> {
         let name = CString::new(name)
             .map_err(|error| Error::new(ErrorKind::NotFound, error.to_string()))?;
         Ok(Owned(create_kernel(self.object.0, &name).during("clCreateKernel")?, release_kernel))
     }
 
-    /// One of a kernel's facts on this device, which is up to three numbers.
-    pub(crate) fn fact(&self, kernel: &Owned, what: u32) -> Result<[u32; 3]> {
+    /// Calls `clGetKernelWorkGroupInfo`, whose result is up to three numbers. Missing numbers are zero.
+    pub(crate) fn work_group_info(&self, kernel: &Owned, what: u32) -> Result<[u32; 3]> {
         let bytes = get_kernel_work_group_data(kernel.0, self.context.device.id(), what);
         let bytes = bytes.during("clGetKernelWorkGroupInfo")?;
-        let mut numbers = bytes.chunks(size_of::<usize>()).map(|it| number_from(it) as u32);
+        let mut numbers = bytes.chunks(size_of::<usize>()).map(|number| number_from(number) as u32);
         Ok(std::array::from_fn(|_| numbers.next().unwrap_or(0)))
     }
 }

@@ -1,7 +1,8 @@
-//! Command queues and events.
+//! Command queues, events and the commands that run on queues.
 //!
-//! Some drivers start nothing until a queue is flushed. So every event is, or a poll or another queue's
-//! wait would never end; and so is any command that is long enough to overlap with the host.
+//! Some drivers start no work until a queue is flushed. So the queue is flushed after every event, because polling the
+//! event or waiting for it on another queue would otherwise never end. It is also flushed after any command that is
+//! long enough to overlap with the host's work.
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
@@ -28,10 +29,11 @@ use crate::context::ClContext;
 use crate::kernel::Kernel;
 use crate::status::Checked;
 
-/// A copy or a fill below this size takes less time than a flush.
-const WORTH_STARTING: usize = 64 << 10;
+/// A copy or fill of fewer bytes than this takes less time than a flush, so no flush follows it.
+const FLUSH_THRESHOLD: usize = 64 << 10;
 
-/// NVIDIA's own wait spins, so a thread sleeps until a callback wakes it. Callbacks can come late, so it also polls.
+/// The schedule of `sleep_until_event`. NVIDIA's own wait spins, so the thread sleeps until an event callback wakes it.
+/// Callbacks can come late, so it polls as well.
 const SLEEPING_WAIT: Schedule = Schedule {
     spin: Duration::ZERO,
     divisor: 4,
@@ -39,27 +41,30 @@ const SLEEPING_WAIT: Schedule = Schedule {
     longest_sleep: Duration::MAX,
 };
 
-/// What a queue's handle points to.
+/// The state that a `QueueHandle` points to.
 struct Queue {
+    /// The `cl_command_queue`.
     commands: usize,
-    /// Profiling makes every command of a queue several times slower to issue, so only timed events pass
-    /// through a queue that has it. That is made at the first.
-    clock: Mutex<Option<Clock>>,
+    /// Created for the first timed event. Profiling makes every command several times slower to enqueue, so it is
+    /// enabled only on the timer's queue.
+    timer: Mutex<Option<Timer>>,
 }
 
-/// Times are read from a write of one byte, since some drivers give a marker none worth having.
+/// A profiling queue and a one-byte buffer. A timed event is a write to that buffer, because some drivers report no
+/// useful timestamp for a marker.
 #[derive(Clone, Copy)]
-struct Clock {
+struct Timer {
     queue: usize,
     buffer: usize,
 }
 
-enum Place {
+/// The source or destination of a command, in the form that OpenCL takes: a pointer, or a buffer and an offset.
+enum Operand {
     Pointer(*mut c_void),
     Buffer(cl_mem, usize),
 }
 
-impl From<Endpoint<'_>> for Place {
+impl From<Endpoint<'_>> for Operand {
     fn from(endpoint: Endpoint<'_>) -> Self {
         match endpoint {
             Endpoint::Memory(memory, offset) if memory.device_address().is_none() => {
@@ -73,31 +78,32 @@ impl From<Endpoint<'_>> for Place {
     }
 }
 
-/// Releases the event that the bindings ask for with every command.
+/// Releases the event that the bindings request for every command.
 ///
 /// # Safety
-/// Nothing else has the event.
+/// Nothing else holds the event.
 pub(crate) unsafe fn discard(enqueued: Result<cl_event, i32>) -> Result<(), i32> {
     // SAFETY: passed on to the caller.
     enqueued.and_then(|event| unsafe { event::release_event(event) })
 }
 
 /// # Safety
-/// As for `Queues::fill`.
+/// The conditions of `Queues::fill` apply.
 pub(crate) unsafe fn enqueue_fill(
     queue: cl_command_queue,
     dst: Span<'_>,
     pattern: &[u8],
 ) -> Result<()> {
-    let (value, size) = (pattern.as_ptr().cast(), pattern.len());
+    let value = pattern.as_ptr().cast();
+    let size = pattern.len();
     // SAFETY: passed on to the caller. The pattern is copied before the call returns.
     unsafe {
         match Endpoint::Memory(dst.memory, dst.offset).into() {
-            Place::Pointer(at) => {
+            Operand::Pointer(at) => {
                 discard(enqueue_svm_mem_fill(queue, at, value, size, dst.bytes, 0, null()))
                     .during("clEnqueueSVMMemFill")
             }
-            Place::Buffer(buffer, at) => {
+            Operand::Buffer(buffer, at) => {
                 discard(enqueue_fill_buffer(queue, buffer, value, size, at, dst.bytes, 0, null()))
                     .during("clEnqueueFillBuffer")
             }
@@ -108,37 +114,37 @@ pub(crate) unsafe fn enqueue_fill(
 /// # Safety
 /// The handle is live for `'a`.
 unsafe fn state<'a>(queue: QueueHandle) -> &'a Queue {
-    // SAFETY: a live handle is the box that `wrap` made.
+    // SAFETY: a live handle is the box that `new_handle` created.
     unsafe { &*(queue.0 as *const Queue) }
 }
 
 /// # Safety
 /// The handle is live.
-pub(crate) unsafe fn commands(queue: QueueHandle) -> cl_command_queue {
+pub(crate) unsafe fn command_queue(queue: QueueHandle) -> cl_command_queue {
     // SAFETY: passed on to the caller.
     unsafe { state(queue) }.commands as _
 }
 
-/// Takes over one reference to a command queue.
-pub(crate) fn wrap(commands: usize) -> QueueHandle {
-    QueueHandle(Box::into_raw(Box::new(Queue { commands, clock: Mutex::new(None) })) as usize)
+/// Creates a handle that takes ownership of one reference to a command queue.
+pub(crate) fn new_handle(commands: usize) -> QueueHandle {
+    QueueHandle(Box::into_raw(Box::new(Queue { commands, timer: Mutex::new(None) })) as usize)
 }
 
-fn start(queue: cl_command_queue) -> Result<()> {
+fn flush_queue(queue: cl_command_queue) -> Result<()> {
     flush(queue).during("clFlush")
 }
 
-fn start_if_long(queue: cl_command_queue, bytes: usize) -> Result<()> {
-    if bytes < WORTH_STARTING { Ok(()) } else { start(queue) }
+fn flush_if_large(queue: cl_command_queue, bytes: usize) -> Result<()> {
+    if bytes < FLUSH_THRESHOLD { Ok(()) } else { flush_queue(queue) }
 }
 
-/// Flushes the queue that has just returned `event`.
+/// Flushes the queue that has just created `event`. Returns the event, or releases it if the flush fails.
 ///
 /// # Safety
-/// Nothing else has the event.
-unsafe fn started(queue: cl_command_queue, event: cl_event) -> Result<cl_event> {
-    // SAFETY: the event is released only if it is not handed out.
-    start(queue).inspect_err(|_| _ = unsafe { event::release_event(event) }).map(|()| event)
+/// Nothing else holds the event.
+unsafe fn flush_event(queue: cl_command_queue, event: cl_event) -> Result<cl_event> {
+    // SAFETY: the event is released only if it is not returned.
+    flush_queue(queue).inspect_err(|_| _ = unsafe { event::release_event(event) }).map(|()| event)
 }
 
 /// # Safety
@@ -151,95 +157,110 @@ unsafe fn barrier(queue: cl_command_queue, after: cl_event) -> Result<()> {
 
 impl ClContext {
     fn new_queue(&self, properties: cl_command_queue_properties) -> Result<usize> {
-        // SAFETY: the context has this device.
+        // SAFETY: the context contains this device.
         let queue = unsafe { create_command_queue(self.raw(), self.device.id(), properties) };
         Ok(queue.during("clCreateCommandQueue")? as usize)
     }
 
-    /// A failure to make the clock is not kept, since its cause may pass.
-    fn clock_of(&self, queue: &Queue) -> Result<Clock> {
-        let mut kept = queue.clock.lock();
-        let clock = kept.map_or_else(|| self.new_clock(), Ok)?;
-        Ok(*kept.insert(clock))
+    /// Returns the queue's timer, creating it on first use. A failure is not cached, because it may be temporary.
+    fn timer_of(&self, queue: &Queue) -> Result<Timer> {
+        let mut cached = queue.timer.lock();
+        let timer = cached.map_or_else(|| self.new_timer(), Ok)?;
+        Ok(*cached.insert(timer))
     }
 
-    fn new_clock(&self) -> Result<Clock> {
-        // SAFETY: no host pointer is given, and the buffer is released only if it is not handed out.
+    fn new_timer(&self) -> Result<Timer> {
+        // SAFETY: no host pointer is given, and the buffer is released only if it is not returned.
         unsafe {
             let buffer = create_buffer(self.raw(), CL_MEM_READ_WRITE, 1, null_mut())
                 .during("clCreateBuffer")?;
             let queue = self
                 .new_queue(CL_QUEUE_PROFILING_ENABLE)
                 .inspect_err(|_| _ = release_mem_object(buffer))?;
-            Ok(Clock { queue, buffer: buffer as usize })
+            Ok(Timer { queue, buffer: buffer as usize })
         }
     }
 }
 
-// SAFETY: the queues are in-order ones, and a marker completes after all earlier commands. A wait on a
-// live handle fails only once its commands have been terminated.
+// SAFETY: the queues are in-order, and a marker completes after all earlier commands. A wait on a live handle fails
+// only once its commands have been terminated.
 unsafe impl Queues for ClContext {
     fn create_queue(&self, _: Priority) -> Result<QueueHandle> {
-        let _turn = self.turn();
-        self.new_queue(0).map(wrap)
+        let _platform = self.lock_platform();
+        self.new_queue(0).map(new_handle)
     }
 
     unsafe fn release_queue(&self, queue: QueueHandle) -> Result<()> {
-        let _turn = self.turn();
-        // SAFETY: this is the box that `wrap` made. A queue is deleted once its commands have finished.
+        let _platform = self.lock_platform();
+        // SAFETY: the handle is the box that `new_handle` created. OpenCL deletes a queue only after its commands have
+        // finished.
         unsafe {
-            let Queue { commands, clock } = *Box::from_raw(queue.0 as *mut Queue);
+            let Queue { commands, timer } = *Box::from_raw(queue.0 as *mut Queue);
             let release =
                 |queue: usize| release_command_queue(queue as _).during("clReleaseCommandQueue");
-            let release_clock = |Clock { queue, buffer }| {
+            let release_timer = |Timer { queue, buffer }| {
                 release(queue).and(release_mem_object(buffer as _).during("clReleaseMemObject"))
             };
-            release(commands).and(clock.into_inner().map_or(Ok(()), release_clock))
+            release(commands).and(timer.into_inner().map_or(Ok(()), release_timer))
         }
     }
 
     unsafe fn copy(&self, transfer: &Transfer<'_>) -> Result<()> {
-        use Place::{Buffer, Pointer};
-        let _turn = self.turn();
+        use Operand::{Buffer, Pointer};
+        let _platform = self.lock_platform();
         let _held = self.sub_buffers();
-        let (Pitched { width: bytes, rows, .. }, later) = (transfer.rows(), CL_NON_BLOCKING);
+        let Pitched { width: bytes, rows, .. } = transfer.rows();
         // SAFETY: the queue is live, and the caller keeps both ranges valid.
         unsafe {
-            let queue = commands(transfer.queue);
-            // SVM has no rectangular copy, so the runtime uses a kernel for all but a few rows.
+            let queue = command_queue(transfer.queue);
+            // SVM has no 2D copy, so each row is a command. The runtime uses a kernel unless there are few rows.
             transfer.split_rows(1).try_for_each(|row| match (row.dst.into(), row.src.into()) {
                 (Buffer(dst, to), Buffer(src, from)) => {
                     discard(enqueue_copy_buffer(queue, src, dst, from, to, bytes, 0, null()))
                         .during("clEnqueueCopyBuffer")
                 }
-                (Buffer(dst, to), Pointer(src)) => {
-                    discard(enqueue_write_buffer(queue, dst, later, to, bytes, src, 0, null()))
-                        .during("clEnqueueWriteBuffer")
-                }
-                (Pointer(dst), Buffer(src, from)) => {
-                    discard(enqueue_read_buffer(queue, src, later, from, bytes, dst, 0, null()))
-                        .during("clEnqueueReadBuffer")
-                }
+                (Buffer(dst, to), Pointer(src)) => discard(enqueue_write_buffer(
+                    queue,
+                    dst,
+                    CL_NON_BLOCKING,
+                    to,
+                    bytes,
+                    src,
+                    0,
+                    null(),
+                ))
+                .during("clEnqueueWriteBuffer"),
+                (Pointer(dst), Buffer(src, from)) => discard(enqueue_read_buffer(
+                    queue,
+                    src,
+                    CL_NON_BLOCKING,
+                    from,
+                    bytes,
+                    dst,
+                    0,
+                    null(),
+                ))
+                .during("clEnqueueReadBuffer"),
                 (Pointer(dst), Pointer(src)) if self.uses_svm => {
-                    discard(enqueue_svm_mem_cpy(queue, later, dst, src, bytes, 0, null()))
+                    discard(enqueue_svm_mem_cpy(queue, CL_NON_BLOCKING, dst, src, bytes, 0, null()))
                         .during("clEnqueueSVMMemcpy")
                 }
                 _ => Err(Error::new(
                     ErrorKind::Unsupported,
-                    "a queue copies from host to host only with SVM",
+                    "an OpenCL queue needs SVM to copy from host memory to host memory",
                 )),
             })?;
-            start_if_long(queue, bytes * rows)
+            flush_if_large(queue, bytes * rows)
         }
     }
 
     unsafe fn fill(&self, queue: QueueHandle, dst: Span<'_>, pattern: &[u8]) -> Result<()> {
-        let _turn = self.turn();
+        let _platform = self.lock_platform();
         let _held = self.sub_buffers();
         // SAFETY: passed on to the caller.
         unsafe {
-            enqueue_fill(commands(queue), dst, pattern)
-                .and_then(|()| start_if_long(commands(queue), dst.bytes))
+            enqueue_fill(command_queue(queue), dst, pattern)
+                .and_then(|()| flush_if_large(command_queue(queue), dst.bytes))
         }
     }
 
@@ -250,14 +271,14 @@ unsafe impl Queues for ClContext {
         geometry: &Geometry,
         arguments: &[Argument<'_>],
     ) -> Result<()> {
-        let _turn = self.turn();
+        let _platform = self.lock_platform();
         let mut held = self.sub_buffers();
         let local = geometry.group_size.map(|size| size as usize);
         let global: [usize; 3] =
             std::array::from_fn(|axis| local[axis] * geometry.groups[axis] as usize);
-        // SAFETY: a live handle points into its module. The caller vouches for the kernel and its arguments.
+        // SAFETY: a live kernel handle points into its module. The caller guarantees that the launch is sound.
         unsafe {
-            let queue = commands(queue);
+            let queue = command_queue(queue);
             (*(kernel.0 as *const Kernel)).with_arguments(arguments, |kernel, sub_buffers| {
                 if let Some(held) = &mut held {
                     sub_buffers.iter().for_each(|sub_buffer| held.hold(sub_buffer.0));
@@ -273,7 +294,7 @@ unsafe impl Queues for ClContext {
                     null(),
                 ))
                 .during("clEnqueueNDRangeKernel")?;
-                start(queue)
+                flush_queue(queue)
             })
         }
     }
@@ -284,7 +305,7 @@ unsafe impl Queues for ClContext {
         let resume = move || {
             let opened = event::set_user_event_status(gate.0 as _, CL_COMPLETE)
                 .during("clSetUserEventStatus");
-            // SAFETY: the closure runs once, and holds our only reference.
+            // SAFETY: the closure runs once, and owns the backend's only reference to the event.
             opened.and(unsafe { event::release_event(gate.0 as _) }.during("clReleaseEvent"))
         };
         // SAFETY: both handles are live.
@@ -293,46 +314,49 @@ unsafe impl Queues for ClContext {
     }
 
     unsafe fn wait_for_queue(&self, queue: QueueHandle) -> Result<()> {
-        let _turn = self.turn();
+        let _platform = self.lock_platform();
         // SAFETY: the handle is live.
-        finish(unsafe { commands(queue) }).during("clFinish")
+        finish(unsafe { command_queue(queue) }).during("clFinish")
     }
 
     unsafe fn record_event(&self, queue: QueueHandle, kind: EventKind) -> Result<EventHandle> {
-        let _turn = self.turn();
-        // SAFETY: the queue is live, and an event is released only if it is not handed out.
+        let _platform = self.lock_platform();
+        // SAFETY: the queue is live, and an event is released only if it is not returned.
         unsafe {
-            let clock =
-                (kind == EventKind::Timed).then(|| self.clock_of(state(queue))).transpose()?;
-            let marker = enqueue_marker_with_wait_list(commands(queue), 0, null());
-            let reached = started(commands(queue), marker.during("clEnqueueMarkerWithWaitList")?)?;
-            let Some(clock) = clock else { return Ok(EventHandle(reached as usize)) };
-            let (clock, buffer, tick) = (clock.queue as _, clock.buffer as _, b"t".as_ptr().cast());
+            let timer =
+                if kind == EventKind::Timed { Some(self.timer_of(state(queue))?) } else { None };
+            let queue = command_queue(queue);
+            let marker = enqueue_marker_with_wait_list(queue, 0, null());
+            let marker = flush_event(queue, marker.during("clEnqueueMarkerWithWaitList")?)?;
+            let Some(timer) = timer else { return Ok(EventHandle(marker as usize)) };
+            let timer_queue = timer.queue as _;
+            let buffer = timer.buffer as _;
+            let byte = b"t".as_ptr().cast();
             let write =
-                enqueue_write_buffer(clock, buffer, CL_NON_BLOCKING, 0, 1, tick, 1, &reached);
-            let _ = event::release_event(reached);
-            let stamped = started(clock, write.during("clEnqueueWriteBuffer")?)?;
-            // Later commands must not start before the time is taken.
-            barrier(commands(queue), stamped).inspect_err(|_| _ = event::release_event(stamped))?;
-            Ok(EventHandle(stamped as usize))
+                enqueue_write_buffer(timer_queue, buffer, CL_NON_BLOCKING, 0, 1, byte, 1, &marker);
+            let _ = event::release_event(marker);
+            let timed = flush_event(timer_queue, write.during("clEnqueueWriteBuffer")?)?;
+            // Later commands must not start before the timestamp is taken.
+            barrier(queue, timed).inspect_err(|_| _ = event::release_event(timed))?;
+            Ok(EventHandle(timed as usize))
         }
     }
 
     unsafe fn order_after(&self, queue: QueueHandle, event: EventHandle) -> Result<()> {
-        let _turn = self.turn();
+        let _platform = self.lock_platform();
         // SAFETY: both handles are live.
-        unsafe { barrier(commands(queue), event.0 as _) }
+        unsafe { barrier(command_queue(queue), event.0 as _) }
     }
 
     unsafe fn query_event(&self, event: EventHandle) -> Result<bool> {
-        let _turn = self.turn();
+        let _platform = self.lock_platform();
         let status =
             event::get_event_info(event.0 as _, CL_EVENT_COMMAND_EXECUTION_STATUS).map(i32::from);
         let failed = Err(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
         let done = status
             .and_then(|status| if status < 0 { failed } else { Ok(status == CL_COMPLETE) })
             .during("clGetEventInfo")?;
-        // Asking is no synchronisation point, so only a wait makes the commands' writes visible.
+        // A query is not a synchronisation point in OpenCL. Only a wait makes the commands' writes visible.
         if done {
             event::wait_for_events(&[event.0 as _]).during("clWaitForEvents")?;
         }
@@ -340,28 +364,28 @@ unsafe impl Queues for ClContext {
     }
 
     unsafe fn wait_for_event(&self, event: EventHandle) -> Result<()> {
-        let _turn = self.turn();
+        let _platform = self.lock_platform();
         event::wait_for_events(&[event.0 as _]).during("clWaitForEvents")
     }
 
     unsafe fn sleep_until_event(&self, event: EventHandle) -> Result<()> {
         extern "C" fn wake(_: cl_event, _: i32, sleeper: *mut c_void) {
-            // SAFETY: the platform calls this once, with the box that is made below.
+            // SAFETY: the platform calls this once, with the box that is created below.
             unsafe { Box::from_raw(sleeper.cast::<Thread>()) }.unpark();
         }
         let sleeper = Box::into_raw(Box::new(thread::current()));
-        let turn = self.turn();
+        let platform = self.lock_platform();
         event::set_event_callback(event.0 as _, CL_COMPLETE, wake, sleeper.cast())
-            // SAFETY: after a failure the platform does not have the box.
+            // SAFETY: if the call fails, the platform has not kept the pointer, so the box is still ours.
             .inspect_err(|_| drop(unsafe { Box::from_raw(sleeper) }))
             .during("clSetEventCallback")?;
-        drop(turn);
+        drop(platform);
         // SAFETY: the handle is live.
         SLEEPING_WAIT.wait_until(|| unsafe { self.query_event(event) })
     }
 
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>> {
-        let _turn = self.turn();
+        let _platform = self.lock_platform();
         let nanoseconds = |event: EventHandle| {
             event::get_event_profiling_info(event.0 as _, CL_PROFILING_COMMAND_END)
                 .map(u64::from)
@@ -371,8 +395,8 @@ unsafe impl Queues for ClContext {
     }
 
     unsafe fn release_event(&self, event: EventHandle) -> Result<()> {
-        let _turn = self.turn();
-        // SAFETY: the event is live; it is deleted once nothing waits on it.
+        let _platform = self.lock_platform();
+        // SAFETY: the event is live, and OpenCL deletes it only once nothing waits for it.
         unsafe { event::release_event(event.0 as _) }.during("clReleaseEvent")
     }
 }

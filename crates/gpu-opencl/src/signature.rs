@@ -1,13 +1,17 @@
-//! A kernel's parameters. A platform reports only their types' names, so the compiler is asked what those are.
+//! Finding the types of a kernel's parameters.
+//!
+//! A platform reports only each type's name. For a typedef or a struct, [`probe`] compiles the source a second time to
+//! learn what the name stands for.
 
 use gpu_core::{KernelInfo, NumberFormat, Param, ParamKind, Result, Scalar};
 use opencl3::kernel::*;
 use opencl3::types::cl_kernel;
 
-use crate::device::{number_from, text};
+use crate::info::{number_from, text};
 use crate::program::Program;
 
-/// Each number under OpenCL's name and the prelude's. Plain `char` is taken for either sign, as in C++.
+/// Each scalar type, with its name in OpenCL C and in the prelude. Plain `char` is left out, so that it accepts both
+/// signs, as in C++.
 const NUMBERS: [(Scalar, &str, &str); 10] = [
     (Scalar::I8, "signed char", "i8"),
     (Scalar::U8, "uchar", "u8"),
@@ -24,7 +28,7 @@ const NUMBERS: [(Scalar, &str, &str); 10] = [
 /// The lengths of OpenCL's vectors.
 const LENGTHS: [usize; 5] = [2, 3, 4, 8, 16];
 
-/// For each format, the extension that its vectors need, and its numbers with their sizes.
+/// The number formats that OpenCL C has.
 const FORMATS: [Family; 4] = [
     Family {
         format: NumberFormat::Integer,
@@ -45,16 +49,19 @@ const FORMATS: [Family; 4] = [
     Family { format: NumberFormat::F64, extension: Some("cl_khr_fp64"), numbers: &[("double", 8)] },
 ];
 
-/// The probe's code for a sampler. Those below it are one more than a place in `FORMATS`.
+/// The probe's family code for a sampler. A lower code is one more than an index into `FORMATS`.
 const SAMPLER: usize = FORMATS.len() + 1;
 
+/// The number types that share one format.
 struct Family {
     format: NumberFormat,
+    /// The extension that vectors of these types need.
     extension: Option<&'static str>,
+    /// Each type's name and size in bytes.
     numbers: &'static [(&'static str, usize)],
 }
 
-/// Nothing, if the platform does not even count them.
+/// Returns the kernel's parameters, or `None` if the platform does not report how many there are.
 pub(crate) fn params(kernel: cl_kernel, has_prelude: bool) -> Option<Vec<Param>> {
     let count = number_from(&get_kernel_data(kernel, CL_KERNEL_NUM_ARGS).ok()?) as u32;
     Some(
@@ -66,14 +73,14 @@ pub(crate) fn params(kernel: cl_kernel, has_prelude: bool) -> Option<Vec<Param>>
 
 fn param(kernel: cl_kernel, index: u32, has_prelude: bool) -> Option<Param> {
     let ask = |what| get_kernel_arg_data(kernel, index, what).ok();
-    let spelling = Some(text(&ask(CL_KERNEL_ARG_TYPE_NAME)?)).filter(|it| !it.is_empty())?;
+    let spelling = Some(text(&ask(CL_KERNEL_ARG_TYPE_NAME)?)).filter(|name| !name.is_empty())?;
     let qualifiers = number_from(&ask(CL_KERNEL_ARG_TYPE_QUALIFIER)?);
     let constant = qualifiers & u64::from(CL_KERNEL_ARG_TYPE_CONST) != 0;
     // A pipe is reported under the name of its elements' type.
     if qualifiers & u64::from(CL_KERNEL_ARG_TYPE_PIPE) != 0 {
         return Some(Param::new(ParamKind::Object, None, format!("pipe {spelling}")));
     }
-    // Only images and pipes have an access qualifier, whatever a typedef calls them.
+    // Only images and pipes have an access qualifier, so it identifies an image even behind a typedef.
     let access = ask(CL_KERNEL_ARG_ACCESS_QUALIFIER).map(|bytes| number_from(&bytes) as u32);
     if !spelling.ends_with('*')
         && matches!(
@@ -100,9 +107,11 @@ fn param(kernel: cl_kernel, index: u32, has_prelude: bool) -> Option<Param> {
         _ => ParamKind::MutPointer,
     };
     let name = spelling.strip_suffix('*').unwrap_or(&spelling).trim();
-    let number = NUMBERS.iter().find(|it| it.1 == name || (has_prelude && it.2 == name));
+    let number = NUMBERS.iter().find(|&&(_, opencl_name, prelude_name)| {
+        opencl_name == name || (has_prelude && prelude_name == name)
+    });
     let built_in = built_in_type(name);
-    let mut param = Param::new(kind, number.map(|it| it.0), spelling);
+    let mut param = Param::new(kind, number.map(|&(scalar, ..)| scalar), spelling);
     if let Some((format, alignment)) = built_in {
         param.format = Some(format);
         param.alignment = Some(alignment);
@@ -110,7 +119,8 @@ fn param(kernel: cl_kernel, index: u32, has_prelude: bool) -> Option<Param> {
     Some(param)
 }
 
-/// The format and the alignment of a type such as `half` or `float4`. A ready-made binary has only such names to go by.
+/// Returns the format and alignment of a built-in type such as `half` or `float4`. A precompiled binary cannot be
+/// probed, so its type names are all that is known about it.
 fn built_in_type(name: &str) -> Option<(NumberFormat, usize)> {
     let number = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
     let length = match &name[number.len()..] {
@@ -123,36 +133,39 @@ fn built_in_type(name: &str) -> Option<(NumberFormat, usize)> {
     })
 }
 
-/// Fills in what typedefs and structs hide. `build` compiles the source again, with something appended.
+/// Fills in the size, alignment and number type of parameters whose types are typedefs or structs. `build` compiles the
+/// source again with the given code appended.
 pub(crate) fn probe<'a>(kernels: &mut [KernelInfo], build: impl Fn(&str) -> Result<Program<'a>>) {
     let params = kernels.iter_mut().flat_map(|kernel| kernel.params.iter_mut().flatten());
-    let mut vague: Vec<(String, &mut Param)> =
-        params.filter_map(|it| Some((type_to_ask(it)?, it))).collect();
-    let mut types: Vec<String> = vague.iter().map(|(name, _)| name.clone()).collect();
+    let mut unknown: Vec<(String, &mut Param)> =
+        params.filter_map(|param| Some((type_to_ask(param)?, param))).collect();
+    let mut types: Vec<String> = unknown.iter().map(|(name, _)| name.clone()).collect();
     types.sort_unstable();
     types.dedup();
     let mut learn = |types: &[String]| -> Result<()> {
         let program = build(&types.iter().enumerate().map(question).collect::<String>())?;
         for (index, name) in types.iter().enumerate() {
             let answer = answer(&program, index)?;
-            for (_, param) in vague.iter_mut().filter(|(wanted, _)| wanted == name) {
+            for (_, param) in unknown.iter_mut().filter(|(wanted, _)| wanted == name) {
                 answer.apply(param);
             }
         }
         Ok(())
     };
-    // A type that has no size, such as a struct that is only declared, must not spoil it for the others.
+    // An incomplete type, such as a struct that is only declared, fails the whole build. In that case each type is
+    // probed separately.
     if !types.is_empty() && learn(&types).is_err() && types.len() > 1 {
         types.chunks(1).for_each(|one| _ = learn(one));
     }
 }
 
+/// Returns the type of the parameter's value or elements, if it needs probing.
 fn type_to_ask(param: &Param) -> Option<String> {
     match param.kind {
         _ if param.size.is_some() || param.spelling == "void*" => None,
         ParamKind::Opaque | ParamKind::Object => None,
         ParamKind::Value => Some(param.spelling.clone()),
-        // A typedef may hide the star too.
+        // The pointer may be inside a typedef, in which case the name has no `*` to strip.
         _ => Some(
             param
                 .spelling
@@ -162,12 +175,12 @@ fn type_to_ask(param: &Param) -> Option<String> {
     }
 }
 
-/// What the compiler says of one type.
+/// The probe's result for one type.
 struct Answer {
     scalar: Option<Scalar>,
     size: usize,
     alignment: usize,
-    /// Zero, one more than a place in `FORMATS`, or `SAMPLER`.
+    /// Zero for an unknown family, one more than an index into `FORMATS`, or `SAMPLER`.
     family: usize,
 }
 
@@ -182,12 +195,14 @@ impl Answer {
         param.scalar = self.scalar;
         param.size = Some(self.size);
         param.alignment = Some(self.alignment);
-        param.format = family.map(|it| it.format).or(self.scalar.map(Scalar::format));
+        param.format = family.map(|family| family.format).or(self.scalar.map(Scalar::format));
     }
 }
 
-/// Nothing is run: each ten bits of the answer are the group size that a kernel requires. The first three
-/// kernels give the size and the number, and the fourth gives the alignment and the family.
+/// Returns the source of four kernels that encode facts about the type `name`.
+///
+/// The kernels never run. Each one encodes ten bits in its required group size, which the host can query. The first
+/// three hold the type's size and scalar type, and the fourth holds its alignment and family.
 fn question((index, name): (usize, &String)) -> String {
     let add_if_it_is = |code: usize, other: &str, extension: Option<&str>| {
         let term = format!("+ {code} * __builtin_types_compatible_p({name}, {other})\n");
@@ -227,16 +242,17 @@ fn question((index, name): (usize, &String)) -> String {
     text
 }
 
+/// Decodes the kernels that [`question`] generated for the type at `index`.
 fn answer(program: &Program<'_>, index: usize) -> Result<Answer> {
     let part = |part: usize| -> Result<usize> {
         let kernel = program.kernel(&format!("gpu_probe_{index}_{part}"))?;
-        let [bits, ..] = program.fact(&kernel, CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?;
+        let [bits, ..] = program.work_group_info(&kernel, CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?;
         Ok(bits.saturating_sub(1) as usize)
     };
     let facts = part(0)? | part(1)? << 10 | part(2)? << 20;
     let layout = part(3)?;
     Ok(Answer {
-        scalar: NUMBERS.get((facts % 16).wrapping_sub(1)).map(|it| it.0),
+        scalar: NUMBERS.get((facts % 16).wrapping_sub(1)).map(|&(scalar, ..)| scalar),
         size: facts / 16,
         alignment: 1 << (layout / 8).min(16),
         family: layout % 8,

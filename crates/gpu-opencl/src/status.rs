@@ -1,10 +1,10 @@
-//! Turning OpenCL's statuses into errors. It has no call that names or describes one.
+//! Converting OpenCL's status codes to errors. OpenCL has no function that describes a code, so the texts are here.
 
 use gpu_core::{Error, ErrorKind, Result};
 use opencl3::error_codes::*;
 
 pub(crate) trait Checked<T> {
-    /// Makes an error of a status, naming the call that returned it.
+    /// Converts a failed status to an error that names `operation`, the call that returned it.
     fn during(self, operation: &'static str) -> Result<T>;
 }
 
@@ -12,7 +12,7 @@ impl<T> Checked<T> for Result<T, i32> {
     #[inline]
     fn during(self, operation: &'static str) -> Result<T> {
         self.map_err(|code| match (code, operation) {
-            // NVIDIA's way to say that a kernel has faulted. The queue was valid when the commands went in.
+            // This is how NVIDIA reports a kernel fault. The queue was valid when the commands were enqueued.
             (CL_INVALID_COMMAND_QUEUE, "clFinish" | "clFlush") => {
                 Error::new(ErrorKind::DeviceLost, "an earlier command has failed")
                     .with_status(code, error_text(code))
@@ -54,14 +54,16 @@ fn error(code: i32) -> Error {
         }
         CL_INVALID_BINARY => (InvalidBinary, "the device cannot load the binary"),
         CL_INVALID_KERNEL_NAME => (NotFound, "the program has no such kernel"),
-        CL_INVALID_ARG_SIZE => (ArgumentMismatch, "an argument's size is not its parameter's"),
+        CL_INVALID_ARG_SIZE => {
+            (ArgumentMismatch, "an argument's size differs from its parameter's")
+        }
         CL_INVALID_ARG_INDEX | CL_INVALID_ARG_VALUE | CL_INVALID_KERNEL_ARGS => {
             (ArgumentMismatch, "the arguments do not match the kernel's parameters")
         }
         CL_INVALID_WORK_GROUP_SIZE | CL_INVALID_WORK_ITEM_SIZE | CL_INVALID_GLOBAL_WORK_SIZE => {
             (InvalidGrid, "the kernel cannot run with this grid")
         }
-        CL_INVALID_VALUE => (InvalidValue, "the driver refused a value"),
+        CL_INVALID_VALUE => (InvalidValue, "the driver rejected a value"),
         _ => (Driver, ""),
     };
     let in_words = || name.trim_start_matches("CL_").replace('_', " ").to_lowercase();
@@ -69,7 +71,8 @@ fn error(code: i32) -> Error {
         .with_status(code, name);
     match code {
         CL_PLATFORM_NOT_FOUND_KHR => error.with_hint(
-            "install your device's OpenCL driver, or PoCL for the CPU; OCL_ICD_VENDORS and OCL_ICD_FILENAMES say where to look",
+            "install your device's OpenCL driver, or PoCL for the CPU; \
+             OCL_ICD_VENDORS and OCL_ICD_FILENAMES say where to look",
         ),
         _ => error,
     }
