@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{BENCH, api, compat, examples, install, vendors};
+use crate::{BENCH, api, compat, examples, install, layers, vendors};
 
 const BACKENDS: [&str; 4] = ["host", "cuda", "hip", "opencl"];
 
@@ -12,6 +12,8 @@ const BACKENDS: [&str; 4] = ["host", "cuda", "hip", "opencl"];
 pub enum Step {
     /// rustfmt, on every workspace, and ruff and mypy
     Fmt,
+    /// The imports between modules, which must point to lower layers
+    Layers,
     /// clippy, on all code
     Clippy,
     /// Each backend alone, all together, and none, which must not compile
@@ -38,6 +40,7 @@ pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
     for step in if steps.is_empty() { Step::value_variants() } else { steps } {
         match step {
             Step::Fmt => fmt(sh),
+            Step::Layers => layers::run(sh),
             Step::Clippy => clippy(sh),
             Step::Matrix => matrix(sh),
             Step::Docs => docs(sh),

@@ -7,6 +7,7 @@ mod compat;
 mod examples;
 mod install;
 mod judges;
+mod layers;
 mod outside;
 mod vendors;
 
