@@ -1,4 +1,4 @@
-//! Gives the shared library the name that it is installed under.
+//! Sets the shared library's soname to the name that it is installed under.
 
 fn main() {
     println!("cargo:rerun-if-changed=build.rs");

@@ -25,7 +25,30 @@ use tree::{Mention, MentionKind, Module, Segments, Tree, is_in_root_file};
 /// - `lib.rs` is above every entry.
 /// - A parent needs no entry if it only declares its children and re-exports their names.
 /// - A name that `lib.rs` or a parent re-exports belongs to the module that defines it.
-const CRATES: &[(&str, &[&str])] = &[];
+const CRATES: &[(&str, &[&str])] = &[("crates/gpu-capi/src", GPU_CAPI)];
+
+const GPU_CAPI: &[&str] = &[
+    // Errors and conversions.
+    "error_codes",
+    "arguments",
+    "last_error",
+    "kinds",
+    // The tables of live objects.
+    "handle_table",
+    "handles",
+    "chunks",
+    "allocations",
+    // The entry points.
+    "routines",
+    "devices",
+    "streams",
+    "memory",
+    "copies",
+    "modules",
+    "launch",
+    "foreign",
+    "shim",
+];
 
 pub fn run(sh: &Shell) -> Result<()> {
     let mut problems = Vec::new();

@@ -1,7 +1,14 @@
 // The C interface of gpu-runtime. This file is generated from the sources of the gpu-capi crate.
 //
-// Any thread may make any call. A handle or a pointer to the library's memory is checked, so a null, foreign or
-// freed one gives an error. Any other pointer is null or valid for its use, and text is UTF-8 with a NUL at its end.
+// Threads: any thread may call any function.
+//
+// Errors: nearly every function returns GPURT_SUCCESS or an error code, and `gpurt_last_message` describes the
+// failure. Results are stored through output pointers, which must not be null unless the function says otherwise.
+//
+// Pointers: "the library's memory" is memory from `gpurt_malloc` or `gpurt_malloc_pitched`, and "ordinary host memory"
+// is any other. Handles and pointers to the library's memory are checked, so one that is null, has been freed or did
+// not come from this library returns an error. Any other pointer must be null or valid for its use. Strings are UTF-8
+// and NUL-terminated.
 
 #ifndef GPU_RUNTIME_H
 #define GPU_RUNTIME_H
@@ -10,61 +17,70 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// Initialisers of a gpurt_arg_t. A value must be an lvalue.
+// Initialisers for a gpurt_arg_t, one for each GPURT_ARG_* kind. The argument of GPURT_VALUE must be an lvalue.
 #define GPURT_VALUE(variable) {GPURT_ARG_VALUE, &(variable), sizeof(variable)}
 #define GPURT_POINTER(pointer) {GPURT_ARG_POINTER, (pointer), 0}
 #define GPURT_SHARED(bytes) {GPURT_ARG_SHARED, NULL, (bytes)}
 
-// The call waits for nothing, and is ordered as one operation of its stream.
-#define GPURT_FOREIGN_ASYNC 1
-
-// The library uses no null stream, so that need not be ordered.
-#define GPURT_FOREIGN_NO_NULL_STREAM 2
-
-// The source is CUDA C++, with no prelude. With none of these three flags it is portable C.
-#define GPURT_SOURCE_CUDA 1
-
-#define GPURT_SOURCE_HIP 2
-
-#define GPURT_SOURCE_OPENCL 4
-
-// A product and a sum are never fused, except by `fma`.
-#define GPURT_NO_CONTRACTION 8
-
-// `size` bytes at `pointer`, which must be the parameter's size.
+// An argument that is passed by value: the `size` bytes at `pointer`. `size` must be the size of the kernel's
+// parameter.
 #define GPURT_ARG_VALUE 0
 
-// Null, or an address anywhere in the library's memory. The kernel may use the rest of that allocation.
+// A pointer argument: `pointer` is null, or any address inside the library's memory. The kernel may access that
+// allocation from there to its end.
 #define GPURT_ARG_POINTER 1
 
-// An array of `size` bytes in each group's shared memory.
+// An argument that is an array of `size` bytes in each group's shared memory.
 #define GPURT_ARG_SHARED 2
 
-// An open device, with a pool of memory of its own.
+// A flag of `gpurt_compile`: the source is CUDA C++, and is compiled without the portable prelude.
+#define GPURT_SOURCE_CUDA 1
+
+// A flag of `gpurt_compile`: the source is HIP C++, and is compiled without the portable prelude.
+#define GPURT_SOURCE_HIP 2
+
+// A flag of `gpurt_compile`: the source is OpenCL C, and is compiled without the portable prelude.
+#define GPURT_SOURCE_OPENCL 4
+
+// A flag of `gpurt_compile`: never fuse a multiplication and an addition, except where the source calls `fma`.
+#define GPURT_NO_CONTRACTION 8
+
+// A flag of `gpurt_foreign_begin`: order the foreign call as one operation of its stream, instead of waiting before
+// and after it.
+#define GPURT_FOREIGN_ASYNC 1
+
+// A flag of `gpurt_foreign_begin`: the other library does not use CUDA's or HIP's null stream, so work on that stream
+// need not be ordered.
+#define GPURT_FOREIGN_NO_NULL_STREAM 2
+
+// An open device. Each has its own memory pool.
 typedef struct gpurt_device_t gpurt_device_t;
 
-// A point in a stream's work.
+// A point in a stream's work, which can be waited for and timed.
 typedef struct gpurt_event_t gpurt_event_t;
 
-// A kernel, which keeps its module's code.
+// A kernel. It keeps its module's code loaded, so it may outlive the module's handle.
 typedef struct gpurt_kernel_t gpurt_kernel_t;
 
-// The kernels of one source.
+// The kernels and global variables of one compiled source or loaded binary.
 typedef struct gpurt_module_t gpurt_module_t;
 
-// Work that runs in order. Where two streams touch the same bytes and one writes, the later waits for the earlier.
+// A queue of work that runs in order. Streams are also ordered with each other automatically: if two of them access
+// the same bytes and at least one writes, the operation that was submitted later waits for the earlier one.
 typedef struct gpurt_stream_t gpurt_stream_t;
 
-// What nearly every function returns. A later release may add codes.
+// The status that nearly every function returns: GPURT_SUCCESS or a GPURT_ERROR_* code. A later release may add codes.
 typedef int gpurt_error_t;
 
-// The direction of a copy, which the addresses must bear out. Memory that both sides reach fits either.
-typedef int gpurt_memcpy_kind_t;
-
-// Where memory lives.
+// The kind of an allocation: one of the GPURT_MEMORY_* constants.
 typedef int gpurt_memory_kind_t;
 
-// One copy as it would reach the driver, so a large one comes in pieces. A 1D copy has one row.
+// The direction of a copy. The call fails if the addresses contradict it. Pinned, mapped and managed memory count as
+// either host or device memory.
+typedef int gpurt_memcpy_kind_t;
+
+// One copy that a `copy` routine must enqueue. It is the copy that the driver would receive, so a large `gpurt_memcpy`
+// arrives as several pieces. `width` and the pitches are in bytes, and a one-dimensional copy has one row.
 typedef struct gpurt_copy_t {
   void *dst;
   size_t dst_pitch;
@@ -72,168 +88,301 @@ typedef struct gpurt_copy_t {
   size_t src_pitch;
   size_t width;
   size_t rows;
-  // Never GPURT_INFERRED.
+  // The direction, which is never GPURT_INFERRED.
   gpurt_memcpy_kind_t kind;
-  // Where a routine's own copy must be enqueued. On the host it is null, and only the default can copy.
+  // The driver's stream on which the routine must enqueue the copy. On the host backend it is null, and the routine
+  // must call `gpurt_default_copy`.
   void *raw_stream;
 } gpurt_copy_t;
 
-// Routines that replace a device's own. Each may be null, and is called from any thread. The only functions of this
-// library that they may call are `gpurt_default_malloc`, `gpurt_default_free` and `gpurt_default_copy`.
+// Routines that replace a device's own, for `gpurt_device_open`. A null routine keeps the default. The routines may be
+// called from any thread. The only functions of this library that they may call are `gpurt_default_malloc`,
+// `gpurt_default_free` and `gpurt_default_copy`.
 typedef struct gpurt_routines_t {
-  // `sizeof(gpurt_routines_t)`, so that later releases can add to it.
+  // Must be `sizeof(gpurt_routines_t)`. It lets later releases add fields.
   size_t size;
-  // What each routine is given first.
+  // Passed to each routine as its first argument.
   void *user;
-  // Gets the pool a chunk, at a multiple of 256. It comes with `release`.
+  // Allocates a chunk of memory, which the pool divides among many `gpurt_malloc` calls. The address must be a
+  // multiple of 256. `allocate` and `release` must both be set or both be null.
   gpurt_error_t (*allocate)(void *user, gpurt_memory_kind_t kind, size_t bytes, void **pointer);
-  // Frees what `allocate` gave, once the work on it has finished.
+  // Frees a chunk that `allocate` returned. It is called only after the work on the chunk has finished.
   gpurt_error_t (*release)(void *user, gpurt_memory_kind_t kind, size_t bytes, void *pointer);
-  // Gives the pitch for rows of `width` bytes.
+  // Returns the pitch in bytes that `gpurt_malloc_pitched` uses for rows of `width` bytes.
   size_t (*pitch)(void *user, size_t width);
   // Enqueues a copy.
   gpurt_error_t (*copy)(void *user, const struct gpurt_copy_t *copy);
 } gpurt_routines_t;
 
-// A fact about a device. Sizes are in bytes, and what it is or has is 0 or 1.
+// A property that `gpurt_device_attribute` can query. The GPURT_IS_* and GPURT_HAS_* attributes are 0 or 1.
 typedef int gpurt_attribute_t;
 
-// Memory as another library takes it.
-typedef struct gpurt_span_t {
-  // What a kernel takes.
-  void *device_pointer;
-  // On OpenCL, the `cl_mem` that it lies in; otherwise null.
-  void *cl_mem;
-  // Bytes into that.
-  size_t cl_offset;
-} gpurt_span_t;
-
-// The shape of a launch. An axis that is not used has 1 in both arrays.
+// The shape of a launch. An unused axis has 1 in both arrays.
 typedef struct gpurt_grid_t {
+  // The number of groups along each axis, like CUDA's `gridDim`.
   size_t groups[3];
+  // The number of threads in a group along each axis, like CUDA's `blockDim`.
   size_t group_size[3];
-  // For the `extern __shared__` array of a CUDA or HIP kernel.
+  // The size of the `extern __shared__` array of a CUDA or HIP kernel.
   size_t shared_bytes;
 } gpurt_grid_t;
 
-// One argument of a launch.
+// One argument of a launch. Initialise it with GPURT_VALUE, GPURT_POINTER or GPURT_SHARED.
 typedef struct gpurt_arg_t {
+  // One of the GPURT_ARG_* constants, which says how `pointer` and `size` are used.
   int kind;
   const void *pointer;
   size_t size;
 } gpurt_arg_t;
 
-#define GPURT_HOST_TO_HOST 0
+// A range of memory, in the forms that other libraries accept.
+typedef struct gpurt_span_t {
+  // The address to pass to a kernel.
+  void *device_pointer;
+  // On OpenCL, the `cl_mem` that contains the range. It is null on other backends.
+  void *cl_mem;
+  // The offset of the range in `cl_mem`, in bytes.
+  size_t cl_offset;
+} gpurt_span_t;
 
-#define GPURT_HOST_TO_DEVICE 1
-
-#define GPURT_DEVICE_TO_HOST 2
-
-#define GPURT_DEVICE_TO_DEVICE 3
-
-// Whichever the addresses say. One that is not the library's is ordinary host memory.
-#define GPURT_INFERRED 4
-
-#define GPURT_TOTAL_MEMORY 0
-
-#define GPURT_FREE_MEMORY 1
-
-#define GPURT_MAX_ALLOCATION 2
-
-#define GPURT_COMPUTE_UNITS 3
-
-#define GPURT_MAX_GROUP_SIZE 4
-
-#define GPURT_SHARED_MEMORY 5
-
-#define GPURT_LANE_COUNT 6
-
-#define GPURT_IS_GPU 7
-
-#define GPURT_HAS_DOUBLE 8
-
-#define GPURT_HAS_ADDRESSES 9
-
-#define GPURT_HAS_MAPPED_MEMORY 10
-
-#define GPURT_HAS_MANAGED_MEMORY 11
-
-#define GPURT_HAS_GLOBALS 12
-
+// The call succeeded.
 #define GPURT_SUCCESS 0
 
+// The backend is not compiled into the library, or its driver is missing.
 #define GPURT_ERROR_NO_DRIVER 1
 
+// No device matches the selector.
 #define GPURT_ERROR_NO_DEVICE 2
 
+// There is not enough memory, even after the pool has released its unused memory.
 #define GPURT_ERROR_OUT_OF_MEMORY 3
 
+// Computing a size overflowed.
 #define GPURT_ERROR_SIZE_OVERFLOW 4
 
+// A range of bytes extends outside its allocation.
 #define GPURT_ERROR_OUT_OF_BOUNDS 5
 
+// Two lengths that must be equal differ.
 #define GPURT_ERROR_LENGTH_MISMATCH 6
 
+// The source and the destination of a copy overlap.
 #define GPURT_ERROR_OVERLAP 7
 
+// An address is not aligned as required.
 #define GPURT_ERROR_MISALIGNED 8
 
+// Objects from different devices were used together.
 #define GPURT_ERROR_WRONG_DEVICE 9
 
+// An argument is null, has been freed, did not come from this library, or is otherwise unusable.
 #define GPURT_ERROR_INVALID_VALUE 10
 
+// The memory is currently open for host access.
 #define GPURT_ERROR_IN_USE 11
 
+// A file could not be read or written.
 #define GPURT_ERROR_IO 12
 
+// The source does not compile. `gpurt_last_message` returns the compiler's log.
 #define GPURT_ERROR_COMPILE 13
 
+// The device cannot load the binary.
 #define GPURT_ERROR_INVALID_BINARY 14
 
+// The module has no kernel or variable of that name.
 #define GPURT_ERROR_NOT_FOUND 15
 
+// The arguments of a launch do not match the kernel's parameters.
 #define GPURT_ERROR_ARGUMENT_MISMATCH 16
 
+// The grid of a launch exceeds a limit of the device or the kernel.
 #define GPURT_ERROR_INVALID_GRID 17
 
+// The work has not finished yet.
 #define GPURT_ERROR_NOT_READY 18
 
+// The device does not support the operation.
 #define GPURT_ERROR_UNSUPPORTED 19
 
+// A fault has made the device unusable.
 #define GPURT_ERROR_DEVICE_LOST 20
 
+// The process is exiting, so the library does not call the driver.
 #define GPURT_ERROR_SHUTTING_DOWN 21
 
+// This process was forked from one that had already used a device.
 #define GPURT_ERROR_FORKED 22
 
+// One of the program's own routines, or another library, failed.
 #define GPURT_ERROR_FOREIGN 23
 
+// The driver or the operating system failed. See `gpurt_last_driver_code`.
 #define GPURT_ERROR_DRIVER 24
 
-// On the device.
+// Memory on the device, which the host cannot access directly.
 #define GPURT_MEMORY_DEVICE 0
 
-// In the host's RAM, for asynchronous copies.
+// Page-locked host memory, for asynchronous copies.
 #define GPURT_MEMORY_PINNED 1
 
-// Pinned, and reached by kernels too.
+// Pinned host memory that kernels can also access.
 #define GPURT_MEMORY_MAPPED 2
 
-// Moved by the driver to whoever uses it.
+// Memory that the driver migrates between the host and the device as each uses it.
 #define GPURT_MEMORY_MANAGED 3
+
+// A copy from host memory to host memory.
+#define GPURT_HOST_TO_HOST 0
+
+// A copy from host memory to device memory.
+#define GPURT_HOST_TO_DEVICE 1
+
+// A copy from device memory to host memory.
+#define GPURT_DEVICE_TO_HOST 2
+
+// A copy from device memory to device memory.
+#define GPURT_DEVICE_TO_DEVICE 3
+
+// The direction is inferred from the addresses. An address outside the library's memory is ordinary host memory.
+#define GPURT_INFERRED 4
+
+// The size of the device's memory, in bytes.
+#define GPURT_TOTAL_MEMORY 0
+
+// The bytes of device memory that are free. The query returns GPURT_ERROR_UNSUPPORTED if the driver cannot tell.
+#define GPURT_FREE_MEMORY 1
+
+// The size of the largest single allocation, in bytes.
+#define GPURT_MAX_ALLOCATION 2
+
+// The number of compute units, which CUDA calls multiprocessors.
+#define GPURT_COMPUTE_UNITS 3
+
+// The maximum number of threads in a group, which CUDA calls a thread block.
+#define GPURT_MAX_GROUP_SIZE 4
+
+// The bytes of shared memory that a kernel may declare for each group.
+#define GPURT_SHARED_MEMORY 5
+
+// The number of threads in a warp or wavefront.
+#define GPURT_LANE_COUNT 6
+
+// Whether the device is a GPU.
+#define GPURT_IS_GPU 7
+
+// Whether kernels can use `double`.
+#define GPURT_HAS_DOUBLE 8
+
+// Whether device memory has addresses, which GPURT_MEMORY_DEVICE needs. On OpenCL it has them only with SVM.
+#define GPURT_HAS_ADDRESSES 9
+
+// Whether GPURT_MEMORY_MAPPED can be allocated.
+#define GPURT_HAS_MAPPED_MEMORY 10
+
+// Whether GPURT_MEMORY_MANAGED can be allocated.
+#define GPURT_HAS_MANAGED_MEMORY 11
+
+// Whether `gpurt_global_write` and `gpurt_global_read` are supported.
+#define GPURT_HAS_GLOBALS 12
 
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
 
-// Copies in the stream's order. It is finished with ordinary host memory when it returns, and does not wait otherwise.
+// Returns the name of an error code, such as "GPURT_ERROR_OUT_OF_MEMORY". The string is static, and never null.
+const char *gpurt_error_name(gpurt_error_t error);
+
+// Returns a short description of an error code. The string is static, and never null.
+const char *gpurt_error_string(gpurt_error_t error);
+
+// Returns the full message of this thread's last error, including any hint or compiler log. It is "" if no call has
+// failed. The string is valid until another call fails on this thread.
+const char *gpurt_last_message(void);
+
+// Returns the driver's own status code for this thread's last error, or zero if the error did not come from a driver.
+int gpurt_last_driver_code(void);
+
+// Returns the driver's name for `gpurt_last_driver_code()`, or "" if there is none. The string is valid until another
+// call fails on this thread.
+const char *gpurt_last_driver_name(void);
+
+// Counts the devices of one backend ("hip", "cuda", "opencl" or "host"), or of all backends if `backend` is null. A
+// backend whose driver is missing has zero devices.
+gpurt_error_t gpurt_device_count(const char *backend, size_t *count);
+
+// Opens the device that `selector` names, such as "cuda:1", "opencl:0:1", "host", "gpu" or "local-rank". If `selector`
+// is null, it opens the device that the environment variable GPU_RUNTIME_DEVICE names, or the best device if that is
+// not set. `routines` replaces the device's allocation and copy routines, and may be null.
+gpurt_error_t gpurt_device_open(const char *selector,
+                                const struct gpurt_routines_t *routines,
+                                struct gpurt_device_t **device);
+
+// Waits for the device's work, then releases the device with all its memory, streams, events, modules and kernels. A
+// null device is ignored.
+gpurt_error_t gpurt_device_close(struct gpurt_device_t *device);
+
+// Gets the device's product name. The string is valid until the device is closed.
+gpurt_error_t gpurt_device_name(struct gpurt_device_t *device, const char **name);
+
+// Gets the selector that opens this device, such as "cuda:0". The string is valid until the device is closed.
+gpurt_error_t gpurt_device_selector(struct gpurt_device_t *device, const char **selector);
+
+// Gets one attribute of the device.
+gpurt_error_t gpurt_device_attribute(struct gpurt_device_t *device, gpurt_attribute_t attribute, uint64_t *value);
+
+// Gets the device's shared stream. Every call returns the same stream, which is valid until the device is closed.
+gpurt_error_t gpurt_device_stream(struct gpurt_device_t *device, struct gpurt_stream_t **stream);
+
+// Waits for all the device's streams. It also returns the first error, if any, that has occurred while releasing a
+// resource since the previous call.
+gpurt_error_t gpurt_device_synchronize(struct gpurt_device_t *device);
+
+// Returns the unused memory of the device's pool to the driver.
+gpurt_error_t gpurt_device_trim(struct gpurt_device_t *device);
+
+// Creates a stream. `high_priority` has no effect on a device that has no stream priorities.
+gpurt_error_t gpurt_stream_create(struct gpurt_device_t *device, bool high_priority, struct gpurt_stream_t **stream);
+
+// Releases a stream. Work that was already submitted to it still runs. A null stream is ignored. Passing a device's
+// shared stream returns an error.
+gpurt_error_t gpurt_stream_destroy(struct gpurt_stream_t *stream);
+
+// Waits for all the work that has been submitted to the stream. It returns an error if a kernel has faulted.
+gpurt_error_t gpurt_stream_synchronize(struct gpurt_stream_t *stream);
+
+// Checks, without waiting, whether all the work that has been submitted to the stream has finished.
+gpurt_error_t gpurt_stream_is_idle(struct gpurt_stream_t *stream, bool *idle);
+
+// Makes the work that is submitted to the stream after this call wait for `event`.
+gpurt_error_t gpurt_stream_wait(struct gpurt_stream_t *stream, struct gpurt_event_t *event);
+
+// Creates an event that completes when all the work submitted to the stream so far has finished. Release it with
+// `gpurt_event_destroy`.
+gpurt_error_t gpurt_event_record(struct gpurt_stream_t *stream, struct gpurt_event_t **event);
+
+// Waits until the event has completed.
+gpurt_error_t gpurt_event_synchronize(struct gpurt_event_t *event);
+
+// Gets the time from `start` to `end`, as measured on the device. It returns GPURT_ERROR_NOT_READY until both events
+// have completed, and GPURT_ERROR_INVALID_VALUE if `start` is the later one.
+gpurt_error_t gpurt_event_elapsed(struct gpurt_event_t *start, struct gpurt_event_t *end, double *seconds);
+
+// Releases an event. A null event is ignored.
+gpurt_error_t gpurt_event_destroy(struct gpurt_event_t *event);
+
+// Copies `bytes` bytes from `src` to `dst`, in stream order. Either may point into the middle of an allocation.
+//
+// If one side is ordinary host memory, the call has finished with that side when it returns: a source may be reused,
+// and a destination holds the data. Otherwise the call does not wait for the copy.
 gpurt_error_t gpurt_memcpy(struct gpurt_stream_t *stream,
                            void *dst,
                            const void *src,
                            size_t bytes,
                            gpurt_memcpy_kind_t kind);
 
-// Copies `rows` of `width` bytes, as `gpurt_memcpy` copies one.
+// Copies `rows` rows of `width` bytes each. A pitch is the distance in bytes from the start of one row to the start of
+// the next. It is ordered, and waits, like `gpurt_memcpy`.
 gpurt_error_t gpurt_memcpy_2d(struct gpurt_stream_t *stream,
                               void *dst,
                               size_t dst_pitch,
@@ -243,75 +392,61 @@ gpurt_error_t gpurt_memcpy_2d(struct gpurt_stream_t *stream,
                               size_t rows,
                               gpurt_memcpy_kind_t kind);
 
-// Counts the devices of a backend, such as "cuda"; or with null, of all. With no driver there are none.
-gpurt_error_t gpurt_device_count(const char *backend, size_t *count);
+// Allocates `bytes` bytes from the pool of the stream's device. The address is a multiple of 256, or null if `bytes`
+// is zero. Pinned, mapped and managed memory starts out zeroed and accessible to the host, as after `gpurt_map`.
+gpurt_error_t gpurt_malloc(struct gpurt_stream_t *stream, gpurt_memory_kind_t kind, size_t bytes, void **pointer);
 
-// Opens a device such as "cuda:1", "opencl:0:1", "host", "gpu" or "local-rank". With a null selector, it is the one that
-// GPU_RUNTIME_DEVICE names, or else the best. `routines` may be null.
-gpurt_error_t gpurt_device_open(const char *selector,
-                                const struct gpurt_routines_t *routines,
-                                struct gpurt_device_t **device);
+// Allocates device memory for `rows` rows of `width` bytes each. `pitch` receives the distance in bytes from the start
+// of one row to the start of the next.
+gpurt_error_t gpurt_malloc_pitched(struct gpurt_stream_t *stream,
+                                   size_t width,
+                                   size_t rows,
+                                   void **pointer,
+                                   size_t *pitch);
 
-// Waits for the device's work, and releases it with all its memory, streams, events and modules. Null is no error.
-gpurt_error_t gpurt_device_close(struct gpurt_device_t *device);
+// Frees an allocation of any kind. `pointer` must be its start, and a null pointer is ignored. The call does not wait
+// for unfinished work on the memory: if the memory is allocated again, the new work on it is ordered after the old.
+gpurt_error_t gpurt_free(void *pointer);
 
-// Gives the product name, which lives as long as the device.
-gpurt_error_t gpurt_device_name(struct gpurt_device_t *device, const char **name);
+// Makes pinned, mapped or managed memory accessible to the host. It waits for the work on the allocation that contains
+// the `bytes` bytes at `pointer`, and maps that whole allocation. The host may access it until it is passed to
+// `gpurt_unmap`, a copy, `gpurt_memset`, a launch or `gpurt_foreign_use`.
+gpurt_error_t gpurt_map(void *pointer, size_t bytes);
 
-// Gives the selector that opens it, such as "cuda:0", which lives as long as the device.
-gpurt_error_t gpurt_device_selector(struct gpurt_device_t *device, const char **selector);
+// Ends the host's access to the allocation that contains `pointer`. It does nothing if `pointer` is null or the
+// allocation is not mapped. Passing device memory returns an error.
+gpurt_error_t gpurt_unmap(void *pointer);
 
-// Gives one fact about it.
-gpurt_error_t gpurt_device_attribute(struct gpurt_device_t *device, gpurt_attribute_t attribute, uint64_t *value);
+// Sets `bytes` bytes at `dst` to `value`, in stream order. `dst` must point into the library's memory.
+gpurt_error_t gpurt_memset(struct gpurt_stream_t *stream, void *dst, uint8_t value, size_t bytes);
 
-// Gives its shared stream, which lives as long as it does.
-gpurt_error_t gpurt_device_stream(struct gpurt_device_t *device, struct gpurt_stream_t **stream);
+// Returns whether `address` lies inside a live allocation. If it does, `base`, `bytes` and `kind` receive the
+// allocation's start, size and kind. Any of the three may be null. This function never allocates or starts a driver,
+// so a program's replacement for `free` may call it.
+bool gpurt_allocation_at(const void *address, void **base, size_t *bytes, gpurt_memory_kind_t *kind);
 
-// Waits for all its streams, and reports any error that a release has met since the last call.
-gpurt_error_t gpurt_device_synchronize(struct gpurt_device_t *device);
+// Launches a kernel on the stream, without waiting for it.
+//
+// The call checks the number of arguments, that pointers are passed for exactly the pointer parameters, and the size
+// of each value. It cannot check that the kernel stays within its arguments' memory. For ordering between streams, a
+// pointer argument counts as written unless its parameter points to const.
+gpurt_error_t gpurt_launch(struct gpurt_stream_t *stream,
+                           struct gpurt_kernel_t *kernel,
+                           const struct gpurt_grid_t *grid,
+                           const struct gpurt_arg_t *args,
+                           size_t arg_count);
 
-// Gives the pool's unused memory back to the driver.
-gpurt_error_t gpurt_device_trim(struct gpurt_device_t *device);
+// Like `gpurt_launch`, but chooses a one-dimensional grid of at least `len` threads.
+gpurt_error_t gpurt_launch_for(struct gpurt_stream_t *stream,
+                               struct gpurt_kernel_t *kernel,
+                               size_t len,
+                               const struct gpurt_arg_t *args,
+                               size_t arg_count);
 
-// The name of a code, such as "GPURT_ERROR_OUT_OF_MEMORY". It is never null.
-const char *gpurt_error_name(gpurt_error_t error);
-
-// What a code means. It is never null.
-const char *gpurt_error_string(gpurt_error_t error);
-
-// The cause of this thread's last failure, with a hint or a compiler's log. It is valid until the next.
-const char *gpurt_last_message(void);
-
-// The driver's own status in this thread's last failure, or zero.
-int gpurt_last_driver_code(void);
-
-// The driver's name for that status, or "". It is valid until the next failure.
-const char *gpurt_last_driver_name(void);
-
-// Gives the `CUcontext` or the `cl_context`, or null.
-gpurt_error_t gpurt_raw_context(struct gpurt_device_t *device, void **context);
-
-// Gives the `CUdevice`, HIP's device number, or the `cl_device_id`.
-gpurt_error_t gpurt_raw_device(struct gpurt_device_t *device, size_t *raw);
-
-// Gives the `CUstream`, `hipStream_t` or `cl_command_queue`, or on the host null. Put work on it only in a foreign call.
-gpurt_error_t gpurt_raw_stream(struct gpurt_stream_t *stream,
-                               void **raw);
-
-// Begins a call into another library on this thread: it makes the device current, and suspends tracking. With no
-// flags it waits for the stream now, and for the whole device at the end. Calls nest.
-gpurt_error_t gpurt_foreign_begin(struct gpurt_stream_t *stream, unsigned int flags);
-
-// Names memory that the library will read, or write too, so that it is ordered with other streams' work.
-gpurt_error_t gpurt_foreign_use(void *pointer, size_t bytes, bool write, struct gpurt_span_t *span);
-
-// Ends this thread's latest foreign call, and reports the driver's error.
-gpurt_error_t gpurt_foreign_end(void);
-
-// Whether this thread is in a foreign call or in this library, where a replaced `malloc` should stand aside.
-bool gpurt_tracking_is_suspended(void);
-
-// Compiles a source, or finds it in the cache. The options, such as "-DN=4", go to the backend's compiler.
+// Compiles `source` for the device, or loads the result from the kernel cache.
+//
+// `flags` combines at most one GPURT_SOURCE_* flag with GPURT_NO_CONTRACTION. Without a GPURT_SOURCE_* flag, the
+// source is portable C, which runs on every backend. `options`, such as "-DN=4", are passed to the backend's compiler.
 gpurt_error_t gpurt_compile(struct gpurt_device_t *device,
                             const char *source,
                             unsigned int flags,
@@ -319,90 +454,78 @@ gpurt_error_t gpurt_compile(struct gpurt_device_t *device,
                             size_t option_count,
                             struct gpurt_module_t **module);
 
-// Loads PTX, a cubin, a fatbin, a code object or an OpenCL binary. The driver trusts it to be as a compiler made it.
+// Loads PTX, a cubin, a fatbin, an AMD code object or an OpenCL binary. Drivers trust a binary, so it must be exactly
+// as a compiler produced it.
 gpurt_error_t gpurt_module_load(struct gpurt_device_t *device,
                                 const void *binary,
                                 size_t bytes,
                                 struct gpurt_module_t **module);
 
-// Releases a module. Its kernels stay valid. Null is no error.
+// Releases a module. Kernels that were obtained from it stay valid. A null module is ignored.
 gpurt_error_t gpurt_module_destroy(struct gpurt_module_t *module);
 
-// Finds a kernel by name.
+// Looks up a kernel by name. Release it with `gpurt_kernel_destroy`.
 gpurt_error_t gpurt_module_kernel(struct gpurt_module_t *module, const char *name, struct gpurt_kernel_t **kernel);
 
-// Releases a kernel. Its launches go on. Null is no error.
+// Releases a kernel. Launches that were already submitted still run. A null kernel is ignored.
 gpurt_error_t gpurt_kernel_destroy(struct gpurt_kernel_t *kernel);
 
-// Sets all of a module's variable, in order with its launches.
+// Copies `src` to the module's global variable `name`, in order with the module's launches. `bytes` must be the size
+// of the whole variable.
 gpurt_error_t gpurt_global_write(struct gpurt_stream_t *stream,
                                  struct gpurt_module_t *module,
                                  const char *name,
                                  const void *src,
                                  size_t bytes);
 
-// Reads all of a module's variable.
+// Copies the module's global variable `name` to `dst`, in order with the module's launches. `bytes` must be the size
+// of the whole variable.
 gpurt_error_t gpurt_global_read(struct gpurt_stream_t *stream,
                                 struct gpurt_module_t *module,
                                 const char *name,
                                 void *dst,
                                 size_t bytes);
 
-// Runs a kernel, without waiting for it. The number of arguments, which are pointers, and each value's size are checked.
-// Memory counts as written unless its parameter is const.
-gpurt_error_t gpurt_launch(struct gpurt_stream_t *stream,
-                           struct gpurt_kernel_t *kernel,
-                           const struct gpurt_grid_t *grid,
-                           const struct gpurt_arg_t *args,
-                           size_t arg_count);
+// Gets the device's `CUcontext`, which is the primary context, or its `cl_context`. It is null on HIP and on the host.
+gpurt_error_t gpurt_raw_context(struct gpurt_device_t *device, void **context);
 
-// As `gpurt_launch`, with a grid of at least `len` items along one axis.
-gpurt_error_t gpurt_launch_for(struct gpurt_stream_t *stream,
-                               struct gpurt_kernel_t *kernel,
-                               size_t len,
-                               const struct gpurt_arg_t *args,
-                               size_t arg_count);
+// Gets the device's `CUdevice`, HIP device number or `cl_device_id`.
+gpurt_error_t gpurt_raw_device(struct gpurt_device_t *device, size_t *raw);
 
-// Allocates from the pool, at a multiple of 256. No bytes give null. Memory that the host reaches starts zeroed and mapped.
-gpurt_error_t gpurt_malloc(struct gpurt_stream_t *stream,
-                           gpurt_memory_kind_t kind,
-                           size_t bytes,
-                           void **pointer);
+// Gets the stream's `CUstream`, `hipStream_t` or `cl_command_queue`. It is null on the host. Submit work to it only
+// between `gpurt_foreign_begin` and `gpurt_foreign_end`.
+gpurt_error_t gpurt_raw_stream(struct gpurt_stream_t *stream, void **raw);
 
-// Allocates `rows` of `width` bytes on the device, and gives the distance from one row to the next.
-gpurt_error_t gpurt_malloc_pitched(struct gpurt_stream_t *stream,
-                                   size_t width,
-                                   size_t rows,
-                                   void **pointer,
-                                   size_t *pitch);
+// Begins a foreign call: a section of this thread's code in which another library, such as cuBLAS, submits work. It
+// makes the device current and suspends tracking (see `gpurt_tracking_is_suspended`). Foreign calls may nest.
+//
+// `flags` is zero or a combination of GPURT_FOREIGN_* flags. Without GPURT_FOREIGN_ASYNC, this function waits for the
+// stream, and `gpurt_foreign_end` waits for the whole device.
+gpurt_error_t gpurt_foreign_begin(struct gpurt_stream_t *stream, unsigned int flags);
 
-// Frees memory of any kind, without waiting: its next owner is ordered after the work on it. Null is no error.
-gpurt_error_t gpurt_free(void *pointer);
+// Declares that the current foreign call reads the `bytes` bytes at `pointer`, and also writes them if `write` is
+// true. The other library's work is then ordered with other streams' work on those bytes. `span` receives the range in
+// the forms that the other library may need.
+gpurt_error_t gpurt_foreign_use(void *pointer, size_t bytes, bool write, struct gpurt_span_t *span);
 
-// Waits for the work on the allocation that these bytes lie in, and opens all of it to the host. That lasts until
-// `gpurt_unmap`, or until it is given to a copy, a fill, a launch or a foreign call.
-gpurt_error_t gpurt_map(void *pointer, size_t bytes);
+// Ends this thread's innermost foreign call, and returns any error that the driver reports.
+gpurt_error_t gpurt_foreign_end(void);
 
-// Gives an allocation back to the device. If it is not mapped, this does nothing.
-gpurt_error_t gpurt_unmap(void *pointer);
+// Returns whether this thread is inside a foreign call or a function of this library. A program that replaces
+// `malloc`, for example to put large arrays in managed memory, should make ordinary allocations while this is true.
+bool gpurt_tracking_is_suspended(void);
 
-// Sets bytes of the library's memory, in the stream's order.
-gpurt_error_t gpurt_memset(struct gpurt_stream_t *stream, void *dst, uint8_t value, size_t bytes);
-
-// Tells whether an address lies in a live allocation, and gives that one's start, size and kind to the places that
-// are not null. It never allocates or starts a driver, so a replaced `free` may call it.
-bool gpurt_allocation_at(const void *address, void **base, size_t *bytes, gpurt_memory_kind_t *kind);
-
-// In `allocate`, gets memory as the device would have.
+// Allocates memory with the device's own allocator. Only an `allocate` or `release` routine may call this.
 gpurt_error_t gpurt_default_malloc(gpurt_memory_kind_t kind, size_t bytes, void **pointer);
 
-// In `release`, frees what `gpurt_default_malloc` gave.
+// Frees memory that came from `gpurt_default_malloc`, and that nothing uses any more. Only an `allocate` or `release`
+// routine may call this.
 gpurt_error_t gpurt_default_free(void *pointer);
 
-// In `copy`, makes that copy as the device would have.
+// Enqueues the current copy with the device's own routine. Only a `copy` routine may call this.
 gpurt_error_t gpurt_default_copy(void);
 
-// The functions from here on serve runtime.h, which describes them.
+// This function and the `gpurt_shim_*` functions after it implement runtime.h, which documents their behaviour.
 gpurt_error_t gpurt_shim_init(int platform, int device);
 
 gpurt_error_t gpurt_shim_fini(void);
@@ -420,33 +543,6 @@ gpurt_error_t gpurt_shim_call_begin(void);
 gpurt_error_t gpurt_shim_call_end(void);
 
 void gpurt_shim_exit_on(gpurt_error_t error, const char *domain);
-
-// Makes a stream.
-gpurt_error_t gpurt_stream_create(struct gpurt_device_t *device, bool high_priority, struct gpurt_stream_t **stream);
-
-// Releases a stream. Its work goes on. Null is no error, and a device's shared stream is.
-gpurt_error_t gpurt_stream_destroy(struct gpurt_stream_t *stream);
-
-// Waits for its work so far, and reports a kernel's fault.
-gpurt_error_t gpurt_stream_synchronize(struct gpurt_stream_t *stream);
-
-// Tells whether its work so far has finished.
-gpurt_error_t gpurt_stream_is_idle(struct gpurt_stream_t *stream, bool *idle);
-
-// Makes its later work wait for an event.
-gpurt_error_t gpurt_stream_wait(struct gpurt_stream_t *stream, struct gpurt_event_t *event);
-
-// Makes an event that completes when the stream's work so far has finished.
-gpurt_error_t gpurt_event_record(struct gpurt_stream_t *stream, struct gpurt_event_t **event);
-
-// Waits for an event.
-gpurt_error_t gpurt_event_synchronize(struct gpurt_event_t *event);
-
-// Gives the device's time between two events that have completed.
-gpurt_error_t gpurt_event_elapsed(struct gpurt_event_t *start, struct gpurt_event_t *end, double *seconds);
-
-// Releases an event. Null is no error.
-gpurt_error_t gpurt_event_destroy(struct gpurt_event_t *event);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -1,4 +1,4 @@
-# A later release runs every program that an earlier one did.
+# Releases are backward compatible, so any version at or above the requested one is accepted.
 set(PACKAGE_VERSION @VERSION@)
 if(NOT PACKAGE_VERSION VERSION_LESS PACKAGE_FIND_VERSION)
   set(PACKAGE_VERSION_COMPATIBLE TRUE)

@@ -1,4 +1,4 @@
-//! The buffers that C holds by address.
+//! The table of live allocations, which finds the Rust buffer behind an address that C passes in.
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
@@ -10,12 +10,12 @@ use gpu_runtime::{
 };
 use parking_lot::{Mutex, RwLock};
 
-use crate::error::invalid;
+use crate::error_codes::invalid;
 
-static LIVE: RwLock<BTreeMap<usize, Arc<Allocation>>> = RwLock::new(BTreeMap::new());
-
+/// One buffer that C has allocated and not yet freed.
 pub(crate) struct Allocation {
-    /// Held while the host has it mapped, on a device where that means something.
+    /// The loan that keeps the memory mapped for the host. Only memory that [needs mapping](Self::needs_mapping) ever
+    /// has one.
     mapping: Mutex<Option<Loan<u8>>>,
     pub(crate) storage: RwLock<Storage>,
     device: Device,
@@ -28,7 +28,10 @@ pub(crate) enum Storage {
     Shared(SharedBuffer<u8>),
 }
 
-/// Null, for no bytes. Memory that the host reaches starts mapped.
+/// Every live allocation, by its start address.
+static LIVE: RwLock<BTreeMap<usize, Arc<Allocation>>> = RwLock::new(BTreeMap::new());
+
+/// Allocates a buffer and returns its address, or null if `bytes` is zero. Host-accessible memory starts out mapped.
 pub(crate) fn allocate(stream: &Stream, kind: MemoryKind, bytes: usize) -> Result<*mut c_void> {
     if bytes == 0 {
         return Ok(std::ptr::null_mut());
@@ -38,18 +41,17 @@ pub(crate) fn allocate(stream: &Stream, kind: MemoryKind, bytes: usize) -> Resul
         let address = buffer
             .as_view()
             .device_address()
-            .ok_or_else(|| Error::unsupported("give addresses, since it has no SVM"))?;
+            .ok_or_else(|| Error::unsupported("return device pointers, since it has no SVM"))?;
         (address as usize, Storage::Device(buffer))
     } else {
         let mut buffer = stream.alloc_shared::<u8>(kind, bytes)?;
         let address = buffer.write()?.as_mut_ptr().expose_provenance();
         (address, Storage::Shared(buffer))
     };
-    let (storage, device) = (RwLock::new(storage), stream.device().clone());
     let allocation = Allocation {
         mapping: Mutex::new(None),
-        storage,
-        device,
+        storage: RwLock::new(storage),
+        device: stream.device().clone(),
         addresses: base..base + bytes,
         kind,
     };
@@ -65,77 +67,87 @@ pub(crate) fn free(pointer: *mut c_void) -> Result<()> {
     if removed.is_some() || pointer.is_null() {
         return Ok(());
     }
-    let (inside, _) = holding(pointer, 0)?;
+    let (allocation, _) = find_range(pointer, 0)?;
     Err(invalid(format!(
         "{pointer:p} is inside the allocation at {:#x}, not its start",
-        inside.addresses.start
+        allocation.addresses.start
     )))
 }
 
 pub(crate) fn free_all_of(device: &Device) {
-    let removed: Vec<_> = LIVE.write().extract_if(.., |_, it| it.device == *device).collect();
+    let removed: Vec<_> =
+        LIVE.write().extract_if(.., |_, allocation| allocation.device == *device).collect();
+    // The buffers are dropped after the table's lock has been released.
     drop(removed);
 }
 
-/// Those of the device that the host can use only while they are mapped.
+/// Returns the device's allocations that the host can access only while they are mapped.
 pub(crate) fn needing_mapping(device: &Device) -> Vec<Arc<Allocation>> {
     if !device.info().maps_managed_memory() {
         return Vec::new();
     }
-    LIVE.read().values().filter(|it| it.device == *device && it.needs_mapping()).cloned().collect()
-}
-
-pub(crate) fn at(pointer: *const c_void) -> Option<Arc<Allocation>> {
-    let address = pointer.addr();
     LIVE.read()
-        .range(..=address)
-        .next_back()
-        .map(|(_, it)| it)
-        .filter(|it| it.addresses.contains(&address))
+        .values()
+        .filter(|allocation| allocation.device == *device && allocation.needs_mapping())
         .cloned()
+        .collect()
 }
 
-/// The allocation that the bytes lie in, and where in it.
-pub(crate) fn holding(
+/// Returns the allocation that contains `pointer`.
+pub(crate) fn find(pointer: *const c_void) -> Option<Arc<Allocation>> {
+    let address = pointer.addr();
+    let live = LIVE.read();
+    let (_, nearest) = live.range(..=address).next_back()?;
+    if nearest.addresses.contains(&address) { Some(nearest.clone()) } else { None }
+}
+
+/// Returns the allocation that contains the `bytes` bytes at `pointer`, and their range of offsets within it.
+pub(crate) fn find_range(
     pointer: *const c_void,
     bytes: usize,
 ) -> Result<(Arc<Allocation>, Range<usize>)> {
-    let found = at(pointer).ok_or_else(|| {
+    let allocation = find(pointer).ok_or_else(|| {
         invalid(format!("{pointer:p} is not this library's memory, or has been freed"))
     })?;
-    let (offset, size) = (pointer.addr() - found.addresses.start, found.addresses.len());
+    let offset = pointer.addr() - allocation.addresses.start;
+    let size = allocation.addresses.len();
     if bytes > size - offset {
         let message =
-            format!("{bytes} bytes from offset {offset} on are not within an allocation of {size}");
+            format!("{bytes} bytes at offset {offset} do not fit in an allocation of {size} bytes");
         return Err(Error::new(ErrorKind::OutOfBounds, message));
     }
-    Ok((found, offset..offset + bytes))
+    Ok((allocation, offset..offset + bytes))
 }
 
 impl Allocation {
-    /// Waits for the work on it, and opens it to the host.
+    /// Waits for the device's work on the allocation, and makes it accessible to the host.
     pub(crate) fn map(&self) -> Result<()> {
-        self.check_shared()?;
+        self.check_host_accessible()?;
         let mut mapping = self.mapping.lock();
         if mapping.is_none() {
-            *mapping =
-                Some(self.storage.write().view_mut().lend_mut()?).filter(|_| self.needs_mapping());
+            let mut storage = self.storage.write();
+            // Taking the loan does the waiting, so it is taken even where it need not be kept.
+            let loan = storage.view_mut().lend_mut()?;
+            if self.needs_mapping() {
+                *mapping = Some(loan);
+            }
         }
         Ok(())
     }
 
-    /// Gives it to the device, and tells whether that took an unmapping.
+    /// Makes the allocation accessible to the device. Returns whether there was a mapping to end.
     pub(crate) fn unmap(&self) -> bool {
         self.mapping.lock().take().is_some()
     }
 
-    pub(crate) fn check_shared(&self) -> Result<()> {
-        self.kind
-            .is_host_accessible()
-            .then_some(())
-            .ok_or_else(|| invalid("the host cannot reach device memory"))
+    pub(crate) fn check_host_accessible(&self) -> Result<()> {
+        if !self.kind.is_host_accessible() {
+            return Err(invalid("the host cannot access device memory"));
+        }
+        Ok(())
     }
 
+    /// Returns whether the host can access the memory only while it is mapped, as with OpenCL's coarse-grained SVM.
     fn needs_mapping(&self) -> bool {
         self.kind == MemoryKind::Managed && self.device.info().maps_managed_memory()
     }

@@ -1,36 +1,19 @@
-//! Copies between addresses.
+//! Entry points that copy between addresses.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 
-use gpu_runtime::{MemcpyKind, Result, Stream};
+use gpu_runtime::{Result, Stream};
 
-use crate::error::{entry, gpurt_error_t, invalid};
-use crate::streams::{self, gpurt_stream_t};
-use crate::{allocations, routines};
+use crate::error_codes::{gpurt_error_t, invalid};
+use crate::handles::{get_stream, gpurt_stream_t};
+use crate::kinds::{gpurt_memcpy_kind_t, memcpy_kind_from_c};
+use crate::last_error::entry_point;
+use crate::{allocations, chunks};
 
-/// The direction of a copy, which the addresses must bear out. Memory that both sides reach fits either.
-pub type gpurt_memcpy_kind_t = c_int;
-
-pub const GPURT_HOST_TO_HOST: gpurt_memcpy_kind_t = 0;
-pub const GPURT_HOST_TO_DEVICE: gpurt_memcpy_kind_t = 1;
-pub const GPURT_DEVICE_TO_HOST: gpurt_memcpy_kind_t = 2;
-pub const GPURT_DEVICE_TO_DEVICE: gpurt_memcpy_kind_t = 3;
-/// Whichever the addresses say. One that is not the library's is ordinary host memory.
-pub const GPURT_INFERRED: gpurt_memcpy_kind_t = 4;
-
-const KINDS: [(gpurt_memcpy_kind_t, Option<MemcpyKind>); 5] = [
-    (GPURT_HOST_TO_HOST, Some(MemcpyKind::HostToHost)),
-    (GPURT_HOST_TO_DEVICE, Some(MemcpyKind::HostToDevice)),
-    (GPURT_DEVICE_TO_HOST, Some(MemcpyKind::DeviceToHost)),
-    (GPURT_DEVICE_TO_DEVICE, Some(MemcpyKind::DeviceToDevice)),
-    (GPURT_INFERRED, None),
-];
-
-pub(crate) fn number_of(kind: MemcpyKind) -> gpurt_memcpy_kind_t {
-    KINDS.iter().find(|it| it.1 == Some(kind)).map_or(GPURT_INFERRED, |it| it.0)
-}
-
-/// Copies in the stream's order. It is finished with ordinary host memory when it returns, and does not wait otherwise.
+/// Copies `bytes` bytes from `src` to `dst`, in stream order. Either may point into the middle of an allocation.
+///
+/// If one side is ordinary host memory, the call has finished with that side when it returns: a source may be reused,
+/// and a destination holds the data. Otherwise the call does not wait for the copy.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_memcpy(
     stream: *mut gpurt_stream_t,
@@ -39,11 +22,14 @@ pub unsafe extern "C" fn gpurt_memcpy(
     bytes: usize,
     kind: gpurt_memcpy_kind_t,
 ) -> gpurt_error_t {
-    // SAFETY: the caller vouches for the pointers.
-    entry(|| unsafe { copy(&streams::get(stream)?, (dst, bytes), (src, bytes), [bytes, 1], kind) })
+    // SAFETY: the header requires each pointer to be null or valid.
+    entry_point(|| unsafe {
+        copy(&get_stream(stream)?, (dst, bytes), (src, bytes), [bytes, 1], kind)
+    })
 }
 
-/// Copies `rows` of `width` bytes, as `gpurt_memcpy` copies one.
+/// Copies `rows` rows of `width` bytes each. A pitch is the distance in bytes from the start of one row to the start of
+/// the next. It is ordered, and waits, like `gpurt_memcpy`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_memcpy_2d(
     stream: *mut gpurt_stream_t,
@@ -55,37 +41,36 @@ pub unsafe extern "C" fn gpurt_memcpy_2d(
     rows: usize,
     kind: gpurt_memcpy_kind_t,
 ) -> gpurt_error_t {
-    // SAFETY: the caller vouches for the pointers.
-    entry(|| unsafe {
-        copy(&streams::get(stream)?, (dst, dst_pitch), (src, src_pitch), [width, rows], kind)
+    // SAFETY: the header requires each pointer to be null or valid.
+    entry_point(|| unsafe {
+        copy(&get_stream(stream)?, (dst, dst_pitch), (src, src_pitch), [width, rows], kind)
     })
 }
 
+/// Copies rows between `dst` and `src`, each of which is an address and a pitch.
+///
 /// # Safety
-/// A side that is not the library's is null, or valid for the rows.
+/// An address outside the library's memory must be null, or valid for all the rows.
 pub(crate) unsafe fn copy(
     stream: &Stream,
-    dst: (*mut c_void, usize),
-    src: (*const c_void, usize),
+    (dst, dst_pitch): (*mut c_void, usize),
+    (src, src_pitch): (*const c_void, usize),
     [width, rows]: [usize; 2],
     kind: gpurt_memcpy_kind_t,
 ) -> Result<()> {
-    let (_, kind) = KINDS
-        .into_iter()
-        .find(|it| it.0 == kind)
-        .ok_or_else(|| invalid(format!("{kind} is no direction of a copy")))?;
-    let sides = [dst.0.cast_const(), src.0].map(|pointer| (pointer, allocations::at(pointer)));
+    let kind = memcpy_kind_from_c(kind)?;
+    let sides = [dst.cast_const(), src].map(|pointer| (pointer, allocations::find(pointer)));
     for (pointer, allocation) in &sides {
-        match allocation {
-            Some(allocation) => _ = allocation.unmap(),
-            None if width > 0 && rows > 0 && routines::is_in_a_pool(pointer.addr()) => {
-                return Err(invalid(format!(
-                    "{pointer:p} has been freed, or lies past the end of its allocation"
-                )));
-            }
-            None => {}
+        if let Some(allocation) = allocation {
+            allocation.unmap();
+        } else if width > 0 && rows > 0 && chunks::contains(pointer.addr()) {
+            return Err(invalid(format!(
+                "{pointer:p} has been freed, or lies past the end of its allocation"
+            )));
         }
     }
-    // SAFETY: passed on to the caller. `sides` keeps the library's buffers alive.
-    unsafe { stream.copy_raw_2d((dst.0.cast(), dst.1), (src.0.cast(), src.1), width, rows, kind) }
+    // SAFETY: `sides` keeps the library's buffers alive, and the caller guarantees that any other address is valid.
+    unsafe {
+        stream.copy_raw_2d((dst.cast(), dst_pitch), (src.cast(), src_pitch), width, rows, kind)
+    }
 }

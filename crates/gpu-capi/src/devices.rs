@@ -1,177 +1,185 @@
-//! Opening devices, and asking about them.
+//! Entry points that open, close and query devices.
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{c_char, c_int};
 
 use gpu_runtime::{Device, DeviceKind, Error, MemoryKind, Result};
 
 use crate::allocations;
-use crate::error::{c_text, entry, gpurt_error_t, invalid};
-use crate::handles::{self, Handle, handle};
-use crate::pointers::{give, text};
+use crate::arguments::{read_optional_str, to_c_string, write_output};
+use crate::error_codes::{gpurt_error_t, invalid};
+use crate::handle_table::{self, Handle};
+use crate::handles::{DeviceObject, StreamObject, gpurt_device_t, gpurt_stream_t};
+use crate::last_error::entry_point;
 use crate::routines::{self, gpurt_routines_t};
-use crate::streams::{Queue, gpurt_stream_t};
 
-/// An open device, with a pool of memory of its own.
-pub struct gpurt_device_t;
-handle!(gpurt_device_t, Opened, "device");
-
-pub(crate) struct Opened {
-    pub(crate) device: Device,
-    stream: usize,
-    name: CString,
-    selector: CString,
-}
-
-/// A fact about a device. Sizes are in bytes, and what it is or has is 0 or 1.
+/// A property that `gpurt_device_attribute` can query. The GPURT_IS_* and GPURT_HAS_* attributes are 0 or 1.
 pub type gpurt_attribute_t = c_int;
 
+/// The size of the device's memory, in bytes.
 pub const GPURT_TOTAL_MEMORY: gpurt_attribute_t = 0;
+/// The bytes of device memory that are free. The query returns GPURT_ERROR_UNSUPPORTED if the driver cannot tell.
 pub const GPURT_FREE_MEMORY: gpurt_attribute_t = 1;
+/// The size of the largest single allocation, in bytes.
 pub const GPURT_MAX_ALLOCATION: gpurt_attribute_t = 2;
+/// The number of compute units, which CUDA calls multiprocessors.
 pub const GPURT_COMPUTE_UNITS: gpurt_attribute_t = 3;
+/// The maximum number of threads in a group, which CUDA calls a thread block.
 pub const GPURT_MAX_GROUP_SIZE: gpurt_attribute_t = 4;
+/// The bytes of shared memory that a kernel may declare for each group.
 pub const GPURT_SHARED_MEMORY: gpurt_attribute_t = 5;
+/// The number of threads in a warp or wavefront.
 pub const GPURT_LANE_COUNT: gpurt_attribute_t = 6;
+/// Whether the device is a GPU.
 pub const GPURT_IS_GPU: gpurt_attribute_t = 7;
+/// Whether kernels can use `double`.
 pub const GPURT_HAS_DOUBLE: gpurt_attribute_t = 8;
+/// Whether device memory has addresses, which GPURT_MEMORY_DEVICE needs. On OpenCL it has them only with SVM.
 pub const GPURT_HAS_ADDRESSES: gpurt_attribute_t = 9;
+/// Whether GPURT_MEMORY_MAPPED can be allocated.
 pub const GPURT_HAS_MAPPED_MEMORY: gpurt_attribute_t = 10;
+/// Whether GPURT_MEMORY_MANAGED can be allocated.
 pub const GPURT_HAS_MANAGED_MEMORY: gpurt_attribute_t = 11;
+/// Whether `gpurt_global_write` and `gpurt_global_read` are supported.
 pub const GPURT_HAS_GLOBALS: gpurt_attribute_t = 12;
 
-/// Counts the devices of a backend, such as "cuda"; or with null, of all. With no driver there are none.
+/// Counts the devices of one backend ("hip", "cuda", "opencl" or "host"), or of all backends if `backend` is null. A
+/// backend whose driver is missing has zero devices.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_device_count(
     backend: *const c_char,
     count: *mut usize,
 ) -> gpurt_error_t {
-    // SAFETY: the caller vouches for the pointers.
-    entry(|| unsafe {
-        give(count, || {
-            let wanted = (!backend.is_null()).then(|| text(backend, "the backend")).transpose()?;
-            let mut all = gpu_runtime::backends();
-            all.retain(|it| wanted.is_none_or(|name| name.trim().eq_ignore_ascii_case(it.name())));
-            if all.is_empty() {
-                return Err(invalid(format!(
-                    "`{}` is not hip, cuda, opencl or host",
-                    wanted.unwrap_or_default()
-                )));
-            }
-            Ok(all.iter().map(|it| it.devices().len()).sum())
-        })
+    // SAFETY: the header requires each pointer to be null or valid.
+    entry_point(|| unsafe {
+        write_output(count, || count_devices(read_optional_str(backend, "the backend")?))
     })
 }
 
-/// Opens a device such as "cuda:1", "opencl:0:1", "host", "gpu" or "local-rank". With a null selector, it is the one that
-/// GPU_RUNTIME_DEVICE names, or else the best. `routines` may be null.
+/// Opens the device that `selector` names, such as "cuda:1", "opencl:0:1", "host", "gpu" or "local-rank". If `selector`
+/// is null, it opens the device that the environment variable GPU_RUNTIME_DEVICE names, or the best device if that is
+/// not set. `routines` replaces the device's allocation and copy routines, and may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_device_open(
     selector: *const c_char,
     routines: *const gpurt_routines_t,
     device: *mut *mut gpurt_device_t,
 ) -> gpurt_error_t {
-    // SAFETY: the caller vouches for the pointers.
-    entry(|| unsafe {
-        give(device, || {
-            open(
-                (!selector.is_null()).then(|| text(selector, "the selector")).transpose()?,
-                routines::read(routines)?,
-            )
+    // SAFETY: the header requires each pointer to be null or valid.
+    entry_point(|| unsafe {
+        write_output(device, || {
+            open(read_optional_str(selector, "the selector")?, routines::read(routines)?)
         })
     })
 }
 
-/// Waits for the device's work, and releases it with all its memory, streams, events and modules. Null is no error.
+/// Waits for the device's work, then releases the device with all its memory, streams, events, modules and kernels. A
+/// null device is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_device_close(device: *mut gpurt_device_t) -> gpurt_error_t {
-    entry(|| close(device))
+    entry_point(|| close(device))
 }
 
-/// Gives the product name, which lives as long as the device.
+/// Gets the device's product name. The string is valid until the device is closed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_device_name(
     device: *mut gpurt_device_t,
     name: *mut *const c_char,
 ) -> gpurt_error_t {
-    // SAFETY: the caller vouches for the pointers.
-    entry(|| unsafe { give(name, || Ok(gpurt_device_t::get(device)?.name.as_ptr())) })
+    // SAFETY: the header requires each pointer to be null or valid.
+    entry_point(|| unsafe { write_output(name, || Ok(gpurt_device_t::get(device)?.name.as_ptr())) })
 }
 
-/// Gives the selector that opens it, such as "cuda:0", which lives as long as the device.
+/// Gets the selector that opens this device, such as "cuda:0". The string is valid until the device is closed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_device_selector(
     device: *mut gpurt_device_t,
     selector: *mut *const c_char,
 ) -> gpurt_error_t {
-    // SAFETY: the caller vouches for the pointers.
-    entry(|| unsafe { give(selector, || Ok(gpurt_device_t::get(device)?.selector.as_ptr())) })
+    // SAFETY: the header requires each pointer to be null or valid.
+    entry_point(|| unsafe {
+        write_output(selector, || Ok(gpurt_device_t::get(device)?.selector.as_ptr()))
+    })
 }
 
-/// Gives one fact about it.
+/// Gets one attribute of the device.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_device_attribute(
     device: *mut gpurt_device_t,
     attribute: gpurt_attribute_t,
     value: *mut u64,
 ) -> gpurt_error_t {
-    // SAFETY: the caller vouches for the pointers.
-    entry(|| unsafe {
-        give(value, || attribute_of(&gpurt_device_t::get(device)?.device, attribute))
+    // SAFETY: the header requires each pointer to be null or valid.
+    entry_point(|| unsafe {
+        write_output(value, || attribute_of(&gpurt_device_t::get(device)?.device, attribute))
     })
 }
 
-/// Gives its shared stream, which lives as long as it does.
+/// Gets the device's shared stream. Every call returns the same stream, which is valid until the device is closed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_device_stream(
     device: *mut gpurt_device_t,
     stream: *mut *mut gpurt_stream_t,
 ) -> gpurt_error_t {
-    // SAFETY: the caller vouches for the pointers.
-    entry(|| unsafe { give(stream, || Ok(gpurt_device_t::get(device)?.stream())) })
+    // SAFETY: the header requires each pointer to be null or valid.
+    entry_point(|| unsafe {
+        write_output(stream, || Ok(gpurt_device_t::get(device)?.shared_stream_handle()))
+    })
 }
 
-/// Waits for all its streams, and reports any error that a release has met since the last call.
+/// Waits for all the device's streams. It also returns the first error, if any, that has occurred while releasing a
+/// resource since the previous call.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_device_synchronize(device: *mut gpurt_device_t) -> gpurt_error_t {
-    entry(|| {
+    entry_point(|| {
         let device = &gpurt_device_t::get(device)?.device;
         device.synchronize()?;
         device.take_error().map_or(Ok(()), Err)
     })
 }
 
-/// Gives the pool's unused memory back to the driver.
+/// Returns the unused memory of the device's pool to the driver.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_device_trim(device: *mut gpurt_device_t) -> gpurt_error_t {
-    entry(|| gpurt_device_t::get(device)?.device.trim_pool())
-}
-
-impl Opened {
-    pub(crate) fn stream(&self) -> *mut gpurt_stream_t {
-        std::ptr::without_provenance_mut(self.stream)
-    }
+    entry_point(|| gpurt_device_t::get(device)?.device.trim_pool())
 }
 
 pub(crate) fn open(
     selector: Option<&str>,
     routines: gpurt_routines_t,
 ) -> Result<*mut gpurt_device_t> {
-    let builder =
-        selector.into_iter().fold(Device::builder(), |builder, name| builder.select(name));
+    let mut builder = Device::builder();
+    if let Some(selector) = selector {
+        builder = builder.select(selector);
+    }
     let device = routines.install(builder).open()?;
-    let stream =
-        gpurt_stream_t::add(&device, Queue { stream: device.stream(), is_shared: true }).addr();
-    let (name, selector) = (c_text(device.info().name()), c_text(device.info().selector()));
-    Ok(gpurt_device_t::add(&device.clone(), Opened { device, stream, name, selector }))
+    let shared_stream = StreamObject { stream: device.stream(), is_shared: true };
+    let object = DeviceObject {
+        device: device.clone(),
+        shared_stream: gpurt_stream_t::insert(&device, shared_stream).addr(),
+        name: to_c_string(device.info().name()),
+        selector: to_c_string(device.info().selector()),
+    };
+    Ok(gpurt_device_t::insert(&device, object))
 }
 
 pub(crate) fn close(handle: *mut gpurt_device_t) -> Result<()> {
-    let Some(device) = gpurt_device_t::remove(handle)?.map(|opened| opened.device.clone()) else {
+    let Some(device) = gpurt_device_t::remove(handle)?.map(|object| object.device.clone()) else {
         return Ok(());
     };
-    handles::remove_all_of(&device);
+    handle_table::remove_all_of(&device);
     allocations::free_all_of(&device);
     device.close()
+}
+
+fn count_devices(backend_name: Option<&str>) -> Result<usize> {
+    let mut backends = gpu_runtime::backends();
+    if let Some(name) = backend_name {
+        backends.retain(|backend| name.trim().eq_ignore_ascii_case(backend.name()));
+        if backends.is_empty() {
+            return Err(invalid(format!("`{name}` is not hip, cuda, opencl or host")));
+        }
+    }
+    Ok(backends.iter().map(|backend| backend.devices().len()).sum())
 }
 
 fn attribute_of(device: &Device, attribute: gpurt_attribute_t) -> Result<u64> {
@@ -181,7 +189,7 @@ fn attribute_of(device: &Device, attribute: gpurt_attribute_t) -> Result<u64> {
         GPURT_FREE_MEMORY => device
             .memory_info()?
             .free()
-            .ok_or_else(|| Error::unsupported("tell how much memory is free"))?,
+            .ok_or_else(|| Error::unsupported("report how much memory is free"))?,
         GPURT_MAX_ALLOCATION => info.max_allocation(),
         GPURT_COMPUTE_UNITS => info.compute_units() as u64,
         GPURT_MAX_GROUP_SIZE => info.max_group_size() as u64,
@@ -193,6 +201,6 @@ fn attribute_of(device: &Device, attribute: gpurt_attribute_t) -> Result<u64> {
         GPURT_HAS_MAPPED_MEMORY => info.has_memory_kind(MemoryKind::Mapped).into(),
         GPURT_HAS_MANAGED_MEMORY => info.has_memory_kind(MemoryKind::Managed).into(),
         GPURT_HAS_GLOBALS => info.has_globals().into(),
-        _ => return Err(invalid(format!("{attribute} is no attribute"))),
+        _ => return Err(invalid(format!("{attribute} is not a valid attribute"))),
     })
 }

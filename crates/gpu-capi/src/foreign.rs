@@ -1,89 +1,107 @@
-//! Calls into other libraries, between a begin and an end.
+//! Entry points for calling other GPU libraries: the driver's raw handles, and foreign calls.
 
 use std::cell::RefCell;
 use std::ffi::{c_uint, c_void};
 use std::mem::transmute;
 
-use gpu_runtime::{ForeignCall, Result, Stream, View, ViewMut, tracking};
+use gpu_runtime::{Error, ForeignCall, Result, Stream, View, ViewMut, tracking};
 
-use crate::allocations::holding;
-use crate::devices::gpurt_device_t;
-use crate::error::{entry, gpurt_error_t, invalid};
-use crate::handles::Handle;
-use crate::pointers::give;
-use crate::streams::{self, gpurt_stream_t};
+use crate::allocations;
+use crate::arguments::write_output;
+use crate::error_codes::{gpurt_error_t, invalid};
+use crate::handle_table::Handle;
+use crate::handles::{get_stream, gpurt_device_t, gpurt_stream_t};
+use crate::last_error::entry_point;
 
-/// The call waits for nothing, and is ordered as one operation of its stream.
+/// A flag of `gpurt_foreign_begin`: order the foreign call as one operation of its stream, instead of waiting before
+/// and after it.
 pub const GPURT_FOREIGN_ASYNC: c_uint = 1;
-/// The library uses no null stream, so that need not be ordered.
+/// A flag of `gpurt_foreign_begin`: the other library does not use CUDA's or HIP's null stream, so work on that stream
+/// need not be ordered.
 pub const GPURT_FOREIGN_NO_NULL_STREAM: c_uint = 2;
 
-/// Memory as another library takes it.
+/// A range of memory, in the forms that other libraries accept.
 #[derive(Default)]
 #[repr(C)]
 pub struct gpurt_span_t {
-    /// What a kernel takes.
+    /// The address to pass to a kernel.
     pub device_pointer: *mut c_void,
-    /// On OpenCL, the `cl_mem` that it lies in; otherwise null.
+    /// On OpenCL, the `cl_mem` that contains the range. It is null on other backends.
     pub cl_mem: *mut c_void,
-    /// Bytes into that.
+    /// The offset of the range in `cl_mem`, in bytes.
     pub cl_offset: usize,
 }
 
-/// The call borrows the stream, and is dropped before it.
-struct Open(ForeignCall<'static>, Owned);
+/// A foreign call that has begun and not yet ended.
+struct ActiveCall {
+    /// Borrows from `stream`, so it is declared first in order to be dropped first.
+    call: ForeignCall<'static>,
+    stream: BoxedStream,
+}
 
-struct Owned(*mut Stream);
+/// A `Box<Stream>` that is held as a raw pointer, so that moving it does not invalidate a borrow of the stream.
+struct BoxedStream(*mut Stream);
 
-impl Drop for Owned {
+impl Drop for BoxedStream {
     fn drop(&mut self) {
-        // SAFETY: this is the box that `begin` made, and its borrower has gone.
+        // SAFETY: `begin` made the pointer with `Box::into_raw`, and the call that borrowed it has been dropped.
         drop(unsafe { Box::from_raw(self.0) });
     }
 }
 
 thread_local! {
-    static OPEN: RefCell<Vec<Open>> = const { RefCell::new(Vec::new()) };
+    /// This thread's nested foreign calls, with the innermost last.
+    static ACTIVE: RefCell<Vec<ActiveCall>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Gives the `CUcontext` or the `cl_context`, or null.
+/// Gets the device's `CUcontext`, which is the primary context, or its `cl_context`. It is null on HIP and on the host.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_raw_context(
     device: *mut gpurt_device_t,
     context: *mut *mut c_void,
 ) -> gpurt_error_t {
-    // SAFETY: the caller vouches for the pointers.
-    entry(|| unsafe { give(context, || gpurt_device_t::get(device)?.device.raw_context()) })
+    // SAFETY: the header requires each pointer to be null or valid.
+    entry_point(|| unsafe {
+        write_output(context, || gpurt_device_t::get(device)?.device.raw_context())
+    })
 }
 
-/// Gives the `CUdevice`, HIP's device number, or the `cl_device_id`.
+/// Gets the device's `CUdevice`, HIP device number or `cl_device_id`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_raw_device(
     device: *mut gpurt_device_t,
     raw: *mut usize,
 ) -> gpurt_error_t {
-    // SAFETY: the caller vouches for the pointers.
-    entry(|| unsafe { give(raw, || gpurt_device_t::get(device)?.device.raw_device()) })
+    // SAFETY: the header requires each pointer to be null or valid.
+    entry_point(|| unsafe {
+        write_output(raw, || gpurt_device_t::get(device)?.device.raw_device())
+    })
 }
 
-/// Gives the `CUstream`, `hipStream_t` or `cl_command_queue`, or on the host null. Put work on it only in a foreign call.
+/// Gets the stream's `CUstream`, `hipStream_t` or `cl_command_queue`. It is null on the host. Submit work to it only
+/// between `gpurt_foreign_begin` and `gpurt_foreign_end`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_raw_stream(
     stream: *mut gpurt_stream_t,
     raw: *mut *mut c_void,
 ) -> gpurt_error_t {
-    // SAFETY: the caller vouches for the pointers.
-    entry(|| unsafe { give(raw, || streams::get(stream)?.raw_stream()) })
+    // SAFETY: the header requires each pointer to be null or valid.
+    entry_point(|| unsafe { write_output(raw, || get_stream(stream)?.raw_stream()) })
 }
 
-/// Begins a call into another library on this thread: it makes the device current, and suspends tracking. With no
-/// flags it waits for the stream now, and for the whole device at the end. Calls nest.
+/// Begins a foreign call: a section of this thread's code in which another library, such as cuBLAS, submits work. It
+/// makes the device current and suspends tracking (see `gpurt_tracking_is_suspended`). Foreign calls may nest.
+///
+/// `flags` is zero or a combination of GPURT_FOREIGN_* flags. Without GPURT_FOREIGN_ASYNC, this function waits for the
+/// stream, and `gpurt_foreign_end` waits for the whole device.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_foreign_begin(stream: *mut gpurt_stream_t, flags: c_uint) -> gpurt_error_t {
-    entry(|| begin(streams::get(stream)?, flags))
+    entry_point(|| begin(get_stream(stream)?, flags))
 }
 
-/// Names memory that the library will read, or write too, so that it is ordered with other streams' work.
+/// Declares that the current foreign call reads the `bytes` bytes at `pointer`, and also writes them if `write` is
+/// true. The other library's work is then ordered with other streams' work on those bytes. `span` receives the range in
+/// the forms that the other library may need.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_foreign_use(
     pointer: *mut c_void,
@@ -91,17 +109,18 @@ pub unsafe extern "C" fn gpurt_foreign_use(
     write: bool,
     span: *mut gpurt_span_t,
 ) -> gpurt_error_t {
-    // SAFETY: the caller vouches for the pointers.
-    entry(|| unsafe { give(span, || name(pointer, bytes, write)) })
+    // SAFETY: the header requires each pointer to be null or valid.
+    entry_point(|| unsafe { write_output(span, || declare_use(pointer, bytes, write)) })
 }
 
-/// Ends this thread's latest foreign call, and reports the driver's error.
+/// Ends this thread's innermost foreign call, and returns any error that the driver reports.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_foreign_end() -> gpurt_error_t {
-    entry(end)
+    entry_point(end)
 }
 
-/// Whether this thread is in a foreign call or in this library, where a replaced `malloc` should stand aside.
+/// Returns whether this thread is inside a foreign call or a function of this library. A program that replaces
+/// `malloc`, for example to put large arrays in managed memory, should make ordinary allocations while this is true.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_tracking_is_suspended() -> bool {
     tracking::is_suspended()
@@ -111,44 +130,44 @@ pub(crate) fn begin(stream: Stream, flags: c_uint) -> Result<()> {
     if flags & !(GPURT_FOREIGN_ASYNC | GPURT_FOREIGN_NO_NULL_STREAM) != 0 {
         return Err(invalid(format!("the flags {flags:#x} are unknown")));
     }
-    let stream = Owned(Box::into_raw(Box::new(stream)));
-    // SAFETY: the box stays where it is until the call has been dropped.
+    let stream = BoxedStream(Box::into_raw(Box::new(stream)));
+    // SAFETY: the stream stays at this heap address until the call has been dropped.
     let settings = unsafe { &*stream.0 }.foreign();
     let call = settings
         .synchronize(flags & GPURT_FOREIGN_ASYNC == 0)
         .null_stream(flags & GPURT_FOREIGN_NO_NULL_STREAM == 0)
         .begin()?;
-    OPEN.with_borrow_mut(|open| open.push(Open(call, stream)));
+    ACTIVE.with_borrow_mut(|calls| calls.push(ActiveCall { call, stream }));
     Ok(())
 }
 
 pub(crate) fn end() -> Result<()> {
-    let Open(call, _stream) = OPEN.with_borrow_mut(Vec::pop).ok_or_else(none_open)?;
+    let ActiveCall { call, stream: _stream } =
+        ACTIVE.with_borrow_mut(Vec::pop).ok_or_else(no_active_call)?;
     call.finish()
 }
 
-fn name(pointer: *mut c_void, bytes: usize, write: bool) -> Result<gpurt_span_t> {
-    let (allocation, range) = holding(pointer, bytes)?;
+fn declare_use(pointer: *mut c_void, bytes: usize, write: bool) -> Result<gpurt_span_t> {
+    let (allocation, range) = allocations::find_range(pointer, bytes)?;
     allocation.unmap();
     let mut storage = allocation.storage.write();
-    let span = OPEN.with_borrow_mut(|open| {
-        let Open(call, _) = open.last_mut().ok_or_else(none_open)?;
-        // SAFETY: only the lifetime changes. A call keeps the memory that it is given, and not the view.
-        unsafe {
-            match write {
-                true => call.write(transmute::<ViewMut<'_, u8>, ViewMut<'static, u8>>(
-                    storage.view_mut().slice_mut(range)?,
-                )),
-                false => call.read(transmute::<View<'_, u8>, View<'static, u8>>(
-                    storage.view().slice(range)?,
-                )),
-            }
+    let span = ACTIVE.with_borrow_mut(|calls| {
+        let call = &mut calls.last_mut().ok_or_else(no_active_call)?.call;
+        if write {
+            let mut whole = storage.view_mut();
+            let view = whole.slice_mut(range)?;
+            // SAFETY: only the lifetime changes. The call does not store the view, and keeps the memory alive itself.
+            call.write(unsafe { transmute::<ViewMut<'_, u8>, ViewMut<'static, u8>>(view) })
+        } else {
+            let view = storage.view().slice(range)?;
+            // SAFETY: only the lifetime changes. The call does not store the view, and keeps the memory alive itself.
+            call.read(unsafe { transmute::<View<'_, u8>, View<'static, u8>>(view) })
         }
     })?;
     let (cl_mem, cl_offset) = span.cl_mem().unwrap_or_default();
     Ok(gpurt_span_t { device_pointer: span.device_ptr().cast(), cl_mem, cl_offset })
 }
 
-fn none_open() -> gpu_runtime::Error {
+fn no_active_call() -> Error {
     invalid("no foreign call has begun on this thread")
 }

@@ -1,56 +1,62 @@
-//! A handle is a number that is never used again, not an address, so that a stale one is only an error.
+//! The opaque C types, and the Rust object that each stands for.
 
-use std::any::Any;
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::ffi::CString;
 
-use gpu_runtime::{Device, Result};
-use parking_lot::RwLock;
+use gpu_runtime::{Device, Event, Kernel, Module, Result, Stream};
 
-use crate::error::invalid;
+use crate::handle_table::Handle;
 
-type Entry = (Device, Arc<dyn Any + Send + Sync>);
+/// An open device. Each has its own memory pool.
+pub struct gpurt_device_t;
 
-static LIVE: RwLock<BTreeMap<usize, Entry>> = RwLock::new(BTreeMap::new());
+/// A queue of work that runs in order. Streams are also ordered with each other automatically: if two of them access
+/// the same bytes and at least one writes, the operation that was submitted later waits for the earlier one.
+pub struct gpurt_stream_t;
 
-/// A type that C knows only by pointer.
-pub(crate) trait Handle: Sized {
-    type Object: Any + Send + Sync;
-    const NAME: &str;
+/// A point in a stream's work, which can be waited for and timed.
+pub struct gpurt_event_t;
 
-    fn add(device: &Device, object: Self::Object) -> *mut Self {
-        static NEXT: AtomicUsize = AtomicUsize::new(0x6770_0000);
-        let number = NEXT.fetch_add(8, Relaxed);
-        LIVE.write().insert(number, (device.clone(), Arc::new(object)));
-        std::ptr::without_provenance_mut(number)
-    }
+/// The kernels and global variables of one compiled source or loaded binary.
+pub struct gpurt_module_t;
 
-    fn get(handle: *mut Self) -> Result<Arc<Self::Object>> {
-        let found =
-            LIVE.read().get(&handle.addr()).and_then(|(_, object)| object.clone().downcast().ok());
-        found.ok_or_else(|| invalid(format!("{handle:p} is not a live {}", Self::NAME)))
-    }
+/// A kernel. It keeps its module's code loaded, so it may outlive the module's handle.
+pub struct gpurt_kernel_t;
 
-    /// Null is no error.
-    fn remove(handle: *mut Self) -> Result<Option<Arc<Self::Object>>> {
-        let object = (!handle.is_null()).then(|| Self::get(handle)).transpose()?;
-        let removed = LIVE.write().remove(&handle.addr());
-        Ok(removed.and(object))
+pub(crate) struct DeviceObject {
+    pub(crate) device: Device,
+    /// The handle of the device's shared stream, kept as a number because a pointer is not `Send`.
+    pub(crate) shared_stream: usize,
+    /// C borrows this string and the next for as long as the device is open.
+    pub(crate) name: CString,
+    pub(crate) selector: CString,
+}
+
+impl DeviceObject {
+    pub(crate) fn shared_stream_handle(&self) -> *mut gpurt_stream_t {
+        std::ptr::without_provenance_mut(self.shared_stream)
     }
 }
 
-pub(crate) fn remove_all_of(device: &Device) {
-    let removed: Vec<_> = LIVE.write().extract_if(.., |_, (owner, _)| owner == device).collect();
-    drop(removed);
+pub(crate) struct StreamObject {
+    pub(crate) stream: Stream,
+    /// Whether this is the device's shared stream, which C may not destroy.
+    pub(crate) is_shared: bool,
+}
+
+pub(crate) fn get_stream(handle: *mut gpurt_stream_t) -> Result<Stream> {
+    Ok(gpurt_stream_t::get(handle)?.stream.clone())
 }
 
 macro_rules! handle {
     ($type:ident, $object:ty, $name:literal) => {
-        impl $crate::handles::Handle for $type {
+        impl Handle for $type {
             type Object = $object;
             const NAME: &str = $name;
         }
     };
 }
-pub(crate) use handle;
+handle!(gpurt_device_t, DeviceObject, "device");
+handle!(gpurt_stream_t, StreamObject, "stream");
+handle!(gpurt_event_t, Event, "event");
+handle!(gpurt_module_t, Module, "module");
+handle!(gpurt_kernel_t, Kernel, "kernel");

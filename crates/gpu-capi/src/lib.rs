@@ -1,20 +1,37 @@
-//! The C library. The comments on its items become those of `include/gpu_runtime.h`.
+//! The C library. cbindgen generates `include/gpu_runtime.h` from its public items and their doc comments, in the order
+//! in which the modules are declared here. `xtask/src/layers.rs` says which module may import which.
 //!
 //! # Safety
-//! Every function has the same condition, which the header states once: a pointer that is neither a handle nor to the
-//! library's memory is null or valid for its use, and text ends with a NUL.
+//! Every function has the same requirement, which the header states once. Handles and pointers to the library's own
+//! memory are checked. Any other pointer must be null or valid for its use, and a string must end with a NUL.
 #![allow(non_camel_case_types, reason = "these are the names in C")]
-#![allow(clippy::missing_safety_doc, reason = "the one condition is stated above")]
+#![allow(clippy::missing_safety_doc, reason = "the one requirement is stated above")]
 
+// Errors.
+mod error_codes;
+mod last_error;
+
+// The conversions and tables that the entry points share.
 mod allocations;
-mod copies;
-mod devices;
-mod error;
-mod foreign;
+mod arguments;
+mod chunks;
+mod handle_table;
 mod handles;
-mod kernels;
+mod kinds;
+
+// Devices and their streams.
+mod devices;
+mod streams;
+
+// Memory.
+mod copies;
 mod memory;
-mod pointers;
+
+// Kernels.
+mod launch;
+mod modules;
+
+// Working with the program's own code and with other libraries.
+mod foreign;
 mod routines;
 mod shim;
-mod streams;

@@ -1,47 +1,18 @@
-//! Allocating, and opening memory to the host.
+//! Entry points that allocate, free, map and fill memory.
 
-use std::ffi::{c_int, c_void};
-use std::ptr::NonNull;
+use std::ffi::c_void;
 
-use gpu_runtime::{Error, ErrorKind, MemoryKind, Result};
+use gpu_runtime::{Error, ErrorKind, MemoryKind};
 
-use crate::allocations::{self, holding};
-use crate::error::{entry, gpurt_error_t, invalid};
-use crate::pointers::give;
-use crate::streams::{self, gpurt_stream_t};
+use crate::allocations;
+use crate::arguments::write_output;
+use crate::error_codes::gpurt_error_t;
+use crate::handles::{get_stream, gpurt_stream_t};
+use crate::kinds::{gpurt_memory_kind_t, memory_kind_from_c, memory_kind_to_c};
+use crate::last_error::entry_point;
 
-/// Where memory lives.
-pub type gpurt_memory_kind_t = c_int;
-
-/// On the device.
-pub const GPURT_MEMORY_DEVICE: gpurt_memory_kind_t = 0;
-/// In the host's RAM, for asynchronous copies.
-pub const GPURT_MEMORY_PINNED: gpurt_memory_kind_t = 1;
-/// Pinned, and reached by kernels too.
-pub const GPURT_MEMORY_MAPPED: gpurt_memory_kind_t = 2;
-/// Moved by the driver to whoever uses it.
-pub const GPURT_MEMORY_MANAGED: gpurt_memory_kind_t = 3;
-
-const KINDS: [(gpurt_memory_kind_t, MemoryKind); 4] = [
-    (GPURT_MEMORY_DEVICE, MemoryKind::Device),
-    (GPURT_MEMORY_PINNED, MemoryKind::Pinned),
-    (GPURT_MEMORY_MAPPED, MemoryKind::Mapped),
-    (GPURT_MEMORY_MANAGED, MemoryKind::Managed),
-];
-
-pub(crate) fn kind_of(number: gpurt_memory_kind_t) -> Result<MemoryKind> {
-    KINDS
-        .iter()
-        .find(|it| it.0 == number)
-        .map(|it| it.1)
-        .ok_or_else(|| invalid(format!("{number} is no kind of memory")))
-}
-
-pub(crate) fn number_of(kind: MemoryKind) -> gpurt_memory_kind_t {
-    KINDS.iter().find(|it| it.1 == kind).map_or(-1, |it| it.0)
-}
-
-/// Allocates from the pool, at a multiple of 256. No bytes give null. Memory that the host reaches starts zeroed and mapped.
+/// Allocates `bytes` bytes from the pool of the stream's device. The address is a multiple of 256, or null if `bytes`
+/// is zero. Pinned, mapped and managed memory starts out zeroed and accessible to the host, as after `gpurt_map`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_malloc(
     stream: *mut gpurt_stream_t,
@@ -49,13 +20,16 @@ pub unsafe extern "C" fn gpurt_malloc(
     bytes: usize,
     pointer: *mut *mut c_void,
 ) -> gpurt_error_t {
-    // SAFETY: the caller vouches for the pointers.
-    entry(|| unsafe {
-        give(pointer, || allocations::allocate(&streams::get(stream)?, kind_of(kind)?, bytes))
+    // SAFETY: the header requires each pointer to be null or valid.
+    entry_point(|| unsafe {
+        write_output(pointer, || {
+            allocations::allocate(&get_stream(stream)?, memory_kind_from_c(kind)?, bytes)
+        })
     })
 }
 
-/// Allocates `rows` of `width` bytes on the device, and gives the distance from one row to the next.
+/// Allocates device memory for `rows` rows of `width` bytes each. `pitch` receives the distance in bytes from the start
+/// of one row to the start of the next.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_malloc_pitched(
     stream: *mut gpurt_stream_t,
@@ -64,57 +38,56 @@ pub unsafe extern "C" fn gpurt_malloc_pitched(
     pointer: *mut *mut c_void,
     pitch: *mut usize,
 ) -> gpurt_error_t {
-    // SAFETY: the caller vouches for the pointers.
-    entry(|| unsafe {
-        give(pointer, || {
-            let stream = streams::get(stream)?;
-            give(pitch, || Ok(stream.alloc_pitched::<u8>(width, 0)?.pitch()))?;
-            let overflow = || {
-                Error::new(
-                    ErrorKind::SizeOverflow,
-                    format!("{rows} rows of {width} bytes overflow the address space"),
-                )
+    // SAFETY: the header requires each pointer to be null or valid.
+    entry_point(|| unsafe {
+        write_output(pointer, || {
+            let stream = get_stream(stream)?;
+            write_output(pitch, || Ok(stream.alloc_pitched::<u8>(width, 0)?.pitch()))?;
+            let Some(bytes) = rows.checked_mul(*pitch) else {
+                let message = format!("{rows} rows of {width} bytes overflow the address space");
+                return Err(Error::new(ErrorKind::SizeOverflow, message));
             };
-            allocations::allocate(
-                &stream,
-                MemoryKind::Device,
-                rows.checked_mul(*pitch).ok_or_else(overflow)?,
-            )
+            allocations::allocate(&stream, MemoryKind::Device, bytes)
         })
     })
 }
 
-/// Frees memory of any kind, without waiting: its next owner is ordered after the work on it. Null is no error.
+/// Frees an allocation of any kind. `pointer` must be its start, and a null pointer is ignored. The call does not wait
+/// for unfinished work on the memory: if the memory is allocated again, the new work on it is ordered after the old.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_free(pointer: *mut c_void) -> gpurt_error_t {
-    entry(|| allocations::free(pointer))
+    entry_point(|| allocations::free(pointer))
 }
 
-/// Waits for the work on the allocation that these bytes lie in, and opens all of it to the host. That lasts until
-/// `gpurt_unmap`, or until it is given to a copy, a fill, a launch or a foreign call.
+/// Makes pinned, mapped or managed memory accessible to the host. It waits for the work on the allocation that contains
+/// the `bytes` bytes at `pointer`, and maps that whole allocation. The host may access it until it is passed to
+/// `gpurt_unmap`, a copy, `gpurt_memset`, a launch or `gpurt_foreign_use`.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_map(pointer: *mut c_void, bytes: usize) -> gpurt_error_t {
-    entry(
-        || {
-            if pointer.is_null() && bytes == 0 { Ok(()) } else { holding(pointer, bytes)?.0.map() }
-        },
-    )
-}
-
-/// Gives an allocation back to the device. If it is not mapped, this does nothing.
-#[unsafe(no_mangle)]
-pub extern "C" fn gpurt_unmap(pointer: *mut c_void) -> gpurt_error_t {
-    entry(|| {
-        if pointer.is_null() {
+    entry_point(|| {
+        if pointer.is_null() && bytes == 0 {
             return Ok(());
         }
-        let (allocation, _) = holding(pointer, 0)?;
-        allocation.unmap();
-        allocation.check_shared()
+        let (allocation, _) = allocations::find_range(pointer, bytes)?;
+        allocation.map()
     })
 }
 
-/// Sets bytes of the library's memory, in the stream's order.
+/// Ends the host's access to the allocation that contains `pointer`. It does nothing if `pointer` is null or the
+/// allocation is not mapped. Passing device memory returns an error.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpurt_unmap(pointer: *mut c_void) -> gpurt_error_t {
+    entry_point(|| {
+        if pointer.is_null() {
+            return Ok(());
+        }
+        let (allocation, _) = allocations::find_range(pointer, 0)?;
+        allocation.unmap();
+        allocation.check_host_accessible()
+    })
+}
+
+/// Sets `bytes` bytes at `dst` to `value`, in stream order. `dst` must point into the library's memory.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_memset(
     stream: *mut gpurt_stream_t,
@@ -122,19 +95,20 @@ pub extern "C" fn gpurt_memset(
     value: u8,
     bytes: usize,
 ) -> gpurt_error_t {
-    entry(|| {
-        let stream = streams::get(stream)?;
+    entry_point(|| {
+        let stream = get_stream(stream)?;
         if bytes == 0 {
             return Ok(());
         }
-        let (allocation, range) = holding(dst, bytes)?;
+        let (allocation, range) = allocations::find_range(dst, bytes)?;
         allocation.unmap();
         stream.fill(&mut allocation.storage.write().view_mut().slice_mut(range)?, value)
     })
 }
 
-/// Tells whether an address lies in a live allocation, and gives that one's start, size and kind to the places that
-/// are not null. It never allocates or starts a driver, so a replaced `free` may call it.
+/// Returns whether `address` lies inside a live allocation. If it does, `base`, `bytes` and `kind` receive the
+/// allocation's start, size and kind. Any of the three may be null. This function never allocates or starts a driver,
+/// so a program's replacement for `free` may call it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_allocation_at(
     address: *const c_void,
@@ -143,12 +117,17 @@ pub unsafe extern "C" fn gpurt_allocation_at(
     kind: *mut gpurt_memory_kind_t,
 ) -> bool {
     let Some(found) = gpu_runtime::allocation_at(address.addr()) else { return false };
-    // SAFETY: the caller vouches for the pointers.
+    // SAFETY: the header requires each pointer to be null or valid.
     unsafe {
-        NonNull::new(base)
-            .inspect(|it| it.write(std::ptr::with_exposed_provenance_mut(found.base())));
-        NonNull::new(bytes).inspect(|it| it.write(found.size()));
-        NonNull::new(kind).inspect(|it| it.write(number_of(found.kind())));
+        if !base.is_null() {
+            base.write(std::ptr::with_exposed_provenance_mut(found.base()));
+        }
+        if !bytes.is_null() {
+            bytes.write(found.size());
+        }
+        if !kind.is_null() {
+            kind.write(memory_kind_to_c(found.kind()));
+        }
     }
     true
 }

@@ -1,20 +1,23 @@
-//! A program's own routines beneath the pool and the copies.
+//! Lets a C program replace the routines with which a device allocates and copies.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::sync::Arc;
 
 use gpu_core::{Allocator, Copier, Endpoint, Memory, Pitched, Transfer};
 use gpu_runtime::{DeviceBuilder, Error, ErrorKind, MemoryKind, Result};
-use parking_lot::RwLock;
 
-use crate::copies::{self, gpurt_memcpy_kind_t};
-use crate::error::{entry, from_routine, gpurt_error_t, invalid};
-use crate::memory::{gpurt_memory_kind_t, kind_of, number_of};
-use crate::pointers::give;
+use crate::arguments::write_output;
+use crate::chunks::{self, address_of};
+use crate::error_codes::{self, GPURT_SUCCESS, gpurt_error_t, invalid};
+use crate::kinds::{
+    gpurt_memcpy_kind_t, gpurt_memory_kind_t, memcpy_kind_to_c, memory_kind_from_c,
+    memory_kind_to_c,
+};
+use crate::last_error::{self, entry_point};
 
-/// One copy as it would reach the driver, so a large one comes in pieces. A 1D copy has one row.
+/// One copy that a `copy` routine must enqueue. It is the copy that the driver would receive, so a large `gpurt_memcpy`
+/// arrives as several pieces. `width` and the pitches are in bytes, and a one-dimensional copy has one row.
 #[repr(C)]
 pub struct gpurt_copy_t {
     pub dst: *mut c_void,
@@ -23,22 +26,25 @@ pub struct gpurt_copy_t {
     pub src_pitch: usize,
     pub width: usize,
     pub rows: usize,
-    /// Never GPURT_INFERRED.
+    /// The direction, which is never GPURT_INFERRED.
     pub kind: gpurt_memcpy_kind_t,
-    /// Where a routine's own copy must be enqueued. On the host it is null, and only the default can copy.
+    /// The driver's stream on which the routine must enqueue the copy. On the host backend it is null, and the routine
+    /// must call `gpurt_default_copy`.
     pub raw_stream: *mut c_void,
 }
 
-/// Routines that replace a device's own. Each may be null, and is called from any thread. The only functions of this
-/// library that they may call are `gpurt_default_malloc`, `gpurt_default_free` and `gpurt_default_copy`.
+/// Routines that replace a device's own, for `gpurt_device_open`. A null routine keeps the default. The routines may be
+/// called from any thread. The only functions of this library that they may call are `gpurt_default_malloc`,
+/// `gpurt_default_free` and `gpurt_default_copy`.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct gpurt_routines_t {
-    /// `sizeof(gpurt_routines_t)`, so that later releases can add to it.
+    /// Must be `sizeof(gpurt_routines_t)`. It lets later releases add fields.
     pub size: usize,
-    /// What each routine is given first.
+    /// Passed to each routine as its first argument.
     pub user: *mut c_void,
-    /// Gets the pool a chunk, at a multiple of 256. It comes with `release`.
+    /// Allocates a chunk of memory, which the pool divides among many `gpurt_malloc` calls. The address must be a
+    /// multiple of 256. `allocate` and `release` must both be set or both be null.
     pub allocate: Option<
         unsafe extern "C" fn(
             user: *mut c_void,
@@ -47,7 +53,7 @@ pub struct gpurt_routines_t {
             pointer: *mut *mut c_void,
         ) -> gpurt_error_t,
     >,
-    /// Frees what `allocate` gave, once the work on it has finished.
+    /// Frees a chunk that `allocate` returned. It is called only after the work on the chunk has finished.
     pub release: Option<
         unsafe extern "C" fn(
             user: *mut c_void,
@@ -56,167 +62,165 @@ pub struct gpurt_routines_t {
             pointer: *mut c_void,
         ) -> gpurt_error_t,
     >,
-    /// Gives the pitch for rows of `width` bytes.
+    /// Returns the pitch in bytes that `gpurt_malloc_pitched` uses for rows of `width` bytes.
     pub pitch: Option<unsafe extern "C" fn(user: *mut c_void, width: usize) -> usize>,
     /// Enqueues a copy.
     pub copy:
         Option<unsafe extern "C" fn(user: *mut c_void, copy: *const gpurt_copy_t) -> gpurt_error_t>,
 }
 
-// SAFETY: the header says that any thread may call the routines.
+// SAFETY: the header requires the routines to be callable from any thread.
 unsafe impl Send for gpurt_routines_t {}
-// SAFETY: as for `Send`.
+// SAFETY: the header requires the routines to be callable from any thread.
 unsafe impl Sync for gpurt_routines_t {}
 
-/// Every pool's chunks, and whatever else a routine has from the default, by address.
-static CHUNKS: RwLock<BTreeMap<usize, Memory>> = RwLock::new(BTreeMap::new());
-
-/// What the routine that is running on this thread replaces.
+/// The device's own version of a routine, which the `gpurt_default_*` functions call.
 #[derive(Clone)]
-enum Replaced {
+enum DefaultRoutine {
     Allocator(Arc<dyn Allocator>),
     Copy(*const dyn Fn() -> Result<()>),
 }
 
 thread_local! {
-    static REPLACED: RefCell<Option<Replaced>> = const { RefCell::new(None) };
+    /// Set while one of the program's routines is running on this thread.
+    static DEFAULT: RefCell<Option<DefaultRoutine>> = const { RefCell::new(None) };
 }
 
-struct Chunks {
+/// The allocator beneath a device's pool. It calls the program's routine where there is one and the default otherwise,
+/// and records every chunk in [`chunks`].
+struct ChunkAllocator {
     routines: gpurt_routines_t,
     default: Arc<dyn Allocator>,
 }
 
-/// In `allocate`, gets memory as the device would have.
+/// Allocates memory with the device's own allocator. Only an `allocate` or `release` routine may call this.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_default_malloc(
     kind: gpurt_memory_kind_t,
     bytes: usize,
     pointer: *mut *mut c_void,
 ) -> gpurt_error_t {
-    // SAFETY: the caller vouches for the pointers.
-    entry(|| unsafe {
-        give(pointer, || {
-            Ok(address_of(&listed(default_allocator()?.allocate(kind_of(kind)?, bytes.max(1))?))
-                as _)
+    // SAFETY: the header requires each pointer to be null or valid.
+    entry_point(|| unsafe {
+        write_output(pointer, || {
+            let memory = default_allocator()?.allocate(memory_kind_from_c(kind)?, bytes.max(1))?;
+            Ok(address_of(&chunks::insert(memory)) as _)
         })
     })
 }
 
-/// In `release`, frees what `gpurt_default_malloc` gave.
+/// Frees memory that came from `gpurt_default_malloc`, and that nothing uses any more. Only an `allocate` or `release`
+/// routine may call this.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_default_free(pointer: *mut c_void) -> gpurt_error_t {
-    // SAFETY: the caller has finished with the memory, which the default made.
-    entry(|| unsafe {
-        let (default, memory) = (default_allocator()?, CHUNKS.write().remove(&pointer.addr()));
-        default.free(memory.ok_or_else(|| {
+    entry_point(|| {
+        let default = default_allocator()?;
+        let memory = chunks::take(pointer.addr()).ok_or_else(|| {
             invalid(format!("{pointer:p} did not come from gpurt_default_malloc"))
-        })?)
+        })?;
+        // SAFETY: the header requires that the memory came from the default allocator, and that nothing uses it.
+        unsafe { default.free(memory) }
     })
 }
 
-/// In `copy`, makes that copy as the device would have.
+/// Enqueues the current copy with the device's own routine. Only a `copy` routine may call this.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_default_copy() -> gpurt_error_t {
-    entry(|| {
-        match REPLACED.with_borrow(Clone::clone) {
-            // SAFETY: the closure outlives the routine that is running.
-            Some(Replaced::Copy(default)) => unsafe { (*default)() },
+    entry_point(|| {
+        match DEFAULT.with_borrow(Clone::clone) {
+            // SAFETY: the pointer is set only while the program's routine runs, and the closure outlives that call.
+            Some(DefaultRoutine::Copy(default)) => unsafe { (*default)() },
             _ => Err(invalid("only a copy routine may call this")),
         }
     })
 }
 
+/// Copies and checks the routines that C passed in. A null pointer replaces no routine.
+///
 /// # Safety
-/// The pointer is null, or to as many bytes as its first field says.
+/// `routines` must be null, or point to as many bytes as its `size` field says.
 pub(crate) unsafe fn read(routines: *const gpurt_routines_t) -> Result<gpurt_routines_t> {
-    // SAFETY: passed on to the caller.
-    let routines = match unsafe { routines.cast::<usize>().as_ref() } {
-        None => return Ok(gpurt_routines_t::default()),
-        // SAFETY: it is that long.
-        Some(&size) if size == size_of::<gpurt_routines_t>() => unsafe { *routines },
-        Some(size) => {
-            return Err(invalid(format!(
-                "the routines' size is {size}, not sizeof(gpurt_routines_t)"
-            )));
-        }
+    // SAFETY: `size` is the first field, so every version of the struct has it.
+    let Some(&size) = (unsafe { routines.cast::<usize>().as_ref() }) else {
+        return Ok(gpurt_routines_t::default());
     };
-    let paired = routines.allocate.is_some() == routines.release.is_some();
-    paired
-        .then_some(routines)
-        .ok_or_else(|| invalid("`allocate` and `release` must be replaced together"))
-}
-
-pub(crate) fn is_in_a_pool(address: usize) -> bool {
-    CHUNKS
-        .read()
-        .range(..=address)
-        .next_back()
-        .is_some_and(|(base, memory)| address - base < memory.size())
+    if size != size_of::<gpurt_routines_t>() {
+        return Err(invalid(format!("the routines' size is {size}, not sizeof(gpurt_routines_t)")));
+    }
+    // SAFETY: the caller guarantees `size` bytes, which is the whole struct.
+    let routines = unsafe { *routines };
+    if routines.allocate.is_some() != routines.release.is_some() {
+        return Err(invalid("`allocate` and `release` must be replaced together"));
+    }
+    Ok(routines)
 }
 
 impl gpurt_routines_t {
+    /// The allocator is installed even if no routine replaces it, because it records the pool's chunks.
     pub(crate) fn install(self, builder: DeviceBuilder) -> DeviceBuilder {
-        let builder = builder.allocator(move |default| Chunks { routines: self, default });
+        let builder = builder.allocator(move |default| ChunkAllocator { routines: self, default });
         if self.copy.is_some() { builder.copier(self) } else { builder }
     }
 }
 
-// SAFETY: a chunk is the default's, or the routine's, which the header holds to the same terms.
-unsafe impl Allocator for Chunks {
+// SAFETY: a chunk comes from the default allocator, or from a routine that the header holds to the same contract.
+unsafe impl Allocator for ChunkAllocator {
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {
         let Some(allocate) = self.routines.allocate else {
-            return self.default.allocate(kind, bytes).map(listed);
+            return self.default.allocate(kind, bytes).map(chunks::insert);
         };
         let mut pointer = std::ptr::null_mut();
-        // SAFETY: the program vouches for its routine.
-        let call = || unsafe { allocate(self.routines.user, number_of(kind), bytes, &mut pointer) };
-        from_routine(replacing(Replaced::Allocator(self.default.clone()), call), "allocate")?;
-        let from_default =
-            CHUNKS.read().get(&pointer.addr()).filter(|it| it.size() == bytes).copied();
-        match (from_default, pointer.expose_provenance()) {
-            (_, 0) => Err(Error::new(ErrorKind::OutOfMemory, "the allocate routine gave null")),
-            (Some(memory), _) => Ok(memory),
-            (None, address) if address.is_multiple_of(Memory::ALIGNMENT) => {
-                Ok(listed(Memory::at_address(address, bytes, kind)))
-            }
-            _ => Err(Error::new(
-                ErrorKind::Misaligned,
-                format!("the allocate routine gave {pointer:p}, which is no multiple of 256"),
-            )),
+        call_routine("allocate", DefaultRoutine::Allocator(self.default.clone()), || {
+            // SAFETY: the header requires the routine to be callable with these arguments.
+            unsafe { allocate(self.routines.user, memory_kind_to_c(kind), bytes, &mut pointer) }
+        })?;
+
+        let address = pointer.expose_provenance();
+        if address == 0 {
+            return Err(Error::new(ErrorKind::OutOfMemory, "the allocate routine returned null"));
         }
+        // If the routine passed on a whole allocation from `gpurt_default_malloc`, keep the driver's handle to it.
+        if let Some(memory) = chunks::starting_at(address)
+            && memory.size() == bytes
+        {
+            return Ok(memory);
+        }
+        if !address.is_multiple_of(Memory::ALIGNMENT) {
+            let message = format!(
+                "the allocate routine returned {pointer:p}, which is not a multiple of 256"
+            );
+            return Err(Error::new(ErrorKind::Misaligned, message));
+        }
+        Ok(chunks::insert(Memory::at_address(address, bytes, kind)))
     }
 
     fn pitch(&self, width: usize) -> usize {
-        // SAFETY: the program vouches for its routine.
-        self.routines.pitch.map_or_else(
-            || self.default.pitch(width),
-            |pitch| unsafe { pitch(self.routines.user, width) },
-        )
+        match self.routines.pitch {
+            // SAFETY: the header requires the routine to be callable with these arguments.
+            Some(pitch) => unsafe { pitch(self.routines.user, width) },
+            None => self.default.pitch(width),
+        }
     }
 
     unsafe fn free(&self, memory: Memory) -> Result<()> {
-        let (address, user) = (address_of(&memory), self.routines.user);
-        // SAFETY: passed on to the caller; the program vouches for its routine.
-        let freed = unsafe {
-            match self.routines.release {
-                None => self.default.free(memory),
-                Some(release) => {
-                    let call =
-                        || release(user, number_of(memory.kind()), memory.size(), address as _);
-                    from_routine(
-                        replacing(Replaced::Allocator(self.default.clone()), call),
-                        "release",
-                    )
-                }
+        let freed = match self.routines.release {
+            // SAFETY: with no routine, the default allocator made the memory. The caller guarantees that it is unused.
+            None => unsafe { self.default.free(memory) },
+            Some(release) => {
+                let kind = memory_kind_to_c(memory.kind());
+                let pointer = address_of(&memory) as _;
+                call_routine("release", DefaultRoutine::Allocator(self.default.clone()), || {
+                    // SAFETY: the `allocate` routine made the memory, and the caller guarantees that it is unused.
+                    unsafe { release(self.routines.user, kind, memory.size(), pointer) }
+                })
             }
         };
-        CHUNKS.write().extract_if(address..=address, |_, it| *it == memory).for_each(drop);
+        chunks::remove(&memory);
         freed
     }
 }
 
-// SAFETY: the header holds the routine to the trait's terms.
+// SAFETY: the header holds the program's routine to the trait's contract.
 unsafe impl Copier for gpurt_routines_t {
     unsafe fn copy(
         &self,
@@ -224,60 +228,56 @@ unsafe impl Copier for gpurt_routines_t {
         default: &dyn Fn(&Transfer<'_>) -> Result<()>,
     ) -> Result<()> {
         let Some(routine) = self.copy else { return default(transfer) };
-        let pointer = |side| match side {
+        let pointer_to = |endpoint| match endpoint {
             Endpoint::Memory(memory, offset) => (address_of(memory) + offset) as *mut c_void,
             Endpoint::Host(pointer) => pointer.cast(),
         };
         let Pitched { width, rows, dst_pitch, src_pitch } = transfer.rows();
-        let (kind, raw_stream) =
-            (copies::number_of(transfer.kind()), transfer.raw_queue.unwrap_or(0) as _);
         let copy = gpurt_copy_t {
-            dst: pointer(transfer.dst),
+            dst: pointer_to(transfer.dst),
             dst_pitch,
-            src: pointer(transfer.src),
+            src: pointer_to(transfer.src),
             src_pitch,
             width,
             rows,
-            kind,
-            raw_stream,
+            kind: memcpy_kind_to_c(transfer.kind()),
+            raw_stream: transfer.raw_queue.unwrap_or(0) as _,
         };
-        let as_it_is: &dyn Fn() -> Result<()> = &|| default(transfer);
-        // SAFETY: only the closure's lifetime changes, and `replacing` forgets it. The program vouches for its routine.
-        let code = unsafe {
-            let default = std::mem::transmute::<
-                &dyn Fn() -> Result<()>,
-                *const dyn Fn() -> Result<()>,
-            >(as_it_is);
-            replacing(Replaced::Copy(default), || routine(self.user, &copy))
+        let default_copy: &dyn Fn() -> Result<()> = &|| default(transfer);
+        // SAFETY: only the closure's lifetime changes, and `call_routine` discards the pointer before it returns.
+        let default_copy = unsafe {
+            std::mem::transmute::<&dyn Fn() -> Result<()>, *const dyn Fn() -> Result<()>>(
+                default_copy,
+            )
         };
-        from_routine(code, "copy")
+        call_routine("copy", DefaultRoutine::Copy(default_copy), || {
+            // SAFETY: the header requires the routine to be callable with these arguments.
+            unsafe { routine(self.user, &copy) }
+        })
     }
 }
 
-fn replacing(replaced: Replaced, routine: impl FnOnce() -> gpurt_error_t) -> gpurt_error_t {
-    let before = REPLACED.replace(Some(replaced));
+/// Calls one of the program's routines with `default` available to it, and turns the code that it returns into a
+/// `Result`.
+fn call_routine(
+    name: &str,
+    default: DefaultRoutine,
+    routine: impl FnOnce() -> gpurt_error_t,
+) -> Result<()> {
+    let outer = DEFAULT.replace(Some(default));
     let code = routine();
-    REPLACED.set(before);
-    code
+    DEFAULT.set(outer);
+    if code == GPURT_SUCCESS {
+        return Ok(());
+    }
+    let kind = error_codes::to_kind(code).unwrap_or(ErrorKind::Foreign);
+    let cause = last_error::message_for(code);
+    Err(Error::new(kind, format!("the {name} routine returned {code}: {cause}")))
 }
 
 fn default_allocator() -> Result<Arc<dyn Allocator>> {
-    match REPLACED.with_borrow(Clone::clone) {
-        Some(Replaced::Allocator(default)) => Ok(default),
+    match DEFAULT.with_borrow(Clone::clone) {
+        Some(DefaultRoutine::Allocator(default)) => Ok(default),
         _ => Err(invalid("only an allocate or a release routine may call this")),
     }
-}
-
-/// Zero, on a device with no addresses.
-fn address_of(memory: &Memory) -> usize {
-    memory
-        .host_pointer()
-        .map_or(memory.device_address().unwrap_or(0) as usize, |it| it.as_ptr().expose_provenance())
-}
-
-fn listed(memory: Memory) -> Memory {
-    if address_of(&memory) != 0 {
-        CHUNKS.write().entry(address_of(&memory)).or_insert(memory);
-    }
-    memory
 }

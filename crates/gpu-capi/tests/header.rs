@@ -1,4 +1,4 @@
-//! The header that is checked in must be the one that the sources give.
+//! Checks that the committed header matches the one that cbindgen generates from the sources.
 
 #[test]
 fn the_header_is_up_to_date() {

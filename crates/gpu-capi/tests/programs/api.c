@@ -1,4 +1,4 @@
-// gpu_runtime.h, from C99, on the default device.
+// Tests gpu_runtime.h from C99, on the default device.
 #include <gpu_runtime.h>
 
 #include "expect.h"
@@ -21,7 +21,7 @@ static float* upload(void) {
     return memory;
 }
 
-static void every_kind_takes_copies(void) {
+static void every_memory_kind_can_be_copied(void) {
     for (gpurt_memory_kind_t kind = GPURT_MEMORY_DEVICE; kind <= GPURT_MEMORY_MANAGED; kind++) {
         void *memory, *base;
         size_t bytes;
@@ -106,7 +106,7 @@ static void a_variable_is_written_and_read(void) {
     HOLDS(back[0] == 5 && back[1] == 6);
 }
 
-static void a_foreign_call_names_its_memory(void) {
+static void a_foreign_call_declares_its_memory(void) {
     float* x = upload();
     gpurt_span_t span;
     FAILS(gpurt_foreign_use(x, 4, true, &span), INVALID_VALUE, "no foreign call");
@@ -143,6 +143,7 @@ static void bad_input_is_refused(void) {
     OK(gpurt_device_trim(device) | gpurt_device_synchronize(device));
 }
 
+// What the replaced routines record: the bytes allocated, one bit for each direction copied, and the 50-row copies.
 typedef struct { size_t held, directions, with_rows; } Seen;
 
 static gpurt_error_t allocate(void* seen, gpurt_memory_kind_t kind, size_t bytes, void** pointer) {
@@ -173,7 +174,7 @@ static void routines_are_replaced(void) {
     routines.release = release;
     OK(gpurt_device_open(NULL, &routines, &device));
     OK(gpurt_device_stream(device, &stream));
-    every_kind_takes_copies();
+    every_memory_kind_can_be_copied();
     HOLDS(rows_make_the_round_trip() == 32 && seen.held > 0 && seen.directions == 14 && seen.with_rows == 2);
     FAILS(gpurt_malloc(stream, GPURT_MEMORY_DEVICE, 101 << 20, &memory), OUT_OF_MEMORY, "allocate routine");
     OK(gpurt_device_close(device));
@@ -190,11 +191,11 @@ int main(void) {
     HOLDS(count == 1 && attribute(GPURT_COMPUTE_UNITS) > 0);
     printf("gpu_runtime.h on %s (%s): ", name, selector);
 
-    every_kind_takes_copies();
+    every_memory_kind_can_be_copied();
     HOLDS(rows_make_the_round_trip() == 256);
     kernels_run_in_order_across_streams();
     a_variable_is_written_and_read();
-    a_foreign_call_names_its_memory();
+    a_foreign_call_declares_its_memory();
     bad_input_is_refused();
 
     float* left = upload();

@@ -18,11 +18,11 @@ cmake --build "$out" >/dev/null
 
 exported=$(nm -D --defined-only -j "$prefix/lib/libgpu_runtime.so.1" && nm -g --defined-only -j "$prefix/lib/libgpu_runtime.a")
 if grep -Ev '^gpurt_|^$|:$' <<<"$exported"; then
-    echo "the libraries export the symbols above, which are not their own" >&2 && exit 1
+    echo "the libraries export the symbols above, which do not start with gpurt_" >&2 && exit 1
 fi
 
-if said=$("$out/shim" "my domain" 2>&1) || [[ $said != "my domain: GPURT_ERROR_NO_DEVICE: runtime_init"* ]]; then
-    echo "runtime_fatal_errmsg did not print and exit: $said" >&2 && exit 1
+if output=$("$out/shim" "my domain" 2>&1) || [[ $output != "my domain: GPURT_ERROR_NO_DEVICE: runtime_init"* ]]; then
+    echo "runtime_fatal_errmsg did not print and exit: $output" >&2 && exit 1
 fi
 for device in "$@"; do
     for program in api api_static shim shim_cpp threads; do

@@ -1,11 +1,11 @@
-// runtime.h, as a program that was written to the shim uses it. It is C99 and C++ both.
+// Tests runtime.h as a program written for the runtime_* shim would use it. It is compiled as both C99 and C++.
 #include <runtime.h>
 
 #include "expect.h"
 
 static int evaluations;
 
-// Stands for a library that launches kernels.
+// Stands in for a library that launches kernels.
 static void library_saxpy(float a, const float* x, float* y, uint64_t n) {
     gpurt_module_t* module;
     gpurt_kernel_t* saxpy;
@@ -31,10 +31,10 @@ static void without_a_device(void* stale) {
     HOLDS(evaluations == before + 1 && !runtime_device() && !runtime_stream());
 }
 
-int main(int count, char** words) {
+int main(int count, char** arguments) {
     float host[4] = {1, 2, 3, 4}, *x, *y;
     runtime_init_info_t info = RUNTIME_INIT_INFO_DEFAULT;
-    if (count > 1) runtime_fatal_errmsg(runtime_malloc((void**)&x, 4), words[1]);
+    if (count > 1) runtime_fatal_errmsg(runtime_malloc((void**)&x, 4), arguments[1]);
     without_a_device(host);
 
     info.device = 99;

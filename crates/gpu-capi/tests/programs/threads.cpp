@@ -1,4 +1,4 @@
-// gpu_runtime.h from C++, with threads that share a device, and memory that is freed as the process exits.
+// Tests gpu_runtime.h from C++, with threads that share a device, and memory that is freed as the process exits.
 #include <gpu_runtime.h>
 
 #include <memory>
