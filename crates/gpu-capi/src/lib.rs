@@ -1,5 +1,6 @@
-//! The C library. cbindgen generates `include/gpu_runtime.h` from its public items and their doc comments, in the order
-//! in which the modules are declared here. `xtask/src/layers.rs` says which module may import which.
+//! The C library. cbindgen generates `include/gpu_runtime.h` from its public items and their doc comments. It lists
+//! the functions in the order in which the modules are declared here. `xtask/src/layers.rs` says which module may
+//! import which.
 //!
 //! # Safety
 //! Every function has the same requirement, which the header states once. Handles and pointers to the library's own
