@@ -1,17 +1,17 @@
-//! `bench`: what the ordinary calls reach on this machine. Each figure is a median, timed until the
-//! device has finished, and the results are verified.
+//! `bench`: measures copies, allocations and launches on one device, through the ordinary API.
+//!
+//! Each figure is a median, timed until the device has finished. The results of the copies and launches are verified.
 
-use std::fs::File;
 use std::hint::black_box;
-use std::io::{self, BufReader, Write};
-use std::path::Path;
+use std::io::{self, Write};
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use gpu_runtime::{Device, Grid, Stream};
-use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressIterator};
+use indicatif::{ProgressBar, ProgressFinish, ProgressIterator};
 use serde::Serialize;
 
+/// The number of timed batches behind each figure.
 const SAMPLES: usize = 5;
 
 #[derive(Serialize)]
@@ -20,11 +20,12 @@ pub struct Report {
     selector: String,
     pub transfers: Vec<Transfer>,
     allocate_and_free_ns: f64,
-    /// These two are absent if the backend's compiler is.
+    /// The two launch times are `None` if the backend's kernel compiler is not installed.
     launch_queued_us: Option<f64>,
     launch_and_wait_us: Option<f64>,
 }
 
+/// The bandwidths of copies of one size.
 #[derive(Serialize)]
 pub struct Transfer {
     pub bytes: usize,
@@ -35,18 +36,22 @@ pub struct Transfer {
 
 impl Report {
     pub fn measure(device: &Device, max_bytes: u64) -> Result<Self> {
-        let (stream, info) = (device.new_stream()?, device.info());
+        let stream = device.new_stream()?;
+        let info = device.info();
         let largest = max_bytes.min(info.max_allocation()).min(info.total_memory() / 4);
+        // Powers of four, starting at 1 KiB.
         let sizes: Vec<u64> =
             (5..20).map(|power| 1 << (2 * power)).filter(|&size| size <= largest).collect();
         let progress = ProgressBar::new(sizes.len() as u64).with_finish(ProgressFinish::AndClear);
-        let transfers =
-            sizes.into_iter().progress_with(progress).map(|size| transfer(&stream, size as usize));
+        let transfers = sizes
+            .into_iter()
+            .progress_with(progress)
+            .map(|size| measure_transfer(&stream, size as usize));
         let transfers = transfers.collect::<Result<_>>()?;
-        let allocation = seconds_each(&stream, 10_000, || {
-            stream.alloc::<u8>(4096).map(|it| drop(black_box(it)))
+        let allocation = median_seconds(&stream, 10_000, || {
+            stream.alloc::<u8>(4096).map(|buffer| drop(black_box(buffer)))
         })?;
-        let launches = match launches(&stream) {
+        let launches = match measure_launches(&stream) {
             Err(error) if crate::check::is_unsupported(&error) => None,
             measured => Some(measured?),
         };
@@ -67,12 +72,13 @@ impl Report {
             "{:>8} {:>10} {:>10} {:>10}   GB/s",
             "size", "upload", "download", "on device"
         )?;
-        for it in &self.transfers {
-            let rates = [it.upload_gb_per_s, it.download_gb_per_s, it.on_device_gb_per_s];
+        for transfer in &self.transfers {
+            let rates =
+                [transfer.upload_gb_per_s, transfer.download_gb_per_s, transfer.on_device_gb_per_s];
             writeln!(
                 out,
                 "{:>8} {}",
-                size_name(it.bytes),
+                size_name(transfer.bytes),
                 rates.map(|rate| format!("{rate:>10.2}")).join(" ")
             )?;
         }
@@ -83,74 +89,61 @@ impl Report {
                 "launch, queued     {queued:>8.1} µs\nlaunch and wait    {awaited:>8.1} µs"
             ),
             None => {
-                writeln!(out, "launch             skipped: no kernel compiler; `check` says more")
+                writeln!(
+                    out,
+                    "launch             skipped: no kernel compiler; run `check` for details"
+                )
             }
         }
     }
 }
 
-pub fn replay(device: &Device, log: &Path, out: &mut impl Write) -> Result<()> {
-    let cannot = || format!("cannot replay {}", log.display());
-    let replayed = gpu_runtime::adaptors::replay(
-        BufReader::new(File::open(log).with_context(cannot)?),
-        device,
-    )
-    .with_context(cannot)?;
-    let (peak, reserved) =
-        (HumanBytes(replayed.peak_used as u64), HumanBytes(device.pool_stats()?.reserved() as u64));
-    writeln!(
-        out,
-        "{}\n{} operations in {:.2?}",
-        device.info(),
-        replayed.operations,
-        replayed.elapsed
-    )?;
-    Ok(writeln!(out, "at most {peak} in use; {reserved} of device memory reserved at the end")?)
-}
-
-/// For a whole number of KiB.
+/// Formats a size such as "4 MiB", rounded down to a whole number of the largest unit that fits.
 pub fn size_name(bytes: usize) -> String {
     let step = (bytes.max(1).ilog2() / 10).min(3);
     format!("{} {}", bytes >> (10 * step), ["B", "KiB", "MiB", "GiB"][step as usize])
 }
 
-fn transfer(stream: &Stream, bytes: usize) -> Result<Transfer> {
-    let (mut sent, mut back) = (vec![0; bytes], vec![0; bytes]);
+fn measure_transfer(stream: &Stream, bytes: usize) -> Result<Transfer> {
+    let mut sent = vec![0; bytes];
+    let mut received = vec![0; bytes];
     fastrand::fill(&mut sent);
-    let (mut first, mut second) = (stream.zeros::<u8>(bytes)?, stream.zeros::<u8>(bytes)?);
+    let mut first = stream.zeros::<u8>(bytes)?;
+    let mut second = stream.zeros::<u8>(bytes)?;
     let rate = |copy: &mut dyn FnMut() -> gpu_runtime::Result<()>| -> Result<f64> {
         let repeats = ((16 << 20) / bytes).clamp(1, 100);
-        Ok(bytes as f64
-            / 1e9
-            / seconds_each(stream, repeats, || copy().and_then(|()| stream.synchronize()))?)
+        let seconds =
+            median_seconds(stream, repeats, || copy().and_then(|()| stream.synchronize()))?;
+        Ok(bytes as f64 / 1e9 / seconds)
     };
     let upload_gb_per_s = rate(&mut || stream.copy(&mut first, &sent))?;
     let on_device_gb_per_s = rate(&mut || stream.copy(&mut second, &first))?;
-    let download_gb_per_s = rate(&mut || stream.copy(&mut back, &second))?;
-    ensure!(sent == back, "{bytes} bytes came back changed");
+    let download_gb_per_s = rate(&mut || stream.copy(&mut received, &second))?;
+    ensure!(sent == received, "a round trip of {bytes} bytes changed the data");
     Ok(Transfer { bytes, upload_gb_per_s, download_gb_per_s, on_device_gb_per_s })
 }
 
-/// Seconds for a launch among many, and for one that is waited for.
-fn launches(stream: &Stream) -> Result<(f64, f64)> {
+/// Returns the seconds per launch when many are queued back to back, and when the host waits for each one.
+fn measure_launches(stream: &Stream) -> Result<(f64, f64)> {
     let tick = stream
         .device()
         .compile("KERNEL void tick(GLOBAL u32* count) { *count += 1; }")?
         .kernel("tick")?;
-    let (mut count, mut launched) = (stream.zeros::<u32>(1)?, 0);
+    let mut count = stream.zeros::<u32>(1)?;
+    let mut launched = 0;
     let mut launch = || {
         launched += 1;
-        // SAFETY: one item touches the one element.
+        // SAFETY: the grid has one thread, which accesses only the one element of `count`.
         unsafe { stream.launch(&tick, Grid::new([1], [1]), (&mut count,)) }
     };
-    let queued = seconds_each(stream, 200, &mut launch)?;
-    let awaited = seconds_each(stream, 200, || launch().and_then(|()| stream.synchronize()))?;
-    ensure!(stream.download(&count)? == [launched], "a launch was lost");
+    let queued = median_seconds(stream, 200, &mut launch)?;
+    let awaited = median_seconds(stream, 200, || launch().and_then(|()| stream.synchronize()))?;
+    ensure!(stream.download(&count)? == [launched], "the kernel did not run once for each launch");
     Ok((queued, awaited))
 }
 
-/// The median over batches of `repeats`, after one batch to warm up.
-fn seconds_each(
+/// Returns the seconds per call of `work`: the median over batches of `repeats` calls, after one warm-up batch.
+fn median_seconds(
     stream: &Stream,
     repeats: usize,
     mut work: impl FnMut() -> gpu_runtime::Result<()>,

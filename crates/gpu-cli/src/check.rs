@@ -1,4 +1,4 @@
-//! `check`: a quick test that a device gives right results.
+//! `check`: a quick test that a device gives correct results.
 
 use std::io::Write;
 
@@ -32,7 +32,8 @@ pub fn run(device: &Device, out: &mut impl Write) -> Result<()> {
     Ok(())
 }
 
-/// As when the backend's compiler is not installed, which is no fault of the device.
+/// Returns whether the error means that a feature is unavailable, for example because the backend's kernel compiler is
+/// not installed. Such an error skips a check instead of failing it.
 pub fn is_unsupported(error: &anyhow::Error) -> bool {
     error
         .downcast_ref::<gpu_runtime::Error>()
@@ -48,9 +49,12 @@ fn memory(device: &Device) -> Result<()> {
     let mut buffer = stream.zeros::<u32>(100_000)?;
     stream.fill(&mut buffer.slice_mut(1..99_999)?, 0x1234_5678)?;
     let expected = [vec![0], vec![0x1234_5678; 99_998], vec![0]].concat();
-    ensure!(stream.download(&buffer)? == expected, "a fill gave wrong contents");
-    let refusal = stream.alloc::<u8>(usize::MAX / 2).err().map(|error| error.kind());
-    ensure!(refusal == Some(ErrorKind::OutOfMemory), "an impossible allocation gave {refusal:?}");
+    ensure!(stream.download(&buffer)? == expected, "a fill left the wrong contents in the buffer");
+    let error_kind = stream.alloc::<u8>(usize::MAX / 2).err().map(|error| error.kind());
+    ensure!(
+        error_kind == Some(ErrorKind::OutOfMemory),
+        "an impossibly large allocation returned {error_kind:?} instead of OutOfMemory"
+    );
     Ok(())
 }
 
@@ -60,34 +64,41 @@ fn copies(device: &Device) -> Result<()> {
         let words = random_words(len);
         let mut copy = stream.alloc(len)?;
         stream.copy(&mut copy, &stream.upload(&words)?)?;
-        ensure!(stream.download(&copy)? == words, "{} bytes came back changed", len * 4);
+        ensure!(
+            stream.download(&copy)? == words,
+            "a round trip of {} bytes changed the data",
+            len * 4
+        );
     }
     Ok(())
 }
 
 fn streams(device: &Device) -> Result<()> {
-    let (writer, reader) = (device.new_stream()?, device.new_stream()?);
+    let writer = device.new_stream()?;
+    let reader = device.new_stream()?;
     let mut buffer = writer.alloc::<u32>(1 << 20)?;
     for round in 1..=4 {
         writer.fill(&mut buffer, round)?;
         ensure!(
-            reader.download(&buffer)?.iter().all(|&it| it == round),
-            "one stream missed another's write"
+            reader.download(&buffer)?.iter().all(|&word| word == round),
+            "a read on one stream did not see a write on another"
         );
     }
     Ok(())
 }
 
 fn kernel(device: &Device) -> Result<()> {
-    let (stream, scale) = (device.stream(), device.compile(SOURCE)?.kernel("scale")?);
+    let stream = device.stream();
+    let scale = device.compile(SOURCE)?.kernel("scale")?;
     let words = random_words(10_001);
-    let (x, mut y) = (stream.upload(&words)?, stream.zeros::<u32>(10_000)?);
-    // SAFETY: the kernel touches the first 10,000 elements of each, and both have that many.
+    let x = stream.upload(&words)?;
+    let mut y = stream.zeros::<u32>(10_000)?;
+    // SAFETY: the kernel accesses 10,000 elements of each pointer argument, and both have that many.
     unsafe {
         stream.launch(&scale, Grid::for_len(10_000), (3u32, x.slice(1..)?, &mut y, 10_000u64))?
     };
     let expected =
         (0..).zip(&words[1..]).map(|(index, word)| word.wrapping_mul(3).wrapping_add(index));
-    ensure!(stream.download(&y)?.into_iter().eq(expected), "a kernel gave wrong results");
+    ensure!(stream.download(&y)?.into_iter().eq(expected), "a kernel computed the wrong results");
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! `info`: what this machine has, and why not the rest.
+//! `info`: lists each backend's devices, and explains why any are unavailable.
 
 use std::io::{self, Write};
 
@@ -9,7 +9,7 @@ use serde::Serialize;
 #[derive(Serialize)]
 pub struct Report {
     version: &'static str,
-    /// The selector of what `Device::open_default` opens.
+    /// The selector of the device that `Device::open_default` opens.
     default_device: Option<String>,
     default_device_problem: Option<Problem>,
     backends: Vec<Backend>,
@@ -40,6 +40,7 @@ struct Device {
     driver_version: String,
 }
 
+/// An error that made a backend or a device unavailable.
 #[derive(Serialize)]
 struct Problem {
     kind: String,
@@ -79,10 +80,10 @@ impl Report {
 
 impl Device {
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
-        let (memory, largest) =
-            (HumanBytes(self.memory_bytes), HumanBytes(self.max_allocation_bytes));
+        let memory = HumanBytes(self.memory_bytes);
+        let largest = HumanBytes(self.max_allocation_bytes);
         let groups = format!(
-            "up to {} items, {} lanes wide, sharing {}",
+            "up to {} threads, warps of {}, {} of shared memory",
             self.max_group_size,
             self.lane_count,
             HumanBytes(self.shared_memory_bytes)
@@ -108,7 +109,7 @@ impl Problem {
         let status =
             self.name.as_ref().zip(self.code).map(|(name, code)| format!(" ({name}, code {code})"));
         writeln!(out, "  why:  {}{}", self.message, status.unwrap_or_default())?;
-        self.hint.iter().try_for_each(|hint| writeln!(out, "  cure: {hint}"))
+        self.hint.iter().try_for_each(|hint| writeln!(out, "  hint: {hint}"))
     }
 }
 

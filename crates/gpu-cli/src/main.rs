@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod info;
 mod plot;
+mod replay;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -17,22 +18,22 @@ use indicatif::HumanBytes;
 #[derive(Parser)]
 #[command(name = "gpu-runtime", version, about)]
 enum Command {
-    /// Lists every backend with its devices, or why it has none
+    /// Lists each backend's devices, or explains why it has none
     Info {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// Tests a device's memory, copies, streams and kernels; exits non-zero on a failure
-    Check(Choice),
+    Check(DeviceOption),
     /// Measures a device's transfers, allocations and launches
     Bench {
         #[command(flatten)]
-        choice: Choice,
-        /// Print JSON in place of the table
+        device: DeviceOption,
+        /// Print JSON instead of the table
         #[arg(long)]
         json: bool,
-        /// Also write a plot of bandwidth against size
+        /// Also write an SVG plot of bandwidth against transfer size
         #[arg(long, value_name = "FILE")]
         svg: Option<PathBuf>,
         /// The largest transfer, in MiB
@@ -42,26 +43,27 @@ enum Command {
     /// Replays an allocation log on a device, as a benchmark
     Replay {
         #[command(flatten)]
-        choice: Choice,
-        /// What an AllocationLog wrote
+        device: DeviceOption,
+        /// A log file written by AllocationLog
         log: PathBuf,
     },
-    /// Shows where compiled kernels are kept, and how much they take
+    /// Shows the folder and the size of the cache of compiled kernels
     Cache {
-        /// Remove them all first
+        /// Empty the cache first
         #[arg(long)]
         clear: bool,
     },
 }
 
 #[derive(Args)]
-struct Choice {
-    /// cuda:0, hip:0, opencl:0:1, host, gpu, a UUID or a PCI address [default: GPU_RUNTIME_DEVICE, else the best]
+struct DeviceOption {
+    /// The device to use: cuda:0, hip:0, opencl:0:1, host, gpu, a UUID or a PCI address [default: the value of
+    /// GPU_RUNTIME_DEVICE, or the best device]
     #[arg(short, long, value_name = "SELECTOR")]
     device: Option<String>,
 }
 
-impl Choice {
+impl DeviceOption {
     fn open(&self) -> gpu_runtime::Result<Device> {
         self.device.as_deref().map_or_else(Device::open_default, Device::open)
     }
@@ -71,10 +73,9 @@ fn main() -> ExitCode {
     let Err(error) = run(Command::parse(), &mut io::stdout().lock()) else {
         return ExitCode::SUCCESS;
     };
-    if error
-        .downcast_ref::<io::Error>()
-        .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
-    {
+    // A closed pipe, as with `gpu-runtime info | head`, needs no message.
+    let io_kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    if io_kind != Some(io::ErrorKind::BrokenPipe) {
         eprintln!("gpu-runtime: {error:#}");
     }
     ExitCode::FAILURE
@@ -84,12 +85,16 @@ fn run(command: Command, out: &mut impl Write) -> Result<()> {
     match command {
         Command::Info { json: true } => print_json(&info::Report::gather(), out),
         Command::Info { json: false } => Ok(info::Report::gather().print(out)?),
-        Command::Replay { choice, log } => bench::replay(&choice.open()?, &log, out),
+        Command::Replay { device, log } => replay::run(&device.open()?, &log, out),
         Command::Cache { clear } => show_cache(clear, out),
-        Command::Check(choice) => check::run(&choice.open()?, out),
-        Command::Bench { choice, json, svg, max_size } => {
-            let report = bench::Report::measure(&choice.open()?, u64::from(max_size) << 20)?;
-            if json { print_json(&report, out) } else { Ok(report.print(out)?) }?;
+        Command::Check(device) => check::run(&device.open()?, out),
+        Command::Bench { device, json, svg, max_size } => {
+            let report = bench::Report::measure(&device.open()?, u64::from(max_size) << 20)?;
+            if json {
+                print_json(&report, out)?;
+            } else {
+                report.print(out)?;
+            }
             let Some(path) = svg else { return Ok(()) };
             std::fs::write(&path, plot::draw(&report)?)
                 .with_context(|| format!("cannot write {}", path.display()))

@@ -1,4 +1,4 @@
-//! The plot of bandwidth against size.
+//! Plots `bench`'s upload and download bandwidth against transfer size.
 
 use anyhow::Result;
 use plotters::prelude::*;
@@ -8,11 +8,11 @@ use crate::bench::{Report, Transfer, size_name};
 type Rate = fn(&Transfer) -> f64;
 
 const SERIES: [(&str, RGBColor, Rate); 2] = [
-    ("upload", RGBColor(0x00, 0x72, 0xb2), |it| it.upload_gb_per_s),
-    ("download", RGBColor(0xd5, 0x5e, 0x00), |it| it.download_gb_per_s),
+    ("upload", RGBColor(0x00, 0x72, 0xb2), |row| row.upload_gb_per_s),
+    ("download", RGBColor(0xd5, 0x5e, 0x00), |row| row.download_gb_per_s),
 ];
 
-/// As SVG.
+/// Returns the plot as an SVG document.
 pub fn draw(report: &Report) -> Result<String> {
     let rows = &report.transfers;
     let highest =
@@ -36,7 +36,7 @@ pub fn draw(report: &Report) -> Result<String> {
             .x_label_formatter(&|&index| {
                 rows.get(index).map_or(String::new(), |row| size_name(row.bytes))
             })
-            .x_desc("size of a copy from or to ordinary memory")
+            .x_desc("size of a copy from or to pageable host memory")
             .y_desc("GB/s")
             .draw()?;
         for (name, colour, rate) in SERIES {

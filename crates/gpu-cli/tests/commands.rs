@@ -1,10 +1,10 @@
-//! The command, run as a user runs it.
+//! Runs the built `gpu-runtime` command and checks its output.
 
 use std::process::Command;
 
 use serde_json::Value;
 
-/// Whether it succeeded, its standard output, and its standard error.
+/// Runs the command, and returns whether it succeeded, its standard output and its standard error.
 fn run(args: &[&str], variables: &[(&str, &str)]) -> (bool, String, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_gpu-runtime"));
     let output = command
@@ -29,9 +29,10 @@ fn succeed(args: &[&str], variables: &[(&str, &str)]) -> String {
 #[test]
 fn info_gives_each_backend_its_devices_or_a_reason() {
     let report: Value = serde_json::from_str(&succeed(&["info", "--json"], &[])).unwrap();
-    let (backends, text) = (report["backends"].as_array().unwrap(), succeed(&["info"], &[]));
+    let backends = report["backends"].as_array().unwrap();
+    let text = succeed(&["info"], &[]);
     assert_eq!(
-        backends.iter().map(|it| &it["name"]).collect::<Vec<_>>(),
+        backends.iter().map(|backend| &backend["name"]).collect::<Vec<_>>(),
         ["hip", "cuda", "opencl", "host"]
     );
     for backend in backends {
@@ -84,12 +85,12 @@ fn bench_gives_a_table_json_and_a_plot() {
         succeeded
             && ["1 KiB", "1 MiB", "allocate and free", "launch and wait"]
                 .iter()
-                .all(|it| table.contains(it))
+                .all(|label| table.contains(label))
     );
     let svg = std::fs::read_to_string(plot).unwrap();
     assert!(
         svg.starts_with("<svg")
-            && ["upload", "download", "1 MiB"].iter().all(|it| svg.contains(it))
+            && ["upload", "download", "1 MiB"].iter().all(|label| svg.contains(label))
     );
 
     let (succeeded, json, err) =
@@ -117,9 +118,9 @@ fn replay_runs_a_log_and_names_a_bad_one() {
 #[test]
 fn cache_shows_what_check_compiled_and_clears_it() {
     let folder = tempfile::tempdir().unwrap();
-    let moved = [("GPU_RUNTIME_CACHE", folder.path().to_str().unwrap())];
-    succeed(&["check", "--device", "host"], &moved);
-    assert!(succeed(&["cache"], &moved).contains("KiB in "));
-    assert!(succeed(&["cache", "--clear"], &moved).starts_with("0 B in "));
+    let variables = [("GPU_RUNTIME_CACHE", folder.path().to_str().unwrap())];
+    succeed(&["check", "--device", "host"], &variables);
+    assert!(succeed(&["cache"], &variables).contains("KiB in "));
+    assert!(succeed(&["cache", "--clear"], &variables).starts_with("0 B in "));
     assert!(succeed(&["cache"], &[("GPU_RUNTIME_CACHE", " Off")]).contains("off"));
 }
