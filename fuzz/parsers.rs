@@ -1,4 +1,4 @@
-//! No input may make a parser panic, hang or take much memory.
+//! Feeds arbitrary bytes to every parser. No input may make one panic, hang or allocate excessive memory.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -6,7 +6,7 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Data, DeriveInput, Error, Member};
 
-/// Lets a struct go to the device with everything that it owns.
+/// Implements `Mirror`, so that a struct can be copied to the device together with all the data that it owns.
 #[proc_macro_derive(Mirror)]
 pub fn derive_mirror(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand(&syn::parse_macro_input!(input as DeriveInput))
@@ -34,13 +34,15 @@ fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
         Member::Named(ident) => ident.unraw().to_string(),
         Member::Unnamed(index) => format!("_{}", index.index),
     });
-    // With the field's span, so that a type that cannot be mirrored is reported there.
+    // Each path has its field's span, so that the compiler points at a field whose type cannot be mirrored.
     let traits: Vec<TokenStream> = data
         .fields
         .iter()
         .map(|syn::Field { ty, .. }| quote_spanned!(ty.span()=> <#ty as ::gpu_runtime::Mirror>))
         .collect();
-    let (c_name, indices) = (name.unraw().to_string(), (0..members.len()).collect::<Vec<_>>());
+    let c_name = name.unraw().to_string();
+    let indices: Vec<usize> = (0..members.len()).collect();
+    // This evaluates to the offsets of the fields, and the size and alignment of the struct.
     let layout = quote!(::gpu_runtime::__private::lay_out([#(#traits::LAYOUT),*]));
 
     Ok(quote! {
