@@ -1,5 +1,7 @@
-//! Heat spreading over a plate whose rows are shared out over any number of MPI ranks, each with its own device.
-//! The inner rows are computed while the edge rows travel. Rank 0 then checks the result against one device's.
+//! Simulates heat spreading over a plate whose rows are divided among any number of MPI ranks, each with a device.
+//!
+//! Each step computes the inner rows while the edge rows are exchanged with the neighbouring ranks. At the end, rank 0
+//! checks the result against a simulation on a single device.
 //!
 //! ```sh
 //! mpirun -n 3 heat_mpi
@@ -24,17 +26,19 @@ KERNEL void relax(GLOBAL const float* before, GLOBAL float* after, u64 width, u6
 
 #[derive(Parser)]
 struct Options {
-    /// The plate's width and height
+    /// The plate's width and height, in cells
     #[arg(long, default_value_t = 500, value_parser = clap::value_parser!(u16).range(1..))]
     size: u16,
+    /// The number of time steps
     #[arg(long, default_value_t = 100)]
     steps: u32,
-    /// Each rank's device
+    /// The selector of the device that each rank opens
     #[arg(long, default_value = "local-rank")]
     device: String,
 }
 
-/// Some rows of the plate, with a ghost row on each side. Beyond the plate it is cold.
+/// One rank's rows of the plate, plus a ghost row on each side that holds a copy of the neighbour's edge row. The
+/// temperature outside the plate is zero.
 struct Strip {
     compute: Stream,
     exchange: Stream,
@@ -45,10 +49,12 @@ struct Strip {
     next: Buffer<f32>,
 }
 
-/// The rank on one side, which row goes to it, which comes from it, and the pinned memory that each passes through.
+/// The rank on one side of a strip.
 struct Neighbour {
     rank: i32,
+    /// The row that is sent to the neighbour, through the pinned buffer `outgoing`.
     edge: usize,
+    /// The row that is received from the neighbour, through the pinned buffer `incoming`.
     ghost: usize,
     outgoing: SharedBuffer<f32>,
     incoming: SharedBuffer<f32>,
@@ -56,7 +62,7 @@ struct Neighbour {
 
 fn main() {
     let options = Options::parse();
-    let universe = mpi::initialize().expect("MPI is started once");
+    let universe = mpi::initialize().expect("MPI has not been initialised before");
     if let Err(error) = run(&options, &universe.world()) {
         eprintln!("heat_mpi: rank {}: {error:#}", universe.world().rank());
         universe.world().abort(1);
@@ -64,8 +70,10 @@ fn main() {
 }
 
 fn run(options: &Options, world: &SimpleCommunicator) -> Result<()> {
-    let (size, rank, ranks) = (usize::from(options.size), world.rank(), world.size());
-    ensure!(size >= ranks as usize, "{size} rows cannot be shared out over {ranks} ranks");
+    let size = usize::from(options.size);
+    let rank = world.rank();
+    let ranks = world.size();
+    ensure!(size >= ranks as usize, "{size} rows cannot be divided among {ranks} ranks");
     let first_row = |rank: i32| size * rank as usize / ranks as usize;
     let device = Device::open(&options.device)?;
     let mut strip = Strip::new(&device, size, first_row(rank)..first_row(rank + 1))?;
@@ -87,12 +95,14 @@ fn run(options: &Options, world: &SimpleCommunicator) -> Result<()> {
         world.process_at_rank(0).send(&plate);
         return Ok(());
     }
-    (1..ranks).for_each(|rank| plate.extend(world.process_at_rank(rank).receive_vec::<f32>().0));
-    let alone = Strip::new(&device, size, 0..size)?.simulate(options.steps, world, &mut [])?;
-    ensure!(plate == alone, "{ranks} ranks and one disagree");
+    for rank in 1..ranks {
+        plate.extend(world.process_at_rank(rank).receive_vec::<f32>().0);
+    }
+    let expected = Strip::new(&device, size, 0..size)?.simulate(options.steps, world, &mut [])?;
+    ensure!(plate == expected, "the result of {ranks} ranks differs from that of a single device");
     let heat: f64 = plate.iter().copied().map(f64::from).sum();
     println!(
-        "{ranks} ranks match one exactly, with a total heat of {heat:.3}; rank 0 has {}",
+        "{ranks} ranks match a single device exactly, with a total heat of {heat:.3}; rank 0 uses {}",
         device.info()
     );
     Ok(())
@@ -100,12 +110,16 @@ fn run(options: &Options, world: &SimpleCommunicator) -> Result<()> {
 
 impl Strip {
     fn new(device: &Device, width: usize, rows: Range<usize>) -> Result<Self> {
-        let (compute, mut start) = (device.new_stream()?, vec![0.0; width]);
+        let compute = device.new_stream()?;
+        // Arbitrary starting temperatures, between two ghost rows of zeros.
+        let mut start = vec![0.0; width];
         start
             .extend((rows.start * width..rows.end * width).map(|cell| (cell * 7919 % 1009) as f32));
         start.resize((rows.len() + 2) * width, 0.0);
-        let (now, next) = (compute.upload(&start)?, compute.zeros(start.len())?);
-        let (exchange, relax) = (device.new_stream()?, device.compile(SOURCE)?.kernel("relax")?);
+        let now = compute.upload(&start)?;
+        let next = compute.zeros(start.len())?;
+        let exchange = device.new_stream()?;
+        let relax = device.compile(SOURCE)?.kernel("relax")?;
         Ok(Self { compute, exchange, relax, width, rows: rows.len(), now, next })
     }
 
@@ -116,16 +130,16 @@ impl Strip {
         neighbours: &mut [Neighbour],
     ) -> Result<Vec<f32>> {
         for _ in 0..steps {
-            for it in &mut *neighbours {
-                self.exchange
-                    .copy(&mut it.outgoing, &self.now.slice(self.cells(it.edge..it.edge + 1))?)?;
+            for neighbour in &mut *neighbours {
+                let edge = self.cells(neighbour.edge..neighbour.edge + 1);
+                self.exchange.copy(&mut neighbour.outgoing, &self.now.slice(edge)?)?;
             }
-            // These rows touch no ghost, so nothing below waits for them.
+            // The inner rows read no ghost row, so the exchange below does not wait for this kernel.
             self.relax(2..self.rows)?;
-            trade(world, neighbours)?;
-            for it in &*neighbours {
-                let ghost = self.cells(it.ghost..it.ghost + 1);
-                self.exchange.copy(&mut self.now.slice_mut(ghost)?, &it.incoming)?;
+            exchange_rows(world, neighbours)?;
+            for neighbour in &*neighbours {
+                let ghost = self.cells(neighbour.ghost..neighbour.ghost + 1);
+                self.exchange.copy(&mut self.now.slice_mut(ghost)?, &neighbour.incoming)?;
             }
             self.relax(1..2)?;
             self.relax(self.rows.max(2)..self.rows + 1)?;
@@ -138,10 +152,12 @@ impl Strip {
         if rows.is_empty() {
             return Ok(());
         }
-        let (around, cells) = (self.cells(rows.start - 1..rows.end + 1), self.cells(rows));
-        let (len, before, after) =
-            (cells.len(), self.now.slice(around)?, self.next.slice_mut(cells)?);
-        // SAFETY: `before` has a row more on each side than `after`.
+        let around = self.cells(rows.start - 1..rows.end + 1);
+        let cells = self.cells(rows);
+        let len = cells.len();
+        let before = self.now.slice(around)?;
+        let after = self.next.slice_mut(cells)?;
+        // SAFETY: the kernel writes the `len` cells of `after`, and `before` has an extra row on each side to read.
         Ok(unsafe {
             self.compute.launch(
                 &self.relax,
@@ -156,18 +172,26 @@ impl Strip {
     }
 }
 
-/// A loan waits for the copy that fills its memory, and keeps the device out until MPI has finished with it.
-fn trade(world: &SimpleCommunicator, neighbours: &mut [Neighbour]) -> Result<()> {
-    let lend = |it: &mut Neighbour| {
-        Ok((it.rank, it.outgoing.as_view().lend()?, it.incoming.as_view_mut().lend_mut()?))
+/// Sends each neighbour's `outgoing` row and receives its `incoming` row.
+///
+/// MPI accesses the pinned buffers through loans. Taking a loan waits for the copies that use the buffer, and the loan
+/// stops the device from making a conflicting access until MPI has finished.
+fn exchange_rows(world: &SimpleCommunicator, neighbours: &mut [Neighbour]) -> Result<()> {
+    let lend = |neighbour: &mut Neighbour| {
+        Ok((
+            neighbour.rank,
+            neighbour.outgoing.as_view().lend()?,
+            neighbour.incoming.as_view_mut().lend_mut()?,
+        ))
     };
     let loans: Vec<_> = neighbours.iter_mut().map(lend).collect::<Result<_>>()?;
     mpi::request::scope(|scope| {
         let mut requests = Vec::new();
         for (rank, outgoing, incoming) in &loans {
-            let (peer, out, into) =
-                (world.process_at_rank(*rank), outgoing.span(), incoming.span());
-            // SAFETY: the loans outlive the requests, and give the host these elements.
+            let peer = world.process_at_rank(*rank);
+            let out = outgoing.span();
+            let into = incoming.span();
+            // SAFETY: the loans outlive the requests, and give the host access to these elements.
             unsafe {
                 requests.push(peer.immediate_receive_into(
                     scope,

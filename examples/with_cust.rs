@@ -1,4 +1,4 @@
-//! A program that calls cust itself, beside gpu-runtime. It links the driver, as cust programs do.
+//! Fills a cust buffer with gpu-runtime. Because it calls cust directly, this program links against the CUDA driver.
 
 use anyhow::{Result, ensure};
 use cust::memory::{CopyDestination, DeviceBuffer};
@@ -6,18 +6,19 @@ use gpu_runtime::{Device, RawMemory};
 
 fn main() -> Result<()> {
     let _context = cust::quick_init()?;
-    let theirs = DeviceBuffer::from_slice(&[1_u32, 2, 3])?;
+    let cust_buffer = DeviceBuffer::from_slice(&[1_u32, 2, 3])?;
     cust::context::CurrentContext::synchronize()?;
 
     let stream = Device::open("cuda:0")?.stream();
-    // SAFETY: both libraries use the primary context, cust's work has finished, and its buffer outlives ours.
-    let mut ours =
-        unsafe { stream.adopt::<u32>(RawMemory::Address(theirs.as_device_ptr().as_raw()), 3, ()) }?;
-    stream.fill(&mut ours.slice_mut(1..)?, 7)?;
-    drop(ours);
+    // SAFETY: both libraries use the primary context, cust's work has finished, and its buffer outlives `adopted`.
+    let mut adopted = unsafe {
+        stream.adopt::<u32>(RawMemory::Address(cust_buffer.as_device_ptr().as_raw()), 3, ())
+    }?;
+    stream.fill(&mut adopted.slice_mut(1..)?, 7)?;
+    drop(adopted);
 
     let mut back = [0; 3];
-    theirs.copy_to(&mut back)?;
+    cust_buffer.copy_to(&mut back)?;
     ensure!(back == [1, 7, 7], "cust read {back:?}");
     println!("cust and gpu-runtime share a buffer on {}", stream.device().info());
     Ok(())

@@ -1,5 +1,5 @@
-// y = a * x + y, modulo 2^(32 * limbs). Row k holds limb k of every number, so neighbouring items read
-// neighbouring words.
+// Computes y = a * x + y, modulo 2^(32 * limbs). A limb is 32 bits of a number. Row k holds limb k of every number, so
+// neighbouring threads read neighbouring words.
 KERNEL void axpy(GLOBAL const u32* a, GLOBAL const u32* x, GLOBAL u32* y, u64 pitch, u32 limbs, u64 count) {
     GRID_LOOP(number, count) {
         for (u32 i = 0; i < limbs; i++) {

@@ -1,5 +1,7 @@
-//! Computes y = a * x + y on 256-bit integers that are held limb by limb in pitched memory, with the
-//! device's allocator and copier replaced by ones that count, and compares the result with `num-bigint`'s.
+//! Computes y = a * x + y on 256-bit integers, and compares the result with `num-bigint`'s.
+//!
+//! The integers are stored in pitched memory, with one row for each 32-bit limb. The example also replaces the device's
+//! allocator and copier with wrappers that count the allocations and the bytes copied.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -21,24 +23,29 @@ struct Counts {
     bytes_down: AtomicUsize,
 }
 
-struct CountingAllocator(Arc<dyn Allocator>, Arc<Counts>);
+struct CountingAllocator {
+    inner: Arc<dyn Allocator>,
+    counts: Arc<Counts>,
+}
 
-// SAFETY: every allocation is the inner allocator's.
+// SAFETY: every allocation comes unchanged from the inner allocator.
 unsafe impl Allocator for CountingAllocator {
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> gpu_core::Result<Memory> {
-        self.0.allocate(kind, bytes).inspect(|_| _ = self.1.allocations.fetch_add(1, Relaxed))
+        let memory = self.inner.allocate(kind, bytes)?;
+        self.counts.allocations.fetch_add(1, Relaxed);
+        Ok(memory)
     }
 
     unsafe fn free(&self, memory: Memory) -> gpu_core::Result<()> {
-        self.1.frees.fetch_add(1, Relaxed);
-        // SAFETY: it came from the inner allocator.
-        unsafe { self.0.free(memory) }
+        self.counts.frees.fetch_add(1, Relaxed);
+        // SAFETY: the memory came from the inner allocator, and the caller guarantees that it is unused.
+        unsafe { self.inner.free(memory) }
     }
 }
 
 struct CountingCopier(Arc<Counts>);
 
-// SAFETY: every copy is the default one.
+// SAFETY: every copy is passed unchanged to the default copier.
 unsafe impl Copier for CountingCopier {
     unsafe fn copy(
         &self,
@@ -58,29 +65,34 @@ unsafe impl Copier for CountingCopier {
 fn main() -> Result<()> {
     let random =
         |len: usize| std::iter::repeat_with(|| fastrand::u32(..)).take(len).collect::<Vec<u32>>();
-    let (a, x, y) = (random(LIMBS), random(LIMBS * COUNT), random(LIMBS * COUNT));
+    let a = random(LIMBS);
+    let x = random(LIMBS * COUNT);
+    let y = random(LIMBS * COUNT);
 
     let counts = Arc::new(Counts::default());
-    let for_allocator = counts.clone();
+    let allocator_counts = counts.clone();
     let device = Device::builder()
-        .allocator(|inner| CountingAllocator(inner, for_allocator))
+        .allocator(|inner| CountingAllocator { inner, counts: allocator_counts })
         .copier(CountingCopier(counts.clone()))
         .open()?;
-    let (name, result) = (device.info().to_string(), axpy(&device, &a, &x, &y)?);
+    let name = device.info().to_string();
+    let result = axpy(&device, &a, &x, &y)?;
     device.close()?;
 
     let number = |limbs: &[u32], index: usize| {
         BigUint::new(limbs[index..].iter().copied().step_by(COUNT).collect())
     };
-    let (factor, modulus) = (BigUint::new(a), BigUint::from(1_u32) << (32 * LIMBS));
+    let factor = BigUint::new(a);
+    let modulus = BigUint::from(1_u32) << (32 * LIMBS);
     for index in 0..COUNT {
-        let (found, expected) =
-            (number(&result, index), (&factor * number(&x, index) + number(&y, index)) % &modulus);
-        ensure!(found == expected, "number {index} is {found}, where it should be {expected}");
+        let found = number(&result, index);
+        let expected = (&factor * number(&x, index) + number(&y, index)) % &modulus;
+        ensure!(found == expected, "number {index} is {found}, but should be {expected}");
     }
-    let [allocations, frees, up, down] =
-        [&counts.allocations, &counts.frees, &counts.bytes_up, &counts.bytes_down]
-            .map(|it| it.load(Relaxed));
+    let allocations = counts.allocations.load(Relaxed);
+    let frees = counts.frees.load(Relaxed);
+    let up = counts.bytes_up.load(Relaxed);
+    let down = counts.bytes_down.load(Relaxed);
     println!("{COUNT} numbers of {} bits on {name} match num-bigint", 32 * LIMBS);
     println!("{allocations} allocations, {frees} frees, {up} bytes up, {down} bytes down");
     ensure!(allocations == frees, "memory was leaked");
@@ -92,16 +104,19 @@ fn main() -> Result<()> {
 }
 
 fn axpy(device: &Device, a: &[u32], x: &[u32], y: &[u32]) -> Result<Vec<u32>> {
-    let (stream, kernel) = (device.stream(), device.compile(SOURCE)?.kernel("axpy")?);
+    let stream = device.stream();
+    let kernel = device.compile(SOURCE)?.kernel("axpy")?;
     let packed = Layout::new([COUNT, LIMBS]);
     let upload = |limbs: &[u32]| -> Result<_> {
         let mut rows = stream.alloc_pitched::<u32>(COUNT, LIMBS)?;
         stream.copy_rect(rows.rect_mut(.., ..)?, Rect::new(limbs, packed)?)?;
         Ok(rows)
     };
-    let (a, x, mut y) = (stream.upload(a)?, upload(x)?, upload(y)?);
+    let a = stream.upload(a)?;
+    let x = upload(x)?;
+    let mut y = upload(y)?;
     let args = (&a, &x, &mut y, x.pitch() as u64, LIMBS as u32, COUNT as u64);
-    // SAFETY: the kernel keeps within `a`, and within the rows of two buffers of one shape and pitch.
+    // SAFETY: the kernel stays within `a` and within the rows of `x` and `y`, which have the same shape and pitch.
     unsafe { stream.launch(&kernel, Grid::for_len(COUNT), args)? };
 
     let mut result = vec![0; LIMBS * COUNT];

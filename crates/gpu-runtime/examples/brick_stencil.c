@@ -1,7 +1,7 @@
 #define EDGE 8
 #define CELLS (EDGE * EDGE * EDGE)
 
-// The cell across `face` from `cell`, which may be in the next brick. Outside the grid it is zero.
+// Returns the value of the cell across `face` from `cell`, which may be in the next brick. Outside the grid it is zero.
 DEVICE float across(GLOBAL const Field* field, i64 brick, i32 cell, i32 face) {
     const i32 stride = face < 2 ? 1 : face < 4 ? EDGE : EDGE * EDGE;
     const i32 from = cell / stride % EDGE, to = from + (face % 2 ? 1 : -1);

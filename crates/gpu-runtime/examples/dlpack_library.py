@@ -1,4 +1,4 @@
-"""Trades tensors between PyTorch and the dlpack_library example. Usage: dlpack_library.py LIBRARY"""
+"""Exchanges tensors between PyTorch and the dlpack_library example. Usage: dlpack_library.py LIBRARY"""
 
 import ctypes
 import math
@@ -16,6 +16,7 @@ from ctypes import (
 
 import torch
 
+# DLPack's names for a capsule before and after a consumer has taken its tensor.
 FRESH = b"dltensor_versioned"
 USED = b"used_dltensor_versioned"
 
@@ -30,7 +31,7 @@ open_capsule = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetP
 rename_capsule = ctypes.PYFUNCTYPE(c_int, py_object, c_char_p)(("PyCapsule_SetName", api))
 
 
-def hand_over(tensor: torch.Tensor) -> float:
+def pass_to_library(tensor: torch.Tensor) -> float:
     capsule = tensor.__dlpack__(stream=raw_stream() if tensor.is_cuda else None, max_version=(1, 0))
     pointer = open_capsule(capsule, FRESH)
     rename_capsule(capsule, USED)
@@ -45,13 +46,13 @@ def main() -> None:
     print(f"PyTorch reads the library's buffer in place, on {ours.device}")
 
     theirs = torch.full((1000, 1000), 3.0, device=ours.device)
-    assert hand_over(theirs[1:]) == 3.0 * 999_000
+    assert pass_to_library(theirs[1:]) == 3.0 * 999_000
     assert theirs.sum(dtype=torch.float64).item() == 3.0 * 1000 + 6.0 * 999_000
     print("the library reads and writes PyTorch's tensor in place")
 
-    unfit = [theirs.half(), theirs.t()] + ([theirs.cpu()] if theirs.is_cuda else [])
-    assert all(math.isnan(hand_over(tensor)) for tensor in unfit)
-    print("as it should, it refuses another type, gaps, and another device")
+    unsupported = [theirs.half(), theirs.t()] + ([theirs.cpu()] if theirs.is_cuda else [])
+    assert all(math.isnan(pass_to_library(tensor)) for tensor in unsupported)
+    print("the library rejects a wrong element type, a non-contiguous layout and a wrong device")
 
 
 if __name__ == "__main__":

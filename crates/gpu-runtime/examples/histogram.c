@@ -1,4 +1,5 @@
-// Each item counts into its own table, so that a file of one repeated byte is no slower than any other.
+// Each thread counts into a private table, so that a file of one repeated byte causes no contention between atomics.
+// `rest` holds the bytes after the last whole 8-byte word.
 KERNEL void count_bytes(GLOBAL const u64* words, u64 word_count, GLOBAL const u8* rest, u32 rest_count,
                         GLOBAL u32* counts) {
     u32 own[256];

@@ -1,4 +1,5 @@
-//! Counts the bytes of a file on the default device, a chunk at a time, so that any size works.
+//! Counts how often each byte value occurs in a file, on the default device. It uploads the file one chunk at a time,
+//! so the file may be larger than the device's memory.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -13,7 +14,7 @@ use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
 const SOURCE: &str = include_str!("histogram.c");
 
-/// Small enough that a chunk's counts fit in 32 bits.
+/// The size of a chunk in bytes. It is small enough that a chunk's counts fit in 32 bits.
 const CHUNK: usize = 64 << 20;
 
 /// Counts how often each byte value occurs in a file. GPU_RUNTIME_DEVICE chooses the device.
@@ -22,7 +23,7 @@ const CHUNK: usize = 64 << 20;
 struct Options {
     /// The file to read
     file: PathBuf,
-    /// Print only the 256 counts on standard output, one a line, and the rest on standard error
+    /// Print only the 256 counts on standard output, one per line, and the timings on standard error
     #[arg(long)]
     counts: bool,
 }
@@ -65,18 +66,24 @@ fn cannot_read(path: &Path) -> String {
 }
 
 fn count_file(device: &Device, file: &File, path: &Path) -> Result<Report> {
-    let (stream, kernel) = (device.stream(), device.compile(SOURCE)?.kernel("count_bytes")?);
+    let stream = device.stream();
+    let kernel = device.compile(SOURCE)?.kernel("count_bytes")?;
     let size = file.metadata().with_context(|| cannot_read(path))?.len();
     let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left")?;
     let progress = ProgressBar::new(size).with_style(style).with_finish(ProgressFinish::AndClear);
 
-    let [reading, uploading, counting, overall] = [Duration::ZERO; 4];
-    let mut report = Report { counts: [0; 256], reading, uploading, counting, overall };
+    let mut report = Report {
+        counts: [0; 256],
+        reading: Duration::ZERO,
+        uploading: Duration::ZERO,
+        counting: Duration::ZERO,
+        overall: Duration::ZERO,
+    };
     let mut chunk = Vec::with_capacity(CHUNK);
-    let mut in_flight: Option<Counting> = None;
+    let mut in_flight: Option<PendingChunk> = None;
     let start = Instant::now();
     loop {
-        // The device counts the previous chunk meanwhile.
+        // While the host reads this chunk, the device counts the previous one.
         let before = Instant::now();
         chunk.clear();
         file.take(CHUNK as u64).read_to_end(&mut chunk).with_context(|| cannot_read(path))?;
@@ -89,18 +96,19 @@ fn count_file(device: &Device, file: &File, path: &Path) -> Result<Report> {
             report.overall = start.elapsed();
             return Ok(report);
         }
-        in_flight = Some(Counting::start(&stream, &kernel, &chunk)?);
+        in_flight = Some(PendingChunk::start(&stream, &kernel, &chunk)?);
         progress.inc(chunk.len() as u64);
     }
 }
 
-/// One chunk on the device, with events before its upload, after it, and after its count.
-struct Counting {
+/// A chunk that has been submitted to the device.
+struct PendingChunk {
     counts: Buffer<u32>,
+    /// Recorded before the upload, after the upload, and after the kernel.
     events: [Event; 3],
 }
 
-impl Counting {
+impl PendingChunk {
     fn start(stream: &Stream, kernel: &Kernel, chunk: &[u8]) -> Result<Self> {
         let mut counts = stream.zeros::<u32>(256)?;
         let started = stream.record()?;
@@ -112,7 +120,7 @@ impl Counting {
         let grid =
             Grid::new([stream.device().info().compute_units()], [kernel.max_group_size().min(128)]);
         let args = (words, words.len() as u64, rest, rest.len() as u32, &mut counts);
-        // SAFETY: the kernel reads each view within the length that follows it, and writes 256 counts.
+        // SAFETY: each view is passed with its length, which the kernel respects, and `counts` has 256 elements.
         unsafe { stream.launch(kernel, grid, args)? };
         Ok(Self { counts, events: [started, uploaded, stream.record()?] })
     }

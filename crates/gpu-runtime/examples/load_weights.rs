@@ -1,4 +1,4 @@
-//! Maps a safetensors file, puts every tensor on the device, and verifies each one's checksum there.
+//! Memory-maps a safetensors file, uploads every tensor, and verifies each tensor's checksum on the device.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -12,10 +12,10 @@ use indicatif::HumanBytes;
 use memmap2::Mmap;
 use safetensors::SafeTensors;
 
-/// Each item of the kernel sums about this many bytes.
-const BYTES_PER_ITEM: usize = 4096;
+/// Each thread of the kernel sums about this many bytes.
+const BYTES_PER_THREAD: usize = 4096;
 
-/// Loads a model's weights onto the device that GPU_RUNTIME_DEVICE names, or else the best
+/// Loads a model's weights onto the device that GPU_RUNTIME_DEVICE names, or onto the best device
 #[derive(Parser)]
 struct Options {
     /// A .safetensors file
@@ -29,7 +29,7 @@ fn main() -> ExitCode {
 }
 
 fn run(Options { file }: &Options) -> Result<()> {
-    // SAFETY: nothing else changes the file while this program runs.
+    // SAFETY: this example assumes that no other process changes the file while this program runs.
     let mapped = File::open(file).and_then(|opened| unsafe { Mmap::map(&opened) });
     let mapped = mapped.with_context(|| format!("cannot map {}", file.display()))?;
     let model = SafeTensors::deserialize(&mapped).with_context(|| {
@@ -39,7 +39,8 @@ fn run(Options { file }: &Options) -> Result<()> {
     tensors.sort_by_key(|(_, tensor)| tensor.data().as_ptr());
 
     let device = Device::open_default()?;
-    let (stream, start) = (device.stream(), Instant::now());
+    let stream = device.stream();
+    let start = Instant::now();
     let buffers: Vec<Buffer<u8>> = tensors
         .iter()
         .map(|(name, tensor)| {
@@ -47,7 +48,8 @@ fn run(Options { file }: &Options) -> Result<()> {
         })
         .collect::<Result<_>>()?;
     stream.synchronize()?;
-    let (elapsed, bytes) = (start.elapsed(), buffers.iter().map(Buffer::len).sum::<usize>());
+    let elapsed = start.elapsed();
+    let bytes: usize = buffers.iter().map(Buffer::len).sum();
     let rate = bytes as f64 / elapsed.as_secs_f64() / 1e9;
     println!(
         "{} tensors, {}, onto {} in {elapsed:.1?}: {rate:.1} GB/s",
@@ -59,14 +61,14 @@ fn run(Options { file }: &Options) -> Result<()> {
     let kernel = device.compile(include_str!("load_weights.c"))?.kernel("checksum")?;
     let mut sums = stream.zeros::<u32>(buffers.len())?;
     for (buffer, sum) in buffers.iter().zip(sums.chunks_mut(1)) {
-        let grid = Grid::for_len(buffer.len().div_ceil(BYTES_PER_ITEM));
-        // SAFETY: the kernel reads that many bytes, and writes one sum.
+        let grid = Grid::for_len(buffer.len().div_ceil(BYTES_PER_THREAD));
+        // SAFETY: the kernel reads `buffer.len()` bytes of `buffer`, and writes the one element of `sum`.
         unsafe { stream.launch(&kernel, grid, (buffer, buffer.len() as u64, sum)) }?;
     }
     for ((name, tensor), sum) in tensors.iter().zip(stream.download(&sums)?) {
         ensure!(
             sum == checksum(tensor.data()),
-            "`{name}` is not on the device as it is in the file"
+            "the checksum of `{name}` on the device differs from the file's"
         );
     }
     println!("all {} checksums match the file", tensors.len());
