@@ -1,29 +1,36 @@
-//! A kernel on the host backend, beside the same loop on rayon. It needs no GPU.
+//! Compares a kernel on the host backend with the same loop on rayon. This suite needs no GPU.
 
 use anyhow::{Result, ensure};
 use gpu_runtime::{Device, Grid};
 use rayon::prelude::*;
 
-use crate::sampling::{Samples, interleaved, print_heading, print_pair};
+use crate::report::{print_pair, print_table_header};
+use crate::sampling::{Samples, interleaved};
 
 const SAXPY: &str = "
 KERNEL void saxpy(float a, GLOBAL const float* x, GLOBAL float* y, u64 n) {
     GRID_LOOP(i, n) y[i] += a * x[i];
 }";
 
-/// Launches between two waits.
+/// The number of launches in a sample, which ends with one `synchronize`.
 const BATCH: usize = 10;
-/// Long enough for rayon's inner loop to be vectorised.
-const CHUNK: usize = 1 << 12;
+/// The elements in each rayon task: enough for the inner loop to be vectorised.
+const TASK_LEN: usize = 1 << 12;
 
 pub fn run(rounds: usize) -> Result<()> {
     let device = Device::open("host")?;
-    let (stream, saxpy) = (device.stream(), device.compile(SAXPY)?.kernel("saxpy")?);
-    print_heading("saxpy on the host backend", "Elements | gpu-runtime | rayon | Ratio");
+    let stream = device.stream();
+    let saxpy = device.compile(SAXPY)?.kernel("saxpy")?;
+    print_table_header(
+        "saxpy on the host backend",
+        "The kernel runs on the CPUs, and rayon runs the same loop.",
+        "Elements | gpu-runtime | rayon | Ratio",
+    );
     for len in [100_000, 1 << 20, 10_000_001, 1 << 26] {
-        let (x, mut y): (Vec<f32>, _) =
-            ((0..len).map(|i| (i % 7) as f32).collect(), vec![0.0; len]);
-        let (our_x, mut our_y) = (stream.upload(&x)?, stream.upload(&y)?);
+        let x: Vec<f32> = (0..len).map(|i| (i % 7) as f32).collect();
+        let mut y = vec![0.0; len];
+        let our_x = stream.upload(&x)?;
+        let mut our_y = stream.upload(&y)?;
         let mut samples: [Samples; 2] = Default::default();
         for index in interleaved(rounds, samples.len()) {
             samples[index].time(BATCH, || {
@@ -33,15 +40,15 @@ pub fn run(rounds: usize) -> Result<()> {
                         // SAFETY: both buffers have `len` elements.
                         unsafe { stream.launch(&saxpy, Grid::for_len(len), args) }?;
                     } else {
-                        y.par_chunks_mut(CHUNK).zip(x.par_chunks(CHUNK)).for_each(|(y, x)| {
-                            y.iter_mut().zip(x).for_each(|(y, x)| *y += 2.0 * x)
-                        });
+                        y.par_chunks_mut(TASK_LEN).zip(x.par_chunks(TASK_LEN)).for_each(
+                            |(y, x)| y.iter_mut().zip(x).for_each(|(y, x)| *y += 2.0 * x),
+                        );
                     }
                 }
                 Ok(stream.synchronize()?)
             })?;
         }
-        ensure!(stream.download(&our_y)? == y, "the two loops disagree");
+        ensure!(stream.download(&our_y)? == y, "the kernel and rayon computed different results");
         print_pair(&len.to_string(), &samples);
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Launching a small kernel with three buffers: one at a time, and as a graph.
+//! Measures the cost of launching a small kernel with three buffers, both directly and from a graph.
 
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -12,7 +12,8 @@ use cudarc::nvrtc::Ptx;
 use gpu_runtime::{Buffer, Graph, Grid, Kernel, Language, Source, Stream};
 
 use crate::peers::Peers;
-use crate::sampling::{Samples, interleaved, print_heading};
+use crate::report::print_table_header;
+use crate::sampling::{Samples, interleaved};
 
 pub const ADD: &str = r#"
 extern "C" __global__ void add(const unsigned* a, const unsigned* b, unsigned* sum) {
@@ -22,9 +23,10 @@ pub const LEN: usize = 32;
 pub const ONE_GROUP: LaunchConfig =
     LaunchConfig { grid_dim: (1, 1, 1), block_dim: (LEN as u32, 1, 1), shared_mem_bytes: 0 };
 
-/// Few enough that the driver's queue never fills, so the time is the host's.
+/// The launches in one sample. They never fill the driver's queue, so a launch call does not wait for the GPU.
 const BATCH: usize = 100;
 
+/// The kernel and its buffers in gpu-runtime. Each launch adds 1 to every element of `sum`.
 pub struct Ours {
     stream: Stream,
     kernel: Kernel,
@@ -32,6 +34,7 @@ pub struct Ours {
     sum: Buffer<u32>,
 }
 
+/// The same kernel and buffers in cudarc.
 pub struct Cudarc {
     stream: Arc<CudaStream>,
     kernel: CudaFunction,
@@ -52,15 +55,15 @@ pub fn run(peers: &Peers, rounds: usize) -> Result<()> {
     let mut untracked = cudarc_on(peers.cudarc.clone())?;
     let mut tracked = cudarc_on(CudaContext::new(0)?.new_stream()?)?;
     let raw = cudarc_on(peers.cudarc.clone())?;
-    // SAFETY: the image is a cubin with that kernel.
+    // SAFETY: the image is the compiler's output for `ADD`, which defines this kernel.
     let function = unsafe {
         let loaded = result::module::load_data(module.binary().as_ptr().cast())?;
         result::module::get_function(loaded, c"add".into())?
     };
 
-    // The raw launch goes on our stream, so that only our own work differs.
-    let (our_stream, replayer) =
-        (peers.ours.raw_stream()?.cast(), peers.ours.device().new_stream()?);
+    // Raw launches use gpu-runtime's stream, so that the only difference is gpu-runtime's own overhead.
+    let our_stream = peers.ours.raw_stream()?.cast();
+    let graph_stream = peers.ours.device().new_stream()?;
     raw.stream.synchronize()?;
 
     let names = [
@@ -71,7 +74,8 @@ pub fn run(peers: &Peers, rounds: usize) -> Result<()> {
         "cudarc with event tracking off",
         "gpu-runtime, a graph of 100",
     ];
-    let (mut issued, mut finished): ([Samples; 6], [Samples; 6]) = Default::default();
+    let mut issued: [Samples; 6] = Default::default();
+    let mut finished: [Samples; 6] = Default::default();
     for index in interleaved(rounds, names.len()) {
         let context = if index == 2 { std::ptr::null_mut() } else { raw.stream.context().cu_ctx() };
         // SAFETY: the context is live, or null.
@@ -82,34 +86,38 @@ pub fn run(peers: &Peers, rounds: usize) -> Result<()> {
                 1 | 2 => (0..BATCH).try_for_each(|_| ours.launch()),
                 3 => (0..BATCH).try_for_each(|_| tracked.launch()),
                 4 => (0..BATCH).try_for_each(|_| untracked.launch()),
-                _ => Ok(replayer.replay(&graph)?),
+                _ => Ok(graph_stream.replay(&graph)?),
             })?;
             match index {
                 4 => Ok(untracked.stream.synchronize()?),
                 3 => Ok(tracked.stream.synchronize()?),
                 // SAFETY: the stream is live.
                 0 => Ok(unsafe { result::stream::synchronize(our_stream) }?),
-                5 => Ok(replayer.synchronize()?),
+                5 => Ok(graph_stream.synchronize()?),
                 _ => Ok(ours.stream.synchronize()?),
             }
         })?;
     }
     raw.stream.context().bind_to_thread()?;
-    let each = (rounds + 1) * BATCH;
-    ours.verify(2 * each).and(recorded.verify(each))?;
-    [raw, tracked, untracked].iter().try_for_each(|it| it.verify(each))?;
+    let launches = (rounds + 1) * BATCH;
+    ours.verify(2 * launches).and(recorded.verify(launches))?;
+    [raw, tracked, untracked].iter().try_for_each(|contender| contender.verify(launches))?;
 
-    print_heading(
+    let note = "A sample launches a small kernel with three buffers 100 times, and there are 20 times as many rounds.\n\
+        With event tracking off, cudarc does not order streams that share a buffer. gpu-runtime always does.\n\
+        A column with × is the named row's time divided by this row's, for the time to its left.";
+    print_table_header(
         "Launches",
-        "For each kernel | Until the call returns | × raw | Until it has run | × cudarc",
+        note,
+        "Per kernel | Until the call returns | × raw | Until it has run | × cudarc",
     );
     let unit = |seconds: f64| format!("{:.0} ns", seconds * 1e9);
     for (index, name) in names.iter().enumerate() {
         println!(
             "| {name} | {} | {:.2} | {} | {:.2} |",
-            issued[index].show(unit),
+            issued[index].summary(unit),
             issued[0].median() / issued[index].median(),
-            finished[index].show(unit),
+            finished[index].summary(unit),
             finished[3].median() / finished[index].median(),
         );
     }
@@ -124,7 +132,7 @@ impl Ours {
 
     pub fn launch(&mut self) -> Result<()> {
         let args = (&self.ones[0], &self.ones[1], &mut self.sum);
-        // SAFETY: each buffer has an element for each item.
+        // SAFETY: each buffer has one element for each of the kernel's `LEN` threads.
         Ok(unsafe { self.stream.launch(&self.kernel, Grid::new([1], [LEN]), args) }?)
     }
 
@@ -137,7 +145,7 @@ impl Ours {
         let mut builder = self.stream.new_graph();
         for _ in 0..BATCH {
             let args = (&self.ones[0], &self.ones[1], &mut self.sum);
-            // SAFETY: as in `launch`.
+            // SAFETY: each buffer has one element for each of the kernel's `LEN` threads.
             unsafe { builder.launch(&self.kernel, Grid::new([1], [LEN]), args) }?;
         }
         Ok(builder.build()?)
@@ -153,7 +161,7 @@ impl Cudarc {
     pub fn launch(&mut self) -> Result<()> {
         let mut launch = self.stream.launch_builder(&self.kernel);
         launch.arg(&self.ones[0]).arg(&self.ones[1]).arg(&mut self.sum);
-        // SAFETY: each buffer has an element for each item.
+        // SAFETY: each buffer has one element for each of the kernel's `LEN` threads.
         unsafe { launch.launch(ONE_GROUP) }?;
         Ok(())
     }
@@ -164,15 +172,16 @@ impl Cudarc {
     }
 
     fn launch_raw(&self, function: sys::CUfunction, stream: sys::CUstream) -> Result<()> {
-        let mut addresses =
-            [&self.ones[0], &self.ones[1], &self.sum].map(|it| it.device_ptr(&self.stream).0);
-        let mut params = addresses.each_mut().map(|it| std::ptr::from_mut(it).cast::<c_void>());
-        let none = std::ptr::null_mut();
+        let mut addresses = [&self.ones[0], &self.ones[1], &self.sum]
+            .map(|buffer| buffer.device_ptr(&self.stream).0);
+        let mut params =
+            addresses.each_mut().map(|address| std::ptr::from_mut(address).cast::<c_void>());
+        let extra = std::ptr::null_mut();
         for _ in 0..BATCH {
             let params = params.as_mut_ptr();
-            // SAFETY: as in `launch`.
+            // SAFETY: each buffer has one element for each of the kernel's `LEN` threads.
             unsafe {
-                sys::cuLaunchKernel(function, 1, 1, 1, LEN as u32, 1, 1, 0, stream, params, none)
+                sys::cuLaunchKernel(function, 1, 1, 1, LEN as u32, 1, 1, 0, stream, params, extra)
             }
             .result()?;
         }

@@ -1,4 +1,4 @@
-//! gpu-runtime's ordinary calls beside its peers', on one GPU in one run. It prints Markdown tables.
+//! Benchmarks gpu-runtime against other libraries, on the same GPU in the same run, and prints a Markdown report.
 
 mod allocation;
 mod batches;
@@ -10,6 +10,7 @@ mod overlap;
 mod peers;
 mod plot;
 mod pools;
+mod report;
 mod rows;
 mod sampling;
 mod scaling;
@@ -18,134 +19,192 @@ mod transfer;
 mod waiting;
 mod weights;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 
 use crate::peers::Peers;
+use crate::transfer::Pace;
 
 #[derive(Parser)]
 #[command(about)]
 struct Options {
-    /// What to measure; everything by default
+    /// The suites to run; all of them by default
     suites: Vec<Suite>,
-    /// Samples of each figure
+    /// The number of samples for each figure
     #[arg(long, default_value_t = 11, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// Transfer sizes in bytes, in place of the usual ones
+    /// Transfer sizes in bytes, instead of the default sizes
     #[arg(long, value_delimiter = ',')]
     sizes: Vec<std::num::NonZeroUsize>,
-    /// Also plot the `transfer` suite
+    /// Also plot the results of the `transfer` suite to this file
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
-    /// A library built from pools.cpp, for the `pools` suite
+    /// A library built from pools.cpp, for the `pools` suite to compare with
     #[arg(long, value_name = "FILE")]
     pool: Vec<PathBuf>,
-    /// The device of the `overhead` and `scaling` suites
+    /// The device that the `overhead` and `scaling` suites use
     #[arg(long, default_value = "cuda")]
     device: String,
-    /// Be a new process of the `scaling` suite, for a workload's number and a size
+    /// Run as a child process of the `scaling` suite, given a workload's index and a size
     #[arg(long, hide = true, value_delimiter = ',')]
     scaling_sample: Vec<usize>,
-    /// Be the new process of the `start` suite
+    /// Run as a child process of the `start` suite
     #[arg(long, hide = true)]
-    start_as: Option<start::Starter>,
+    start_as: Option<start::Library>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Suite {
-    /// Copies back to back
+    /// Uploads and downloads, back to back
     Transfer,
-    /// Single copies after a pause, which find the helper threads asleep
+    /// Single copies after 2 ms of idle time, when the copy workers are asleep
     ColdTransfer,
-    /// Downloads that allocate their Vec
+    /// Downloads that allocate a new Vec
     NewVec,
-    /// Copies with few CPUs, and from many threads
+    /// Copies with only one or two CPUs, and from many threads at once
     Crowding,
-    /// Copies on HIP and OpenCL, beside ours on CUDA
+    /// Copies on the HIP and OpenCL backends, compared with the CUDA backend
     Backends,
     /// Allocating and freeing
     Allocation,
-    /// Other pools, and allocating from many threads
+    /// The pool compared with other pools, and allocating from many threads
     Pools,
-    /// The memory that the pool reserves, beside what is in use
+    /// The memory that the pool reserves, compared with the memory in use
     Overhead,
-    /// 2D copies, beside the driver's own
+    /// 2D copies, compared with the driver's
     Rows,
     /// Many small uploads, and a mirror of many small vectors
     Batches,
-    /// An upload, kernel and download loop on one stream and on three
+    /// A loop of upload, kernel and download, on one stream and on three
     Overlap,
-    /// Copies and allocations on OpenCL, beside opencl3
+    /// Copies and allocations on OpenCL, compared with opencl3
     Opencl,
-    /// A model's weights, from a mapped file
+    /// Loading a model's weights from a memory-mapped file
     Weights,
     /// Launches and graphs
     Launches,
-    /// A cached kernel in a new process
+    /// Loading a cached kernel in a new process
     Start,
-    /// The CPU time of a wait
+    /// The CPU time that waiting for the GPU uses
     Waiting,
-    /// A kernel on the host backend, beside rayon
+    /// A kernel on the host backend, compared with rayon
     Host,
-    /// The cost of one operation among a hundred times as many; it fails if that or memory outgrows the work
+    /// The cost per operation at 100 times the count; fails if time or memory grows faster than the count
     Scaling,
 }
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    if let Some(starter) = options.start_as {
-        return start::time(starter);
+    if let Some(library) = options.start_as {
+        return start::run_child(library);
     }
     if let [workload, size] = options.scaling_sample[..] {
-        return scaling::sample(&options.device, workload, size);
+        return scaling::run_child(&options.device, workload, size);
     }
-    let rounds = usize::from(options.rounds);
-    let sizes: Vec<usize> = options.sizes.iter().map(|size| size.get()).collect();
-    let few = if sizes.is_empty() { transfer::FEW_SIZES.to_vec() } else { sizes.clone() };
-    let sizes = if sizes.is_empty() { transfer::usual_sizes() } else { sizes };
     let suites = if options.suites.is_empty() { Suite::value_variants() } else { &options.suites };
-    let cpus = std::thread::available_parallelism()?;
-    println!("{cpus} CPUs. Medians of {rounds} rounds, ± half the interquartile range.");
-    let without_peers = |suite: &Suite| match suite {
-        Suite::Overhead => pools::overhead(&options.device),
-        Suite::Scaling => scaling::run(&options.device, rounds),
-        _ => host::run(rounds),
-    };
-    if suites.iter().all(|it| matches!(it, Suite::Host | Suite::Overhead | Suite::Scaling)) {
-        return suites.iter().try_for_each(without_peers);
-    }
+    report::print_preamble(&command_line(), options.rounds.into())?;
 
-    let peers = Peers::open()?;
-    let info = peers.ours.device().info();
-    println!("{info}, {}.", info.driver_version());
-    suites.iter().try_for_each(|suite| match suite {
-        Suite::Transfer => {
-            let rows = transfer::run(&peers, &sizes, rounds, transfer::Pace::BackToBack)?;
-            options.svg.iter().try_for_each(|path| plot::draw(path, &sizes, &rows))
+    let mut peers = None;
+    if suites.iter().any(|suite| suite.needs_peers()) {
+        let opened = peers.insert(Peers::open()?);
+        println!("\n{}", report::describe_device(opened.ours.device()));
+    }
+    let mut section = "";
+    for suite in suites {
+        if suite.section() != section {
+            section = suite.section();
+            report::print_section(section);
         }
-        Suite::ColdTransfer => {
-            transfer::run(&peers, &few, rounds, transfer::Pace::AfterPause).map(drop)
-        }
-        Suite::NewVec => transfer::into_new_vec(&peers, rounds),
-        Suite::Crowding => crowding::run(&peers, rounds),
-        Suite::Backends => transfer::across_backends(&peers, rounds),
-        Suite::Pools => pools::run(&peers.ours, &options.pool, rounds),
-        Suite::Allocation => allocation::run(&peers, rounds),
-        Suite::Rows => rows::run(&peers, rounds),
-        Suite::Batches => batches::run(&peers, rounds),
-        Suite::Overlap => overlap::run(peers.ours.device(), rounds),
-        Suite::Opencl => opencl::run(&few, rounds),
-        Suite::Launches => launches::run(&peers, rounds),
-        Suite::Weights => weights::run(&peers, rounds),
-        Suite::Start => start::run(rounds),
-        Suite::Waiting => waiting::run(&peers.ours),
-        Suite::Host | Suite::Overhead | Suite::Scaling => without_peers(suite),
-    })
+        suite.run(&options, peers.as_ref())?;
+    }
+    Ok(())
 }
 
-fn give_up(error: anyhow::Error) {
+impl Options {
+    /// Returns the transfer sizes that the user chose, or else `default`.
+    fn sizes_or(&self, default: &[usize]) -> Vec<usize> {
+        if self.sizes.is_empty() {
+            return default.to_vec();
+        }
+        self.sizes.iter().map(|size| size.get()).collect()
+    }
+}
+
+impl Suite {
+    /// Whether the suite needs [`Peers`], and therefore an NVIDIA GPU.
+    fn needs_peers(self) -> bool {
+        !matches!(self, Self::Host | Self::Overhead | Self::Scaling)
+    }
+
+    /// Returns the title of the report's section that holds the suite's tables. docs/performance.md links to these.
+    fn section(self) -> &'static str {
+        match self {
+            Self::Transfer
+            | Self::ColdTransfer
+            | Self::NewVec
+            | Self::Crowding
+            | Self::Backends => "Copies",
+            Self::Allocation | Self::Pools | Self::Overhead => "Allocation",
+            Self::Rows | Self::Batches | Self::Overlap => "2D copies, batches and overlap",
+            Self::Opencl => "OpenCL",
+            Self::Weights => "Model weights",
+            Self::Launches | Self::Start | Self::Waiting | Self::Host => "Kernels",
+            Self::Scaling => "Scaling",
+        }
+    }
+
+    fn run(self, options: &Options, peers: Option<&Peers>) -> Result<()> {
+        let rounds = usize::from(options.rounds);
+        let peers = || peers.context("this suite needs an NVIDIA GPU");
+        let few_sizes = options.sizes_or(&transfer::FEW_SIZES);
+        match self {
+            Self::Transfer => {
+                let sizes = options.sizes_or(&transfer::default_sizes());
+                let rows = transfer::run(peers()?, &sizes, rounds, Pace::BackToBack)?;
+                match &options.svg {
+                    Some(path) => plot::draw(path, &sizes, &rows),
+                    None => Ok(()),
+                }
+            }
+            Self::ColdTransfer => {
+                transfer::run(peers()?, &few_sizes, rounds, Pace::AfterIdle).map(drop)
+            }
+            Self::NewVec => transfer::into_new_vec(peers()?, rounds),
+            Self::Crowding => crowding::run(peers()?, rounds),
+            Self::Backends => transfer::across_backends(peers()?, rounds),
+            Self::Allocation => allocation::run(peers()?, rounds),
+            Self::Pools => pools::run(&peers()?.ours, &options.pool, rounds),
+            Self::Overhead => pools::overhead(&options.device),
+            Self::Rows => rows::run(peers()?, rounds),
+            Self::Batches => batches::run(peers()?, rounds),
+            Self::Overlap => overlap::run(peers()?.ours.device(), rounds),
+            Self::Opencl => opencl::run(&few_sizes, rounds),
+            Self::Weights => weights::run(peers()?, rounds),
+            Self::Launches => launches::run(peers()?, rounds),
+            Self::Start => start::run(rounds),
+            Self::Waiting => waiting::run(&peers()?.ours),
+            Self::Host => host::run(rounds),
+            Self::Scaling => scaling::run(&options.device, rounds),
+        }
+    }
+}
+
+/// Returns this process's command line, for the report's header. Paths are cut to their file names, because the folders
+/// mean nothing on another machine.
+fn command_line() -> String {
+    let shorten = |word: OsString| {
+        let word = word.to_string_lossy();
+        let (option, value) = word.split_at(word.find('=').map_or(0, |equals| equals + 1));
+        format!("{option}{}", value.rsplit('/').next().unwrap_or(value))
+    };
+    std::env::args_os().map(shorten).collect::<Vec<_>>().join(" ")
+}
+
+/// Ends the process from a benchmark's thread. Returning the error would leave the other threads stuck at a barrier.
+fn exit_with_error(error: anyhow::Error) {
     eprintln!("gpu-bench: {error:#}");
     std::process::exit(1);
 }

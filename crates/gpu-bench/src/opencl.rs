@@ -1,4 +1,4 @@
-//! The OpenCL backend beside opencl3's plain calls, on the first OpenCL GPU.
+//! Compares the OpenCL backend with direct opencl3 calls, on the first OpenCL GPU.
 
 use std::ptr::null_mut;
 
@@ -10,9 +10,14 @@ use opencl3::memory::{Buffer, CL_MEM_READ_WRITE};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
 
 use crate::allocation::{churn, workloads};
-use crate::sampling::{Samples, interleaved, print_heading};
+use crate::report::{describe_device, print_table_header};
+use crate::sampling::{Samples, interleaved};
 use crate::transfer::{self, Contender, Pace};
 
+/// The bytes that are written to each new buffer. They are static because the write does not block.
+static TOUCH: [u8; 4] = [1, 2, 3, 4];
+
+/// The GPU, opened directly through opencl3.
 struct Plain {
     context: Context,
     queue: CommandQueue,
@@ -23,22 +28,24 @@ pub fn run(sizes: &[usize], rounds: usize) -> Result<()> {
     let id = *get_all_devices(CL_DEVICE_TYPE_GPU)?.first().context("opencl3 finds no GPU")?;
     let context = Context::from_device(&Device::new(id))?;
     let plain = Plain { queue: CommandQueue::create_default(&context, 0)?, context };
-    println!("\n{}, {}.", ours.device().info(), ours.device().info().driver_version());
+    println!("\n{}", describe_device(ours.device()));
 
     let measure_size = |&size: &usize| {
-        let (mut ours, mut plain) =
-            ((&ours, ours.alloc::<u8>(size)?), (&plain, plain.buffer(size)?));
+        let mut ours = (&ours, ours.alloc::<u8>(size)?);
+        let mut plain = (&plain, plain.buffer(size)?);
         transfer::measure(&mut [&mut ours, &mut plain], None, size, rounds, Pace::BackToBack)
     };
     let rows: Vec<_> = sizes.iter().map(measure_size).collect::<Result<_>>()?;
-    transfer::print(", on OpenCL", &["gpu-runtime", "opencl3"], 1, sizes, &rows);
+    transfer::print_tables(", on OpenCL", "", &["gpu-runtime", "opencl3"], sizes, &rows);
     allocation(&ours, &plain, rounds)
 }
 
-/// A driver finds the memory for a buffer only when it is first used, so each is touched.
 fn allocation(ours: &gpu_runtime::Stream, plain: &Plain, rounds: usize) -> Result<()> {
-    print_heading(
+    let note = "An OpenCL driver allocates a buffer's memory only when it is first used, so each step allocates a\n\
+        buffer, writes 4 bytes to it and frees the oldest.";
+    print_table_header(
         "Allocate, touch and free, on OpenCL",
+        note,
         "Size | gpu-runtime | opencl3 | × opencl3",
     );
     for (name, sizes) in workloads(200) {
@@ -60,7 +67,7 @@ fn allocation(ours: &gpu_runtime::Stream, plain: &Plain, rounds: usize) -> Resul
         (plain, touch_plain(size)?).download(&mut back)?;
         ensure!(
             back == TOUCH && ours.download(&touch_ours(size)?.slice(..TOUCH.len())?)? == TOUCH,
-            "a touch was lost"
+            "a write to a new buffer was lost"
         );
 
         let mut samples: [Samples; 2] = Default::default();
@@ -70,8 +77,9 @@ fn allocation(ours: &gpu_runtime::Stream, plain: &Plain, rounds: usize) -> Resul
                 _ => churn(&sizes, touch_plain, || Ok(plain.queue.finish()?)),
             })?;
         }
-        let figures =
-            samples.each_ref().map(|it| it.show(|seconds| format!("{:.1} µs", seconds * 1e6)));
+        let figures = samples
+            .each_ref()
+            .map(|times| times.summary(|seconds| format!("{:.1} µs", seconds * 1e6)));
         println!(
             "| {name} | {} | {:.1} |",
             figures.join(" | "),
@@ -80,8 +88,6 @@ fn allocation(ours: &gpu_runtime::Stream, plain: &Plain, rounds: usize) -> Resul
     }
     Ok(())
 }
-
-static TOUCH: [u8; 4] = [1, 2, 3, 4];
 
 impl Plain {
     fn buffer(&self, size: usize) -> Result<Buffer<u8>> {
@@ -92,7 +98,7 @@ impl Plain {
 
 impl Contender for (&Plain, Buffer<u8>) {
     fn upload(&mut self, src: &[u8]) -> Result<()> {
-        // SAFETY: the slice fits the buffer, and stays borrowed until the queue has drained.
+        // SAFETY: the slice fits the buffer, and stays borrowed until the queue is finished below.
         unsafe { self.0.queue.enqueue_write_buffer(&mut self.1, CL_NON_BLOCKING, 0, src, &[]) }?;
         Ok(self.0.queue.finish()?)
     }

@@ -1,15 +1,15 @@
-//! A double-buffered loop of upload, kernel and download, with no events of its own: on three streams,
-//! beside the same calls on one.
+//! Compares a double-buffered loop of upload, kernel and download on three streams with the same loop on one stream.
 
 use anyhow::{Result, ensure};
 use gpu_runtime::{Device, Grid, MemoryKind};
 
-use crate::sampling::{Samples, interleaved, print_heading, print_pair};
+use crate::report::{print_pair, print_table_header};
+use crate::sampling::{Samples, interleaved};
 
 const STEPS: usize = 16;
 const WORDS: usize = 4 << 20;
-/// Enough work that the kernel takes about as long as a copy.
-const ROUNDS: u32 = 500;
+/// The iterations of the kernel's inner loop: enough that the kernel takes about as long as a copy.
+const ITERATIONS: u32 = 500;
 
 const SOURCE: &str = "
 KERNEL void churn(GLOBAL const u32* in, GLOBAL u32* out, u64 n, u32 rounds) {
@@ -22,9 +22,12 @@ KERNEL void churn(GLOBAL const u32* in, GLOBAL u32* out, u64 n, u32 rounds) {
 
 pub fn run(device: &Device, rounds: usize) -> Result<()> {
     let churn = device.compile(SOURCE)?.kernel("churn")?;
-    let [a, b, c] = [device.new_stream()?, device.new_stream()?, device.new_stream()?];
+    let a = device.new_stream()?;
+    let b = device.new_stream()?;
+    let c = device.new_stream()?;
     let pinned = || a.alloc_shared::<u32>(MemoryKind::Pinned, STEPS * WORDS);
-    let (mut input, mut output) = (pinned()?, pinned()?);
+    let mut input = pinned()?;
+    let mut output = pinned()?;
     let mut sets =
         [(a.alloc::<u32>(WORDS)?, a.alloc::<u32>(WORDS)?), (a.alloc(WORDS)?, a.alloc(WORDS)?)];
     let mut samples: [Samples; 2] = Default::default();
@@ -38,12 +41,12 @@ pub fn run(device: &Device, rounds: usize) -> Result<()> {
             {
                 let (before, after) = &mut sets[step % 2];
                 up.copy(before, &src)?;
-                // SAFETY: both buffers have that many words.
+                // SAFETY: both buffers have `WORDS` elements.
                 unsafe {
                     run.launch(
                         &churn,
                         Grid::for_len(WORDS),
-                        (&*before, &mut *after, WORDS as u64, ROUNDS),
+                        (&*before, &mut *after, WORDS as u64, ITERATIONS),
                     )?
                 };
                 down.copy(&mut dst, after)?;
@@ -51,18 +54,21 @@ pub fn run(device: &Device, rounds: usize) -> Result<()> {
             Ok(device.synchronize()?)
         })?;
         let expected = |&word: &u32| {
-            (0..ROUNDS).fold(word, |value, round| {
+            (0..ITERATIONS).fold(word, |value, round| {
                 value.wrapping_mul(value).wrapping_add(round) ^ (value >> 7)
             })
         };
-        let right = input.read()?.iter().step_by(9973).map(expected).eq(output
-            .read()?
-            .iter()
-            .step_by(9973)
-            .copied());
-        ensure!(right, "the loop gave a wrong word");
+        let sent = input.read()?;
+        let received = output.read()?;
+        let mut checked = sent.iter().zip(received.iter()).step_by(9973);
+        ensure!(
+            checked.all(|(word, &result)| expected(word) == result),
+            "the loop computed a wrong result"
+        );
     }
-    print_heading("Overlap", "Work | Three streams | One stream | Ratio");
+    let note = "A double-buffered loop uploads from pinned memory, runs a kernel and downloads to pinned memory.\n\
+        It records no events itself. The ratio is the speed-up from using three streams.";
+    print_table_header("Overlap", note, "Work | Three streams | One stream | Ratio");
     print_pair("16 steps of 16 MiB", &samples);
     Ok(())
 }

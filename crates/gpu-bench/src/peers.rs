@@ -1,4 +1,4 @@
-//! Opening one GPU through each library, set up for its best speed.
+//! Opens the same GPU through each library under test, with the settings that make that library fastest.
 
 use std::ffi::{c_char, c_uint, c_void};
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use cudarc::driver::{CudaContext, CudaStream};
 use cust::stream::StreamFlags;
 use cust::sys::{self, CUdeviceptr, CUresult};
 
+/// A stream on the first CUDA device from each library: gpu-runtime (`ours`), cudarc and cust.
 pub struct Peers {
     pub ours: gpu_runtime::Stream,
     pub cudarc: Arc<CudaStream>,
@@ -20,7 +21,8 @@ impl Peers {
         let ours = gpu_runtime::Device::open("cuda:0")?.new_stream()?;
 
         let context = CudaContext::new(0)?;
-        // SAFETY: cudarc's buffers are used on one stream only. Tracking would cost it events on every call.
+        // Event tracking would slow cudarc down by recording events in every call.
+        // SAFETY: each of cudarc's buffers is used on only one stream.
         unsafe { context.disable_event_tracking() };
         keep_freed_memory_in_the_drivers_pool(&context)?;
         let cudarc = context.new_stream()?;
@@ -41,7 +43,8 @@ impl Peers {
     }
 }
 
-/// By default the pool behind cudarc gives its memory back at every wait, which would flatter us.
+/// By default, the driver's pool that cudarc allocates from releases its memory at every synchronization. That would
+/// make the comparison unfair to cudarc.
 fn keep_freed_memory_in_the_drivers_pool(context: &CudaContext) -> Result<()> {
     use cudarc::driver::{result, sys};
     let mut threshold = u64::MAX;
@@ -53,7 +56,7 @@ fn keep_freed_memory_in_the_drivers_pool(context: &CudaContext) -> Result<()> {
     }
 }
 
-// What cust's own wrappers call, beyond the symbols that gpu-cuda defines.
+// The driver symbols that cust's wrappers call here and that gpu-cuda does not define.
 gpu_loader::forwarders! {
     gpu_cuda::DRIVER, sys;
     fn cuGetErrorString(status: CUresult, text: *mut *const c_char);

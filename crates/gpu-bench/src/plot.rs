@@ -1,12 +1,12 @@
-//! The plot of bandwidth against size.
+//! Plots the bandwidth of uploads and downloads against their size.
 
 use std::path::Path;
 
 use anyhow::Result;
 use plotters::prelude::*;
 
-use crate::sampling::size_name;
-use crate::transfer::{NAMES, Row};
+use crate::report::size_name;
+use crate::transfer::{DIRECTIONS, NAMES, Row};
 
 const COLOURS: [RGBColor; 4] = [
     RGBColor(0x00, 0x72, 0xb2),
@@ -16,20 +16,20 @@ const COLOURS: [RGBColor; 4] = [
 ];
 
 pub fn draw(path: &Path, sizes: &[usize], rows: &[Row]) -> Result<()> {
-    let points = |who: usize, direction: usize| {
+    let points = |contender: usize, direction: usize| {
         let shown = sizes.iter().zip(rows).filter(|(size, _)| **size >= 1 << 12);
         shown.map(move |(&size, row)| {
-            ((size as f64).log2(), size as f64 / row[who][direction].median() / 1e9)
+            ((size as f64).log2(), size as f64 / row[contender][direction].median() / 1e9)
         })
     };
     let highest = (0..2 * NAMES.len())
-        .flat_map(|it| points(it / 2, it % 2))
+        .flat_map(|series| points(series / 2, series % 2))
         .fold(0.0, |most, (_, rate)| rate.max(most));
-    let whole = SVGBackend::new(path, (900, 340)).into_drawing_area();
-    whole.fill(&WHITE)?;
-    for (direction, area) in whole.split_evenly((1, 2)).iter().enumerate() {
+    let canvas = SVGBackend::new(path, (900, 340)).into_drawing_area();
+    canvas.fill(&WHITE)?;
+    for (direction, area) in canvas.split_evenly((1, 2)).iter().enumerate() {
         let mut chart = ChartBuilder::on(area)
-            .caption(["Upload from a Vec", "Download into a Vec"][direction], ("sans-serif", 20))
+            .caption(DIRECTIONS[direction], ("sans-serif", 20))
             .margin(10)
             .margin_right(24)
             .x_label_area_size(28)
@@ -44,10 +44,10 @@ pub fn draw(path: &Path, sizes: &[usize], rows: &[Row]) -> Result<()> {
             .y_label_formatter(&|rate| format!("{rate:.0}"))
             .y_desc("GB/s")
             .draw()?;
-        for (who, (name, colour)) in NAMES.into_iter().zip(COLOURS).enumerate() {
-            let style = colour.stroke_width(if who == 0 { 3 } else { 2 });
+        for (contender, (name, colour)) in NAMES.into_iter().zip(COLOURS).enumerate() {
+            let style = colour.stroke_width(if contender == 0 { 3 } else { 2 });
             chart
-                .draw_series(LineSeries::new(points(who, direction), style))?
+                .draw_series(LineSeries::new(points(contender, direction), style))?
                 .label(name)
                 .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
         }
@@ -58,5 +58,5 @@ pub fn draw(path: &Path, sizes: &[usize], rows: &[Row]) -> Result<()> {
             .background_style(WHITE)
             .draw()?;
     }
-    Ok(whole.present()?)
+    Ok(canvas.present()?)
 }

@@ -1,13 +1,14 @@
-//! 2D copies beside the driver's own. Both sides have a pitch of twice the width.
+//! Compares 2D copies with the driver's `cuMemcpy2DAsync`.
 
 use anyhow::{Result, ensure};
 use cudarc::driver::{DevicePtr, sys};
 use gpu_runtime::{Layout, Rect, RectMut};
 
 use crate::peers::Peers;
-use crate::sampling::{Samples, interleaved, print_heading, print_pair, size_name};
+use crate::report::{print_pair, print_table_header, size_name};
+use crate::sampling::{Samples, interleaved};
 
-/// Width in bytes, and rows.
+/// Each shape is a width in bytes and a number of rows.
 const SHAPES: [(usize, usize); 20] = [
     (8, 16),
     (8, 400),
@@ -34,8 +35,9 @@ const SHAPES: [(usize, usize); 20] = [
 pub fn run(peers: &Peers, rounds: usize) -> Result<()> {
     let rows: Vec<_> =
         SHAPES.iter().map(|&shape| measure(peers, shape, rounds)).collect::<Result<_>>()?;
+    let note = "The driver's call is `cuMemcpy2DAsync`. Host memory is pageable, and both pitches are twice the width.";
     for (step, title) in ["2D upload", "2D on the device", "2D download"].into_iter().enumerate() {
-        print_heading(title, "Rows | gpu-runtime | Driver | Ratio");
+        print_table_header(title, note, "Rows | gpu-runtime | Driver | Ratio");
         for ((width, count), row) in SHAPES.into_iter().zip(&rows) {
             print_pair(&format!("{count} of {}", size_name(width)), &row[step]);
         }
@@ -43,18 +45,22 @@ pub fn run(peers: &Peers, rounds: usize) -> Result<()> {
     Ok(())
 }
 
-/// Samples by step, then by contender.
+/// Returns the samples for one shape, indexed by step (upload, copy on the device, download) and then by contender.
 fn measure(
     peers: &Peers,
     (width, rows): (usize, usize),
     rounds: usize,
 ) -> Result<[[Samples; 2]; 3]> {
-    let (len, layout) = (2 * width * rows, Layout::new([width, rows]).pitch(2 * width));
-    let (ours, driver) = (&peers.ours, &peers.cudarc);
-    let (mut first, mut second) = (ours.alloc::<u8>(len)?, ours.alloc::<u8>(len)?);
+    let len = 2 * width * rows;
+    let layout = Layout::new([width, rows]).pitch(2 * width);
+    let ours = &peers.ours;
+    let driver = &peers.cudarc;
+    let mut first = ours.alloc::<u8>(len)?;
+    let mut second = ours.alloc::<u8>(len)?;
     let theirs = [driver.alloc_zeros::<u8>(len)?, driver.alloc_zeros::<u8>(len)?];
     let [a, b] = theirs.each_ref().map(|buffer| (buffer.device_ptr(driver).0, false));
-    let (mut src, mut dst) = (vec![0; len], vec![0; len]);
+    let mut src = vec![0; len];
+    let mut dst = vec![0; len];
     fastrand::fill(&mut src);
 
     let batch = ((1 << 20) / len).clamp(1, 50);
@@ -85,12 +91,12 @@ fn measure(
             .chunks(2 * width)
             .zip(dst.chunks(2 * width))
             .all(|(sent, back)| sent[..width] == back[..width]);
-        ensure!(same, "contender {index} got {rows} rows of {width} bytes wrong");
+        ensure!(same, "contender {index} corrupted a copy of {rows} rows of {width} bytes");
     }
     Ok(samples)
 }
 
-/// Each side is an address, and whether it is the host's.
+/// Enqueues a 2D copy with `cuMemcpy2DAsync`. `dst` and `src` each hold an address and whether it is in host memory.
 fn by_driver(
     peers: &Peers,
     dst: (u64, bool),
@@ -99,18 +105,18 @@ fn by_driver(
     rows: usize,
 ) -> Result<()> {
     use sys::CUmemorytype::{CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_HOST};
-    let sort = |on_host| if on_host { CU_MEMORYTYPE_HOST } else { CU_MEMORYTYPE_DEVICE };
+    let memory_type = |on_host| if on_host { CU_MEMORYTYPE_HOST } else { CU_MEMORYTYPE_DEVICE };
     let copy = sys::CUDA_MEMCPY2D {
         srcXInBytes: 0,
         srcY: 0,
-        srcMemoryType: sort(src.1),
+        srcMemoryType: memory_type(src.1),
         srcHost: src.0 as _,
         srcDevice: src.0,
         srcArray: std::ptr::null_mut(),
         srcPitch: 2 * width,
         dstXInBytes: 0,
         dstY: 0,
-        dstMemoryType: sort(dst.1),
+        dstMemoryType: memory_type(dst.1),
         dstHost: dst.0 as _,
         dstDevice: dst.0,
         dstArray: std::ptr::null_mut(),
@@ -118,6 +124,6 @@ fn by_driver(
         WidthInBytes: width,
         Height: rows,
     };
-    // SAFETY: both sides hold the rows, and the caller waits for the stream before touching them.
+    // SAFETY: both allocations are large enough for the rows, and the caller waits for the stream before touching them.
     Ok(unsafe { sys::cuMemcpy2DAsync_v2(&copy, peers.cudarc.cu_stream()) }.result()?)
 }

@@ -1,4 +1,4 @@
-//! From source text to a kernel that is ready to launch, in a new process whose device is already open.
+//! Measures how long a new process takes to turn source text into a kernel that is ready to launch.
 
 use std::process::Command;
 use std::time::Instant;
@@ -8,10 +8,12 @@ use clap::ValueEnum;
 use gpu_runtime::{Device, Language, Source};
 
 use crate::launches::{ADD, Cudarc, Ours};
-use crate::sampling::{Samples, interleaved, print_heading, print_pair};
+use crate::report::{print_pair, print_table_header};
+use crate::sampling::{Samples, interleaved};
 
+/// The library that a child process measures.
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Starter {
+pub enum Library {
     Ours,
     Cudarc,
 }
@@ -19,7 +21,7 @@ pub enum Starter {
 pub fn run(rounds: usize) -> Result<()> {
     let cache = tempfile::tempdir()?;
     let mut samples: [Samples; 2] = Default::default();
-    // The warm-up round fills our cache, and the driver's own for cudarc's PTX.
+    // The warm-up round fills gpu-runtime's kernel cache, and the driver's JIT cache for cudarc's PTX.
     for index in interleaved(rounds.min(3), samples.len()) {
         let output = Command::new(std::env::current_exe()?)
             .args(["--start-as", ["ours", "cudarc"][index]])
@@ -28,16 +30,18 @@ pub fn run(rounds: usize) -> Result<()> {
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         samples[index].push(String::from_utf8(output.stdout)?.trim().parse()?);
     }
-    print_heading("A kernel in a new process", "Work | gpu-runtime | cudarc | Ratio");
+    let note = "The device is already open. gpu-runtime loads the kernel from its cache, and cudarc compiles and\n\
+        loads it. There are at most three rounds.";
+    print_table_header("A kernel in a new process", note, "Work | gpu-runtime | cudarc | Ratio");
     print_pair("From source to ready", &samples);
     Ok(())
 }
 
-/// The new process. It prints its time, once the kernel has been seen to work.
-pub fn time(starter: Starter) -> Result<()> {
+/// Takes one sample in a child process. Prints the time in seconds, after checking that the kernel works.
+pub fn run_child(library: Library) -> Result<()> {
     let elapsed;
-    match starter {
-        Starter::Ours => {
+    match library {
+        Library::Ours => {
             let device = Device::open("cuda:0")?;
             let start = Instant::now();
             let kernel =
@@ -46,7 +50,7 @@ pub fn time(starter: Starter) -> Result<()> {
             let mut ours = Ours::new(&device.stream(), kernel)?;
             ours.launch().and_then(|()| ours.verify(1))?;
         }
-        Starter::Cudarc => {
+        Library::Cudarc => {
             let context = cudarc::driver::CudaContext::new(0)?;
             let start = Instant::now();
             let kernel =

@@ -1,4 +1,4 @@
-//! Uploads from a `Vec` and downloads into an existing one, each timed until the device has finished.
+//! Measures uploads from a `Vec` and downloads into one. Each copy is timed until the device has finished.
 
 use std::time::Duration;
 
@@ -6,28 +6,34 @@ use anyhow::{Result, ensure};
 use cust::memory::{AsyncCopyDestination, DeviceBuffer, LockedBuffer};
 
 use crate::peers::Peers;
-use crate::sampling::{Samples, interleaved, print_heading, print_pair, size_name};
+use crate::report::{print_pair, print_table_header, size_name};
+use crate::sampling::{Samples, interleaved};
 
+/// Whether copies follow each other at once, or each follows 2 ms of idle time.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pace {
     BackToBack,
-    AfterPause,
+    AfterIdle,
 }
 
-/// One library's device buffer. Both copies return when the device has finished.
+/// A device buffer of one of the libraries under test. Both methods return only when the device has finished.
 pub trait Contender {
     fn upload(&mut self, src: &[u8]) -> Result<()>;
     fn download(&mut self, dst: &mut [u8]) -> Result<()>;
 }
 
-/// Samples by contender, then by direction.
+/// The samples for one size, indexed by contender and then by direction.
 pub type Row = Vec<[Samples; 2]>;
 
+/// The titles of the two directions, in the order of a [`Row`].
+pub const DIRECTIONS: [&str; 2] = ["Upload from a Vec", "Download into a Vec"];
+
+/// The contenders of [`run`]. The last one is the driver's copy of memory that is already pinned.
 pub const NAMES: [&str; 4] = ["gpu-runtime", "cudarc", "cust", "pinned"];
 
 pub const FEW_SIZES: [usize; 6] = [4, 4 << 10, 64 << 10, 1 << 20, 16 << 20, 256 << 20];
 
-pub fn usual_sizes() -> Vec<usize> {
+pub fn default_sizes() -> Vec<usize> {
     let powers =
         [2, 8, 12, 14, 15, 16, 17, 18, 19, 20, 21, 22, 24, 26, 28, 30].map(|power| 1 << power);
     let mut sizes = [&powers[..], &[50_001, 190_001, 700_001, 10_000_001, 300_000_001]].concat();
@@ -41,10 +47,12 @@ pub fn run(peers: &Peers, sizes: &[usize], rounds: usize, pace: Pace) -> Result<
         let mut cudarc = (&peers.cudarc, peers.cudarc.alloc_zeros::<u8>(size)?);
         // SAFETY: each buffer is uploaded to before it is read.
         let cust_buffer = || unsafe { DeviceBuffer::<u8>::uninitialized(size) };
-        let (mut cust, mut limit) = ((peers, cust_buffer()?), (peers, cust_buffer()?));
-        let (mut src, mut dst) = (LockedBuffer::new(&0, size)?, LockedBuffer::new(&0, size)?);
+        let mut cust = (peers, cust_buffer()?);
+        let mut pinned = (peers, cust_buffer()?);
+        let mut src = LockedBuffer::new(&0, size)?;
+        let mut dst = LockedBuffer::new(&0, size)?;
         measure(
-            &mut [&mut ours, &mut cudarc, &mut cust, &mut limit],
+            &mut [&mut ours, &mut cudarc, &mut cust, &mut pinned],
             Some([&mut src, &mut dst]),
             size,
             rounds,
@@ -52,30 +60,42 @@ pub fn run(peers: &Peers, sizes: &[usize], rounds: usize, pace: Pace) -> Result<
         )
     };
     let rows: Vec<_> = sizes.iter().copied().map(measure_size).collect::<Result<_>>()?;
-    let suffix = if pace == Pace::AfterPause { ", after a pause" } else { "" };
-    print(suffix, &NAMES, 3, sizes, &rows);
     if pace == Pace::BackToBack {
+        let note = "The `pinned` column is the driver's copy of memory that is already pinned.";
+        print_tables("", note, &NAMES, sizes, &rows);
         print_cpu_time(sizes, &rows);
         print_host_limit(rounds)?;
+    } else {
+        let note =
+            "A sample is a single copy, and sizes up to 2 MiB get eight times as many rounds.";
+        print_tables(", after 2 ms idle", note, &NAMES, sizes, &rows);
     }
     Ok(rows)
 }
 
 fn print_cpu_time(sizes: &[usize], rows: &[Row]) {
-    print_heading("CPU seconds for each GiB", "Size | Upload | cudarc's | Download | cudarc's");
+    print_table_header(
+        "CPU seconds per GiB",
+        "The CPU time of all threads, for copies back to back. Lower is better.",
+        "Size | gpu-runtime upload | cudarc upload | gpu-runtime download | cudarc download",
+    );
     for (&size, row) in sizes.iter().zip(rows).filter(|(size, _)| **size >= 16 << 20) {
-        let cells = [&row[0][0], &row[1][0], &row[0][1], &row[1][1]]
-            .map(|it| format!("{:.2}", it.median_cpu() * f64::from(1 << 30) / size as f64));
+        let cells = [&row[0][0], &row[1][0], &row[0][1], &row[1][1]].map(|samples| {
+            format!("{:.2}", samples.median_cpu() * f64::from(1 << 30) / size as f64)
+        });
         println!("| {} | {} |", size_name(size), cells.join(" | "));
     }
 }
 
-/// A staged upload passes over the host's memory three times, where this passes twice.
+/// Measures a parallel `memcpy` into pinned memory, which bounds the rate of a staged upload.
+///
+/// The `memcpy` reads and writes each byte once. A staged upload does the same, and then the GPU reads the byte again.
 fn print_host_limit(rounds: usize) -> Result<()> {
     use rayon::prelude::*;
     const SIZE: usize = 256 << 20;
-    let (mut src, mut dst, mut samples) =
-        (vec![0_u8; SIZE], LockedBuffer::new(&0, SIZE)?, Samples::default());
+    let mut src = vec![0_u8; SIZE];
+    let mut dst = LockedBuffer::new(&0, SIZE)?;
+    let mut samples = Samples::default();
     for _ in 0..=rounds {
         src.iter_mut().for_each(|byte| *byte = byte.wrapping_add(1));
         samples.time(1, || {
@@ -86,19 +106,28 @@ fn print_host_limit(rounds: usize) -> Result<()> {
         })?;
         ensure!(src[..] == dst[..], "the host's copy is wrong");
     }
-    print_heading("The host's own limit", "Work | Rate");
-    let rate = samples.show(|seconds| format!("{:.1} GB/s", SIZE as f64 / seconds / 1e9));
+    print_table_header(
+        "Host memory bandwidth",
+        "No GPU is involved. This rate bounds a staged upload.",
+        "Work | Rate",
+    );
+    let rate = samples.summary(|seconds| format!("{:.1} GB/s", SIZE as f64 / seconds / 1e9));
     println!("| `memcpy` of 256 MiB into pinned memory, on every CPU | {rate} |");
     Ok(())
 }
 
-/// Each download allocates its `Vec`, whose pages the system has yet to supply. Freeing it is not timed.
+/// Measures downloads that allocate their `Vec`, and so pay for its page faults.
 pub fn into_new_vec(peers: &Peers, rounds: usize) -> Result<()> {
-    print_heading("Download into a new Vec", "Size | gpu-runtime | cudarc | Ratio");
+    print_table_header(
+        "Download into a new Vec",
+        "The time includes allocating the `Vec` and faulting its pages in, but not freeing it.",
+        "Size | gpu-runtime | cudarc | Ratio",
+    );
     for size in [64 << 20, 256 << 20] {
         let mut sent = vec![0_u8; size];
         fastrand::fill(&mut sent);
-        let (ours, theirs) = (peers.ours.upload(&sent)?, peers.cudarc.clone_htod(&sent)?);
+        let ours = peers.ours.upload(&sent)?;
+        let theirs = peers.cudarc.clone_htod(&sent)?;
         let mut samples: [Samples; 2] = Default::default();
         for index in interleaved(rounds, samples.len()) {
             let back = samples[index].time(1, || {
@@ -108,46 +137,52 @@ pub fn into_new_vec(peers: &Peers, rounds: usize) -> Result<()> {
                     Ok(peers.cudarc.clone_dtoh(&theirs)?)
                 }
             })?;
-            ensure!(back == sent, "contender {index} got {size} bytes wrong");
+            ensure!(back == sent, "contender {index} corrupted a copy of {size} bytes");
         }
         print_pair(&size_name(size), &samples);
     }
     Ok(())
 }
 
-/// Our own three backends, on the one GPU.
+/// Compares gpu-runtime's CUDA, HIP and OpenCL backends on the same GPU.
 pub fn across_backends(peers: &Peers, rounds: usize) -> Result<()> {
     let open = |selector| gpu_runtime::Device::open(selector)?.new_stream();
-    let (hip, opencl, sizes) =
-        (open("hip")?, open("opencl:gpu")?, [4 << 10, 1 << 20, 16 << 20, 256 << 20]);
+    let hip = open("hip")?;
+    let opencl = open("opencl:gpu")?;
+    let sizes = [4 << 10, 1 << 20, 16 << 20, 256 << 20];
     let measure_size = |&size: &usize| {
-        let [cuda, hip, opencl] =
-            [&peers.ours, &hip, &opencl].map(|it| it.alloc::<u8>(size).map(|buffer| (it, buffer)));
+        let [cuda, hip, opencl] = [&peers.ours, &hip, &opencl]
+            .map(|stream| stream.alloc::<u8>(size).map(|buffer| (stream, buffer)));
         measure(&mut [&mut cuda?, &mut hip?, &mut opencl?], None, size, rounds, Pace::BackToBack)
     };
     let rows: Vec<_> = sizes.iter().map(measure_size).collect::<Result<_>>()?;
-    print(", by backend", &["CUDA", "HIP", "OpenCL"], 2, &sizes, &rows);
+    let note = "These are gpu-runtime's backends on the same GPU, and a ratio above 1 means that CUDA is faster.\n\
+        HIP runs through a test fixture over CUDA, so its figures say nothing about AMD hardware.";
+    print_tables(", by backend", note, &["CUDA", "HIP", "OpenCL"], &sizes, &rows);
     Ok(())
 }
 
-/// One table for each direction. The first contender is ours, and the next `peers` are compared with it.
-pub fn print(suffix: &str, names: &[&str], peers: usize, sizes: &[usize], rows: &[Row]) {
-    let ratios = names[1..=peers].iter().map(|name| format!(" | × {name}")).collect::<String>();
-    for (direction, title) in ["Upload from a Vec", "Download into a Vec"].into_iter().enumerate() {
-        print_heading(
+/// Prints a table for each direction, with `suffix` after its title. The first contender is compared with the others.
+pub fn print_tables(suffix: &str, note: &str, names: &[&str], sizes: &[usize], rows: &[Row]) {
+    let ratios = names[1..].iter().map(|name| format!(" | × {name}")).collect::<String>();
+    for (direction, title) in DIRECTIONS.into_iter().enumerate() {
+        print_table_header(
             &format!("{title}{suffix}"),
+            note,
             &format!("Size | {}{ratios}", names.join(" | ")),
         );
         for (&size, row) in sizes.iter().zip(rows) {
-            let unit = |seconds: f64| match size < 1 << 20 {
-                true => format!("{:.1} µs", seconds * 1e6),
-                false => format!("{:.1} GB/s", size as f64 / seconds / 1e9),
+            let unit = |seconds: f64| {
+                if size < 1 << 20 {
+                    format!("{:.1} µs", seconds * 1e6)
+                } else {
+                    format!("{:.1} GB/s", size as f64 / seconds / 1e9)
+                }
             };
-            let figures = row.iter().map(|samples| samples[direction].show(unit));
+            let figures = row.iter().map(|samples| samples[direction].summary(unit));
             let ours = row[0][direction].median();
-            let ratios = row[1..=peers]
-                .iter()
-                .map(|samples| format!("{:.2}", samples[direction].median() / ours));
+            let ratios =
+                row[1..].iter().map(|samples| format!("{:.2}", samples[direction].median() / ours));
             println!(
                 "| {} | {} |",
                 size_name(size),
@@ -157,25 +192,35 @@ pub fn print(suffix: &str, names: &[&str], peers: usize, sizes: &[usize], rows: 
     }
 }
 
-/// The last contender copies from and to `pinned`, if that is given; the others use `Vec`s.
+/// Times each contender's uploads and downloads of `size` bytes, and checks the data that comes back.
+///
+/// If `pinned` is given, it is the last contender's source and destination. All other contenders use `Vec`s.
 pub fn measure(
     contenders: &mut [&mut dyn Contender],
     mut pinned: Option<[&mut [u8]; 2]>,
     size: usize,
-    rounds: usize,
+    mut rounds: usize,
     pace: Pace,
 ) -> Result<Row> {
-    // An odd size starts at an odd address too.
-    let (mut src, mut dst) = (vec![0; size + size % 2], vec![0; size + size % 2]);
-    let (src, dst) = (&mut src[size % 2..], &mut dst[size % 2..]);
+    // A copy of an odd size also starts at an odd address.
+    let offset = size % 2;
+    let mut src = vec![0; offset + size];
+    let mut dst = vec![0; offset + size];
+    let src = &mut src[offset..];
+    let dst = &mut dst[offset..];
     fastrand::fill(src);
-    pinned.iter_mut().for_each(|[pinned, _]| pinned.copy_from_slice(src));
+    if let Some([pinned_src, _]) = &mut pinned {
+        pinned_src.copy_from_slice(src);
+    }
 
-    let batch = ((16 << 20) / size).clamp(1, 100);
-    let (rounds, batch) =
-        if pace == Pace::AfterPause { (rounds * batch.min(8), 1) } else { (rounds, batch) };
-    let rest = || {
-        if pace == Pace::AfterPause {
+    let mut batch = ((16 << 20) / size).clamp(1, 100);
+    if pace == Pace::AfterIdle {
+        // Each sample is a single copy, so small sizes get more rounds instead of a batch.
+        rounds *= batch.min(8);
+        batch = 1;
+    }
+    let idle = || {
+        if pace == Pace::AfterIdle {
             std::thread::sleep(Duration::from_millis(2));
         }
     };
@@ -185,14 +230,15 @@ pub fn measure(
             Some([src, dst]) if index == row.len() - 1 => (&mut **src, &mut **dst),
             _ => (&mut src[..], &mut dst[..]),
         };
-        // Every byte changes, so that neither the device's copy nor `dst` is right by being left alone.
+        // Change every byte, so that data left over from the previous round cannot pass the check.
         src.iter_mut().for_each(|byte| *byte = byte.wrapping_add(1));
-        let (contender, [uploads, downloads]) = (&mut contenders[index], &mut row[index]);
-        rest();
+        let contender = &mut contenders[index];
+        let [uploads, downloads] = &mut row[index];
+        idle();
         uploads.time(batch, || (0..batch).try_for_each(|_| contender.upload(src)))?;
-        rest();
+        idle();
         downloads.time(batch, || (0..batch).try_for_each(|_| contender.download(dst)))?;
-        ensure!(src == dst, "contender {index} got {size} bytes wrong");
+        ensure!(src == dst, "contender {index} corrupted a copy of {size} bytes");
     }
     Ok(row)
 }
@@ -222,13 +268,13 @@ impl Contender for (&std::sync::Arc<cudarc::driver::CudaStream>, cudarc::driver:
 
 impl Contender for (&Peers, DeviceBuffer<u8>) {
     fn upload(&mut self, src: &[u8]) -> Result<()> {
-        // SAFETY: the slice stays borrowed until the stream has drained.
+        // SAFETY: the slice stays borrowed until the stream is synchronized below.
         unsafe { self.1.async_copy_from(src, &self.0.cust) }?;
         Ok(self.0.cust.synchronize()?)
     }
 
     fn download(&mut self, dst: &mut [u8]) -> Result<()> {
-        // SAFETY: the slice stays borrowed until the stream has drained.
+        // SAFETY: the slice stays borrowed until the stream is synchronized below.
         unsafe { self.1.async_copy_to(dst, &self.0.cust) }?;
         Ok(self.0.cust.synchronize()?)
     }

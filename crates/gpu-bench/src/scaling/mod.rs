@@ -1,6 +1,6 @@
-//! Whether one operation costs the same when there are a hundred times as many, and whether memory stays bounded.
+//! Checks that the cost per operation stays level at 100 times as many operations, and that memory stays bounded.
 //!
-//! Each sample runs in a new process, so that its memory and its threads are its own.
+//! Each sample runs in a new process, so that its memory and thread counts do not include earlier samples.
 
 mod workloads;
 
@@ -10,15 +10,18 @@ use anyhow::{Context, Result, ensure};
 use gpu_runtime::{Device, KernelCache};
 
 use self::workloads::{WORKLOADS, Workload};
-use crate::sampling::{Samples, interleaved, print_heading};
+use crate::report::{describe_device, print_table_header};
+use crate::sampling::{Samples, interleaved};
 
 const FACTOR: usize = 100;
 const WORST_RATIO: f64 = 3.0;
-/// Any workload may add this much memory and this many threads, besides what its live objects need.
+/// Each sample's process has to initialise the GPU driver, which is slow, so a GPU gets at most this many rounds.
+const MAX_GPU_ROUNDS: usize = 5;
+/// Every workload may add this much memory and this many threads, on top of its allowance per operation.
 const FIXED_BYTES: usize = 32 << 20;
 const FIXED_THREADS: usize = 4;
 
-/// Times the part of a workload that it is given, and notes what that adds to the process.
+/// Times the measured part of a workload, and records the memory and threads that it adds to the process.
 pub struct Meter {
     device: Device,
     seconds: f64,
@@ -28,29 +31,44 @@ pub struct Meter {
 
 pub fn run(selector: &str, rounds: usize) -> Result<()> {
     let device = Device::open(selector)?;
-    print_heading(
-        &format!("Cost at a hundred times the size, on {}", device.info()),
-        "Operation | Few | Each | Many | Each | Ratio | Memory added | Threads added",
+    let is_host = device.info().backend() == "host";
+    let rounds = if is_host { rounds } else { rounds.min(MAX_GPU_ROUNDS) };
+    let note = format!(
+        "There are {rounds} rounds, and each sample runs in a new process. The ratio is the time per operation at the\n\
+        large count divided by that at the small count, so lower is better. Memory is the growth of the peak resident\n\
+        size plus, on a GPU, the growth of the pool. Memory and threads are the most that any sample added."
+    );
+    print_table_header(
+        "Cost per operation at 100 times the count",
+        &format!("{}\n\n{note}", describe_device(&device)),
+        "Operation | Small count | Time each | Large count | Time each | Ratio | Memory added | Threads added",
     );
     let mut failed = Vec::new();
     for (index, workload) in WORKLOADS.iter().enumerate() {
-        if workload.needs_deep_queue && device.info().backend() != "host" {
+        if workload.needs_deep_queue && !is_host {
             println!(
-                "| {} | skipped: a GPU's queue cannot hold so much behind a pause |",
+                "| {} | skipped: a paused GPU stream cannot queue this many commands |",
                 workload.name
             );
         } else if !compare(selector, index, workload, rounds)? {
             failed.push(workload.name);
         }
     }
-    ensure!(failed.is_empty(), "these outgrow their work: {failed:?}");
+    ensure!(
+        failed.is_empty(),
+        "these workloads exceeded their bounds on time, memory or threads: {failed:?}"
+    );
     Ok(())
 }
 
-/// Prints a workload's row, and tells whether it keeps within the bounds.
+/// Measures a workload at both sizes and prints its row. Returns whether it stayed within its bounds.
 fn compare(selector: &str, index: usize, workload: &Workload, rounds: usize) -> Result<bool> {
-    let sizes @ [few, many] = [workload.few, workload.few * FACTOR];
-    let (mut samples, mut bytes, mut threads) = (<[Samples; 2]>::default(), 0, 0);
+    let few = workload.few;
+    let many = few * FACTOR;
+    let sizes = [few, many];
+    let mut samples: [Samples; 2] = Default::default();
+    let mut bytes = 0;
+    let mut threads = 0;
     for which in interleaved(rounds, sizes.len()) {
         let sample = format!("--scaling-sample={index},{}", sizes[which]);
         let child = Command::new(std::env::current_exe()?)
@@ -71,7 +89,8 @@ fn compare(selector: &str, index: usize, workload: &Workload, rounds: usize) -> 
         threads = threads.max(added_threads as usize);
     }
     let ratio = samples[1].median() / samples[0].median();
-    let [small, large] = samples.map(|it| it.show(|seconds| format!("{:.2} µs", seconds * 1e6)));
+    let [small, large] =
+        samples.map(|times| times.summary(|seconds| format!("{:.2} µs", seconds * 1e6)));
     println!(
         "| {} | {few} | {small} | {many} | {large} | {ratio:.2} | {:.1} MiB | {threads} |",
         workload.name,
@@ -82,8 +101,8 @@ fn compare(selector: &str, index: usize, workload: &Workload, rounds: usize) -> 
         && threads <= FIXED_THREADS + many * workload.threads_each)
 }
 
-/// Is the new process of one sample.
-pub fn sample(selector: &str, index: usize, size: usize) -> Result<()> {
+/// Takes one sample in a child process, and prints its seconds, added bytes and added threads.
+pub fn run_child(selector: &str, index: usize, size: usize) -> Result<()> {
     let cache = tempfile::tempdir()?;
     let builder = Device::builder().select(selector).kernel_cache(KernelCache::at(cache.path()));
     let mut meter = Meter { device: builder.open()?, seconds: 0.0, bytes: 0, threads: 0 };
@@ -93,10 +112,11 @@ pub fn sample(selector: &str, index: usize, size: usize) -> Result<()> {
 }
 
 impl Meter {
-    /// What `work` returns is still alive when memory and threads are counted.
+    /// Runs and measures `work`. Its result is still alive when memory and threads are counted.
     fn measure<T>(&mut self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let (resident, threads) = (status("VmRSS:")?, status("Threads:")?);
-        let pooled = self.pooled_off_the_host()?;
+        let resident = status("VmRSS:")?;
+        let threads = status("Threads:")?;
+        let pooled = self.pooled_device_bytes()?;
         // This resets the peak of resident memory.
         std::fs::write("/proc/self/clear_refs", "5").ok();
         let start = std::time::Instant::now();
@@ -104,17 +124,19 @@ impl Meter {
         self.seconds = start.elapsed().as_secs_f64();
         self.bytes = status("VmHWM:").or_else(|_| status("VmRSS:"))?.saturating_sub(resident)
             * 1024
-            + self.pooled_off_the_host()?.saturating_sub(pooled);
+            + self.pooled_device_bytes()?.saturating_sub(pooled);
         self.threads = status("Threads:")?.saturating_sub(threads);
         Ok(output)
     }
 
-    fn pooled_off_the_host(&self) -> Result<usize> {
+    /// Returns the bytes that the pool has reserved, or 0 if they are host RAM and so already counted as resident.
+    fn pooled_device_bytes(&self) -> Result<usize> {
         let is_resident = self.device.info().has_unified_memory();
         Ok(if is_resident { 0 } else { self.device.pool_stats()?.reserved() })
     }
 }
 
+/// Reads a numeric field of `/proc/self/status`.
 fn status(field: &str) -> Result<usize> {
     let status = std::fs::read_to_string("/proc/self/status")?;
     let value = status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().next());

@@ -1,4 +1,4 @@
-//! Work whose cost could grow with the number of things alive. Each checks its result.
+//! Workloads whose cost per operation could grow with the number of live objects. Each one checks its result.
 
 use anyhow::{Result, ensure};
 use gpu_runtime::{Device, ErrorKind, Stream};
@@ -6,15 +6,15 @@ use gpu_runtime::{Device, ErrorKind, Stream};
 use super::Meter;
 
 pub struct Workload {
-    /// What one operation is.
+    /// Describes one operation.
     pub name: &'static str,
     /// The smaller number of operations.
     pub few: usize,
-    /// The memory and the threads that each operation's live objects may take. On the host, a stream that has work has
-    /// a thread.
+    /// The memory that each operation may add.
     pub bytes_each: usize,
+    /// The threads that each operation may add. On the host backend, every stream with pending work has a thread.
     pub threads_each: usize,
-    /// Whether it queues thousands of commands behind a pause.
+    /// Whether it queues thousands of commands on a paused stream.
     pub needs_deep_queue: bool,
     pub run: fn(&mut Meter, usize) -> Result<()>,
 }
@@ -29,9 +29,9 @@ const fn workload(
 }
 
 pub const WORKLOADS: [Workload; 9] = [
-    // Such a fill is 13 copies, and CUDA takes about 8 KiB for each node of a graph.
+    // The graph records this fill as 13 copies, and CUDA uses about 8 KiB for each node of a graph.
     workload("Record a fill of 4 MiB with a new 24-byte value", 10, 128 << 10, graph_of_fills),
-    workload("Fill, with no wait", 2000, 0, fills),
+    workload("Enqueue a fill without waiting", 2000, 0, fills),
     Workload {
         needs_deep_queue: true,
         ..workload("Await an event, newest first", 50, 1 << 10, events)
@@ -48,9 +48,9 @@ pub const WORKLOADS: [Workload; 9] = [
     workload("Lend another part of one buffer, and end the loan", 1000, 512, loans),
     Workload {
         needs_deep_queue: true,
-        ..workload("Replay and drop a graph behind a pause", 500, 2 << 10, graphs)
+        ..workload("Replay and drop a graph on a paused stream", 500, 2 << 10, graphs)
     },
-    workload("Scan an `embed` on one long line, for a cache hit", 100, 0, embeds),
+    workload("Scan a word of a long source line in a cache lookup", 100, 0, embeds),
 ];
 
 fn graph_of_fills(meter: &mut Meter, count: usize) -> Result<()> {
@@ -65,7 +65,10 @@ fn graph_of_fills(meter: &mut Meter, count: usize) -> Result<()> {
         Ok(builder.build()?)
     })?;
     stream.replay(&graph)?;
-    ensure!(stream.download(&buffer)?.iter().all(|it| *it == value(count)), "a fill went wrong");
+    ensure!(
+        stream.download(&buffer)?.iter().all(|element| *element == value(count)),
+        "a fill wrote wrong data"
+    );
     Ok(())
 }
 
@@ -77,7 +80,10 @@ fn fills(meter: &mut Meter, count: usize) -> Result<()> {
         (1..=count as u32).try_for_each(|value| stream.fill(&mut buffer, value))?;
         Ok(stream.synchronize()?)
     })?;
-    ensure!(stream.download(&buffer)?.iter().all(|&it| it as usize == count), "a fill went wrong");
+    ensure!(
+        stream.download(&buffer)?.iter().all(|&element| element as usize == count),
+        "a fill wrote wrong data"
+    );
     Ok(())
 }
 
@@ -87,7 +93,7 @@ fn events(meter: &mut Meter, count: usize) -> Result<()> {
     let events = (0..count).map(|_| stream.record()).collect::<Result<Vec<_>, _>>()?;
     meter.measure(|| {
         let start = |event: &gpu_runtime::Event| {
-            // As an executor's other tasks would, this lets the runtime's threads start to wait.
+            // Let the runtime's threads start waiting, as they would while an executor ran other tasks.
             std::thread::yield_now();
             event.into_future()
         };
@@ -104,35 +110,41 @@ fn new_streams(device: &Device, count: usize) -> Result<Vec<Stream>> {
 }
 
 fn readers(meter: &mut Meter, count: usize) -> Result<()> {
-    let (shared, streams) = (meter.device.stream(), new_streams(&meter.device, count)?);
+    let shared = meter.device.stream();
+    let streams = new_streams(&meter.device, count)?;
     let source = shared.upload(&[7_u32])?;
     let mut copies = (0..count).map(|_| shared.zeros(1)).collect::<Result<Vec<_>, _>>()?;
     meter.device.synchronize()?;
     meter.measure(|| {
-        Ok(streams.iter().zip(&mut copies).try_for_each(|(it, copy)| it.copy(copy, &source))?)
+        Ok(streams
+            .iter()
+            .zip(&mut copies)
+            .try_for_each(|(stream, copy)| stream.copy(copy, &source))?)
     })?;
     for copy in &copies {
-        ensure!(shared.get(copy, 0)? == 7, "a copy went wrong");
+        ensure!(shared.get(copy, 0)? == 7, "a copy wrote wrong data");
     }
     Ok(())
 }
 
 fn writers(meter: &mut Meter, count: usize) -> Result<()> {
-    let (shared, streams) = (meter.device.stream(), new_streams(&meter.device, count)?);
+    let shared = meter.device.stream();
+    let streams = new_streams(&meter.device, count)?;
     let mut buffer = shared.zeros::<u32>(count)?;
     meter.device.synchronize()?;
     meter.measure(|| {
         let mut parts = streams.iter().zip(buffer.chunks_mut(1)).zip(0..);
         Ok(parts.try_for_each(|((stream, mut part), value)| stream.fill(&mut part, value))?)
     })?;
-    ensure!(shared.download(&buffer)?.into_iter().eq(0..count as u32), "a fill went wrong");
+    ensure!(shared.download(&buffer)?.into_iter().eq(0..count as u32), "a fill wrote wrong data");
     Ok(())
 }
 
 fn streams(meter: &mut Meter, count: usize) -> Result<()> {
     let device = meter.device.clone();
     let mut all = meter.measure(|| {
-        let make = |_| device.new_stream().and_then(|it| Ok((it.alloc::<u8>(64 << 10)?, it)));
+        let make =
+            |_| device.new_stream().and_then(|stream| Ok((stream.alloc::<u8>(64 << 10)?, stream)));
         Ok((0..count).map(make).collect::<Result<Vec<_>, _>>()?)
     })?;
     let (buffer, stream) = &mut all[count - 1];
@@ -146,10 +158,13 @@ fn loans(meter: &mut Meter, count: usize) -> Result<()> {
     let mut buffer = stream.zeros::<u32>(count)?;
     stream.synchronize()?;
     meter.measure(|| {
-        let loans = buffer.chunks_mut(1).map(|mut it| it.lend_mut());
+        let loans = buffer.chunks_mut(1).map(|mut part| part.lend_mut());
         let _loans = loans.collect::<Result<Vec<_>, _>>()?;
-        let refusal = stream.set(&mut buffer, count / 2, 1).err();
-        ensure!(refusal.is_some_and(|it| it.kind() == ErrorKind::InUse), "a loan was passed over");
+        let error = stream.set(&mut buffer, count / 2, 1).err();
+        ensure!(
+            error.is_some_and(|error| error.kind() == ErrorKind::InUse),
+            "a write to a lent range was not rejected"
+        );
         Ok(())
     })?;
     Ok(stream.fill(&mut buffer, 1)?)
@@ -168,10 +183,11 @@ fn graphs(meter: &mut Meter, count: usize) -> Result<()> {
         Ok(())
     })?;
     pause.resume()?;
-    ensure!(stream.get(&buffer, 0)? as usize == count, "a replay went wrong");
+    ensure!(stream.get(&buffer, 0)? as usize == count, "a replay wrote wrong data");
     Ok(())
 }
 
+/// The kernel cache searches a source for `#embed` directives. This source has the word `count` times on one line.
 fn embeds(meter: &mut Meter, count: usize) -> Result<()> {
     let device = meter.device.clone();
     let source = format!("KERNEL void k(u32 x) {{}} /* {} */", "embed ".repeat(count));
