@@ -5,7 +5,7 @@ use gpu_runtime::{
     Buffer, ByValue, Device, ErrorKind, Grid, Kernel, KernelArgs, KernelCache, Language, Result,
     SharedArray, Source, Untyped,
 };
-use gpu_tests::{Skip, Target};
+use gpu_tests::{Case, Skip, Target, cases};
 use half::{bf16, f16};
 
 use crate::refused;
@@ -79,140 +79,208 @@ struct Complex {
     imaginary: f32,
 }
 
-gpu_tests::cases! {
-    fn half_is_told_from_bfloat16(target) {
-        let device = target.open();
-        let head = match target.backend {
-            "opencl" => "typedef half Half;",
-            "host" if cfg!(target_arch = "x86_64") => "typedef _Float16 Half;",
-            "host" => "typedef __fp16 Half;",
-            _ if device.info().name().contains("NVIDIA") && !cuda_headers().exists() => Err(Skip("CUDA's headers are not installed"))?,
-            _ if device.info().name().contains("NVIDIA") => "#include <cuda_fp16.h>\ntypedef __half Half;",
-            _ => "typedef __half Half;",
-        };
-        let [halves] = kernels(&device, head, ["GLOBAL const Half* x"]);
-        assert_refuses::<bf16>(&device, &halves, "bf16");
-        assert_takes::<f16>(&device, &halves);
-        assert_takes::<u16>(&device, &halves);
-        assert_takes::<i16>(&device, &halves);
-    }
+pub const CASES: &[Case] = cases![
+    half_is_told_from_bfloat16,
+    cudas_small_floats_take_only_their_own_format_or_bits,
+    a_vector_refuses_floats_of_another_format,
+    a_pointer_is_aligned_for_its_elements_even_from_the_cache,
+    a_shared_array_is_aligned_for_its_elements,
+    a_number_is_no_sampler,
+    a_buffer_is_no_image,
+    a_buffer_is_no_pipe,
+];
 
-    fn cudas_small_floats_take_only_their_own_format_or_bits(target) {
-        let device = target.open();
-        let head = match target.backend {
-            "cuda" if cuda_headers().exists() => "#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n#include <cuda_fp8.h>",
-            // These have the symbols of CUDA's types, which is all that the check sees.
-            "host" => "struct __nv_bfloat16 { u16 x; }; struct alignas(4) __nv_bfloat162 { u16 x, y; };
-                       struct alignas(4) __half2 { u16 x, y; }; struct __nv_fp8x2_e4m3 { u16 x; };",
-            _ => Err(Skip("it needs CUDA's headers"))?,
-        };
-        let [values, brains, brain_pairs, half_pairs, eights] = kernels(
-            &device, head, ["__nv_bfloat16 x", "__nv_bfloat16* x", "__nv_bfloat162* x", "const __half2* x", "__nv_fp8x2_e4m3* x"],
-        );
-        refused(launch(&device, &values, (f16::ONE,)), ErrorKind::ArgumentMismatch, &["parameter 1", "__nv_bfloat16", "f16"]);
-        launch(&device, &values, (bf16::ONE,)).unwrap();
-        launch(&device, &values, (Untyped(&[0u8; 2][..]),)).unwrap();
-        assert_refuses::<f16>(&device, &brains, "__nv_bfloat16");
-        assert_takes::<bf16>(&device, &brains);
-        assert_refuses::<[f16; 2]>(&device, &brain_pairs, "__nv_bfloat162");
-        assert_takes::<[bf16; 2]>(&device, &brain_pairs);
-        assert_refuses::<[bf16; 2]>(&device, &half_pairs, "__half2");
-        assert_refuses::<f32>(&device, &half_pairs, "__half2");
-        assert_takes::<[f16; 2]>(&device, &half_pairs);
-        assert_takes::<u32>(&device, &half_pairs);
-        assert_refuses::<f16>(&device, &eights, "__nv_fp8x2_e4m3");
-        assert_takes::<[u8; 2]>(&device, &eights);
-    }
-
-    fn a_vector_refuses_floats_of_another_format(target) {
-        let device = target.open();
-        let head = format!("{}\ntypedef float2 Pair;", vector_types(target));
-        let [pairs, renamed, quads, pixels, value] =
-            kernels(&device, &head, ["GLOBAL float2* x", "GLOBAL Pair* x", "GLOBAL float4* x", "GLOBAL uchar4* x", "float2 x"]);
-        for kernel in [&pairs, &renamed] {
-            assert_refuses::<f64>(&device, kernel, "f64");
-            assert_takes::<[i32; 2]>(&device, kernel);
-            assert_takes::<[f32; 2]>(&device, kernel);
-            assert_takes::<Complex>(&device, kernel);
-            assert_takes::<[u8; 8]>(&device, kernel);
+fn half_is_told_from_bfloat16(target: &Target) -> Result<(), Skip> {
+    let device = target.open();
+    let head = match target.backend {
+        "opencl" => "typedef half Half;",
+        "host" if cfg!(target_arch = "x86_64") => "typedef _Float16 Half;",
+        "host" => "typedef __fp16 Half;",
+        _ if device.info().name().contains("NVIDIA") && !cuda_headers().exists() => {
+            return Err(Skip("CUDA's headers are not installed"));
         }
-        assert_refuses::<[f64; 2]>(&device, &quads, "f32");
-        assert_takes::<[f32; 4]>(&device, &quads);
-        assert_takes::<f32>(&device, &pixels);
-        assert_takes::<u32>(&device, &pixels);
-        refused(launch(&device, &value, (1f64,)), ErrorKind::ArgumentMismatch, &["parameter 1", "f64"]);
-        launch(&device, &value, (ByValue([1f32; 2]),)).unwrap();
-    }
+        _ if device.info().name().contains("NVIDIA") => {
+            "#include <cuda_fp16.h>\ntypedef __half Half;"
+        }
+        _ => "typedef __half Half;",
+    };
+    let [halves] = kernels(&device, head, ["GLOBAL const Half* x"]);
+    assert_refuses::<bf16>(&device, &halves, "bf16");
+    assert_takes::<f16>(&device, &halves);
+    assert_takes::<u16>(&device, &halves);
+    assert_takes::<i16>(&device, &halves);
+    Ok(())
+}
 
-    fn a_pointer_is_aligned_for_its_elements_even_from_the_cache(target) {
-        let folder = tempfile::tempdir().unwrap();
-        let head = format!(
-            "{}\ntypedef struct __attribute__((aligned(16))) {{ float x[4]; }} Wide; typedef struct {{ float x[4]; }} Loose;",
-            vector_types(target),
+fn cudas_small_floats_take_only_their_own_format_or_bits(target: &Target) -> Result<(), Skip> {
+    let device = target.open();
+    let head = match target.backend {
+        "cuda" if cuda_headers().exists() => {
+            "#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n#include <cuda_fp8.h>"
+        }
+        // These have the symbols of CUDA's types, which is all that the check sees.
+        "host" => {
+            "struct __nv_bfloat16 { u16 x; }; struct alignas(4) __nv_bfloat162 { u16 x, y; };
+                       struct alignas(4) __half2 { u16 x, y; }; struct __nv_fp8x2_e4m3 { u16 x; };"
+        }
+        _ => return Err(Skip("it needs CUDA's headers")),
+    };
+    let [values, brains, brain_pairs, half_pairs, eights] = kernels(
+        &device,
+        head,
+        [
+            "__nv_bfloat16 x",
+            "__nv_bfloat16* x",
+            "__nv_bfloat162* x",
+            "const __half2* x",
+            "__nv_fp8x2_e4m3* x",
+        ],
+    );
+    refused(
+        launch(&device, &values, (f16::ONE,)),
+        ErrorKind::ArgumentMismatch,
+        &["parameter 1", "__nv_bfloat16", "f16"],
+    );
+    launch(&device, &values, (bf16::ONE,)).unwrap();
+    launch(&device, &values, (Untyped(&[0u8; 2][..]),)).unwrap();
+    assert_refuses::<f16>(&device, &brains, "__nv_bfloat16");
+    assert_takes::<bf16>(&device, &brains);
+    assert_refuses::<[f16; 2]>(&device, &brain_pairs, "__nv_bfloat162");
+    assert_takes::<[bf16; 2]>(&device, &brain_pairs);
+    assert_refuses::<[bf16; 2]>(&device, &half_pairs, "__half2");
+    assert_refuses::<f32>(&device, &half_pairs, "__half2");
+    assert_takes::<[f16; 2]>(&device, &half_pairs);
+    assert_takes::<u32>(&device, &half_pairs);
+    assert_refuses::<f16>(&device, &eights, "__nv_fp8x2_e4m3");
+    assert_takes::<[u8; 2]>(&device, &eights);
+    Ok(())
+}
+
+fn a_vector_refuses_floats_of_another_format(target: &Target) {
+    let device = target.open();
+    let head = format!("{}\ntypedef float2 Pair;", vector_types(target));
+    let [pairs, renamed, quads, pixels, value] = kernels(
+        &device,
+        &head,
+        ["GLOBAL float2* x", "GLOBAL Pair* x", "GLOBAL float4* x", "GLOBAL uchar4* x", "float2 x"],
+    );
+    for kernel in [&pairs, &renamed] {
+        assert_refuses::<f64>(&device, kernel, "f64");
+        assert_takes::<[i32; 2]>(&device, kernel);
+        assert_takes::<[f32; 2]>(&device, kernel);
+        assert_takes::<Complex>(&device, kernel);
+        assert_takes::<[u8; 8]>(&device, kernel);
+    }
+    assert_refuses::<[f64; 2]>(&device, &quads, "f32");
+    assert_takes::<[f32; 4]>(&device, &quads);
+    assert_takes::<f32>(&device, &pixels);
+    assert_takes::<u32>(&device, &pixels);
+    refused(launch(&device, &value, (1f64,)), ErrorKind::ArgumentMismatch, &["parameter 1", "f64"]);
+    launch(&device, &value, (ByValue([1f32; 2]),)).unwrap();
+}
+
+fn a_pointer_is_aligned_for_its_elements_even_from_the_cache(target: &Target) {
+    let folder = tempfile::tempdir().unwrap();
+    let head = format!(
+        "{}\ntypedef struct __attribute__((aligned(16))) {{ float x[4]; }} Wide; typedef struct {{ float x[4]; }} Loose;",
+        vector_types(target),
+    );
+    for _cold_then_warm in 0..2 {
+        let device = target.builder().kernel_cache(KernelCache::at(&folder)).open().unwrap();
+        let [quads, wide, loose, floats] = kernels(
+            &device,
+            &head,
+            [
+                "int n, GLOBAL float4* x",
+                "int n, GLOBAL const Wide* x",
+                "int n, GLOBAL Loose* x",
+                "int n, GLOBAL float* x",
+            ],
         );
-        for _cold_then_warm in 0..2 {
-            let device = target.builder().kernel_cache(KernelCache::at(&folder)).open().unwrap();
-            let [quads, wide, loose, floats] =
-                kernels(&device, &head, ["int n, GLOBAL float4* x", "int n, GLOBAL const Wide* x", "int n, GLOBAL Loose* x", "int n, GLOBAL float* x"]);
-            let buffer = device.stream().zeros::<f32>(8).unwrap();
-            let quad_at = |start: usize| buffer.slice(start..start + 4).unwrap().cast::<[f32; 4]>().unwrap();
-            let odd_bytes = Untyped(buffer.cast::<u8>().unwrap().slice(1..).unwrap());
-            let misaligned = [
-                (launch(&device, &quads, (0, quad_at(1))), "16 bytes"),
-                (launch(&device, &wide, (0, quad_at(2))), "16 bytes"),
-                (launch(&device, &floats, (0, odd_bytes)), "4 bytes"),
-            ];
-            for (launched, needed) in misaligned {
-                if device.info().has_addresses() {
-                    refused(launched, ErrorKind::Misaligned, &["parameter 2", needed]);
-                } else {
-                    // The kernel is given an aligned copy.
-                    launched.unwrap();
-                }
+        let buffer = device.stream().zeros::<f32>(8).unwrap();
+        let quad_at =
+            |start: usize| buffer.slice(start..start + 4).unwrap().cast::<[f32; 4]>().unwrap();
+        let odd_bytes = Untyped(buffer.cast::<u8>().unwrap().slice(1..).unwrap());
+        let misaligned = [
+            (launch(&device, &quads, (0, quad_at(1))), "16 bytes"),
+            (launch(&device, &wide, (0, quad_at(2))), "16 bytes"),
+            (launch(&device, &floats, (0, odd_bytes)), "4 bytes"),
+        ];
+        for (launched, needed) in misaligned {
+            if device.info().has_addresses() {
+                refused(launched, ErrorKind::Misaligned, &["parameter 2", needed]);
+            } else {
+                // The kernel is given an aligned copy.
+                launched.unwrap();
             }
-            launch(&device, &quads, (0, quad_at(4))).unwrap();
-            launch(&device, &loose, (0, quad_at(1))).unwrap();
         }
+        launch(&device, &quads, (0, quad_at(4))).unwrap();
+        launch(&device, &loose, (0, quad_at(1))).unwrap();
     }
+}
 
-    fn a_shared_array_is_aligned_for_its_elements(target) {
-        if target.backend != "host" {
-            Err(Skip("a GPU's accesses to shared memory need no more than 16 bytes"))?;
-        }
-        let device = target.open();
-        let kernel = crate::kernels::kernel(&device, "
+fn a_shared_array_is_aligned_for_its_elements(target: &Target) -> Result<(), Skip> {
+    if target.backend != "host" {
+        return Err(Skip("a GPU's accesses to shared memory need no more than 16 bytes"));
+    }
+    let device = target.open();
+    let kernel = crate::kernels::kernel(&device, "
             struct alignas(64) Line { float x[16]; };
             KERNEL void k(GLOBAL u64* out, SHARED_ARRAY(u8) bytes, SHARED_ARRAY(Line) lines) { *out = (u64)(Line*)lines; }");
-        let mut out = one::<u64>(&device);
-        launch(&device, &kernel, (&mut out, SharedArray::<u8>::new(1), SharedArray::<[f32; 16]>::new(1))).unwrap();
-        assert_eq!(device.stream().get(&out, 0).unwrap() % 64, 0);
-    }
+    let mut out = one::<u64>(&device);
+    launch(
+        &device,
+        &kernel,
+        (&mut out, SharedArray::<u8>::new(1), SharedArray::<[f32; 16]>::new(1)),
+    )
+    .unwrap();
+    assert_eq!(device.stream().get(&out, 0).unwrap() % 64, 0);
+    Ok(())
+}
 
-    fn a_number_is_no_sampler(target) {
-        needs_opencl(target)?;
-        let device = target.open();
-        for kernel in kernels(&device, "typedef sampler_t How;", ["int n, sampler_t how", "int n, How how"]) {
-            refused(launch(&device, &kernel, (0, 3u64)), ErrorKind::ArgumentMismatch, &["parameter 2", "sampler"]);
-            refused(launch(&device, &kernel, (0, 3u32)), ErrorKind::ArgumentMismatch, &["parameter 2", "sampler"]);
-        }
+fn a_number_is_no_sampler(target: &Target) -> Result<(), Skip> {
+    needs_opencl(target)?;
+    let device = target.open();
+    for kernel in
+        kernels(&device, "typedef sampler_t How;", ["int n, sampler_t how", "int n, How how"])
+    {
+        refused(
+            launch(&device, &kernel, (0, 3u64)),
+            ErrorKind::ArgumentMismatch,
+            &["parameter 2", "sampler"],
+        );
+        refused(
+            launch(&device, &kernel, (0, 3u32)),
+            ErrorKind::ArgumentMismatch,
+            &["parameter 2", "sampler"],
+        );
     }
+    Ok(())
+}
 
-    fn a_buffer_is_no_image(target) {
-        needs_opencl(target)?;
-        let device = target.open();
-        let lists = ["read_only image2d_t x", "write_only image1d_buffer_t x", "Picture x"];
-        for kernel in kernels(&device, "typedef image3d_t Picture;", lists) {
-            assert_refuses::<u64>(&device, &kernel, "image");
-            assert_refuses::<f32>(&device, &kernel, "image");
-            refused(launch(&device, &kernel, (None::<&Buffer<u64>>,)), ErrorKind::ArgumentMismatch, &["image"]);
-        }
+fn a_buffer_is_no_image(target: &Target) -> Result<(), Skip> {
+    needs_opencl(target)?;
+    let device = target.open();
+    let lists = ["read_only image2d_t x", "write_only image1d_buffer_t x", "Picture x"];
+    for kernel in kernels(&device, "typedef image3d_t Picture;", lists) {
+        assert_refuses::<u64>(&device, &kernel, "image");
+        assert_refuses::<f32>(&device, &kernel, "image");
+        refused(
+            launch(&device, &kernel, (None::<&Buffer<u64>>,)),
+            ErrorKind::ArgumentMismatch,
+            &["image"],
+        );
     }
+    Ok(())
+}
 
-    fn a_buffer_is_no_pipe(target) {
-        needs_opencl(target)?;
-        let device = target.open();
-        let source = Source::new("__kernel void k(read_only pipe int x) {}").language(Language::OpenCl).option("-cl-std=CL2.0");
-        let module = device.compile(source).map_err(|_| Skip("the platform has no pipes"))?;
-        assert_refuses::<i32>(&device, &module.kernel("k").unwrap(), "pipe");
-    }
+fn a_buffer_is_no_pipe(target: &Target) -> Result<(), Skip> {
+    needs_opencl(target)?;
+    let device = target.open();
+    let source = Source::new("__kernel void k(read_only pipe int x) {}")
+        .language(Language::OpenCl)
+        .option("-cl-std=CL2.0");
+    let module = device.compile(source).map_err(|_| Skip("the platform has no pipes"))?;
+    assert_refuses::<i32>(&device, &module.kernel("k").unwrap(), "pipe");
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use gpu_runtime::{ErrorKind, ForeignCall, Grid, RawMemory, RawSpan};
-use gpu_tests::{Skip, Stall, Target, let_mistakes_show};
+use gpu_tests::{Case, Skip, Stall, Target, cases, let_mistakes_show};
 use libloading::Library;
 
 use crate::kernels::kernel;
@@ -49,68 +49,119 @@ fn check_saxpy(
     Ok(())
 }
 
-gpu_tests::cases! {
-    fn cublas_is_ordered_on_our_stream_and_on_the_null_one(target) {
-        (target.backend == "cuda").then_some(()).ok_or(Skip("cuBLAS is for CUDA"))?;
-        let (library, mut handle) = (load(&["libcublas.so.13", "libcublas.so.12"])?, null_mut());
-        type Saxpy = unsafe extern "C" fn(Handle, i32, &f32, *const f32, i32, *mut f32, i32) -> i32;
-        // SAFETY: these are the functions' types, and the spans are long enough.
-        unsafe {
-            let create = library.get::<unsafe extern "C" fn(&mut Handle) -> i32>("cublasCreate_v2").unwrap();
-            let set_stream = library.get::<unsafe extern "C" fn(Handle, Handle) -> i32>("cublasSetStream_v2").unwrap();
-            let saxpy = library.get::<Saxpy>("cublasSaxpy_v2").unwrap();
-            assert_eq!(target.open().stream().foreign().run(|_| Ok(create(&mut handle))).unwrap(), 0);
-            for null in [true, false] {
-                check_saxpy(target, |call, x, y| {
-                    set_stream(handle, if null { null_mut() } else { call.raw_stream() })
-                        | saxpy(handle, x.len() as i32, &2.0, x.device_ptr(), 1, y.device_ptr(), 1)
-                })?;
-            }
-        }
-    }
+pub const CASES: &[Case] = cases![
+    cublas_is_ordered_on_our_stream_and_on_the_null_one,
+    a_sub_buffer_is_adopted_in_place_and_within_its_bounds,
+    clblast_is_ordered_on_our_queue,
+];
 
-    fn a_sub_buffer_is_adopted_in_place_and_within_its_bounds(target) {
-        (target.backend == "opencl").then_some(()).ok_or(Skip("sub-buffers are OpenCL's"))?;
-        const REGION: u32 = 0x1220;
-        type Create = unsafe extern "C" fn(Handle, u64, u32, &[usize; 2], &mut i32) -> Handle;
-        let (opencl, device) = (load(&["libOpenCL.so.1"])?, target.open());
-        let (stream, twice) = (device.stream(), kernel(&device, "KERNEL void twice(GLOBAL u32* p, u64 n) { GRID_LOOP(i, n) p[i] *= 2; }"));
-        let mut whole = stream.upload(&[1u32; 4096]).unwrap();
-        let loan = whole.slice_mut(..).unwrap().lend_mut().unwrap();
-        let (parent, offset) = loan.span().cl_mem().unwrap();
-        let (origin, mut status) = ((offset + 1).next_multiple_of(4096), 0);
-        // SAFETY: these are the functions' types. The sub-buffer lies within the loan, and outlives its adoption.
-        unsafe {
-            let part = opencl.get::<Create>("clCreateSubBuffer").unwrap()(parent, 0, REGION, &[origin, 4096], &mut status);
-            assert_eq!(status, 0);
-            refused(stream.adopt::<u32>(RawMemory::ClMem(part as usize, 1024), 769, ()), ErrorKind::OutOfBounds, &["4096"]);
-            let mut adopted = stream.adopt::<u32>(RawMemory::ClMem(part as usize, 1024), 100, ()).unwrap_or_else(|error| {
-                let is_intels_svm = device.info().driver_version().contains("Intel") && device.info().has_addresses();
-                assert!(is_intels_svm && error.message().contains("sub-buffer"), "{error}");
-                stream.adopt(RawMemory::ClMem(parent as usize, origin + 1024), 100, ()).unwrap()
-            });
-            stream.fill(&mut adopted, 4).unwrap();
-            stream.launch(&twice, Grid::for_len(100), (&mut adopted, 100u64)).unwrap();
-            drop(adopted);
-            assert_eq!(opencl.get::<unsafe extern "C" fn(Handle) -> i32>("clReleaseMemObject").unwrap()(part), 0);
-        }
-        drop(loan);
-        let mut expected = [1; 4096];
-        expected[(origin + 1024 - offset) / 4..][..100].fill(8);
-        assert!(stream.download(&whole).unwrap() == expected);
-    }
-
-    fn clblast_is_ordered_on_our_queue(target) {
-        (target.backend == "opencl").then_some(()).ok_or(Skip("CLBlast is for OpenCL"))?;
-        target.needs_speed()?;
-        type Saxpy = unsafe extern "C" fn(usize, f32, Handle, usize, usize, Handle, usize, usize, &mut Handle, *mut Handle) -> i32;
-        // SAFETY: this is the function's type, and the spans are long enough.
-        unsafe {
-            let saxpy = load(&["libclblast.so.1"])?.get::<Saxpy>("CLBlastSaxpy").unwrap();
+fn cublas_is_ordered_on_our_stream_and_on_the_null_one(target: &Target) -> Result<(), Skip> {
+    (target.backend == "cuda").then_some(()).ok_or(Skip("cuBLAS is for CUDA"))?;
+    let (library, mut handle) = (load(&["libcublas.so.13", "libcublas.so.12"])?, null_mut());
+    type Saxpy = unsafe extern "C" fn(Handle, i32, &f32, *const f32, i32, *mut f32, i32) -> i32;
+    // SAFETY: these are the functions' types, and the spans are long enough.
+    unsafe {
+        let create =
+            library.get::<unsafe extern "C" fn(&mut Handle) -> i32>("cublasCreate_v2").unwrap();
+        let set_stream = library
+            .get::<unsafe extern "C" fn(Handle, Handle) -> i32>("cublasSetStream_v2")
+            .unwrap();
+        let saxpy = library.get::<Saxpy>("cublasSaxpy_v2").unwrap();
+        assert_eq!(target.open().stream().foreign().run(|_| Ok(create(&mut handle))).unwrap(), 0);
+        for null in [true, false] {
             check_saxpy(target, |call, x, y| {
-                let ((xs, x_at), (ys, y_at)) = (x.cl_mem().unwrap(), y.cl_mem().unwrap());
-                saxpy(x.len(), 2.0, xs, x_at / 4, 1, ys, y_at / 4, 1, &mut call.raw_stream(), null_mut())
+                set_stream(handle, if null { null_mut() } else { call.raw_stream() })
+                    | saxpy(handle, x.len() as i32, &2.0, x.device_ptr(), 1, y.device_ptr(), 1)
             })?;
         }
     }
+    Ok(())
+}
+
+fn a_sub_buffer_is_adopted_in_place_and_within_its_bounds(target: &Target) -> Result<(), Skip> {
+    (target.backend == "opencl").then_some(()).ok_or(Skip("sub-buffers are OpenCL's"))?;
+    const REGION: u32 = 0x1220;
+    type Create = unsafe extern "C" fn(Handle, u64, u32, &[usize; 2], &mut i32) -> Handle;
+    let (opencl, device) = (load(&["libOpenCL.so.1"])?, target.open());
+    let (stream, twice) = (
+        device.stream(),
+        kernel(&device, "KERNEL void twice(GLOBAL u32* p, u64 n) { GRID_LOOP(i, n) p[i] *= 2; }"),
+    );
+    let mut whole = stream.upload(&[1u32; 4096]).unwrap();
+    let loan = whole.slice_mut(..).unwrap().lend_mut().unwrap();
+    let (parent, offset) = loan.span().cl_mem().unwrap();
+    let (origin, mut status) = ((offset + 1).next_multiple_of(4096), 0);
+    // SAFETY: these are the functions' types. The sub-buffer lies within the loan, and outlives its adoption.
+    unsafe {
+        let part = opencl.get::<Create>("clCreateSubBuffer").unwrap()(
+            parent,
+            0,
+            REGION,
+            &[origin, 4096],
+            &mut status,
+        );
+        assert_eq!(status, 0);
+        refused(
+            stream.adopt::<u32>(RawMemory::ClMem(part as usize, 1024), 769, ()),
+            ErrorKind::OutOfBounds,
+            &["4096"],
+        );
+        let mut adopted = stream
+            .adopt::<u32>(RawMemory::ClMem(part as usize, 1024), 100, ())
+            .unwrap_or_else(|error| {
+                let is_intels_svm = device.info().driver_version().contains("Intel")
+                    && device.info().has_addresses();
+                assert!(is_intels_svm && error.message().contains("sub-buffer"), "{error}");
+                stream.adopt(RawMemory::ClMem(parent as usize, origin + 1024), 100, ()).unwrap()
+            });
+        stream.fill(&mut adopted, 4).unwrap();
+        stream.launch(&twice, Grid::for_len(100), (&mut adopted, 100u64)).unwrap();
+        drop(adopted);
+        assert_eq!(
+            opencl.get::<unsafe extern "C" fn(Handle) -> i32>("clReleaseMemObject").unwrap()(part),
+            0
+        );
+    }
+    drop(loan);
+    let mut expected = [1; 4096];
+    expected[(origin + 1024 - offset) / 4..][..100].fill(8);
+    assert!(stream.download(&whole).unwrap() == expected);
+    Ok(())
+}
+
+fn clblast_is_ordered_on_our_queue(target: &Target) -> Result<(), Skip> {
+    (target.backend == "opencl").then_some(()).ok_or(Skip("CLBlast is for OpenCL"))?;
+    target.needs_speed()?;
+    type Saxpy = unsafe extern "C" fn(
+        usize,
+        f32,
+        Handle,
+        usize,
+        usize,
+        Handle,
+        usize,
+        usize,
+        &mut Handle,
+        *mut Handle,
+    ) -> i32;
+    // SAFETY: this is the function's type, and the spans are long enough.
+    unsafe {
+        let saxpy = load(&["libclblast.so.1"])?.get::<Saxpy>("CLBlastSaxpy").unwrap();
+        check_saxpy(target, |call, x, y| {
+            let ((xs, x_at), (ys, y_at)) = (x.cl_mem().unwrap(), y.cl_mem().unwrap());
+            saxpy(
+                x.len(),
+                2.0,
+                xs,
+                x_at / 4,
+                1,
+                ys,
+                y_at / 4,
+                1,
+                &mut call.raw_stream(),
+                null_mut(),
+            )
+        })?;
+    }
+    Ok(())
 }

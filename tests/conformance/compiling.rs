@@ -5,7 +5,7 @@ use std::fs;
 use gpu_runtime::{
     ByValue, Checks, Device, ErrorKind, Grid, Kernel, KernelArg, Language, SharedArray, Source,
 };
-use gpu_tests::Skip;
+use gpu_tests::{Case, Skip, Target, cases};
 
 use crate::refused;
 
@@ -78,175 +78,255 @@ fn check_disguised(device: &Device, kernel: &Kernel) {
 const PTX: &str = "\u{feff}.version 7.0\r\n.target sm_70\r\n.address_size 64\r\n
     .visible .entry k(.param .u64 out) { .reg .b64 %a; ld.param.u64 %a, [out]; st.global.u32 [%a], 41; ret; }";
 
-gpu_tests::cases! {
-    fn defines_headers_include_paths_and_options_reach_the_compiler(target) {
-        let (device, root) = (target.open(), tempfile::tempdir().unwrap());
-        let folder = root.path().join("it's a $(folder) ü; -x");
-        fs::create_dir_all(folder.join("deep")).unwrap();
-        // The HIP fixture hands files to NVRTC, which unlike AMD's compiler refuses the mark.
-        let mark = if target.backend == "hip" && device.info().name().contains("NVIDIA") { "" } else { "\u{feff}" };
-        fs::write(folder.join("deep/outer.h"), format!("{mark}// größe\r\n#include \"inner.h\"")).unwrap();
-        fs::write(folder.join("deep/inner.h"), "#define ON_DISK 1000").unwrap();
-        let source = Source::new(format!("#include \"lib/named.h\"\n#include <deep/outer.h>\n{GIVES_VALUE}"))
-            .header("lib/named.h", "\u{feff}DEVICE i32 named() { return 200; }\r\n// no final newline")
+pub const CASES: &[Case] = cases![
+    defines_headers_include_paths_and_options_reach_the_compiler,
+    a_file_compiles_beside_its_headers_and_errors_name_their_own_file,
+    bad_settings_are_refused_by_name,
+    typedefs_macros_and_comments_hide_no_type,
+    templates_are_made_by_name,
+    native_source_gets_no_prelude_and_is_checked,
+    a_modules_binary_loads_again_and_junk_does_not,
+    ptx_cubins_and_fatbins_from_nvcc_load_with_their_sizes_checked,
+];
+
+fn defines_headers_include_paths_and_options_reach_the_compiler(target: &Target) {
+    let (device, root) = (target.open(), tempfile::tempdir().unwrap());
+    let folder = root.path().join("it's a $(folder) ü; -x");
+    fs::create_dir_all(folder.join("deep")).unwrap();
+    // The HIP fixture hands files to NVRTC, which unlike AMD's compiler refuses the mark.
+    let mark = if target.backend == "hip" && device.info().name().contains("NVIDIA") {
+        ""
+    } else {
+        "\u{feff}"
+    };
+    fs::write(folder.join("deep/outer.h"), format!("{mark}// größe\r\n#include \"inner.h\""))
+        .unwrap();
+    fs::write(folder.join("deep/inner.h"), "#define ON_DISK 1000").unwrap();
+    let source =
+        Source::new(format!("#include \"lib/named.h\"\n#include <deep/outer.h>\n{GIVES_VALUE}"))
+            .header(
+                "lib/named.h",
+                "\u{feff}DEVICE i32 named() { return 200; }\r\n// no final newline",
+            )
             .include_path(&folder)
             .define("TWICE(x)", "(2 * (x))")
-            .define("VALUE", "ON_DISK + named() + TWICE(15) + RAW + sizeof(\"`exit` $(exit) ; \\\"\") * 0")
+            .define(
+                "VALUE",
+                "ON_DISK + named() + TWICE(15) + RAW + sizeof(\"`exit` $(exit) ; \\\"\") * 0",
+            )
             .name("$(exit) `x` \"ü\".c")
             .option("-DRAW=4");
-        assert_eq!(value(&device, source), 1234);
+    assert_eq!(value(&device, source), 1234);
+}
+
+fn a_file_compiles_beside_its_headers_and_errors_name_their_own_file(target: &Target) {
+    let (device, folder) = (target.open(), tempfile::tempdir().unwrap());
+    let (main, header) = (folder.path().join("my kernel.c"), folder.path().join("beside.h"));
+    fs::write(&main, format!("\u{feff}#include \"beside.h\"\r\n{GIVES_VALUE}")).unwrap();
+    fs::write(&header, "#define VALUE 5").unwrap();
+    assert_eq!(value(&device, Source::from_file(&main).unwrap()), 5);
+
+    let shows = |source, file: &str| {
+        let log = refused(device.compile(source), ErrorKind::Compile, &["undeclared"]);
+        assert!(
+            log.contains(&format!("{file}:2")) || log.contains(&format!("{file}(2)")),
+            "{file}: {log}"
+        );
+    };
+    const BAD: &str = "\nDEVICE int f() { return undeclared; }\n";
+    fs::write(&header, format!("{BAD}#define VALUE 5")).unwrap();
+    shows(Source::from_file(&main).unwrap(), header.to_str().unwrap());
+    shows(Source::new("#include \"named.h\"").header("named.h", BAD), "named.h");
+    fs::write(&main, BAD).unwrap();
+    shows(Source::from_file(&main).unwrap().define("A", 1).contract_fma(false), "my kernel.c");
+
+    fs::write(&main, b"// caf\xe9").unwrap();
+    refused(Source::from_file(&main), ErrorKind::Io, &["my kernel.c", "UTF-8"]);
+    refused(Source::from_file(folder.path().join("absent.c")), ErrorKind::Io, &["absent.c"]);
+}
+
+fn bad_settings_are_refused_by_name(target: &Target) {
+    let (device, source) = (target.open(), || Source::new(GIVES_VALUE).define("VALUE", 1));
+    for (source, mention) in [
+        (source().define("1st", 1), "1st"),
+        (source().define("A B", 1), "A B"),
+        (source().define("A", "1\n#error"), "one line"),
+        (source().header("../up.h", ""), "../up.h"),
+        (source().header("/etc/x.h", ""), "/etc/x.h"),
+        (source().header("a.h", "").header("a.h", ""), "two headers"),
+        (source().include_path(""), "include path"),
+        (source().option("-Da\0"), "one line"),
+        (Source::new(" ".repeat((64 << 20) + 1)), "limit is 67108864"),
+    ] {
+        refused(device.compile(source), ErrorKind::InvalidValue, &[mention]);
     }
+    refused(
+        device.compile(source().option("--no-such-option")),
+        ErrorKind::Compile,
+        &["no-such-option"],
+    );
+    let other = if target.backend == "opencl" { Language::Cuda } else { Language::OpenCl };
+    refused(
+        device.compile(source().language(other)),
+        ErrorKind::Unsupported,
+        &[&other.to_string(), "portable C"],
+    );
+}
 
-    fn a_file_compiles_beside_its_headers_and_errors_name_their_own_file(target) {
-        let (device, folder) = (target.open(), tempfile::tempdir().unwrap());
-        let (main, header) = (folder.path().join("my kernel.c"), folder.path().join("beside.h"));
-        fs::write(&main, format!("\u{feff}#include \"beside.h\"\r\n{GIVES_VALUE}")).unwrap();
-        fs::write(&header, "#define VALUE 5").unwrap();
-        assert_eq!(value(&device, Source::from_file(&main).unwrap()), 5);
-
-        let shows = |source, file: &str| {
-            let log = refused(device.compile(source), ErrorKind::Compile, &["undeclared"]);
-            assert!(log.contains(&format!("{file}:2")) || log.contains(&format!("{file}(2)")), "{file}: {log}");
-        };
-        const BAD: &str = "\nDEVICE int f() { return undeclared; }\n";
-        fs::write(&header, format!("{BAD}#define VALUE 5")).unwrap();
-        shows(Source::from_file(&main).unwrap(), header.to_str().unwrap());
-        shows(Source::new("#include \"named.h\"").header("named.h", BAD), "named.h");
-        fs::write(&main, BAD).unwrap();
-        shows(Source::from_file(&main).unwrap().define("A", 1).contract_fma(false), "my kernel.c");
-
-        fs::write(&main, b"// caf\xe9").unwrap();
-        refused(Source::from_file(&main), ErrorKind::Io, &["my kernel.c", "UTF-8"]);
-        refused(Source::from_file(folder.path().join("absent.c")), ErrorKind::Io, &["absent.c"]);
+fn typedefs_macros_and_comments_hide_no_type(target: &Target) {
+    let device = target.open();
+    let module = device.compile(DISGUISED).unwrap();
+    check_disguised(&device, &module.kernel("k").unwrap());
+    assert_eq!(module.kernel("opaque").unwrap().checks(), Checks::Numbers);
+    if target.backend != "opencl" {
+        check_disguised(
+            &device,
+            &device.compile(format!("extern \"C\" {{{DISGUISED}}}")).unwrap().kernel("k").unwrap(),
+        );
     }
+}
 
-    fn bad_settings_are_refused_by_name(target) {
-        let (device, source) = (target.open(), || Source::new(GIVES_VALUE).define("VALUE", 1));
-        for (source, mention) in [
-            (source().define("1st", 1), "1st"),
-            (source().define("A B", 1), "A B"),
-            (source().define("A", "1\n#error"), "one line"),
-            (source().header("../up.h", ""), "../up.h"),
-            (source().header("/etc/x.h", ""), "/etc/x.h"),
-            (source().header("a.h", "").header("a.h", ""), "two headers"),
-            (source().include_path(""), "include path"),
-            (source().option("-Da\0"), "one line"),
-            (Source::new(" ".repeat((64 << 20) + 1)), "limit is 67108864"),
-        ] {
-            refused(device.compile(source), ErrorKind::InvalidValue, &[mention]);
-        }
-        refused(device.compile(source().option("--no-such-option")), ErrorKind::Compile, &["no-such-option"]);
-        let other = if target.backend == "opencl" { Language::Cuda } else { Language::OpenCl };
-        refused(device.compile(source().language(other)), ErrorKind::Unsupported, &[&other.to_string(), "portable C"]);
+fn templates_are_made_by_name(target: &Target) -> Result<(), Skip> {
+    let device = target.open();
+    let source = Source::new(
+        "namespace lib { template <class T, int N> KERNEL void k(GLOBAL T* out) { *out = N; } }",
+    )
+    .instantiate("lib::k<i32, 6 * 7>")
+    .instantiate("lib::k<float,1>")
+    .instantiate("lib::k<float, 1>");
+    if target.backend == "opencl" {
+        refused(device.compile(source), ErrorKind::Unsupported, &["no templates"]);
+        return Ok(());
     }
+    let module = device.compile(source.clone()).unwrap();
+    assert_eq!(output(&device, &module.kernel("lib::k<i32,6*7>").unwrap()), 42);
+    let ints = device.stream().zeros::<i32>(1).unwrap();
+    // SAFETY: it is refused.
+    let launched = unsafe {
+        device.stream().launch(
+            &module.kernel("lib::k<float, 1>").unwrap(),
+            Grid::for_len(1),
+            (&ints,),
+        )
+    };
+    refused(launched, ErrorKind::ArgumentMismatch, &["float", "i32"]);
+    refused(module.kernel("lib::k"), ErrorKind::NotFound, &["lib::k<float,1>, lib::k<i32, 6 * 7>"]);
+    refused(device.compile(source.instantiate("absent<int>")), ErrorKind::Compile, &["absent"]);
+    Ok(())
+}
 
-    fn typedefs_macros_and_comments_hide_no_type(target) {
-        let device = target.open();
-        let module = device.compile(DISGUISED).unwrap();
-        check_disguised(&device, &module.kernel("k").unwrap());
-        assert_eq!(module.kernel("opaque").unwrap().checks(), Checks::Numbers);
-        if target.backend != "opencl" {
-            check_disguised(&device, &device.compile(format!("extern \"C\" {{{DISGUISED}}}")).unwrap().kernel("k").unwrap());
-        }
-    }
-
-    fn templates_are_made_by_name(target) {
-        let device = target.open();
-        let source = Source::new("namespace lib { template <class T, int N> KERNEL void k(GLOBAL T* out) { *out = N; } }")
-            .instantiate("lib::k<i32, 6 * 7>")
-            .instantiate("lib::k<float,1>")
-            .instantiate("lib::k<float, 1>");
-        if target.backend == "opencl" {
-            refused(device.compile(source), ErrorKind::Unsupported, &["no templates"]);
-            return Ok(());
-        }
-        let module = device.compile(source.clone()).unwrap();
-        assert_eq!(output(&device, &module.kernel("lib::k<i32,6*7>").unwrap()), 42);
-        let ints = device.stream().zeros::<i32>(1).unwrap();
-        // SAFETY: it is refused.
-        let launched = unsafe { device.stream().launch(&module.kernel("lib::k<float, 1>").unwrap(), Grid::for_len(1), (&ints,)) };
-        refused(launched, ErrorKind::ArgumentMismatch, &["float", "i32"]);
-        refused(module.kernel("lib::k"), ErrorKind::NotFound, &["lib::k<float,1>, lib::k<i32, 6 * 7>"]);
-        refused(device.compile(source.instantiate("absent<int>")), ErrorKind::Compile, &["absent"]);
-    }
-
-    fn native_source_gets_no_prelude_and_is_checked(target) {
-        let device = target.open();
-        let language = device.info().native_language().ok_or(Skip("the host has only portable C"))?;
-        let (stream, opencl) = (device.stream(), language == Language::OpenCl);
-        let text = if opencl {
-            "typedef float u32;
+fn native_source_gets_no_prelude_and_is_checked(target: &Target) -> Result<(), Skip> {
+    let device = target.open();
+    let language = device.info().native_language().ok_or(Skip("the host has only portable C"))?;
+    let (stream, opencl) = (device.stream(), language == Language::OpenCl);
+    let text = if opencl {
+        "typedef float u32;
              __kernel __attribute__((reqd_work_group_size(8, 1, 1))) void reverse(__global u32* x, __local u32* tile) {
                  tile[get_local_id(0)] = x[get_local_id(0)]; barrier(CLK_LOCAL_MEM_FENCE); x[get_local_id(0)] = tile[7 - get_local_id(0)];
              }"
-        } else {
-            "typedef float u32;
+    } else {
+        "typedef float u32;
              extern \"C\" __global__ void reverse(u32* x) {
                  extern __shared__ u32 tile[]; tile[threadIdx.x] = x[threadIdx.x]; __syncthreads(); x[threadIdx.x] = tile[7 - threadIdx.x];
              }"
-        };
-        let reverse = device.compile(Source::new(text).language(language)).unwrap().kernel("reverse").unwrap();
-        let x = stream.upload(&[0f32, 1., 2., 3., 4., 5., 6., 7.]).unwrap();
-        // SAFETY: eight items have eight elements of each sort of memory.
-        let launch = |x: &dyn KernelArg, grid: Grid| unsafe {
-            stream.launch(&reverse, grid.with_shared_memory(32), &[x, &SharedArray::<f32>::new(8)][..1 + usize::from(opencl)])
-        };
-        refused(launch(&x.cast::<u32>().unwrap(), Grid::new([1], [8])), ErrorKind::ArgumentMismatch, &["f32"]);
-        if opencl {
-            refused(launch(&&x, Grid::new([1], [4])), ErrorKind::InvalidGrid, &["only [8, 1, 1]"]);
-        }
-        launch(&&x, if opencl { Grid::for_len(8) } else { Grid::new([1], [8]) }).unwrap();
-        assert_eq!(stream.download(&x).unwrap(), [7., 6., 5., 4., 3., 2., 1., 0.]);
+    };
+    let reverse =
+        device.compile(Source::new(text).language(language)).unwrap().kernel("reverse").unwrap();
+    let x = stream.upload(&[0f32, 1., 2., 3., 4., 5., 6., 7.]).unwrap();
+    // SAFETY: eight items have eight elements of each sort of memory.
+    let launch = |x: &dyn KernelArg, grid: Grid| unsafe {
+        stream.launch(
+            &reverse,
+            grid.with_shared_memory(32),
+            &[x, &SharedArray::<f32>::new(8)][..1 + usize::from(opencl)],
+        )
+    };
+    refused(
+        launch(&x.cast::<u32>().unwrap(), Grid::new([1], [8])),
+        ErrorKind::ArgumentMismatch,
+        &["f32"],
+    );
+    if opencl {
+        refused(launch(&&x, Grid::new([1], [4])), ErrorKind::InvalidGrid, &["only [8, 1, 1]"]);
     }
+    launch(&&x, if opencl { Grid::for_len(8) } else { Grid::new([1], [8]) }).unwrap();
+    assert_eq!(stream.download(&x).unwrap(), [7., 6., 5., 4., 3., 2., 1., 0.]);
+    Ok(())
+}
 
-    fn a_modules_binary_loads_again_and_junk_does_not(target) {
-        let device = target.open();
-        let binary = device.compile(Source::new(GIVES_VALUE).define("VALUE", 9)).unwrap().binary().to_vec();
-        // SAFETY: the binary is the compiler's, and the others are refused before any of them runs.
-        let load = |bytes: &[u8]| unsafe { device.load_binary(bytes) };
-        let module = load(&binary).unwrap();
-        let kernel = module.kernel("k").unwrap();
-        assert_eq!((output(&device, &kernel), module.kernel_names().count()), (9, 1));
-        assert!(kernel.checks() >= if target.backend == "opencl" { Checks::Count } else { Checks::Types });
+fn a_modules_binary_loads_again_and_junk_does_not(target: &Target) {
+    let device = target.open();
+    let binary =
+        device.compile(Source::new(GIVES_VALUE).define("VALUE", 9)).unwrap().binary().to_vec();
+    // SAFETY: the binary is the compiler's, and the others are refused before any of them runs.
+    let load = |bytes: &[u8]| unsafe { device.load_binary(bytes) };
+    let module = load(&binary).unwrap();
+    let kernel = module.kernel("k").unwrap();
+    assert_eq!((output(&device, &kernel), module.kernel_names().count()), (9, 1));
+    assert!(
+        kernel.checks() >= if target.backend == "opencl" { Checks::Count } else { Checks::Types }
+    );
+    // SAFETY: it is refused.
+    refused(
+        unsafe { device.stream().launch(&kernel, Grid::for_len(1), ()) },
+        ErrorKind::ArgumentMismatch,
+        &["takes 1"],
+    );
+    refused(load(b""), ErrorKind::InvalidBinary, &["empty"]);
+    refused(load(&[b'?'; 4096]), ErrorKind::InvalidBinary, &[]);
+    if target.backend != "opencl" {
+        refused(load(&binary[..binary.len() / 2]), ErrorKind::InvalidBinary, &["cut short"]);
+    }
+}
+
+fn ptx_cubins_and_fatbins_from_nvcc_load_with_their_sizes_checked(
+    target: &Target,
+) -> Result<(), Skip> {
+    if target.name != "cuda" {
+        return Err(Skip("they are CUDA's"));
+    }
+    let (device, folder) = (target.open(), tempfile::tempdir().unwrap());
+    // SAFETY: each is whole and a compiler's, or is refused.
+    let load = |bytes: &[u8]| unsafe { device.load_binary(bytes) };
+    assert_eq!(output(&device, &load(PTX.as_bytes()).unwrap().kernel("k").unwrap()), 41);
+    let architecture = device.info().architecture();
+    refused(
+        load(PTX.replace("7.0", "99.9").as_bytes()),
+        ErrorKind::InvalidBinary,
+        &[architecture, "hint: the PTX is newer"],
+    );
+
+    fs::write(folder.path().join("k.cu"), "extern \"C\" __global__ void k(int* out) { *out = 43; }\n__global__ void typed(int* out) { *out = 44; }").unwrap();
+    let nvcc = |sort: &str, architecture: &str| {
+        let mut nvcc = gpu_tests::command("nvcc".as_ref());
+        let built = nvcc
+            .args([sort, "-arch", architecture, "k.cu", "-o", "out"])
+            .current_dir(&folder)
+            .status();
+        assert!(built.map_err(|_| Skip("nvcc is not installed"))?.success());
+        Ok(fs::read(folder.path().join("out")).unwrap())
+    };
+    for sort in ["-ptx", "-cubin", "-fatbin"] {
+        let binary = nvcc(sort, architecture)?;
+        let [plain, typed] =
+            ["k", "typed"].map(|name| load(&binary).unwrap().kernel(name).unwrap());
+        assert_eq!((output(&device, &plain), output(&device, &typed)), (43, 44));
+        assert_eq!((plain.checks(), typed.checks()), (Checks::Sizes, Checks::Types), "{sort}");
         // SAFETY: it is refused.
-        refused(unsafe { device.stream().launch(&kernel, Grid::for_len(1), ()) }, ErrorKind::ArgumentMismatch, &["takes 1"]);
-        refused(load(b""), ErrorKind::InvalidBinary, &["empty"]);
-        refused(load(&[b'?'; 4096]), ErrorKind::InvalidBinary, &[]);
-        if target.backend != "opencl" {
+        refused(
+            unsafe { device.stream().launch(&plain, Grid::for_len(1), (1u32,)) },
+            ErrorKind::ArgumentMismatch,
+            &["8 bytes"],
+        );
+        if sort != "-ptx" {
             refused(load(&binary[..binary.len() / 2]), ErrorKind::InvalidBinary, &["cut short"]);
         }
     }
-
-    fn ptx_cubins_and_fatbins_from_nvcc_load_with_their_sizes_checked(target) {
-        if target.name != "cuda" {
-            return Err(Skip("they are CUDA's"));
-        }
-        let (device, folder) = (target.open(), tempfile::tempdir().unwrap());
-        // SAFETY: each is whole and a compiler's, or is refused.
-        let load = |bytes: &[u8]| unsafe { device.load_binary(bytes) };
-        assert_eq!(output(&device, &load(PTX.as_bytes()).unwrap().kernel("k").unwrap()), 41);
-        let architecture = device.info().architecture();
-        refused(load(PTX.replace("7.0", "99.9").as_bytes()), ErrorKind::InvalidBinary, &[architecture, "hint: the PTX is newer"]);
-
-        fs::write(folder.path().join("k.cu"), "extern \"C\" __global__ void k(int* out) { *out = 43; }\n__global__ void typed(int* out) { *out = 44; }").unwrap();
-        let nvcc = |sort: &str, architecture: &str| {
-            let mut nvcc = gpu_tests::command("nvcc".as_ref());
-            let built = nvcc.args([sort, "-arch", architecture, "k.cu", "-o", "out"]).current_dir(&folder).status();
-            assert!(built.map_err(|_| Skip("nvcc is not installed"))?.success());
-            Ok(fs::read(folder.path().join("out")).unwrap())
-        };
-        for sort in ["-ptx", "-cubin", "-fatbin"] {
-            let binary = nvcc(sort, architecture)?;
-            let [plain, typed] = ["k", "typed"].map(|name| load(&binary).unwrap().kernel(name).unwrap());
-            assert_eq!((output(&device, &plain), output(&device, &typed)), (43, 44));
-            assert_eq!((plain.checks(), typed.checks()), (Checks::Sizes, Checks::Types), "{sort}");
-            // SAFETY: it is refused.
-            refused(unsafe { device.stream().launch(&plain, Grid::for_len(1), (1u32,)) }, ErrorKind::ArgumentMismatch, &["8 bytes"]);
-            if sort != "-ptx" {
-                refused(load(&binary[..binary.len() / 2]), ErrorKind::InvalidBinary, &["cut short"]);
-            }
-        }
-        let other = if architecture == "sm_75" { "sm_80" } else { "sm_75" };
-        refused(load(&nvcc("-cubin", other)?), ErrorKind::InvalidBinary, &[architecture, "no code for this GPU"]);
-    }
+    let other = if architecture == "sm_75" { "sm_80" } else { "sm_75" };
+    refused(
+        load(&nvcc("-cubin", other)?),
+        ErrorKind::InvalidBinary,
+        &[architecture, "no code for this GPU"],
+    );
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! The examples that check their own results.
 
-use gpu_tests::{Skip, Target, command, sibling_binary};
+use gpu_tests::{Case, Skip, Target, cases, command, sibling_binary};
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 
@@ -19,44 +19,74 @@ fn assert_succeeds(target: &Target, example: &str) {
     assert!(run(target, example, &[]).unwrap().contains(" match "));
 }
 
-gpu_tests::cases! {
-    fn brick_stencil(target) {
-        if !target.open().info().has_addresses() {
-            Err(Skip("the device has no addresses"))?;
-        }
-        assert_succeeds(target, "brick_stencil");
-    }
+pub const CASES: &[Case] = cases![
+    brick_stencil,
+    bignum_axpy,
+    load_weights_verifies_every_tensor_and_names_a_bad_file,
+    mandelbrot_area_gives_irvings_values,
+];
 
-    fn bignum_axpy(target) {
-        assert_succeeds(target, "bignum_axpy");
+fn brick_stencil(target: &Target) -> Result<(), Skip> {
+    if !target.open().info().has_addresses() {
+        return Err(Skip("the device has no addresses"));
     }
+    assert_succeeds(target, "brick_stencil");
+    Ok(())
+}
 
-    fn load_weights_verifies_every_tensor_and_names_a_bad_file(target) {
-        let (bytes, folder) = (noise(20_002, 1), tempfile::tempdir().unwrap());
-        let tensors = [("empty", Dtype::F32, 0, 0), ("odd", Dtype::U8, 3, 3), ("größe", Dtype::BF16, 10_001, 20_002)]
-            .map(|(name, kind, len, size)| (name, TensorView::new(kind, vec![len], &bytes[..size]).unwrap()));
-        let (whole, path) = (safetensors::serialize(tensors, None).unwrap(), folder.path().join("my model.safetensors"));
-        let load = |bytes: &[u8]| {
-            std::fs::write(&path, bytes).unwrap();
-            run(target, "load_weights", &[path.to_str().unwrap()])
-        };
-        assert!(load(&whole).unwrap().ends_with("all 3 checksums match the file\n"));
-        for len in [0, 7, 50, whole.len() - 1] {
-            assert!(load(&whole[..len]).unwrap_err().contains("my model.safetensors is cut short"));
-        }
-        assert!(run(target, "load_weights", &["absent"]).unwrap_err().contains("absent"));
+fn bignum_axpy(target: &Target) {
+    assert_succeeds(target, "bignum_axpy");
+}
+
+fn load_weights_verifies_every_tensor_and_names_a_bad_file(target: &Target) {
+    let (bytes, folder) = (noise(20_002, 1), tempfile::tempdir().unwrap());
+    let tensors = [
+        ("empty", Dtype::F32, 0, 0),
+        ("odd", Dtype::U8, 3, 3),
+        ("größe", Dtype::BF16, 10_001, 20_002),
+    ]
+    .map(|(name, kind, len, size)| {
+        (name, TensorView::new(kind, vec![len], &bytes[..size]).unwrap())
+    });
+    let (whole, path) = (
+        safetensors::serialize(tensors, None).unwrap(),
+        folder.path().join("my model.safetensors"),
+    );
+    let load = |bytes: &[u8]| {
+        std::fs::write(&path, bytes).unwrap();
+        run(target, "load_weights", &[path.to_str().unwrap()])
+    };
+    assert!(load(&whole).unwrap().ends_with("all 3 checksums match the file\n"));
+    for len in [0, 7, 50, whole.len() - 1] {
+        assert!(load(&whole[..len]).unwrap_err().contains("my model.safetensors is cut short"));
     }
+    assert!(run(target, "load_weights", &["absent"]).unwrap_err().contains("absent"));
+}
 
-    fn mandelbrot_area_gives_irvings_values(target) {
-        let published = [("4", 230_892_215_747_356_494_i64), ("10", 189_594_307_580_331_941), ("16", 175_337_577_235_692_630)];
-        let is_gpu = target.open().info().kind() == gpu_runtime::DeviceKind::Gpu;
-        for (k, expected) in &published[..if is_gpu { 3 } else if target.is_simulated() { 1 } else { 2 }] {
-            let out = run(target, "mandelbrot_area", &[k]).unwrap();
-            let digits: i64 = out.trim_end().rsplit(' ').next().unwrap().replace('.', "").parse().unwrap();
-            assert!((digits - expected).abs() < 1000, "{out}");
-        }
-        for k in ["0", "25", "-1", "x"] {
-            assert!(run(target, "mandelbrot_area", &[k]).unwrap_err().contains(&format!("invalid value '{k}'")));
-        }
+fn mandelbrot_area_gives_irvings_values(target: &Target) {
+    let published = [
+        ("4", 230_892_215_747_356_494_i64),
+        ("10", 189_594_307_580_331_941),
+        ("16", 175_337_577_235_692_630),
+    ];
+    let is_gpu = target.open().info().kind() == gpu_runtime::DeviceKind::Gpu;
+    for (k, expected) in &published[..if is_gpu {
+        3
+    } else if target.is_simulated() {
+        1
+    } else {
+        2
+    }] {
+        let out = run(target, "mandelbrot_area", &[k]).unwrap();
+        let digits: i64 =
+            out.trim_end().rsplit(' ').next().unwrap().replace('.', "").parse().unwrap();
+        assert!((digits - expected).abs() < 1000, "{out}");
+    }
+    for k in ["0", "25", "-1", "x"] {
+        assert!(
+            run(target, "mandelbrot_area", &[k])
+                .unwrap_err()
+                .contains(&format!("invalid value '{k}'"))
+        );
     }
 }

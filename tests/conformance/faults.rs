@@ -3,7 +3,7 @@
 use gpu_runtime::{
     Device, ErrorKind, FaultInjector, Grid, Layout, MemoryKind, Rect, RectMut, Result,
 };
-use gpu_tests::{Target, let_mistakes_show};
+use gpu_tests::{Case, Skip, Target, cases, let_mistakes_show};
 
 const ADD: &str =
     "KERNEL void add(GLOBAL u32* x, u32 term, u64 n) { GRID_LOOP(i, n) x[i] += term; }";
@@ -100,15 +100,20 @@ fn sweep(target: &Target, kind: ErrorKind, step: usize) {
     }
 }
 
-gpu_tests::cases! {
-    fn any_call_may_fail_with_no_leak_and_the_device_goes_on(target) {
-        target.needs_speed()?;
-        sweep(target, ErrorKind::Driver, 1);
-    }
+pub const CASES: &[Case] = cases![
+    any_call_may_fail_with_no_leak_and_the_device_goes_on,
+    any_call_may_run_out_of_memory_or_lose_the_device,
+];
 
-    fn any_call_may_run_out_of_memory_or_lose_the_device(target) {
-        target.strict(0).map(drop)?;
-        sweep(target, ErrorKind::OutOfMemory, 1);
-        sweep(target, ErrorKind::DeviceLost, 1);
-    }
+fn any_call_may_fail_with_no_leak_and_the_device_goes_on(target: &Target) -> Result<(), Skip> {
+    target.needs_speed()?;
+    sweep(target, ErrorKind::Driver, 1);
+    Ok(())
+}
+
+fn any_call_may_run_out_of_memory_or_lose_the_device(target: &Target) -> Result<(), Skip> {
+    target.strict(0).map(drop)?;
+    sweep(target, ErrorKind::OutOfMemory, 1);
+    sweep(target, ErrorKind::DeviceLost, 1);
+    Ok(())
 }

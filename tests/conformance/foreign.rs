@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use gpu_runtime::{ErrorKind, MemoryKind, RawMemory, RawSpan, tracking};
-use gpu_tests::{Skip, Stall, let_mistakes_show};
+use gpu_tests::{Case, Skip, Stall, Target, cases, let_mistakes_show};
 
 use crate::refused;
 
@@ -17,104 +17,142 @@ fn raw<T>(span: RawSpan<T>) -> RawMemory {
     }
 }
 
-gpu_tests::cases! {
-    fn a_span_unwraps_into_what_a_library_takes(target) {
-        let device = target.open();
-        let (stream, mut buffer) = (device.stream(), device.stream().zeros::<f32>(100).unwrap());
-        let address = buffer.as_view().device_address();
-        stream.foreign().run(|call| {
+pub const CASES: &[Case] = cases![
+    a_span_unwraps_into_what_a_library_takes,
+    a_librarys_error_names_the_call_site_and_tracking_comes_back,
+    a_call_waits_only_if_it_is_asked_to,
+    a_loan_waits_keeps_the_device_out_and_outlives_its_buffer,
+    adopted_memory_is_used_in_place_and_its_owner_goes_after_its_work,
+    an_adopted_stream_runs_both_libraries_work_in_order,
+];
+
+fn a_span_unwraps_into_what_a_library_takes(target: &Target) -> Result<(), Skip> {
+    let device = target.open();
+    let (stream, mut buffer) = (device.stream(), device.stream().zeros::<f32>(100).unwrap());
+    let address = buffer.as_view().device_address();
+    stream
+        .foreign()
+        .run(|call| {
             let (head, tail) = buffer.split_at_mut(10)?;
             let (head, tail) = (call.write(head)?, call.write(tail)?);
-            assert_eq!((tail.len(), tail.device_ptr() as u64), (90, address.map_or(0, |it| it + 40)));
+            assert_eq!(
+                (tail.len(), tail.device_ptr() as u64),
+                (90, address.map_or(0, |it| it + 40))
+            );
             assert_eq!(tail.cl_mem(), head.cl_mem().map(|(object, offset)| (object, offset + 40)));
-            assert_eq!((tail.cl_mem().is_some(), tail.host_ptr().is_null()), (target.backend == "opencl", true));
-            assert_eq!((call.raw_stream(), call.raw_stream().is_null()), (stream.raw_stream()?, target.backend == "host"));
+            assert_eq!(
+                (tail.cl_mem().is_some(), tail.host_ptr().is_null()),
+                (target.backend == "opencl", true)
+            );
+            assert_eq!(
+                (call.raw_stream(), call.raw_stream().is_null()),
+                (stream.raw_stream()?, target.backend == "host")
+            );
             Ok(())
-        }).unwrap();
-        assert_eq!(device.raw_context().unwrap().is_null(), ["host", "hip"].contains(&target.backend));
-    }
+        })
+        .unwrap();
+    assert_eq!(device.raw_context().unwrap().is_null(), ["host", "hip"].contains(&target.backend));
+    Ok(())
+}
 
-    fn a_librarys_error_names_the_call_site_and_tracking_comes_back(target) {
-        let stream = target.open().stream();
-        let (line, failed) = (line!(), stream.foreign().run::<()>(|_| Err("status 13".into())));
-        refused(failed, ErrorKind::Foreign, &["status 13", &format!("foreign.rs:{line}")]);
-        let other = target.open().stream().zeros::<u8>(1).unwrap();
-        refused(stream.foreign().run(|call| Ok(call.read(&other)?)), ErrorKind::WrongDevice, &["foreign call at"]);
+fn a_librarys_error_names_the_call_site_and_tracking_comes_back(target: &Target) {
+    let stream = target.open().stream();
+    let (line, failed) = (line!(), stream.foreign().run::<()>(|_| Err("status 13".into())));
+    refused(failed, ErrorKind::Foreign, &["status 13", &format!("foreign.rs:{line}")]);
+    let other = target.open().stream().zeros::<u8>(1).unwrap();
+    refused(
+        stream.foreign().run(|call| Ok(call.read(&other)?)),
+        ErrorKind::WrongDevice,
+        &["foreign call at"],
+    );
 
-        let outer = stream.foreign().begin().unwrap();
-        let panicked = catch_unwind(AssertUnwindSafe(|| stream.foreign().run::<()>(|_| resume_unwind(Box::new(())))));
-        assert!(panicked.is_err() && tracking::is_suspended());
-        assert!(!std::thread::spawn(tracking::is_suspended).join().unwrap());
-        outer.finish().unwrap();
-        assert!(!tracking::is_suspended() && stream.device().take_error().is_none());
-    }
+    let outer = stream.foreign().begin().unwrap();
+    let panicked = catch_unwind(AssertUnwindSafe(|| {
+        stream.foreign().run::<()>(|_| resume_unwind(Box::new(())))
+    }));
+    assert!(panicked.is_err() && tracking::is_suspended());
+    assert!(!std::thread::spawn(tracking::is_suspended).join().unwrap());
+    outer.finish().unwrap();
+    assert!(!tracking::is_suspended() && stream.device().take_error().is_none());
+}
 
-    fn a_call_waits_only_if_it_is_asked_to(target) {
-        let (builder, probe) = target.probed();
-        let stream = builder.open().unwrap().stream();
-        stream.foreign().synchronize(true).run(|_| Ok(())).unwrap();
-        assert!(probe.calls("wait_for_device") == 1 && stream.is_idle().unwrap());
-        if target.backend != "host" {
-            let stall = Stall::new(&stream)?;
-            stream.foreign().run(|_| Ok(())).unwrap();
-            stall.release();
-        }
-    }
-
-    fn a_loan_waits_keeps_the_device_out_and_outlives_its_buffer(target) {
-        let stream = target.open().stream();
-        let (mut pinned, source) = (stream.alloc_shared::<u32>(MemoryKind::Pinned, 64).unwrap(), stream.upload(&[7; 64]).unwrap());
-        stream.copy(&mut pinned, &source).unwrap();
-        let loan = pinned.slice_mut(..32).unwrap().lend_mut().unwrap();
-        refused(stream.copy(&mut pinned, &source), ErrorKind::InUse, &["loan"]);
-        refused(pinned.read(), ErrorKind::InUse, &["loan"]);
-        stream.copy(&mut pinned.slice_mut(32..).unwrap(), &source.slice(32..).unwrap()).unwrap();
-        drop(pinned);
-        let _reusers = [(); 3].map(|()| stream.alloc_shared::<u32>(MemoryKind::Pinned, 64).unwrap());
-        // SAFETY: the loan gives the host these elements.
-        assert_eq!(unsafe { std::slice::from_raw_parts(loan.span().host_ptr(), 32) }, [7; 32]);
-
-        let reading = source.as_view().lend().unwrap();
-        assert_eq!(stream.get(&source, 1).unwrap(), 7);
-        drop((reading, source));
-        assert_eq!(stream.device().pool_stats().unwrap().used(), 0);
-    }
-
-    fn adopted_memory_is_used_in_place_and_its_owner_goes_after_its_work(target) {
-        let (theirs, ours) = (target.open().stream(), target.open().stream());
-        let mut buffer = theirs.upload(&[1u32; 100]).unwrap();
-        let (loan, owner) = (buffer.slice_mut(3..).unwrap().lend_mut().unwrap(), Arc::new(()));
-        // SAFETY: the loan keeps the memory, and the other calls are refused.
-        unsafe {
-            refused(ours.adopt::<u32>(RawMemory::Address(0), 1, ()), ErrorKind::InvalidValue, &["null"]);
-            refused(ours.adopt::<u64>(raw(loan.span()), 1, ()), ErrorKind::Misaligned, &["u64"]);
-            refused(ours.adopt::<u32>(raw(loan.span()), usize::MAX, ()), ErrorKind::SizeOverflow, &[]);
-            let mut adopted = ours.adopt::<u32>(raw(loan.span()), 2, owner.clone()).unwrap();
-            ours.fill(&mut adopted, 5).unwrap();
-            assert_eq!(Arc::strong_count(&owner), 2);
-        }
-        drop(loan);
-        assert_eq!((Arc::strong_count(&owner), theirs.download(&buffer.slice(2..6).unwrap()).unwrap()), (1, vec![1, 5, 5, 1]));
-    }
-
-    fn an_adopted_stream_runs_both_libraries_work_in_order(target) {
-        let (theirs, device) = (target.open().new_stream().unwrap(), target.open());
-        // SAFETY: the two devices share a context, and the clone keeps the stream.
-        let adopted = unsafe { device.adopt_stream(theirs.raw_stream().unwrap(), theirs.clone()) };
-        if target.backend == "host" {
-            refused(adopted, ErrorKind::Unsupported, &["adopt"]);
-            return Err(Skip("the host has no raw streams"));
-        }
-        let (ours, mut buffer) = (adopted.unwrap(), device.stream().zeros::<u8>(9).unwrap());
-        device.synchronize().unwrap();
-        let stall = Stall::new(&theirs)?;
-        assert!(!ours.is_idle().unwrap());
-        let filled = ours.fill(&mut buffer, 3).and_then(|()| ours.record()).unwrap();
-        let_mistakes_show();
-        assert!(!filled.is_complete().unwrap());
+fn a_call_waits_only_if_it_is_asked_to(target: &Target) -> Result<(), Skip> {
+    let (builder, probe) = target.probed();
+    let stream = builder.open().unwrap().stream();
+    stream.foreign().synchronize(true).run(|_| Ok(())).unwrap();
+    assert!(probe.calls("wait_for_device") == 1 && stream.is_idle().unwrap());
+    if target.backend != "host" {
+        let stall = Stall::new(&stream)?;
+        stream.foreign().run(|_| Ok(())).unwrap();
         stall.release();
-        drop(ours);
-        assert_eq!(device.stream().download(&buffer).unwrap(), [3; 9]);
-        assert_eq!(theirs.download(&theirs.upload(&[4u8]).unwrap()).unwrap(), [4]);
     }
+    Ok(())
+}
+
+fn a_loan_waits_keeps_the_device_out_and_outlives_its_buffer(target: &Target) {
+    let stream = target.open().stream();
+    let (mut pinned, source) = (
+        stream.alloc_shared::<u32>(MemoryKind::Pinned, 64).unwrap(),
+        stream.upload(&[7; 64]).unwrap(),
+    );
+    stream.copy(&mut pinned, &source).unwrap();
+    let loan = pinned.slice_mut(..32).unwrap().lend_mut().unwrap();
+    refused(stream.copy(&mut pinned, &source), ErrorKind::InUse, &["loan"]);
+    refused(pinned.read(), ErrorKind::InUse, &["loan"]);
+    stream.copy(&mut pinned.slice_mut(32..).unwrap(), &source.slice(32..).unwrap()).unwrap();
+    drop(pinned);
+    let _reusers = [(); 3].map(|()| stream.alloc_shared::<u32>(MemoryKind::Pinned, 64).unwrap());
+    // SAFETY: the loan gives the host these elements.
+    assert_eq!(unsafe { std::slice::from_raw_parts(loan.span().host_ptr(), 32) }, [7; 32]);
+
+    let reading = source.as_view().lend().unwrap();
+    assert_eq!(stream.get(&source, 1).unwrap(), 7);
+    drop((reading, source));
+    assert_eq!(stream.device().pool_stats().unwrap().used(), 0);
+}
+
+fn adopted_memory_is_used_in_place_and_its_owner_goes_after_its_work(target: &Target) {
+    let (theirs, ours) = (target.open().stream(), target.open().stream());
+    let mut buffer = theirs.upload(&[1u32; 100]).unwrap();
+    let (loan, owner) = (buffer.slice_mut(3..).unwrap().lend_mut().unwrap(), Arc::new(()));
+    // SAFETY: the loan keeps the memory, and the other calls are refused.
+    unsafe {
+        refused(
+            ours.adopt::<u32>(RawMemory::Address(0), 1, ()),
+            ErrorKind::InvalidValue,
+            &["null"],
+        );
+        refused(ours.adopt::<u64>(raw(loan.span()), 1, ()), ErrorKind::Misaligned, &["u64"]);
+        refused(ours.adopt::<u32>(raw(loan.span()), usize::MAX, ()), ErrorKind::SizeOverflow, &[]);
+        let mut adopted = ours.adopt::<u32>(raw(loan.span()), 2, owner.clone()).unwrap();
+        ours.fill(&mut adopted, 5).unwrap();
+        assert_eq!(Arc::strong_count(&owner), 2);
+    }
+    drop(loan);
+    assert_eq!(
+        (Arc::strong_count(&owner), theirs.download(&buffer.slice(2..6).unwrap()).unwrap()),
+        (1, vec![1, 5, 5, 1])
+    );
+}
+
+fn an_adopted_stream_runs_both_libraries_work_in_order(target: &Target) -> Result<(), Skip> {
+    let (theirs, device) = (target.open().new_stream().unwrap(), target.open());
+    // SAFETY: the two devices share a context, and the clone keeps the stream.
+    let adopted = unsafe { device.adopt_stream(theirs.raw_stream().unwrap(), theirs.clone()) };
+    if target.backend == "host" {
+        refused(adopted, ErrorKind::Unsupported, &["adopt"]);
+        return Err(Skip("the host has no raw streams"));
+    }
+    let (ours, mut buffer) = (adopted.unwrap(), device.stream().zeros::<u8>(9).unwrap());
+    device.synchronize().unwrap();
+    let stall = Stall::new(&theirs)?;
+    assert!(!ours.is_idle().unwrap());
+    let filled = ours.fill(&mut buffer, 3).and_then(|()| ours.record()).unwrap();
+    let_mistakes_show();
+    assert!(!filled.is_complete().unwrap());
+    stall.release();
+    drop(ours);
+    assert_eq!(device.stream().download(&buffer).unwrap(), [3; 9]);
+    assert_eq!(theirs.download(&theirs.upload(&[4u8]).unwrap()).unwrap(), [4]);
+    Ok(())
 }

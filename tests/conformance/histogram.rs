@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use gpu_tests::{Target, sibling_binary};
+use gpu_tests::{Case, Skip, Target, cases, sibling_binary};
 
 use crate::{MIB, noise};
 
@@ -34,30 +34,48 @@ fn assert_counts(target: &Target, bytes: &[u8]) {
     );
 }
 
-gpu_tests::cases! {
-    fn counts_empty_short_and_odd_files(target) {
-        [0, 5, 100_003].into_iter().for_each(|len| assert_counts(target, &noise(len, 5)));
-    }
+pub const CASES: &[Case] = cases![
+    counts_empty_short_and_odd_files,
+    counts_a_file_of_several_chunks,
+    prints_the_device_a_chart_and_each_stage,
+    names_a_bad_file_or_device,
+];
 
-    fn counts_a_file_of_several_chunks(target) {
-        target.needs_speed()?;
-        assert_counts(target, &noise(130 * MIB + 3, 6));
-    }
+fn counts_empty_short_and_odd_files(target: &Target) {
+    [0, 5, 100_003].into_iter().for_each(|len| assert_counts(target, &noise(len, 5)));
+}
 
-    fn prints_the_device_a_chart_and_each_stage(target) {
-        let out = run_on(target, &[b'a'; 100_000], &[]);
-        for expected in [&target.open().info().to_string(), "60-6f  ########", "100000", "read", "upload", "count", "GB/s"] {
-            assert!(out.contains(expected), "`{expected}` is missing from:\n{out}");
-        }
-    }
+fn counts_a_file_of_several_chunks(target: &Target) -> Result<(), Skip> {
+    target.needs_speed()?;
+    assert_counts(target, &noise(130 * MIB + 3, 6));
+    Ok(())
+}
 
-    fn names_a_bad_file_or_device(target) {
-        let folder = tempfile::tempdir().unwrap();
-        for path in [&folder.path().join("no such file"), folder.path()] {
-            let (succeeded, out, err) = histogram(target.selector, path, &["--counts"]);
-            assert!(!succeeded && out.is_empty() && err.contains(path.to_str().unwrap()), "{err}");
-        }
-        let (succeeded, _, err) = histogram("cdua", &std::env::current_exe().unwrap(), &[]);
-        assert!(!succeeded && ["GPU_RUNTIME_DEVICE", "`cdua`", target.backend].iter().all(|it| err.contains(it)), "{err}");
+fn prints_the_device_a_chart_and_each_stage(target: &Target) {
+    let out = run_on(target, &[b'a'; 100_000], &[]);
+    for expected in [
+        &target.open().info().to_string(),
+        "60-6f  ########",
+        "100000",
+        "read",
+        "upload",
+        "count",
+        "GB/s",
+    ] {
+        assert!(out.contains(expected), "`{expected}` is missing from:\n{out}");
     }
+}
+
+fn names_a_bad_file_or_device(target: &Target) {
+    let folder = tempfile::tempdir().unwrap();
+    for path in [&folder.path().join("no such file"), folder.path()] {
+        let (succeeded, out, err) = histogram(target.selector, path, &["--counts"]);
+        assert!(!succeeded && out.is_empty() && err.contains(path.to_str().unwrap()), "{err}");
+    }
+    let (succeeded, _, err) = histogram("cdua", &std::env::current_exe().unwrap(), &[]);
+    assert!(
+        !succeeded
+            && ["GPU_RUNTIME_DEVICE", "`cdua`", target.backend].iter().all(|it| err.contains(it)),
+        "{err}"
+    );
 }

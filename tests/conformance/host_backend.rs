@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use gpu_runtime::{Device, ErrorKind, Grid, KernelCache, Layout, Source};
-use gpu_tests::{Skip, Stall, Target};
+use gpu_tests::{Case, Skip, Stall, Target, cases};
 
 use crate::cache::giving;
 use crate::compiling::output;
@@ -137,156 +137,219 @@ pub fn enqueue_behind_a_pause() {
     assert!(each < 1024, "a queued fill takes {each} bytes");
 }
 
-gpu_tests::cases! {
-    fn a_seeded_generator_does_not_mix_up_modules(target) {
-        let device = target.open();
-        let source = |value| Source::new("#include \"value.h\"\nKERNEL void k(GLOBAL i32* out) { *out = VALUE; }")
-            .header("value.h", format!("#define VALUE {value}"));
-        let kernels = [201, 202].map(|value| {
-            fastrand::seed(42);
-            device.compile(source(value)).unwrap().kernel("k").unwrap()
-        });
-        let outputs = kernels.each_ref().map(|kernel| {
-            fastrand::seed(42);
-            output(&device, kernel)
-        });
-        assert_eq!(outputs, [201, 202]);
-    }
+pub const CASES: &[Case] = cases![
+    a_seeded_generator_does_not_mix_up_modules,
+    instances_of_one_template_in_two_modules_share_no_variable,
+    an_include_does_not_climb_into_the_temporary_folder,
+    running_out_of_descriptors_is_not_remembered,
+    an_ignored_sigchld_is_survived_or_named,
+    cxx_may_be_a_relative_path_and_its_failures_name_their_cause,
+    a_copy_needs_no_temporary_folder_though_its_kernel_is_cached,
+    barriers_work_in_a_small_address_space,
+    a_queued_fill_is_small,
+    enqueueing_stays_a_bounded_way_ahead_of_running,
+    any_amount_of_work_can_wait_behind_a_pause_or_a_host_function,
+    work_can_pile_up_behind_a_kernel_that_waits_for_the_program,
+];
 
-    fn instances_of_one_template_in_two_modules_share_no_variable(target) {
-        needs_host(target)?;
-        let device = target.open();
-        let text = "template <class T> KERNEL void k(T* out) { static volatile T kept = VALUE; *out = kept; }";
-        let kernels = [1, 2].map(|value| {
-            device.compile(Source::new(text).define("VALUE", value).instantiate("k<int>")).unwrap().kernel("k<int>").unwrap()
-        });
-        assert_eq!(kernels.each_ref().map(|kernel| output(&device, kernel)), [1, 2]);
-    }
+fn a_seeded_generator_does_not_mix_up_modules(target: &Target) {
+    let device = target.open();
+    let source = |value| {
+        Source::new("#include \"value.h\"\nKERNEL void k(GLOBAL i32* out) { *out = VALUE; }")
+            .header("value.h", format!("#define VALUE {value}"))
+    };
+    let kernels = [201, 202].map(|value| {
+        fastrand::seed(42);
+        device.compile(source(value)).unwrap().kernel("k").unwrap()
+    });
+    let outputs = kernels.each_ref().map(|kernel| {
+        fastrand::seed(42);
+        output(&device, kernel)
+    });
+    assert_eq!(outputs, [201, 202]);
+}
 
-    fn an_include_does_not_climb_into_the_temporary_folder(target) {
-        needs_host(target)?;
-        let (stray, root) = (tempfile::NamedTempFile::new().unwrap(), tempfile::tempdir().unwrap());
-        let name = stray.path().file_name().unwrap().to_str().unwrap();
-        fs::write(&stray, "#define VALUE 1").unwrap();
-        fs::write(root.path().join(name), "#define VALUE 2").unwrap();
-        fs::create_dir(root.path().join("kernels")).unwrap();
-        let source = Source::new(format!("#include \"../{name}\"\n{}", crate::compiling::GIVES_VALUE));
-        assert_eq!(value(&uncached_host(), source.include_path(root.path().join("kernels"))), 2);
-    }
+fn instances_of_one_template_in_two_modules_share_no_variable(target: &Target) -> Result<(), Skip> {
+    needs_host(target)?;
+    let device = target.open();
+    let text =
+        "template <class T> KERNEL void k(T* out) { static volatile T kept = VALUE; *out = kept; }";
+    let kernels = [1, 2].map(|value| {
+        device
+            .compile(Source::new(text).define("VALUE", value).instantiate("k<int>"))
+            .unwrap()
+            .kernel("k<int>")
+            .unwrap()
+    });
+    assert_eq!(kernels.each_ref().map(|kernel| output(&device, kernel)), [1, 2]);
+    Ok(())
+}
 
-    fn running_out_of_descriptors_is_not_remembered(target) {
-        needs_host(target)?;
-        assert_silent_success(target, "descriptors");
-    }
+fn an_include_does_not_climb_into_the_temporary_folder(target: &Target) -> Result<(), Skip> {
+    needs_host(target)?;
+    let (stray, root) = (tempfile::NamedTempFile::new().unwrap(), tempfile::tempdir().unwrap());
+    let name = stray.path().file_name().unwrap().to_str().unwrap();
+    fs::write(&stray, "#define VALUE 1").unwrap();
+    fs::write(root.path().join(name), "#define VALUE 2").unwrap();
+    fs::create_dir(root.path().join("kernels")).unwrap();
+    let source = Source::new(format!("#include \"../{name}\"\n{}", crate::compiling::GIVES_VALUE));
+    assert_eq!(value(&uncached_host(), source.include_path(root.path().join("kernels"))), 2);
+    Ok(())
+}
 
-    fn an_ignored_sigchld_is_survived_or_named(target) {
-        needs_host(target)?;
-        let version = gpu_tests::command("c++".as_ref()).arg("--version").output().unwrap().stdout;
-        let mut command = child(target, "ignore-children");
-        let output = command.env_remove("CXX").env("COMPILER_VERSION", String::from_utf8(version).unwrap()).output().unwrap();
-        assert_eq!(output.stdout, b"done\n", "{}", String::from_utf8_lossy(&output.stderr));
-    }
+fn running_out_of_descriptors_is_not_remembered(target: &Target) -> Result<(), Skip> {
+    needs_host(target)?;
+    assert_silent_success(target, "descriptors");
+    Ok(())
+}
 
-    fn cxx_may_be_a_relative_path_and_its_failures_name_their_cause(target) {
-        needs_host(target)?;
-        let folder = tempfile::tempdir().unwrap();
-        write_script(&folder.path().join("wrapper"), "exec c++ \"$@\"");
-        write_script(&folder.path().join("my wrapper"), "exec c++ \"$@\"");
-        write_script(&folder.path().join("killed"), "kill -9 $$");
-        fs::write(folder.path().join("plain"), "").unwrap();
-        let compile = |compiler: &str| {
-            let mut command = child(target, "compile");
-            let output = command.current_dir(&folder).env("CXX", compiler).env("GPU_RUNTIME_CACHE", "off").output().unwrap();
-            String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
-        };
-        for compiler in ["./wrapper", "sh ./wrapper -O1", "./my wrapper"] {
-            assert_eq!(compile(compiler), "8 false\ndone\n", "{compiler}");
-        }
-        for (compiler, cause, advises) in [("./absent", "No such file", true), ("./plain", "Permission denied", false), ("./killed", "SIGKILL", false)] {
-            let said = compile(compiler);
-            assert!(said.contains(cause) && said.contains("install one") == advises, "{said}");
-        }
-    }
+fn an_ignored_sigchld_is_survived_or_named(target: &Target) -> Result<(), Skip> {
+    needs_host(target)?;
+    let version = gpu_tests::command("c++".as_ref()).arg("--version").output().unwrap().stdout;
+    let mut command = child(target, "ignore-children");
+    let output = command
+        .env_remove("CXX")
+        .env("COMPILER_VERSION", String::from_utf8(version).unwrap())
+        .output()
+        .unwrap();
+    assert_eq!(output.stdout, b"done\n", "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
+}
 
-    fn a_copy_needs_no_temporary_folder_though_its_kernel_is_cached(target) {
-        needs_host(target)?;
-        assert_silent_success(target, "no-scratch");
-        let output = child(target, "no-scratch").env("TMPDIR", "/no/such/folder").output().unwrap();
-        assert_eq!(output.stdout, b"done\n", "{}", String::from_utf8_lossy(&output.stderr));
+fn cxx_may_be_a_relative_path_and_its_failures_name_their_cause(
+    target: &Target,
+) -> Result<(), Skip> {
+    needs_host(target)?;
+    let folder = tempfile::tempdir().unwrap();
+    write_script(&folder.path().join("wrapper"), "exec c++ \"$@\"");
+    write_script(&folder.path().join("my wrapper"), "exec c++ \"$@\"");
+    write_script(&folder.path().join("killed"), "kill -9 $$");
+    fs::write(folder.path().join("plain"), "").unwrap();
+    let compile = |compiler: &str| {
+        let mut command = child(target, "compile");
+        let output = command
+            .current_dir(&folder)
+            .env("CXX", compiler)
+            .env("GPU_RUNTIME_CACHE", "off")
+            .output()
+            .unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    for compiler in ["./wrapper", "sh ./wrapper -O1", "./my wrapper"] {
+        assert_eq!(compile(compiler), "8 false\ndone\n", "{compiler}");
     }
-
-    fn barriers_work_in_a_small_address_space(target) {
-        needs_host(target)?;
-        if !cfg!(target_os = "linux") {
-            Err(Skip("it reads /proc"))?;
-        }
-        assert_silent_success(target, "address-space");
+    for (compiler, cause, advises) in [
+        ("./absent", "No such file", true),
+        ("./plain", "Permission denied", false),
+        ("./killed", "SIGKILL", false),
+    ] {
+        let said = compile(compiler);
+        assert!(said.contains(cause) && said.contains("install one") == advises, "{said}");
     }
+    Ok(())
+}
 
-    fn a_queued_fill_is_small(target) {
-        needs_host(target)?;
-        if !cfg!(target_os = "linux") {
-            Err(Skip("it reads /proc"))?;
-        }
-        assert_silent_success(target, "backlog");
+fn a_copy_needs_no_temporary_folder_though_its_kernel_is_cached(
+    target: &Target,
+) -> Result<(), Skip> {
+    needs_host(target)?;
+    assert_silent_success(target, "no-scratch");
+    let output = child(target, "no-scratch").env("TMPDIR", "/no/such/folder").output().unwrap();
+    assert_eq!(output.stdout, b"done\n", "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
+}
+
+fn barriers_work_in_a_small_address_space(target: &Target) -> Result<(), Skip> {
+    needs_host(target)?;
+    if !cfg!(target_os = "linux") {
+        return Err(Skip("it reads /proc"));
     }
+    assert_silent_success(target, "address-space");
+    Ok(())
+}
 
-    fn enqueueing_stays_a_bounded_way_ahead_of_running(target) {
-        needs_host(target)?;
-        let device = target.open();
-        let slow = kernel(&device, "KERNEL void k(GLOBAL u32* n) { for (volatile u32 i = 0; i < 20000; i = i + 1) {} ++*n; }");
-        let (stream, follower) = (device.stream(), device.new_stream().unwrap());
-        let (mut count, mut other) = (stream.zeros::<u32>(1).unwrap(), follower.zeros::<u32>(1).unwrap());
-        // SAFETY: one item writes the one element.
-        let mut enqueue = |times| (0..times).for_each(|_| unsafe { stream.launch(&slow, Grid::new([1], [1]), (&mut count,)) }.unwrap());
-        enqueue(10_000);
-        let early = stream.record().unwrap();
-        enqueue(20_000);
-        assert!(early.is_complete().unwrap());
-
-        // A stream that waits for a running one is held back too.
-        let late = stream.record().unwrap();
-        follower.wait(&late).unwrap();
-        (0..20_000).for_each(|value| follower.fill(&mut other, value).unwrap());
-        assert!(late.is_complete().unwrap());
-        assert_eq!(stream.get(&count, 0).unwrap(), 30_000);
+fn a_queued_fill_is_small(target: &Target) -> Result<(), Skip> {
+    needs_host(target)?;
+    if !cfg!(target_os = "linux") {
+        return Err(Skip("it reads /proc"));
     }
+    assert_silent_success(target, "backlog");
+    Ok(())
+}
 
-    fn any_amount_of_work_can_wait_behind_a_pause_or_a_host_function(target) {
-        needs_host(target)?;
-        let device = target.open();
-        let [first, second, third] = [(); 3].map(|()| device.new_stream().unwrap());
-        let enqueue_on_all = || {
-            second.wait(&first.record().unwrap()).unwrap();
-            third.wait(&second.record().unwrap()).unwrap();
-            [&first, &second, &third].map(|stream| {
-                let mut buffer = stream.zeros::<u32>(1).unwrap();
-                (0..200_000).for_each(|value| stream.fill(&mut buffer, value).unwrap());
-                buffer
-            })
-        };
-        let stall = Stall::new(&first)?;
-        let behind_pause = enqueue_on_all();
-        stall.release();
-        let (release, released) = std::sync::mpsc::channel::<()>();
-        first.run_on_host(move || _ = released.recv()).unwrap();
-        let behind_function = enqueue_on_all();
-        drop(release);
-        for buffer in behind_pause.iter().chain(&behind_function) {
-            assert_eq!(first.get(buffer, 0).unwrap(), 199_999);
-        }
-    }
+fn enqueueing_stays_a_bounded_way_ahead_of_running(target: &Target) -> Result<(), Skip> {
+    needs_host(target)?;
+    let device = target.open();
+    let slow = kernel(
+        &device,
+        "KERNEL void k(GLOBAL u32* n) { for (volatile u32 i = 0; i < 20000; i = i + 1) {} ++*n; }",
+    );
+    let (stream, follower) = (device.stream(), device.new_stream().unwrap());
+    let (mut count, mut other) =
+        (stream.zeros::<u32>(1).unwrap(), follower.zeros::<u32>(1).unwrap());
+    // SAFETY: one item writes the one element.
+    let mut enqueue = |times| {
+        (0..times).for_each(|_| {
+            unsafe { stream.launch(&slow, Grid::new([1], [1]), (&mut count,)) }.unwrap()
+        })
+    };
+    enqueue(10_000);
+    let early = stream.record().unwrap();
+    enqueue(20_000);
+    assert!(early.is_complete().unwrap());
 
-    fn work_can_pile_up_behind_a_kernel_that_waits_for_the_program(target) {
-        needs_host(target)?;
-        let device = target.open();
-        let waits = kernel(&device, "KERNEL void k(u64 flag) { while (!__atomic_load_n((u32*)flag, __ATOMIC_ACQUIRE)) {} }");
-        let (stream, flag) = (device.stream(), std::sync::atomic::AtomicU32::new(0));
-        let mut buffer = stream.zeros::<u32>(1).unwrap();
-        // SAFETY: the flag outlives the kernel, which ends once it is set.
-        unsafe { stream.launch(&waits, Grid::new([1], [1]), (flag.as_ptr() as u64,)) }.unwrap();
-        (0..20_000).for_each(|value| stream.fill(&mut buffer, value).unwrap());
-        flag.store(1, std::sync::atomic::Ordering::Release);
-        assert_eq!(stream.get(&buffer, 0).unwrap(), 19_999);
+    // A stream that waits for a running one is held back too.
+    let late = stream.record().unwrap();
+    follower.wait(&late).unwrap();
+    (0..20_000).for_each(|value| follower.fill(&mut other, value).unwrap());
+    assert!(late.is_complete().unwrap());
+    assert_eq!(stream.get(&count, 0).unwrap(), 30_000);
+    Ok(())
+}
+
+fn any_amount_of_work_can_wait_behind_a_pause_or_a_host_function(
+    target: &Target,
+) -> Result<(), Skip> {
+    needs_host(target)?;
+    let device = target.open();
+    let [first, second, third] = [(); 3].map(|()| device.new_stream().unwrap());
+    let enqueue_on_all = || {
+        second.wait(&first.record().unwrap()).unwrap();
+        third.wait(&second.record().unwrap()).unwrap();
+        [&first, &second, &third].map(|stream| {
+            let mut buffer = stream.zeros::<u32>(1).unwrap();
+            (0..200_000).for_each(|value| stream.fill(&mut buffer, value).unwrap());
+            buffer
+        })
+    };
+    let stall = Stall::new(&first)?;
+    let behind_pause = enqueue_on_all();
+    stall.release();
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    first.run_on_host(move || _ = released.recv()).unwrap();
+    let behind_function = enqueue_on_all();
+    drop(release);
+    for buffer in behind_pause.iter().chain(&behind_function) {
+        assert_eq!(first.get(buffer, 0).unwrap(), 199_999);
     }
+    Ok(())
+}
+
+fn work_can_pile_up_behind_a_kernel_that_waits_for_the_program(
+    target: &Target,
+) -> Result<(), Skip> {
+    needs_host(target)?;
+    let device = target.open();
+    let waits = kernel(
+        &device,
+        "KERNEL void k(u64 flag) { while (!__atomic_load_n((u32*)flag, __ATOMIC_ACQUIRE)) {} }",
+    );
+    let (stream, flag) = (device.stream(), std::sync::atomic::AtomicU32::new(0));
+    let mut buffer = stream.zeros::<u32>(1).unwrap();
+    // SAFETY: the flag outlives the kernel, which ends once it is set.
+    unsafe { stream.launch(&waits, Grid::new([1], [1]), (flag.as_ptr() as u64,)) }.unwrap();
+    (0..20_000).for_each(|value| stream.fill(&mut buffer, value).unwrap());
+    flag.store(1, std::sync::atomic::Ordering::Release);
+    assert_eq!(stream.get(&buffer, 0).unwrap(), 19_999);
+    Ok(())
 }

@@ -1,4 +1,9 @@
-//! One suite, run on every backend.
+//! The conformance suite, which runs the same cases on every backend.
+//!
+//! A case is a function that takes a `&Target`. Each module lists its cases in `CASES`, and `main` lists the modules.
+
+// A case or a module that is missing from those lists would never run, so it must not compile.
+#![deny(dead_code)]
 
 mod adaptors;
 mod addresses;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gpu_runtime::{Device, ErrorKind, Grid, Kernel, Mirror};
-use gpu_tests::{Skip, Stall, Target, let_mistakes_show};
+use gpu_tests::{Case, Skip, Stall, Target, cases, let_mistakes_show};
 
 use crate::refused;
 
@@ -70,91 +70,120 @@ fn setup(target: &Target) -> Result<(Device, [Kernel; 2]), Skip> {
     Ok((device, ["by_value", "deep"].map(|name| module.kernel(name).unwrap())))
 }
 
-gpu_tests::cases! {
-    fn a_struct_passed_by_value_reaches_its_slices(target) {
-        let (device, [by_value, _]) = setup(target)?;
-        for len in [0, 5, 300_000] {
-            let (stream, mut value) = (device.stream(), tree(len));
-            let mirrored = stream.mirror(&value).unwrap();
-            // SAFETY: the kernel keeps within `values`.
-            unsafe { stream.launch(&by_value, Grid::for_len(len), (&mirrored,)) }.unwrap();
-            stream.download_mirror(&mut value, &mirrored).unwrap();
-            assert!(value == Node { values: vec![17; len].into(), ..tree(len) });
-        }
-    }
+pub const CASES: &[Case] = cases![
+    a_struct_passed_by_value_reaches_its_slices,
+    kernels_follow_pointers_and_sharing_survives_both_ways,
+    a_value_of_another_outline_is_refused,
+    all_that_a_mirror_reaches_is_ordered,
+    a_modules_variables_are_written_and_read_by_name,
+    storage_that_is_seen_as_several_types_comes_back_as_each,
+];
 
-    fn kernels_follow_pointers_and_sharing_survives_both_ways(target) {
-        let (device, [_, deep]) = setup(target)?;
-        let (stream, mut value) = (device.stream(), tree(1));
-        let (outside, mut mirrored) = (value.shared.clone(), stream.mirror(&value).unwrap());
-        // SAFETY: one item follows pointers that the tree has.
-        unsafe { stream.launch(&deep, Grid::new([1], [1]), (&mut mirrored,)) }.unwrap();
-        stream.download_mirror(&mut value, &mirrored).unwrap();
-        let leaf = &value.children[1].children[0];
-        assert_eq!((value.tag, &*leaf.values, &leaf.pairs, &*leaf.shared), (102, &[77, 10, 10][..], &[Pair(5, -1), Pair(2, 4)], &[1, 102][..]));
-        assert!(Arc::ptr_eq(&value.shared, &leaf.shared) && *outside == [1, 2]);
-    }
-
-    fn a_value_of_another_outline_is_refused(target) {
-        let (device, _) = setup(target)?;
-        let mirrored = device.stream().mirror(&tree(2)).unwrap();
-        for mut other in [Node { tag: 9, ..tree(3) }, Node { tag: 9, shared: [1, 2].into(), ..tree(2) }] {
-            refused(device.stream().download_mirror(&mut other, &mirrored), ErrorKind::LengthMismatch, &["mirrored"]);
-            assert_eq!(other.tag, 9);
-        }
-    }
-
-    fn all_that_a_mirror_reaches_is_ordered(target) {
-        let (device, [by_value, _]) = setup(target)?;
-        let (stream, mut value) = (device.new_stream().unwrap(), tree(100));
-        let mirrored = device.stream().mirror(&value).unwrap();
-        let stall = Stall::new(&stream)?;
+fn a_struct_passed_by_value_reaches_its_slices(target: &Target) -> Result<(), Skip> {
+    let (device, [by_value, _]) = setup(target)?;
+    for len in [0, 5, 300_000] {
+        let (stream, mut value) = (device.stream(), tree(len));
+        let mirrored = stream.mirror(&value).unwrap();
         // SAFETY: the kernel keeps within `values`.
-        unsafe { stream.launch(&by_value, Grid::for_len(100), (&mirrored,)) }.unwrap();
-        std::thread::scope(|scope| {
-            scope.spawn(|| device.stream().download_mirror(&mut value, &mirrored).unwrap());
-            let_mistakes_show();
-            stall.release();
-        });
-        assert!(*value.values == [17; 100]);
+        unsafe { stream.launch(&by_value, Grid::for_len(len), (&mirrored,)) }.unwrap();
+        stream.download_mirror(&mut value, &mirrored).unwrap();
+        assert!(value == Node { values: vec![17; len].into(), ..tree(len) });
     }
+    Ok(())
+}
 
-    fn a_modules_variables_are_written_and_read_by_name(target) {
-        let device = target.open();
-        let (stream, other) = (device.stream(), device.new_stream().unwrap());
-        // SAFETY: the modules have no initialisers to run, and the kernel touches only their variables.
-        unsafe {
-            if !device.info().has_globals() {
-                refused(stream.write_global(&device.compile("").unwrap(), "x", &[1]), ErrorKind::Unsupported, &["variables"]);
-                Err(Skip("the host cannot reach a module's variables"))?;
-            }
-            let module = device.compile("UNIFORM u32 steps[2]; VARIABLE u32 total = 5; KERNEL void add() { total += steps[0] * steps[1]; }").unwrap();
-            let (add, mut total) = (module.kernel("add").unwrap(), [0u32]);
-            for (steps, expected) in [([2u32, 3], 11), ([10, 10], 111)] {
-                stream.write_global(&module, "steps", &steps).unwrap();
-                other.launch(&add, Grid::new([1], [1]), ()).unwrap();
-                stream.read_global(&module, "total", &mut total).unwrap();
-                assert_eq!(total, [expected]);
-            }
-            refused(stream.write_global(&module, "steps", &[1u32]), ErrorKind::LengthMismatch, &["`steps` has 8 bytes"]);
-            refused(stream.read_global(&module, "totl", &mut total), ErrorKind::NotFound, &["`totl`"]);
-        }
-    }
+fn kernels_follow_pointers_and_sharing_survives_both_ways(target: &Target) -> Result<(), Skip> {
+    let (device, [_, deep]) = setup(target)?;
+    let (stream, mut value) = (device.stream(), tree(1));
+    let (outside, mut mirrored) = (value.shared.clone(), stream.mirror(&value).unwrap());
+    // SAFETY: one item follows pointers that the tree has.
+    unsafe { stream.launch(&deep, Grid::new([1], [1]), (&mut mirrored,)) }.unwrap();
+    stream.download_mirror(&mut value, &mirrored).unwrap();
+    let leaf = &value.children[1].children[0];
+    assert_eq!(
+        (value.tag, &*leaf.values, &leaf.pairs, &*leaf.shared),
+        (102, &[77, 10, 10][..], &[Pair(5, -1), Pair(2, 4)], &[1, 102][..])
+    );
+    assert!(Arc::ptr_eq(&value.shared, &leaf.shared) && *outside == [1, 2]);
+    Ok(())
+}
 
-    fn storage_that_is_seen_as_several_types_comes_back_as_each(target) {
-        let (device, _) = setup(target)?;
-        for len in [3, 100_000] {
-            let words: Arc<[u32]> = (0..len).collect();
-            let cast = |words: &Arc<[u32]>| Casts {
-                words: words.clone(),
-                signed: bytemuck::cast_slice_arc(words.clone()),
-                wrapped: bytemuck::cast_slice_arc(words.clone()),
-                again: bytemuck::cast_slice_arc(words.clone()),
-                after: vec![7, 8, 9],
-            };
-            let (mut value, mirrored) = (cast(&words), device.stream().mirror(&cast(&words)).unwrap());
-            device.stream().download_mirror(&mut value, &mirrored).unwrap();
-            assert!(value == cast(&words) && Arc::ptr_eq(&value.signed, &value.again));
-        }
+fn a_value_of_another_outline_is_refused(target: &Target) -> Result<(), Skip> {
+    let (device, _) = setup(target)?;
+    let mirrored = device.stream().mirror(&tree(2)).unwrap();
+    for mut other in [Node { tag: 9, ..tree(3) }, Node { tag: 9, shared: [1, 2].into(), ..tree(2) }]
+    {
+        refused(
+            device.stream().download_mirror(&mut other, &mirrored),
+            ErrorKind::LengthMismatch,
+            &["mirrored"],
+        );
+        assert_eq!(other.tag, 9);
     }
+    Ok(())
+}
+
+fn all_that_a_mirror_reaches_is_ordered(target: &Target) -> Result<(), Skip> {
+    let (device, [by_value, _]) = setup(target)?;
+    let (stream, mut value) = (device.new_stream().unwrap(), tree(100));
+    let mirrored = device.stream().mirror(&value).unwrap();
+    let stall = Stall::new(&stream)?;
+    // SAFETY: the kernel keeps within `values`.
+    unsafe { stream.launch(&by_value, Grid::for_len(100), (&mirrored,)) }.unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| device.stream().download_mirror(&mut value, &mirrored).unwrap());
+        let_mistakes_show();
+        stall.release();
+    });
+    assert!(*value.values == [17; 100]);
+    Ok(())
+}
+
+fn a_modules_variables_are_written_and_read_by_name(target: &Target) -> Result<(), Skip> {
+    let device = target.open();
+    let (stream, other) = (device.stream(), device.new_stream().unwrap());
+    // SAFETY: the modules have no initialisers to run, and the kernel touches only their variables.
+    unsafe {
+        if !device.info().has_globals() {
+            refused(
+                stream.write_global(&device.compile("").unwrap(), "x", &[1]),
+                ErrorKind::Unsupported,
+                &["variables"],
+            );
+            return Err(Skip("the host cannot reach a module's variables"));
+        }
+        let module = device.compile("UNIFORM u32 steps[2]; VARIABLE u32 total = 5; KERNEL void add() { total += steps[0] * steps[1]; }").unwrap();
+        let (add, mut total) = (module.kernel("add").unwrap(), [0u32]);
+        for (steps, expected) in [([2u32, 3], 11), ([10, 10], 111)] {
+            stream.write_global(&module, "steps", &steps).unwrap();
+            other.launch(&add, Grid::new([1], [1]), ()).unwrap();
+            stream.read_global(&module, "total", &mut total).unwrap();
+            assert_eq!(total, [expected]);
+        }
+        refused(
+            stream.write_global(&module, "steps", &[1u32]),
+            ErrorKind::LengthMismatch,
+            &["`steps` has 8 bytes"],
+        );
+        refused(stream.read_global(&module, "totl", &mut total), ErrorKind::NotFound, &["`totl`"]);
+    }
+    Ok(())
+}
+
+fn storage_that_is_seen_as_several_types_comes_back_as_each(target: &Target) -> Result<(), Skip> {
+    let (device, _) = setup(target)?;
+    for len in [3, 100_000] {
+        let words: Arc<[u32]> = (0..len).collect();
+        let cast = |words: &Arc<[u32]>| Casts {
+            words: words.clone(),
+            signed: bytemuck::cast_slice_arc(words.clone()),
+            wrapped: bytemuck::cast_slice_arc(words.clone()),
+            again: bytemuck::cast_slice_arc(words.clone()),
+            after: vec![7, 8, 9],
+        };
+        let (mut value, mirrored) = (cast(&words), device.stream().mirror(&cast(&words)).unwrap());
+        device.stream().download_mirror(&mut value, &mirrored).unwrap();
+        assert!(value == cast(&words) && Arc::ptr_eq(&value.signed, &value.again));
+    }
+    Ok(())
 }

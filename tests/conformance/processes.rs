@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{env, process};
 
 use gpu_runtime::{Buffer, Device, ErrorKind, OrExit};
-use gpu_tests::{Stall, Target};
+use gpu_tests::{Case, Skip, Stall, Target, cases};
 
 use crate::{MIB, noise, refused};
 
@@ -159,38 +159,56 @@ fn watch_the_helpers(selector: &str) {
     eventually(|| helper_states().is_empty());
 }
 
-gpu_tests::cases! {
-    fn buffers_left_for_exit_are_silent(target) {
-        (0..2).for_each(|_| assert_silent_success(target, "exit"));
-    }
+pub const CASES: &[Case] = cases![
+    buffers_left_for_exit_are_silent,
+    host_functions_and_futures_left_for_exit_do_not_hang_it,
+    a_host_function_that_never_ends_only_delays_the_exit,
+    an_error_is_printed_with_its_domain_or_its_call_and_ends_the_program,
+    a_forked_child_gets_errors_and_leaves_the_parent_working,
+    helper_threads_fit_the_cpus_sleep_when_idle_and_end,
+];
 
-    fn host_functions_and_futures_left_for_exit_do_not_hang_it(target) {
-        assert_silent_success(target, "exit-in-host-function");
-    }
+fn buffers_left_for_exit_are_silent(target: &Target) {
+    (0..2).for_each(|_| assert_silent_success(target, "exit"));
+}
 
-    fn a_host_function_that_never_ends_only_delays_the_exit(target) {
-        Stall::new(&target.open().stream())?.release();
-        assert_silent_success(target, "exit-in-endless-host-function");
-    }
+fn host_functions_and_futures_left_for_exit_do_not_hang_it(target: &Target) {
+    assert_silent_success(target, "exit-in-host-function");
+}
 
-    fn an_error_is_printed_with_its_domain_or_its_call_and_ends_the_program(target) {
-        let ended = |scenario| {
-            let output = child(target, scenario).output().unwrap();
-            (output.status.code(), String::from_utf8(output.stderr).unwrap())
-        };
-        let (code, said) = ended("or-exit");
-        assert!(code == Some(1) && said.starts_with("my domain: alloc failed") && said.contains("never fit"), "{said}");
-        let (code, said) = ended("check");
-        assert!(code.is_none() && ["processes.rs:", "pool_limit(1)", "limit is 1"].iter().all(|it| said.contains(it)), "{said}");
-    }
+fn a_host_function_that_never_ends_only_delays_the_exit(target: &Target) -> Result<(), Skip> {
+    Stall::new(&target.open().stream())?.release();
+    assert_silent_success(target, "exit-in-endless-host-function");
+    Ok(())
+}
 
-    fn a_forked_child_gets_errors_and_leaves_the_parent_working(target) {
-        assert_silent_success(target, "fork");
-    }
+fn an_error_is_printed_with_its_domain_or_its_call_and_ends_the_program(target: &Target) {
+    let ended = |scenario| {
+        let output = child(target, scenario).output().unwrap();
+        (output.status.code(), String::from_utf8(output.stderr).unwrap())
+    };
+    let (code, said) = ended("or-exit");
+    assert!(
+        code == Some(1)
+            && said.starts_with("my domain: alloc failed")
+            && said.contains("never fit"),
+        "{said}"
+    );
+    let (code, said) = ended("check");
+    assert!(
+        code.is_none()
+            && ["processes.rs:", "pool_limit(1)", "limit is 1"].iter().all(|it| said.contains(it)),
+        "{said}"
+    );
+}
 
-    fn helper_threads_fit_the_cpus_sleep_when_idle_and_end(target) {
-        #[cfg(not(target_os = "linux"))]
-        Err(gpu_tests::Skip("it reads /proc"))?;
-        assert_silent_success(target, "helpers");
-    }
+fn a_forked_child_gets_errors_and_leaves_the_parent_working(target: &Target) {
+    assert_silent_success(target, "fork");
+}
+
+fn helper_threads_fit_the_cpus_sleep_when_idle_and_end(target: &Target) -> Result<(), Skip> {
+    #[cfg(not(target_os = "linux"))]
+    return Err(Skip("it reads /proc"));
+    assert_silent_success(target, "helpers");
+    Ok(())
 }

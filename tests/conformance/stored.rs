@@ -4,7 +4,7 @@ use std::fs;
 
 use gpu_runtime::adaptors::replay;
 use gpu_runtime::{Checks, Grid, KernelCache, SharedArray};
-use gpu_tests::Skip;
+use gpu_tests::{Case, Skip, Target, cases};
 use sha2::{Digest, Sha256};
 
 const LOG: &[u8] = include_bytes!("../released/0.1.0/stored/allocations.log");
@@ -22,36 +22,41 @@ fn checksum(key: &str, body: &[u8]) -> Vec<u8> {
     Sha256::new().chain_update(key).chain_update(body).finalize().to_vec()
 }
 
-gpu_tests::cases! {
-    fn an_allocation_log_of_version_1_replays(target) {
-        crate::host_backend::needs_host(target)?;
-        let replayed = replay(LOG, &target.open()).unwrap();
-        assert_eq!((replayed.operations, replayed.peak_used), (8, 4096 + 300 + (1 << 20)));
+pub const CASES: &[Case] = cases![
+    an_allocation_log_of_version_1_replays,
+    a_cache_entry_of_version_1_is_a_hit_and_its_kernel_runs,
+];
+
+fn an_allocation_log_of_version_1_replays(target: &Target) -> Result<(), Skip> {
+    crate::host_backend::needs_host(target)?;
+    let replayed = replay(LOG, &target.open()).unwrap();
+    assert_eq!((replayed.operations, replayed.peak_used), (8, 4096 + 300 + (1 << 20)));
+    Ok(())
+}
+
+fn a_cache_entry_of_version_1_is_a_hit_and_its_kernel_runs(target: &Target) -> Result<(), Skip> {
+    if target.name != "host" || !cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+        return Err(Skip("the entry holds a library for x86-64 Linux"));
     }
+    let (sum, body) = ENTRY.strip_prefix(HEADER).unwrap().split_at(32);
+    assert_eq!(sum, checksum(KEY, body));
 
-    fn a_cache_entry_of_version_1_is_a_hit_and_its_kernel_runs(target) {
-        if target.name != "host" || !cfg!(all(target_os = "linux", target_arch = "x86_64")) {
-            Err(Skip("the entry holds a library for x86-64 Linux"))?;
-        }
-        let (sum, body) = ENTRY.strip_prefix(HEADER).unwrap().split_at(32);
-        assert_eq!(sum, checksum(KEY, body));
+    // A key covers the machine's CPU and compiler, so the entry is filed under that of an empty source here.
+    let folder = tempfile::tempdir().unwrap();
+    let device = target.builder().kernel_cache(KernelCache::at(&folder)).open().unwrap();
+    device.compile("").unwrap();
+    let path = fs::read_dir(&folder).unwrap().next().unwrap().unwrap().path();
+    let key = path.file_stem().unwrap().to_str().unwrap();
+    fs::write(&path, [HEADER, &checksum(key, body), body].concat()).unwrap();
 
-        // A key covers the machine's CPU and compiler, so the entry is filed under that of an empty source here.
-        let folder = tempfile::tempdir().unwrap();
-        let device = target.builder().kernel_cache(KernelCache::at(&folder)).open().unwrap();
-        device.compile("").unwrap();
-        let path = fs::read_dir(&folder).unwrap().next().unwrap().unwrap().path();
-        let key = path.file_stem().unwrap().to_str().unwrap();
-        fs::write(&path, [HEADER, &checksum(key, body), body].concat()).unwrap();
-
-        let module = device.compile("").unwrap();
-        let (stream, kernel) = (device.stream(), module.kernel("sum").unwrap());
-        assert_eq!((module.was_cached(), kernel.checks()), (true, Checks::Types));
-        let values = stream.upload(&(1..=16).collect::<Vec<u32>>()).unwrap();
-        let mut total = stream.zeros::<u32>(1).unwrap();
-        let args = (3u32, &values, &mut total, SharedArray::<u32>::new(8));
-        // SAFETY: the kernel passes each item's value through the shared array, and adds it, scaled, to the total.
-        unsafe { stream.launch(&kernel, Grid::new([2], [8]), args) }.unwrap();
-        assert_eq!(stream.download(&total).unwrap(), [3 * 136]);
-    }
+    let module = device.compile("").unwrap();
+    let (stream, kernel) = (device.stream(), module.kernel("sum").unwrap());
+    assert_eq!((module.was_cached(), kernel.checks()), (true, Checks::Types));
+    let values = stream.upload(&(1..=16).collect::<Vec<u32>>()).unwrap();
+    let mut total = stream.zeros::<u32>(1).unwrap();
+    let args = (3u32, &values, &mut total, SharedArray::<u32>::new(8));
+    // SAFETY: the kernel passes each item's value through the shared array, and adds it, scaled, to the total.
+    unsafe { stream.launch(&kernel, Grid::new([2], [8]), args) }.unwrap();
+    assert_eq!(stream.download(&total).unwrap(), [3 * 136]);
+    Ok(())
 }

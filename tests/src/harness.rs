@@ -31,17 +31,34 @@ pub struct Case {
 #[derive(Debug)]
 pub struct Skip(pub &'static str);
 
-/// Defines a module's cases and lists them as `CASES`. A body may use `?` on a `Result<_, Skip>`.
+/// The return type of a case's function: `()`, or `Result<(), Skip>` if the case can skip itself.
+pub trait Outcome {
+    /// Returns an error if the case was skipped.
+    fn into_result(self) -> Result<(), Skip>;
+}
+
+impl Outcome for () {
+    fn into_result(self) -> Result<(), Skip> {
+        Ok(())
+    }
+}
+
+impl Outcome for Result<(), Skip> {
+    fn into_result(self) -> Self {
+        self
+    }
+}
+
+/// Makes a `&[Case]` from the names of functions that take a `&Target` and return an [`Outcome`].
+///
+/// The suite denies `dead_code`, so a function that is missing from its module's list does not compile.
 #[macro_export]
 macro_rules! cases {
-    ($(fn $name:ident($target:ident) $body:block)*) => {
-        pub const CASES: &[$crate::Case] = &[$($crate::Case {
-            name: concat!(module_path!(), "::", stringify!($name)),
-            run: |$target| {
-                $body
-                Ok(())
-            },
-        }),*];
+    ($($function:ident),* $(,)?) => {
+        &[$($crate::Case {
+            name: concat!(module_path!(), "::", stringify!($function)),
+            run: |target| $crate::Outcome::into_result($function(target)),
+        }),*]
     };
 }
 

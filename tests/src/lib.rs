@@ -7,7 +7,7 @@ mod stall;
 mod target;
 
 pub use edited::Edited;
-pub use harness::{Case, Skip, command, run, sibling_binary};
+pub use harness::{Case, Outcome, Skip, command, run, sibling_binary};
 pub use programs::Program;
 pub use stall::{Stall, let_mistakes_show};
 pub use target::Target;
