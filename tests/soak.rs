@@ -1,4 +1,4 @@
-//! A long run of random programs, which must end with right data, and with no more memory than a tenth of it took.
+//! A long run of random programs. The data must stay correct, and memory use must not grow after the first tenth.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,7 +10,7 @@ use gpu_runtime::{Device, FaultInjector, MemoryKind};
 use gpu_tests::Program;
 
 const THREADS: u64 = 8;
-/// Each thread ends after this many, so that threads are short-lived too.
+/// Each thread ends after this many operations, so that the run also creates and ends many threads.
 const STEPS: u64 = 500;
 
 #[derive(Parser)]
@@ -20,7 +20,7 @@ struct Options {
     /// End after this many operations
     #[arg(long, default_value_t = u64::MAX)]
     operations: u64,
-    /// End after this long
+    /// End after this many seconds
     #[arg(long, default_value_t = u64::MAX)]
     seconds: u64,
     /// Use the strict host
@@ -28,7 +28,7 @@ struct Options {
     strict: bool,
 }
 
-/// Each with what it may grow by: the pool's chunks and the staging slots come and go in steps.
+/// Each measured quantity, and how much it may grow. Pool chunks and staging slots are allocated in large steps.
 const GAUGES: [(&str, usize); 5] = [
     ("heap KiB", 12 << 10),
     ("resident KiB, less pinned", 32 << 10),
@@ -38,7 +38,7 @@ const GAUGES: [(&str, usize); 5] = [
 ];
 
 /// Writes all of each pinned allocation. A GPU's driver makes pinned memory resident at once, but the host backend
-/// does not, and subtracting it would then hide the rest.
+/// does not, so subtracting the pinned bytes from the resident bytes would hide growth elsewhere.
 struct Resident(Arc<dyn Allocator>);
 
 // SAFETY: every allocation is the inner allocator's.
@@ -59,28 +59,31 @@ unsafe impl Allocator for Resident {
 }
 
 fn main() -> Result<()> {
-    // glibc raises this threshold as it goes, and each of its arenas, eight for a CPU, then keeps megabytes of
-    // freed memory that `malloc_trim` does not reach. Setting it holds it at its first value.
+    // glibc raises this threshold as it goes, and each of its arenas (eight per CPU) then keeps megabytes of
+    // freed memory that `malloc_trim` does not reach. Setting the threshold fixes it at its initial value.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: the call has no conditions.
+    // SAFETY: the call has no preconditions.
     unsafe {
         libc::mallopt(libc::M_TRIM_THRESHOLD, 128 << 10)
     };
-    let (options, faults) = (Options::parse(), FaultInjector::new());
+    let options = Options::parse();
+    let faults = FaultInjector::new();
     let mut builder =
         Device::builder().select(&options.device).stage_large_copies(true).fault_injector(&faults);
     if options.strict {
         builder = builder.backend(Arc::new(gpu_host::Host::strict(1)));
     }
     let device = builder.allocator(Resident).open()?;
-    let (program, start) = (Program::new(device.clone(), false)?, Instant::now());
-    // The most of each in the first tenth, and in the last.
+    let program = Program::new(device.clone(), false)?;
+    let start = Instant::now();
+    // The peak of each gauge in the first tenth of the run, and in the last tenth.
     let mut peaks = [[0; GAUGES.len()]; 2];
     for seed in 0.. {
         program.run(seed, THREADS, STEPS)?;
         let done = (program.operations() as f64 / options.operations as f64)
             .max(start.elapsed().as_secs_f64() / options.seconds as f64);
-        let (pinned, (heap, resident)) = (faults.held(MemoryKind::Pinned) >> 10, host_memory()?);
+        let pinned = faults.held(MemoryKind::Pinned) >> 10;
+        let (heap, resident) = host_memory()?;
         let now = [
             heap,
             resident.saturating_sub(pinned),
@@ -99,7 +102,7 @@ fn main() -> Result<()> {
         }
     }
     println!(
-        "{} operations from {THREADS} threads on {} in {:.0?}, with right data",
+        "{} operations from {THREADS} threads on {} in {:.0?}, with correct data",
         program.operations(),
         device.info(),
         start.elapsed()
@@ -110,18 +113,20 @@ fn main() -> Result<()> {
         let is_measured = cfg!(target_env = "gnu") || !name.starts_with("heap");
         ensure!(
             !is_measured || (early > 0 && late > 0),
-            "`{name}` read zero, and so shows nothing"
+            "`{name}` read zero, so it is not being measured"
         );
-        grown.extend((late > early + slack).then_some(name));
+        if late > early + slack {
+            grown.push(name);
+        }
     }
     ensure!(grown.is_empty(), "these grew: {grown:?}");
     Ok(())
 }
 
-/// KiB that the process has from `malloc`, drivers included, and KiB that are resident once it has given back the rest.
+/// Trims the heap, and returns the KiB allocated with `malloc`, including by drivers, and the KiB that are resident.
 fn host_memory() -> Result<(usize, usize)> {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: the calls have no conditions.
+    // SAFETY: the calls have no preconditions.
     let heap = unsafe { (libc::malloc_trim(0), libc::mallinfo2()).1 };
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     let heap = heap.uordblks + heap.hblkhd;

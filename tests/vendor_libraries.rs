@@ -10,7 +10,7 @@ const BIGNUM: &str = include_str!("../crates/gpu-runtime/examples/bignum_axpy.c"
 const STENCIL: &str = include_str!("../crates/gpu-runtime/examples/brick_stencil.c");
 const MOVERS: &str = include_str!("../crates/gpu-runtime/src/transfer/movers.c");
 
-/// As in the stencil example.
+/// The same structure as in the stencil example.
 #[derive(Mirror)]
 struct Field {
     adjacency: Vec<[i32; 6]>,

@@ -2,7 +2,8 @@
 # Runs the bundle on a host with an NVIDIA GPU.
 # usage: run.sh [info] [tests] [histogram] [c] [neighbours] [bench] [soak] [sanitizer]
 # All but the last two run by default.
-# bench writes to the folder RESULTS, passes on BENCH_ARGS, and measures the pools of torch and librmm if Python has them.
+# bench writes to the folder RESULTS and passes BENCH_ARGS to gpu-bench. It also measures the pools of torch and librmm
+# if Python has them.
 # HISTOGRAM_FILE names the file to count; by default it is the CUDA toolkit's libraries, joined.
 set -uo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -22,7 +23,7 @@ info() {
     if CUDA_VISIBLE_DEVICES=-1 "$here/gpu-runtime" check --device gpu; then
         echo "a GPU that CUDA_VISIBLE_DEVICES hides was opened" >&2 && return 1
     fi
-    echo "as it should be: CUDA_VISIBLE_DEVICES hides the GPU"
+    echo "as expected, CUDA_VISIBLE_DEVICES hides the GPU"
 }
 
 tests() {
@@ -61,7 +62,7 @@ soak() {
     "$here/soak" --device cuda --seconds 120
 }
 
-# Left out: what stalls a stream, which the sanitizer's own waits would block on, and what faults on purpose.
+# Skips the cases that stall a stream, which would block the sanitizer's own waits, and those that fault on purpose.
 # Each module of the suite gets a process, since kernels run many times slower.
 sanitizer() {
     local conformance=$here/tests/conformance module
@@ -82,17 +83,17 @@ sanitizer() {
 }
 
 bench() {
-    local pools=() cuda=${CUDA_PATH:-/usr/local/cuda} place
+    local pools=() cuda=${CUDA_PATH:-/usr/local/cuda} folder
     local build=(c++ -std=c++20 -O2 -shared -fPIC "$here/pools.cpp" -I"$cuda/include" -L"$cuda/lib64")
     package() { python3 -c "import importlib.util as u; print(u.find_spec('$1').submodule_search_locations[0])" 2>/dev/null; }
-    if place=$(package torch); then
-        "${build[@]}" -I"$place/include" -L"$place/lib" -Wl,-rpath,"$place/lib" -lc10 -lc10_cuda -lcudart -o "$scratch/PyTorch.so" || return
+    if folder=$(package torch); then
+        "${build[@]}" -I"$folder/include" -L"$folder/lib" -Wl,-rpath,"$folder/lib" -lc10 -lc10_cuda -lcudart -o "$scratch/PyTorch.so" || return
         pools+=(--pool "$scratch/PyTorch.so")
     fi
-    if place=$(package librmm); then
-        local logger=$place/../rapids_logger
-        "${build[@]}" -DRMM -I"$place/include" -I"$place/include/rapids" -I"$logger/include" -L"$place/lib64" -L"$logger/lib64" \
-            -Wl,-rpath,"$place/lib64:$logger/lib64",--no-as-needed -lrmm -lrapids_logger -lcudart -o "$scratch/RMM.so" || return
+    if folder=$(package librmm); then
+        local logger=$folder/../rapids_logger
+        "${build[@]}" -DRMM -I"$folder/include" -I"$folder/include/rapids" -I"$logger/include" -L"$folder/lib64" -L"$logger/lib64" \
+            -Wl,-rpath,"$folder/lib64:$logger/lib64",--no-as-needed -lrmm -lrapids_logger -lcudart -o "$scratch/RMM.so" || return
         pools+=(--pool "$scratch/RMM.so")
     fi
     mkdir -p "${RESULTS:=bench}"

@@ -13,11 +13,11 @@ use gpu_tests::{Case, Skip, Target, cases};
 use crate::kernels::kernel;
 use crate::{MIB, refused};
 
-/// It works at 0, fails at 1 and panics at 2. Its rows are padded to 1000 bytes.
-struct Moody(Arc<dyn Allocator>, Arc<AtomicU8>);
+/// An allocator that works if its mode is 0, fails if it is 1 and panics if it is 2. It pads rows to 1000 bytes.
+struct Unreliable(Arc<dyn Allocator>, Arc<AtomicU8>);
 
 // SAFETY: every allocation is the inner allocator's.
-unsafe impl Allocator for Moody {
+unsafe impl Allocator for Unreliable {
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {
         match self.1.load(Relaxed) {
             0 => self.0.allocate(kind, bytes),
@@ -45,7 +45,7 @@ const SETUPS: [Setup; 7] = [
     |it| it.adaptor(Arc::new(AllocationLog::new(std::io::sink()))),
     |it| it.guard_bytes(10),
     |it| it.pool_limit(64 * MIB),
-    |it| it.allocator(|inner| Moody(inner, Arc::default())),
+    |it| it.allocator(|inner| Unreliable(inner, Arc::default())),
 ];
 
 pub const CASES: &[Case] = cases![
@@ -61,8 +61,9 @@ fn every_allocator_gives_aligned_separate_memory_and_frees_it(target: &Target) {
     for setups in SETUPS.chunks(1).chain([&SETUPS[..], &[]]) {
         let (builder, probe) = target.probed();
         let device = setups.iter().fold(builder, |builder, setup| setup(builder)).open().unwrap();
-        let (stream, mut rng, mut live) =
-            (device.stream(), fastrand::Rng::with_seed(3), Vec::new());
+        let stream = device.stream();
+        let mut rng = fastrand::Rng::with_seed(3);
+        let mut live = Vec::new();
         for step in 0..60u8 {
             let buffer = stream.upload(&vec![step; rng.usize(..1 << (step % 18))]).unwrap();
             assert!(buffer.as_view().device_address().is_none_or(|address| address % 256 == 0));
@@ -86,7 +87,8 @@ fn every_allocator_gives_aligned_separate_memory_and_frees_it(target: &Target) {
 }
 
 fn stacked_adaptors_count_limit_and_name_call_sites(target: &Target) {
-    let (statistics, leaks) = (Arc::new(Statistics::default()), Arc::new(LeakTracker::default()));
+    let statistics = Arc::new(Statistics::default());
+    let leaks = Arc::new(LeakTracker::default());
     let limits = [2000, 1000].map(|bytes| Arc::new(Limit::new(bytes)));
     let builder = target
         .builder()
@@ -94,7 +96,8 @@ fn stacked_adaptors_count_limit_and_name_call_sites(target: &Target) {
         .adaptor(limits[0].clone())
         .adaptor(limits[1].clone());
     let device = builder.adaptor(leaks.clone()).open().unwrap();
-    let (kept, line) = (device.stream().zeros::<u32>(100).unwrap(), line!());
+    let kept = device.stream().zeros::<u32>(100).unwrap();
+    let line = line!() - 1;
     for _ in 0..5 {
         refused(
             device.stream().alloc::<u8>(601),
@@ -124,7 +127,8 @@ fn a_log_replays_as_saved_and_names_a_bad_line(target: &Target) {
     drop(first);
     log.flush().unwrap();
 
-    let (saved, fresh) = (std::fs::read_to_string(&file).unwrap(), target.open());
+    let saved = std::fs::read_to_string(&file).unwrap();
+    let fresh = target.open();
     let edited = format!("\u{feff}{}\r\n  ", saved.replace('\n', " \r\n"));
     for text in [
         &saved,
@@ -155,10 +159,8 @@ fn guard_bytes_catch_a_kernels_overrun(target: &Target) -> Result<(), Skip> {
         return Err(Skip("the simulator stops the write itself"));
     }
     let device = target.builder().guard_bytes(64).open().unwrap();
-    let (stream, poke) = (
-        device.stream(),
-        kernel(&device, "KERNEL void poke(GLOBAL u32* p, i32 at) { p[at] = 1; }"),
-    );
+    let stream = device.stream();
+    let poke = kernel(&device, "KERNEL void poke(GLOBAL u32* p, i32 at) { p[at] = 1; }");
     for (at, damage) in
         [(9, None), (11, Some("4 bytes past the end")), (-1, Some("before the start"))]
     {
@@ -180,19 +182,20 @@ fn guard_bytes_catch_a_kernels_overrun(target: &Target) -> Result<(), Skip> {
 }
 
 fn an_allocator_sets_the_pitch_and_may_fail_or_panic(target: &Target) {
-    let (mood, limit) = (Arc::new(AtomicU8::new(1)), Arc::new(Limit::new(2000)));
-    let shared_mood = mood.clone();
+    let mode = Arc::new(AtomicU8::new(1));
+    let limit = Arc::new(Limit::new(2000));
+    let shared_mode = mode.clone();
     let stream = target
         .builder()
-        .allocator(|inner| Moody(inner, shared_mood))
+        .allocator(|inner| Unreliable(inner, shared_mode))
         .adaptor(limit)
         .open()
         .unwrap()
         .stream();
     refused(stream.alloc::<u8>(2000), ErrorKind::Driver, &["not today"]);
-    mood.store(2, Relaxed);
+    mode.store(2, Relaxed);
     assert!(catch_unwind(AssertUnwindSafe(|| stream.alloc::<u8>(2000))).is_err());
-    mood.store(0, Relaxed);
+    mode.store(0, Relaxed);
     assert_eq!(stream.alloc_pitched::<u32>(3, 2).unwrap().pitch(), 250);
     assert_eq!(stream.download(&stream.upload(&[1u8; 2000]).unwrap()).unwrap(), [1; 2000]);
 }

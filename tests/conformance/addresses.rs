@@ -8,8 +8,8 @@ use gpu_tests::{Case, Skip, Target, cases};
 
 use crate::refused;
 
-/// Asks about every address that the whole suite frees, as a malloc interposer would. It aborts if the
-/// answer is "ours", or if asking allocates.
+/// Calls `allocation_at` on every heap address that the suite frees, as a malloc interposer would. It aborts if the
+/// runtime claims the address, or if the lookup allocates.
 struct Interposer;
 
 #[global_allocator]
@@ -21,7 +21,7 @@ thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
 unsafe impl GlobalAlloc for Interposer {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller meets the same requirements.
         unsafe { System.alloc(layout) }
     }
 
@@ -30,7 +30,7 @@ unsafe impl GlobalAlloc for Interposer {
         if allocation_at(pointer as usize).is_some() || ALLOCATIONS.get() != before {
             std::process::abort();
         }
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller meets the same requirements.
         unsafe { System.dealloc(pointer, layout) }
     }
 }
@@ -73,9 +73,14 @@ fn a_raw_copy_finds_or_checks_its_direction(target: &Target) -> Result<(), Skip>
     use MemcpyKind::*;
     let stream = target.open().stream();
     for explicit in [false, true] {
-        let (first, second) = (stream.zeros::<u8>(8).unwrap(), stream.zeros::<u8>(8).unwrap());
-        let (a, b, kind) = (address(&first)?, address(&second)?, |kind| explicit.then_some(kind));
-        let (sent, mut back, mut last) = ([1u8, 2, 3, 4], [0u8; 6], [0u8; 6]);
+        let first = stream.zeros::<u8>(8).unwrap();
+        let second = stream.zeros::<u8>(8).unwrap();
+        let a = address(&first)?;
+        let b = address(&second)?;
+        let kind = |kind| explicit.then_some(kind);
+        let sent = [1u8, 2, 3, 4];
+        let mut back = [0u8; 6];
+        let mut last = [0u8; 6];
         // SAFETY: the buffers live throughout, and the host's ranges are within the arrays.
         unsafe {
             stream.copy_raw(a.wrapping_add(1), sent.as_ptr(), 4, kind(HostToDevice)).unwrap();
@@ -108,9 +113,12 @@ fn a_raw_copy_finds_or_checks_its_direction(target: &Target) -> Result<(), Skip>
 }
 
 fn a_bad_raw_copy_is_refused_and_writes_nothing(target: &Target) -> Result<(), Skip> {
-    let (stream, other) = (target.open().stream(), target.open().stream());
-    let (buffer, mut host) = (stream.upload(&[7u8; 8]).unwrap(), [0u8; 16]);
-    let (device, ram) = (address(&buffer)?, host.as_mut_ptr());
+    let stream = target.open().stream();
+    let other = target.open().stream();
+    let buffer = stream.upload(&[7u8; 8]).unwrap();
+    let mut host = [0u8; 16];
+    let device = address(&buffer)?;
+    let ram = host.as_mut_ptr();
     // SAFETY: the buffer lives throughout, and the host's ranges are within the array.
     unsafe {
         refused(

@@ -1,4 +1,4 @@
-//! Arguments that have the right size and are wrong all the same: their format, their alignment, or their sort.
+//! Kernel arguments that have the right size, but the wrong number format, alignment or kind.
 
 use bytemuck::Pod;
 use gpu_runtime::{
@@ -17,7 +17,7 @@ fn launch(device: &Device, kernel: &Kernel, args: impl KernelArgs) -> Result<()>
     device.stream().synchronize()
 }
 
-/// Kernels that do nothing, each with one of the parameter lists, in the device's own language if it has one.
+/// Compiles an empty kernel for each parameter list, in the device's native language if it has one.
 fn kernels<const N: usize>(device: &Device, head: &str, lists: [&str; N]) -> [Kernel; N] {
     let language = device.info().native_language().unwrap_or(Language::Portable);
     let (kernel, global) = match language {
@@ -118,7 +118,7 @@ fn cudas_small_floats_take_only_their_own_format_or_bits(target: &Target) -> Res
         "cuda" if cuda_headers().exists() => {
             "#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n#include <cuda_fp8.h>"
         }
-        // These have the symbols of CUDA's types, which is all that the check sees.
+        // These structs mangle like CUDA's types, and the check sees only the mangled names.
         "host" => {
             "struct __nv_bfloat16 { u16 x; }; struct alignas(4) __nv_bfloat162 { u16 x, y; };
                        struct alignas(4) __half2 { u16 x, y; }; struct __nv_fp8x2_e4m3 { u16 x; };"

@@ -12,7 +12,7 @@ use crate::refused;
 
 type Handle = *mut c_void;
 
-/// It is never unloaded, since it keeps caches in the context.
+/// Loads the first of `names` that is installed. It is never unloaded, since it keeps caches in the driver's context.
 fn load(names: &[&str]) -> Result<&'static Library, Skip> {
     // SAFETY: these are vendors' libraries.
     let found = names.iter().find_map(|name| unsafe { Library::new(*name) }.ok());
@@ -26,14 +26,15 @@ fn check_saxpy(
 ) -> Result<(), Skip> {
     let device = target.open();
     let [writer, stream, reader] = [(); 3].map(|()| device.new_stream().unwrap());
-    let (mut x, mut y) =
-        (writer.zeros::<f32>(1003).unwrap(), writer.upload(&[1f32; 1001]).unwrap());
+    let mut x = writer.zeros::<f32>(1003).unwrap();
+    let mut y = writer.upload(&[1f32; 1001]).unwrap();
     // The first call lets the library load its kernels, which may wait for the whole device.
     for value in [0.0, 5.0] {
-        let stall = (value > 0.0).then(|| Stall::new(&writer)).transpose()?;
+        let stall = if value > 0.0 { Some(Stall::new(&writer)?) } else { None };
         writer.fill(&mut x, value).unwrap();
         let called = stream.foreign().run(|call| {
-            let (x, y) = (call.read(x.slice(3..)?)?, call.write(&mut y)?);
+            let x = call.read(x.slice(3..)?)?;
+            let y = call.write(&mut y)?;
             Ok(saxpy(call, x, y))
         });
         assert_eq!(called.unwrap(), 0);
@@ -56,8 +57,11 @@ pub const CASES: &[Case] = cases![
 ];
 
 fn cublas_is_ordered_on_our_stream_and_on_the_null_one(target: &Target) -> Result<(), Skip> {
-    (target.backend == "cuda").then_some(()).ok_or(Skip("cuBLAS is for CUDA"))?;
-    let (library, mut handle) = (load(&["libcublas.so.13", "libcublas.so.12"])?, null_mut());
+    if target.backend != "cuda" {
+        return Err(Skip("cuBLAS is for CUDA"));
+    }
+    let library = load(&["libcublas.so.13", "libcublas.so.12"])?;
+    let mut handle = null_mut();
     type Saxpy = unsafe extern "C" fn(Handle, i32, &f32, *const f32, i32, *mut f32, i32) -> i32;
     // SAFETY: these are the functions' types, and the spans are long enough.
     unsafe {
@@ -79,18 +83,21 @@ fn cublas_is_ordered_on_our_stream_and_on_the_null_one(target: &Target) -> Resul
 }
 
 fn a_sub_buffer_is_adopted_in_place_and_within_its_bounds(target: &Target) -> Result<(), Skip> {
-    (target.backend == "opencl").then_some(()).ok_or(Skip("sub-buffers are OpenCL's"))?;
+    if target.backend != "opencl" {
+        return Err(Skip("sub-buffers are OpenCL's"));
+    }
     const REGION: u32 = 0x1220;
     type Create = unsafe extern "C" fn(Handle, u64, u32, &[usize; 2], &mut i32) -> Handle;
-    let (opencl, device) = (load(&["libOpenCL.so.1"])?, target.open());
-    let (stream, twice) = (
-        device.stream(),
-        kernel(&device, "KERNEL void twice(GLOBAL u32* p, u64 n) { GRID_LOOP(i, n) p[i] *= 2; }"),
-    );
+    let opencl = load(&["libOpenCL.so.1"])?;
+    let device = target.open();
+    let stream = device.stream();
+    let twice =
+        kernel(&device, "KERNEL void twice(GLOBAL u32* p, u64 n) { GRID_LOOP(i, n) p[i] *= 2; }");
     let mut whole = stream.upload(&[1u32; 4096]).unwrap();
     let loan = whole.slice_mut(..).unwrap().lend_mut().unwrap();
     let (parent, offset) = loan.span().cl_mem().unwrap();
-    let (origin, mut status) = ((offset + 1).next_multiple_of(4096), 0);
+    let origin = (offset + 1).next_multiple_of(4096);
+    let mut status = 0;
     // SAFETY: these are the functions' types. The sub-buffer lies within the loan, and outlives its adoption.
     unsafe {
         let part = opencl.get::<Create>("clCreateSubBuffer").unwrap()(
@@ -130,7 +137,9 @@ fn a_sub_buffer_is_adopted_in_place_and_within_its_bounds(target: &Target) -> Re
 }
 
 fn clblast_is_ordered_on_our_queue(target: &Target) -> Result<(), Skip> {
-    (target.backend == "opencl").then_some(()).ok_or(Skip("CLBlast is for OpenCL"))?;
+    if target.backend != "opencl" {
+        return Err(Skip("CLBlast is for OpenCL"));
+    }
     target.needs_speed()?;
     type Saxpy = unsafe extern "C" fn(
         usize,
@@ -148,7 +157,8 @@ fn clblast_is_ordered_on_our_queue(target: &Target) -> Result<(), Skip> {
     unsafe {
         let saxpy = load(&["libclblast.so.1"])?.get::<Saxpy>("CLBlastSaxpy").unwrap();
         check_saxpy(target, |call, x, y| {
-            let ((xs, x_at), (ys, y_at)) = (x.cl_mem().unwrap(), y.cl_mem().unwrap());
+            let (xs, x_at) = x.cl_mem().unwrap();
+            let (ys, y_at) = y.cl_mem().unwrap();
             saxpy(
                 x.len(),
                 2.0,

@@ -75,9 +75,11 @@ fn views_slice_split_and_cast(target: &Target) {
 
 fn copy_takes_host_memory_on_either_side(target: &Target) {
     let stream = target.open().stream();
-    let (mut first, mut second) =
-        (stream.alloc::<i16>(3).unwrap(), stream.alloc::<i16>(3).unwrap());
-    let (mut vec, mut array, mut last) = (vec![0; 3], [0; 3], [0; 4]);
+    let mut first = stream.alloc::<i16>(3).unwrap();
+    let mut second = stream.alloc::<i16>(3).unwrap();
+    let mut vec = vec![0; 3];
+    let mut array = [0; 3];
+    let mut last = [0; 4];
     stream.copy(&mut first, &[1, -2, 3]).unwrap();
     stream.copy(&mut second, &first).unwrap();
     stream.copy(&mut vec, &second).unwrap();
@@ -89,8 +91,8 @@ fn copy_takes_host_memory_on_either_side(target: &Target) {
 
 fn size_zero_succeeds(target: &Target) {
     let stream = target.open().stream();
-    let (mut empty, mut full) =
-        (stream.upload::<f32>(&[]).unwrap(), stream.upload(&[1.0f32]).unwrap());
+    let mut empty = stream.upload::<f32>(&[]).unwrap();
+    let mut full = stream.upload(&[1.0f32]).unwrap();
     stream.fill(&mut empty, 2.0).unwrap();
     stream.fill(&mut full.slice_mut(1..).unwrap(), 2.0).unwrap();
     stream.copy(&mut empty, &stream.zeros(0).unwrap()).unwrap();
@@ -142,8 +144,10 @@ fn bad_ranges_are_refused_and_write_nothing(target: &Target) {
 }
 
 fn another_devices_buffer_is_refused(target: &Target) {
-    let (ours, theirs) = (target.open().stream(), target.open().stream());
-    let (mut own, mut foreign) = (ours.upload(&[1u8]).unwrap(), theirs.upload(&[2u8]).unwrap());
+    let ours = target.open().stream();
+    let theirs = target.open().stream();
+    let mut own = ours.upload(&[1u8]).unwrap();
+    let mut foreign = theirs.upload(&[2u8]).unwrap();
     refused(ours.download(&foreign), ErrorKind::WrongDevice, &["the source", target.backend]);
     refused(ours.fill(&mut foreign, 0), ErrorKind::WrongDevice, &["the destination"]);
     refused(ours.copy(&mut own, &foreign), ErrorKind::WrongDevice, &[]);

@@ -8,6 +8,7 @@ use gpu_tests::{Case, Skip, Target, cases};
 
 use crate::compiling::{GIVES_VALUE, output};
 
+/// Returns the source of a kernel that writes `value`.
 pub fn giving(value: i32) -> Source {
     Source::new(GIVES_VALUE).define("VALUE", value)
 }
@@ -16,7 +17,7 @@ fn open(target: &Target, cache: &KernelCache) -> Device {
     target.builder().kernel_cache(cache.clone()).open().unwrap()
 }
 
-/// What the kernel gives, and whether it came from the cache.
+/// Returns the kernel's output, and whether its module came from the cache.
 fn run(device: &Device, source: Source) -> (i32, bool) {
     let module = device.compile(source).unwrap();
     let kernel = module.kernel("k").unwrap();
@@ -63,7 +64,8 @@ fn a_second_device_compiles_nothing_until_the_cache_is_cleared_or_off(target: &T
 }
 
 fn any_change_to_a_header_a_define_or_an_option_is_a_miss(target: &Target) {
-    let (folder, includes) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let includes = tempfile::tempdir().unwrap();
     let device = open(target, &KernelCache::at(&folder));
     let [first, second] = ["first", "second"].map(|name| includes.path().join(name));
     [&first, &second].into_iter().for_each(|path| fs::create_dir(path).unwrap());
@@ -127,9 +129,8 @@ fn code_is_never_taken_from_where_another_user_can_write(target: &Target) -> Res
     {
         use std::os::unix::fs::PermissionsExt;
         let root = tempfile::tempdir().unwrap();
-        let (folder, mode) = (root.path().join("cache"), |path: &Path| {
-            path.metadata().unwrap().permissions().mode() & 0o777
-        });
+        let folder = root.path().join("cache");
+        let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
         let cache = KernelCache::at(&folder);
         let device = open(target, &cache);
         run(&device, giving(5));

@@ -1,4 +1,4 @@
-//! Whatever a compiler reads is in the cache's key, or else the source is not cached.
+//! Every input of a compiler must be part of the cache's key, or else the source must not be cached.
 
 use std::fs;
 use std::path::Path;
@@ -10,14 +10,14 @@ use crate::compiling::{GIVES_VALUE, output};
 use crate::host_backend::{needs_host, write_script};
 use crate::processes::child;
 
-/// Compiles the text in the variable `SOURCE`, and prints what the kernel gives and whether it was cached.
+/// Compiles the text in the variable `SOURCE`, and prints the kernel's output and whether it was cached.
 pub fn compile_in_child(selector: &str) {
     let device = Device::open(selector).unwrap();
     let module = device.compile(std::env::var("SOURCE").unwrap() + GIVES_VALUE).unwrap();
     println!("{} {}", output(&device, &module.kernel("k").unwrap()), module.was_cached());
 }
 
-/// What a child prints for `head`, with its cache in `folder`.
+/// Compiles a source that starts with `head` in a child whose cache is in `folder`, and returns the child's output.
 fn compile_with(target: &Target, folder: &Path, head: &str, variable: (&str, &str)) -> String {
     let mut command = child(target, "compile-source");
     command.env("GPU_RUNTIME_CACHE", folder.join("cache")).env("SOURCE", head);
@@ -51,7 +51,8 @@ pub const CASES: &[Case] = cases![
 fn headers_that_the_host_compiler_finds_by_itself_are_seen(target: &Target) -> Result<(), Skip> {
     needs_host(target)?;
     let folder = tempfile::tempdir().unwrap();
-    let (folder, path) = (folder.path(), folder.path().to_str().unwrap());
+    let folder = folder.path();
+    let path = folder.to_str().unwrap();
     write_script(&folder.join("searches"), &format!("exec c++ -isystem {path} \"$@\""));
     write_script(&folder.join("forces"), &format!("exec c++ -include {path}/found.h \"$@\""));
     fs::write(folder.join("flags"), format!("-I{path}")).unwrap();
@@ -105,7 +106,8 @@ fn headers_that_an_opencl_drivers_variable_adds_are_seen(target: &Target) -> Res
 }
 
 fn a_source_with_an_input_that_cannot_be_followed_is_not_cached_and_says_why(target: &Target) {
-    let (cache, folder) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let cache = tempfile::tempdir().unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let device = target.builder().kernel_cache(KernelCache::at(&cache)).open().unwrap();
     fs::write(folder.path().join("found.h"), "// It is __DATE__.").unwrap();
     fs::write(folder.path().join("empty.h"), "\n").unwrap();
@@ -138,7 +140,8 @@ fn a_source_with_an_input_that_cannot_be_followed_is_not_cached_and_says_why(tar
 }
 
 fn swapping_two_links_to_folders_of_headers_is_a_miss(target: &Target) {
-    let (cache, root) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let cache = tempfile::tempdir().unwrap();
+    let root = tempfile::tempdir().unwrap();
     let device = target.builder().kernel_cache(KernelCache::at(&cache)).open().unwrap();
     let links = ["first", "second"].map(|name| root.path().join(name));
     let values = [[1, 2], [2, 1]].map(|order| {
@@ -161,7 +164,7 @@ fn one_very_long_line_is_scanned_and_cached(target: &Target) -> Result<(), Skip>
     needs_host(target)?;
     let cache = tempfile::tempdir().unwrap();
     let device = target.builder().kernel_cache(KernelCache::at(&cache)).open().unwrap();
-    // A scan that goes back over the line for each word would take hours.
+    // A scanner that rereads the line for each word would take hours.
     let source =
         Source::new(format!("// {}\n{GIVES_VALUE}", "embed ".repeat(1_000_000))).define("VALUE", 1);
     assert_eq!(

@@ -11,9 +11,10 @@ use crate::refused;
 
 pub const GIVES_VALUE: &str = "KERNEL void k(GLOBAL i32* out) { *out = VALUE; }";
 
-/// What a kernel that takes one pointer to `i32` writes there.
+/// Launches a kernel that takes one pointer to `i32`, and returns the value that it wrote.
 pub fn output(device: &Device, kernel: &Kernel) -> i32 {
-    let (stream, one) = (device.stream(), Grid::new([1], [1]));
+    let stream = device.stream();
+    let one = Grid::new([1], [1]);
     let mut out = stream.zeros::<i32>(1).unwrap();
     // SAFETY: one item writes the one element.
     unsafe { stream.launch(kernel, one, (&mut out,)) }.unwrap();
@@ -35,12 +36,13 @@ const DISGUISED: &str = "
       Input x, COUNT(n), Point origin, GLOBAL Point* points, GLOBAL void* anything, SHARED_ARRAY(real) tile) {}
     KERNEL void opaque(GLOBAL Hidden* it) {}";
 
-/// Each of the right arguments of `DISGUISED`, replaced in turn by a wrong one.
+/// Replaces each correct argument of `DISGUISED` in turn with a wrong one, and checks that the launch fails.
 fn check_disguised(device: &Device, kernel: &Kernel) {
     let stream = device.stream();
-    let (floats, ints) = (stream.zeros::<f32>(1).unwrap(), stream.zeros::<i32>(1).unwrap());
-    let (points, quads) =
-        (stream.zeros::<[f32; 3]>(1).unwrap(), stream.zeros::<[f32; 4]>(1).unwrap());
+    let floats = stream.zeros::<f32>(1).unwrap();
+    let ints = stream.zeros::<i32>(1).unwrap();
+    let points = stream.zeros::<[f32; 3]>(1).unwrap();
+    let quads = stream.zeros::<[f32; 4]>(1).unwrap();
     let right = || -> Vec<Box<dyn KernelArg>> {
         vec![
             Box::new(1f32),
@@ -90,10 +92,11 @@ pub const CASES: &[Case] = cases![
 ];
 
 fn defines_headers_include_paths_and_options_reach_the_compiler(target: &Target) {
-    let (device, root) = (target.open(), tempfile::tempdir().unwrap());
+    let device = target.open();
+    let root = tempfile::tempdir().unwrap();
     let folder = root.path().join("it's a $(folder) ü; -x");
     fs::create_dir_all(folder.join("deep")).unwrap();
-    // The HIP fixture hands files to NVRTC, which unlike AMD's compiler refuses the mark.
+    // The HIP fixture hands files to NVRTC, which unlike AMD's compiler rejects a byte order mark.
     let mark = if target.backend == "hip" && device.info().name().contains("NVIDIA") {
         ""
     } else {
@@ -120,8 +123,10 @@ fn defines_headers_include_paths_and_options_reach_the_compiler(target: &Target)
 }
 
 fn a_file_compiles_beside_its_headers_and_errors_name_their_own_file(target: &Target) {
-    let (device, folder) = (target.open(), tempfile::tempdir().unwrap());
-    let (main, header) = (folder.path().join("my kernel.c"), folder.path().join("beside.h"));
+    let device = target.open();
+    let folder = tempfile::tempdir().unwrap();
+    let main = folder.path().join("my kernel.c");
+    let header = folder.path().join("beside.h");
     fs::write(&main, format!("\u{feff}#include \"beside.h\"\r\n{GIVES_VALUE}")).unwrap();
     fs::write(&header, "#define VALUE 5").unwrap();
     assert_eq!(value(&device, Source::from_file(&main).unwrap()), 5);
@@ -146,7 +151,8 @@ fn a_file_compiles_beside_its_headers_and_errors_name_their_own_file(target: &Ta
 }
 
 fn bad_settings_are_refused_by_name(target: &Target) {
-    let (device, source) = (target.open(), || Source::new(GIVES_VALUE).define("VALUE", 1));
+    let device = target.open();
+    let source = || Source::new(GIVES_VALUE).define("VALUE", 1);
     for (source, mention) in [
         (source().define("1st", 1), "1st"),
         (source().define("A B", 1), "A B"),
@@ -201,7 +207,7 @@ fn templates_are_made_by_name(target: &Target) -> Result<(), Skip> {
     let module = device.compile(source.clone()).unwrap();
     assert_eq!(output(&device, &module.kernel("lib::k<i32,6*7>").unwrap()), 42);
     let ints = device.stream().zeros::<i32>(1).unwrap();
-    // SAFETY: it is refused.
+    // SAFETY: the call fails before any kernel code runs.
     let launched = unsafe {
         device.stream().launch(
             &module.kernel("lib::k<float, 1>").unwrap(),
@@ -218,7 +224,8 @@ fn templates_are_made_by_name(target: &Target) -> Result<(), Skip> {
 fn native_source_gets_no_prelude_and_is_checked(target: &Target) -> Result<(), Skip> {
     let device = target.open();
     let language = device.info().native_language().ok_or(Skip("the host has only portable C"))?;
-    let (stream, opencl) = (device.stream(), language == Language::OpenCl);
+    let stream = device.stream();
+    let opencl = language == Language::OpenCl;
     let text = if opencl {
         "typedef float u32;
              __kernel __attribute__((reqd_work_group_size(8, 1, 1))) void reverse(__global u32* x, __local u32* tile) {
@@ -233,7 +240,7 @@ fn native_source_gets_no_prelude_and_is_checked(target: &Target) -> Result<(), S
     let reverse =
         device.compile(Source::new(text).language(language)).unwrap().kernel("reverse").unwrap();
     let x = stream.upload(&[0f32, 1., 2., 3., 4., 5., 6., 7.]).unwrap();
-    // SAFETY: eight items have eight elements of each sort of memory.
+    // SAFETY: eight items have eight elements of each kind of memory.
     let launch = |x: &dyn KernelArg, grid: Grid| unsafe {
         stream.launch(
             &reverse,
@@ -266,7 +273,7 @@ fn a_modules_binary_loads_again_and_junk_does_not(target: &Target) {
     assert!(
         kernel.checks() >= if target.backend == "opencl" { Checks::Count } else { Checks::Types }
     );
-    // SAFETY: it is refused.
+    // SAFETY: the call fails before any kernel code runs.
     refused(
         unsafe { device.stream().launch(&kernel, Grid::for_len(1), ()) },
         ErrorKind::ArgumentMismatch,
@@ -285,8 +292,9 @@ fn ptx_cubins_and_fatbins_from_nvcc_load_with_their_sizes_checked(
     if target.name != "cuda" {
         return Err(Skip("they are CUDA's"));
     }
-    let (device, folder) = (target.open(), tempfile::tempdir().unwrap());
-    // SAFETY: each is whole and a compiler's, or is refused.
+    let device = target.open();
+    let folder = tempfile::tempdir().unwrap();
+    // SAFETY: each binary is a compiler's complete output, or is rejected before it runs.
     let load = |bytes: &[u8]| unsafe { device.load_binary(bytes) };
     assert_eq!(output(&device, &load(PTX.as_bytes()).unwrap().kernel("k").unwrap()), 41);
     let architecture = device.info().architecture();
@@ -312,7 +320,7 @@ fn ptx_cubins_and_fatbins_from_nvcc_load_with_their_sizes_checked(
             ["k", "typed"].map(|name| load(&binary).unwrap().kernel(name).unwrap());
         assert_eq!((output(&device, &plain), output(&device, &typed)), (43, 44));
         assert_eq!((plain.checks(), typed.checks()), (Checks::Sizes, Checks::Types), "{sort}");
-        // SAFETY: it is refused.
+        // SAFETY: the call fails before any kernel code runs.
         refused(
             unsafe { device.stream().launch(&plain, Grid::for_len(1), (1u32,)) },
             ErrorKind::ArgumentMismatch,

@@ -1,4 +1,4 @@
-//! The traits of `gpu-core`, as a backend's wrapper or a replaced routine meets them.
+//! The traits of `gpu-core`, as used by code that wraps a backend or replaces its allocator or copier.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -26,7 +26,7 @@ unsafe impl Allocator for Counting {
 
 struct Logging(Arc<Mutex<Vec<(MemcpyKind, usize, usize)>>>);
 
-// SAFETY: every copy is the default one.
+// SAFETY: every copy is passed to the default copier.
 unsafe impl Copier for Logging {
     unsafe fn copy(
         &self,
@@ -45,7 +45,8 @@ pub const CASES: &[Case] = cases![
 ];
 
 fn every_memory_kind_is_aligned_and_takes_copies(target: &Target) {
-    let (backend, name) = (target.bare_backend(), target.open().info().name().to_owned());
+    let backend = target.bare_backend();
+    let name = target.open().info().name().to_owned();
     let device =
         backend.discover().unwrap().devices.into_iter().find(|it| it.name == name).unwrap();
     let context = backend.open(&device).unwrap();
@@ -63,11 +64,12 @@ fn every_memory_kind_is_aligned_and_takes_copies(target: &Target) {
         );
         assert!(memory.size() >= 1000 && memory.device_address().is_none_or(|at| at % 256 == 0));
         if kind == MemoryKind::Pinned && device.argument_alignment.is_some() {
-            // SAFETY: nothing has used it. Without addresses a queue cannot copy from host to host.
+            // SAFETY: no work has used the memory. A device without addresses cannot queue a host-to-host copy.
             unsafe { context.free(memory) }.unwrap();
             continue;
         }
-        let (mut sent, mut back) = ([1u8, 2, 3], [0u8; 3]);
+        let mut sent = [1u8, 2, 3];
+        let mut back = [0u8; 3];
         let there = Endpoint::Memory(&memory, 997);
         // SAFETY: the ranges are in bounds, and outlive the wait.
         unsafe {
@@ -103,8 +105,9 @@ fn a_replaced_copier_sees_each_direction_and_shape(target: &Target) {
     stream.copy_within(&mut buffer, ..1, 2).unwrap();
     assert_eq!(stream.download(&buffer).unwrap(), [1, 2, 1]);
 
-    let (mut tall, mut host, column) =
-        (stream.alloc::<u8>(2000).unwrap(), [0u8; 2000], Layout::new([1, 1000]).pitch(2));
+    let mut tall = stream.alloc::<u8>(2000).unwrap();
+    let mut host = [0u8; 2000];
+    let column = Layout::new([1, 1000]).pitch(2);
     stream
         .copy_rect(RectMut::new(&mut tall, column).unwrap(), Rect::new(&[5; 2000], column).unwrap())
         .unwrap();

@@ -6,7 +6,7 @@ use safetensors::tensor::TensorView;
 
 use crate::noise;
 
-/// Its standard output if it succeeds, and otherwise its standard error.
+/// Runs an example. Returns its standard output if it succeeds, and otherwise its standard error.
 fn run(target: &Target, example: &str, args: &[&str]) -> Result<String, String> {
     let program = sibling_binary(&format!("{example}-under-test"));
     let output =
@@ -39,7 +39,8 @@ fn bignum_axpy(target: &Target) {
 }
 
 fn load_weights_verifies_every_tensor_and_names_a_bad_file(target: &Target) {
-    let (bytes, folder) = (noise(20_002, 1), tempfile::tempdir().unwrap());
+    let bytes = noise(20_002, 1);
+    let folder = tempfile::tempdir().unwrap();
     let tensors = [
         ("empty", Dtype::F32, 0, 0),
         ("odd", Dtype::U8, 3, 3),
@@ -48,10 +49,8 @@ fn load_weights_verifies_every_tensor_and_names_a_bad_file(target: &Target) {
     .map(|(name, kind, len, size)| {
         (name, TensorView::new(kind, vec![len], &bytes[..size]).unwrap())
     });
-    let (whole, path) = (
-        safetensors::serialize(tensors, None).unwrap(),
-        folder.path().join("my model.safetensors"),
-    );
+    let whole = safetensors::serialize(tensors, None).unwrap();
+    let path = folder.path().join("my model.safetensors");
     let load = |bytes: &[u8]| {
         std::fs::write(&path, bytes).unwrap();
         run(target, "load_weights", &[path.to_str().unwrap()])

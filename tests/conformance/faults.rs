@@ -3,17 +3,20 @@
 use gpu_runtime::{
     Device, ErrorKind, FaultInjector, Grid, Layout, MemoryKind, Rect, RectMut, Result,
 };
-use gpu_tests::{Case, Skip, Target, cases, let_mistakes_show};
+use gpu_tests::{Case, Skip, Target, cases, eventually};
 
 const ADD: &str =
     "KERNEL void add(GLOBAL u32* x, u32 term, u64 n) { GRID_LOOP(i, n) x[i] += term; }";
 const LARGE: usize = 300_000;
 
-/// It panics on wrong data, and returns the first error.
+/// Runs most kinds of operation once. Panics on wrong data, and returns the first error.
 fn workload(device: &Device) -> Result<()> {
-    let (a, b, add) = (device.stream(), device.new_stream()?, device.compile(ADD)?.kernel("add")?);
+    let a = device.stream();
+    let b = device.new_stream()?;
+    let add = device.compile(ADD)?.kernel("add")?;
     let sent: Vec<u32> = (0..LARGE as u32).collect();
-    let (start, mut large) = (a.record()?, a.upload(&sent)?);
+    let start = a.record()?;
+    let mut large = a.upload(&sent)?;
     let mut small = b.zeros::<u32>(64)?;
     b.copy(&mut small.slice_mut(1..)?, &large.slice(1..64)?)?;
     let mut builder = b.new_graph();
@@ -51,13 +54,14 @@ fn workload(device: &Device) -> Result<()> {
     drop((large, shared, b));
     device.trim_pool()?;
     device.synchronize()?;
-    // A host function that cannot run says so only here.
+    // A host function that could not run reports its error only here.
     device.take_error().map_or(Ok(()), Err)?;
     assert_eq!(first, 7);
     Ok(())
 }
 
-/// Fails every `step`th call, until there is one past the workload's last.
+/// Runs the workload repeatedly, and fails one backend call in each run, `step` calls later than in the run before.
+/// Stops when the workload ends before the failing call.
 fn sweep(target: &Target, kind: ErrorKind, step: usize) {
     for passing in (0..).step_by(step) {
         let faults = FaultInjector::new();
@@ -88,12 +92,12 @@ fn sweep(target: &Target, kind: ErrorKind, step: usize) {
         }
         // The last owner may be a thread that is finishing a callback.
         let released = || {
-            faults.live_handles() == 0 || (std::thread::yield_now(), faults.live_handles() == 0).1
+            if faults.live_handles() > 0 {
+                std::thread::yield_now();
+            }
+            faults.live_handles() == 0
         };
-        assert!(
-            (0..300).any(|_| released() || (let_mistakes_show(), false).1),
-            "call {passing}, {outcome:?}, leaked: {faults:?}"
-        );
+        assert!(eventually(released), "call {passing}, {outcome:?}, leaked: {faults:?}");
         if unreached {
             return assert!(passing > 50);
         }

@@ -11,7 +11,7 @@ use tracing::span::{Attributes, Id, Record};
 
 use crate::refused;
 
-/// The words of a `DLManagedTensorVersioned`.
+// Offsets of fields in a `DLManagedTensorVersioned`, in 64-bit words.
 const VERSION: usize = 0;
 const DEVICE: usize = 5;
 const STRIDES: usize = 8;
@@ -81,7 +81,7 @@ fn arrays_of_any_strides_go_both_ways_in_row_major_order(target: &Target) {
 
 fn a_strided_array_reaches_the_driver_as_rows(target: &Target) {
     struct Rows(Arc<Mutex<usize>>);
-    // SAFETY: every copy is the default's.
+    // SAFETY: every copy is passed to the default copier.
     unsafe impl gpu_core::Copier for Rows {
         unsafe fn copy(
             &self,
@@ -101,16 +101,18 @@ fn a_strided_array_reaches_the_driver_as_rows(target: &Target) {
 fn halves_are_elements_and_arguments(target: &Target) {
     let device = target.open();
     let source = "KERNEL void k(GLOBAL u16* x, u16 y, GLOBAL const u16* z) { x[0] ^= 0x8000; x[1] = y; x[2] = z[0]; }";
-    let (stream, kernel) = (device.stream(), device.compile(source).unwrap().kernel("k").unwrap());
-    let (mut x, z) =
-        (stream.upload(&[f16::ONE; 3]).unwrap(), stream.upload(&[bf16::ZERO]).unwrap());
+    let stream = device.stream();
+    let kernel = device.compile(source).unwrap().kernel("k").unwrap();
+    let mut x = stream.upload(&[f16::ONE; 3]).unwrap();
+    let z = stream.upload(&[bf16::ZERO]).unwrap();
     // SAFETY: one item touches those elements.
     unsafe { stream.launch(&kernel, Grid::new([1], [1]), (&mut x, f16::PI, &z)) }.unwrap();
     assert_eq!(stream.download(&x).unwrap(), [f16::NEG_ONE, f16::PI, f16::ZERO]);
 }
 
 fn a_tensor_is_shared_in_place_and_given_back_once(target: &Target) {
-    let (ours, theirs) = (target.open().stream(), target.open().stream());
+    let ours = target.open().stream();
+    let theirs = target.open().stream();
     let mut buffer = ours.upload(&[1f32; 8]).unwrap();
     for legacy in [false, true] {
         let exported = buffer.slice_mut(2..).unwrap().to_dlpack_mut(&[2, 3]).unwrap();
@@ -142,7 +144,8 @@ fn an_unfit_tensor_is_refused_and_kept(target: &Target) {
     let stream = target.open().stream();
     let buffer = stream.zeros::<f32>(6).unwrap();
     refused(buffer.as_view().to_dlpack(&[4, 2]), ErrorKind::LengthMismatch, &["[4, 2]"]);
-    let (tensor, transposed) = (buffer.as_view().to_dlpack(&[2, 3]).unwrap(), [1i64, 2]);
+    let tensor = buffer.as_view().to_dlpack(&[2, 3]).unwrap();
+    let transposed = [1i64, 2];
     // SAFETY: each edit leaves a valid structure, which is taken over once.
     unsafe {
         let edited = |word: usize, value: u64| {
@@ -169,7 +172,8 @@ fn an_unfit_tensor_is_refused_and_kept(target: &Target) {
 }
 
 fn operations_are_spans(target: &Target) {
-    let (device, spans) = (target.open(), Spans::default());
+    let device = target.open();
+    let spans = Spans::default();
     tracing::subscriber::with_default(spans.clone(), || {
         let _step = gpu_runtime::profile::range("step");
         let kernel =

@@ -1,4 +1,4 @@
-//! Raw handles, out to other libraries and in from them.
+//! Passing raw handles to other libraries, and adopting theirs.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
@@ -28,13 +28,15 @@ pub const CASES: &[Case] = cases![
 
 fn a_span_unwraps_into_what_a_library_takes(target: &Target) -> Result<(), Skip> {
     let device = target.open();
-    let (stream, mut buffer) = (device.stream(), device.stream().zeros::<f32>(100).unwrap());
+    let stream = device.stream();
+    let mut buffer = device.stream().zeros::<f32>(100).unwrap();
     let address = buffer.as_view().device_address();
     stream
         .foreign()
         .run(|call| {
             let (head, tail) = buffer.split_at_mut(10)?;
-            let (head, tail) = (call.write(head)?, call.write(tail)?);
+            let head = call.write(head)?;
+            let tail = call.write(tail)?;
             assert_eq!(
                 (tail.len(), tail.device_ptr() as u64),
                 (90, address.map_or(0, |it| it + 40))
@@ -57,7 +59,8 @@ fn a_span_unwraps_into_what_a_library_takes(target: &Target) -> Result<(), Skip>
 
 fn a_librarys_error_names_the_call_site_and_tracking_comes_back(target: &Target) {
     let stream = target.open().stream();
-    let (line, failed) = (line!(), stream.foreign().run::<()>(|_| Err("status 13".into())));
+    let failed = stream.foreign().run::<()>(|_| Err("status 13".into()));
+    let line = line!() - 1;
     refused(failed, ErrorKind::Foreign, &["status 13", &format!("foreign.rs:{line}")]);
     let other = target.open().stream().zeros::<u8>(1).unwrap();
     refused(
@@ -91,10 +94,8 @@ fn a_call_waits_only_if_it_is_asked_to(target: &Target) -> Result<(), Skip> {
 
 fn a_loan_waits_keeps_the_device_out_and_outlives_its_buffer(target: &Target) {
     let stream = target.open().stream();
-    let (mut pinned, source) = (
-        stream.alloc_shared::<u32>(MemoryKind::Pinned, 64).unwrap(),
-        stream.upload(&[7; 64]).unwrap(),
-    );
+    let mut pinned = stream.alloc_shared::<u32>(MemoryKind::Pinned, 64).unwrap();
+    let source = stream.upload(&[7; 64]).unwrap();
     stream.copy(&mut pinned, &source).unwrap();
     let loan = pinned.slice_mut(..32).unwrap().lend_mut().unwrap();
     refused(stream.copy(&mut pinned, &source), ErrorKind::InUse, &["loan"]);
@@ -112,10 +113,12 @@ fn a_loan_waits_keeps_the_device_out_and_outlives_its_buffer(target: &Target) {
 }
 
 fn adopted_memory_is_used_in_place_and_its_owner_goes_after_its_work(target: &Target) {
-    let (theirs, ours) = (target.open().stream(), target.open().stream());
+    let theirs = target.open().stream();
+    let ours = target.open().stream();
     let mut buffer = theirs.upload(&[1u32; 100]).unwrap();
-    let (loan, owner) = (buffer.slice_mut(3..).unwrap().lend_mut().unwrap(), Arc::new(()));
-    // SAFETY: the loan keeps the memory, and the other calls are refused.
+    let loan = buffer.slice_mut(3..).unwrap().lend_mut().unwrap();
+    let owner = Arc::new(());
+    // SAFETY: the loan keeps the memory alive, and the other calls fail before they use it.
     unsafe {
         refused(
             ours.adopt::<u32>(RawMemory::Address(0), 1, ()),
@@ -136,14 +139,16 @@ fn adopted_memory_is_used_in_place_and_its_owner_goes_after_its_work(target: &Ta
 }
 
 fn an_adopted_stream_runs_both_libraries_work_in_order(target: &Target) -> Result<(), Skip> {
-    let (theirs, device) = (target.open().new_stream().unwrap(), target.open());
-    // SAFETY: the two devices share a context, and the clone keeps the stream.
+    let theirs = target.open().new_stream().unwrap();
+    let device = target.open();
+    // SAFETY: the two devices share a context, and the clone keeps the stream alive.
     let adopted = unsafe { device.adopt_stream(theirs.raw_stream().unwrap(), theirs.clone()) };
     if target.backend == "host" {
         refused(adopted, ErrorKind::Unsupported, &["adopt"]);
         return Err(Skip("the host has no raw streams"));
     }
-    let (ours, mut buffer) = (adopted.unwrap(), device.stream().zeros::<u8>(9).unwrap());
+    let ours = adopted.unwrap();
+    let mut buffer = device.stream().zeros::<u8>(9).unwrap();
     device.synchronize().unwrap();
     let stall = Stall::new(&theirs)?;
     assert!(!ours.is_idle().unwrap());

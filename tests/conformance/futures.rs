@@ -12,16 +12,17 @@ use pollster::block_on;
 
 use crate::{MIB, noise, refused};
 
-struct Bell(Sender<()>);
+/// A waker that sends a message when it is woken.
+struct ChannelWaker(Sender<()>);
 
-impl Wake for Bell {
+impl Wake for ChannelWaker {
     fn wake(self: Arc<Self>) {
         let _ = self.0.send(());
     }
 }
 
 fn next<T>(receiver: &Receiver<T>) -> T {
-    receiver.recv_timeout(Duration::from_secs(20)).expect("something is stuck")
+    receiver.recv_timeout(Duration::from_secs(20)).expect("no message arrived within 20 seconds")
 }
 
 pub const CASES: &[Case] = cases![
@@ -71,7 +72,7 @@ fn a_future_waits_without_polling_and_wakes_its_latest_task_once(
     let mut pending = pin!(stream.synchronize_async());
     let [(stale, never), (waker, woken)] = [(); 2].map(|()| {
         let (sender, receiver) = channel();
-        (Waker::from(Arc::new(Bell(sender))), receiver)
+        (Waker::from(Arc::new(ChannelWaker(sender))), receiver)
     });
     assert!(
         [&stale, &waker]
@@ -97,7 +98,8 @@ fn a_future_waits_without_polling_and_wakes_its_latest_task_once(
 
 fn an_earlier_event_does_not_wait_behind_a_later_future(target: &Target) -> Result<(), Skip> {
     let device = target.open();
-    let (stream, other) = (device.stream(), device.new_stream().unwrap());
+    let stream = device.stream();
+    let other = device.new_stream().unwrap();
     let first = Stall::new(&stream)?;
     let early = stream.record().unwrap();
     let second = Stall::new(&stream)?;
@@ -114,7 +116,8 @@ fn an_earlier_event_does_not_wait_behind_a_later_future(target: &Target) -> Resu
 
 fn a_cancelled_or_forgotten_future_frees_nothing_in_use(target: &Target) -> Result<(), Skip> {
     let device = target.open();
-    let (stream, other) = (device.stream(), device.new_stream().unwrap());
+    let stream = device.stream();
+    let other = device.new_stream().unwrap();
     drop(block_on(stream.download_async(&stream.upload(&[0u32; 10_000]).unwrap())));
     let buffers = [1u32, 2, 3].map(|value| stream.upload(&[value; 10_000]).unwrap());
     let stall = Stall::new(&stream)?;
@@ -132,10 +135,12 @@ fn a_cancelled_or_forgotten_future_frees_nothing_in_use(target: &Target) -> Resu
 
 fn callbacks_run_in_order_after_the_work_and_may_use_the_device(target: &Target) {
     let stream = target.open().stream();
-    let ((sender, order), mut buffer) = (channel(), stream.zeros::<u8>(1).unwrap());
+    let (sender, order) = channel();
+    let mut buffer = stream.zeros::<u8>(1).unwrap();
     let stall = Stall::new(&stream).ok();
     stream.fill(&mut buffer, 50).unwrap();
-    let (inner, first) = (stream.clone(), sender.clone());
+    let inner = stream.clone();
+    let first = sender.clone();
     stream
         .on_complete(move |done| {
             let other = done.and_then(|()| inner.device().new_stream()).unwrap();
@@ -156,13 +161,14 @@ fn callbacks_run_in_order_after_the_work_and_may_use_the_device(target: &Target)
 
 fn later_work_on_any_stream_waits_for_a_host_function(target: &Target) {
     let device = target.open();
-    let (stream, other) = (device.stream(), device.new_stream().unwrap());
+    let stream = device.stream();
+    let other = device.new_stream().unwrap();
     for kind in [MemoryKind::Pinned, MemoryKind::Managed]
         .into_iter()
         .filter(|&it| device.info().has_memory_kind(it))
     {
-        let (mut shared, mut buffer) =
-            (stream.alloc_shared::<u32>(kind, 1000).unwrap(), stream.zeros(1000).unwrap());
+        let mut shared = stream.alloc_shared::<u32>(kind, 1000).unwrap();
+        let mut buffer = stream.zeros(1000).unwrap();
         for _ in 0..3 {
             other.copy(&mut shared, &buffer).unwrap();
             stream
@@ -191,9 +197,11 @@ fn a_panic_in_a_host_function_is_reported_and_the_stream_goes_on(target: &Target
 }
 
 fn callbacks_may_drop_the_last_owner_while_another_thread_frees_memory(target: &Target) {
-    let (device, (sender, done)) = (target.open(), channel());
-    let (stream, trimmer, finished) =
-        (device.new_stream().unwrap(), device.clone(), sender.clone());
+    let device = target.open();
+    let (sender, done) = channel();
+    let stream = device.new_stream().unwrap();
+    let trimmer = device.clone();
+    let finished = sender.clone();
     std::thread::spawn(move || {
         (0..30).for_each(|_| {
             trimmer
@@ -219,13 +227,10 @@ fn callbacks_may_drop_the_last_owner_while_another_thread_frees_memory(target: &
 
 fn a_registered_vec_comes_back_itself_after_a_host_function(target: &Target) -> Result<(), Skip> {
     let stream = target.open().stream();
-    stream
-        .device()
-        .info()
-        .can_register_memory()
-        .then_some(())
-        .ok_or(Skip("the device cannot register memory"))?;
-    // What host functions capture is dropped later, on another thread, which this callback can hold up.
+    if !stream.device().info().can_register_memory() {
+        return Err(Skip("the device cannot register memory"));
+    }
+    // A host function's captured values are dropped later, on another thread, which this callback blocks.
     let (release, released) = channel::<()>();
     stream.on_complete(move |_| _ = released.recv()).unwrap();
     let mut elements = vec![1u32; 100_000];
@@ -250,13 +255,16 @@ fn events_awaited_newest_first_share_one_thread_and_wake_in_order(
         }
     }
 
-    let (stream, (sender, woken)) = (target.open().stream(), channel());
+    let stream = target.open().stream();
+    let (sender, woken) = channel();
     let waker = Waker::from(Arc::new(Witness(sender)));
     // A GPU's queue has room for few timed events behind a pause.
     let count = if target.backend == "host" { 150 } else { 10 };
     let record = || (0..count).map(|_| stream.record().unwrap()).collect::<Vec<_>>();
-    let (first, early, second, late) =
-        (Stall::new(&stream)?, record(), Stall::new(&stream)?, record());
+    let first = Stall::new(&stream)?;
+    let early = record();
+    let second = Stall::new(&stream)?;
+    let late = record();
     let start = |event: &gpu_runtime::Event| {
         let mut pending = Box::pin(event.into_future());
         assert!(pending.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
@@ -281,11 +289,13 @@ fn an_event_does_not_wait_behind_the_host_function_that_follows_it(
         return Err(Skip("the driver may end only one pause at a time"));
     }
     let device = target.open();
-    let (stream, other) = (device.stream(), device.new_stream().unwrap());
-    let (mut pinned, source) =
-        (stream.alloc_shared::<u8>(MemoryKind::Pinned, 1).unwrap(), stream.zeros(1).unwrap());
+    let stream = device.stream();
+    let other = device.new_stream().unwrap();
+    let mut pinned = stream.alloc_shared::<u8>(MemoryKind::Pinned, 1).unwrap();
+    let source = stream.zeros(1).unwrap();
     device.synchronize().unwrap();
-    let (first, second) = (Stall::new(&stream)?, Stall::new(&other)?);
+    let first = Stall::new(&stream)?;
+    let second = Stall::new(&other)?;
     other.copy(&mut pinned, &source).unwrap();
     let event = stream.record().unwrap();
     stream.update_on_host(&mut pinned, |all| all[0] = 1).unwrap();

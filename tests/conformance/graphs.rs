@@ -8,9 +8,11 @@ use crate::refused;
 
 pub const ADD: &str = "KERNEL void add(GLOBAL const u32* x, GLOBAL u32* y, u32 extra, u64 n) { GRID_LOOP(i, n) y[i] += x[i] + extra; }";
 
-/// Adds `x`, and one, to `y`, through a temporary.
+/// Builds a graph that adds `x + 1` to `y`, through a temporary buffer.
 fn adding(stream: &Stream, x: &Buffer<u32>, y: &mut Buffer<u32>) -> Graph {
-    let (mut builder, add, len) = (stream.new_graph(), kernel(stream.device(), ADD), x.len());
+    let mut builder = stream.new_graph();
+    let add = kernel(stream.device(), ADD);
+    let len = x.len();
     let mut temporary = builder.zeros::<u32>(len).unwrap();
     // SAFETY: every buffer has `len` elements.
     unsafe {
@@ -33,11 +35,13 @@ pub const CASES: &[Case] = cases![
 
 fn every_sort_of_step_replays_on_fresh_input(target: &Target) {
     let device = target.open();
-    let (stream, add) = (device.stream(), kernel(&device, ADD));
+    let stream = device.stream();
+    let add = kernel(&device, ADD);
     let [mut input, mut output] =
         [4, 12].map(|len| stream.alloc_shared::<u32>(MemoryKind::Pinned, len).unwrap());
     let mut builder = stream.new_graph();
-    let (mut x, mut y) = (builder.alloc::<u32>(5).unwrap(), builder.alloc::<u32>(12).unwrap());
+    let mut x = builder.alloc::<u32>(5).unwrap();
+    let mut y = builder.alloc::<u32>(12).unwrap();
     builder.copy(&mut x.slice_mut(1..).unwrap(), &input).unwrap();
     builder.fill(&mut y, 0x100).unwrap();
     builder
@@ -52,7 +56,8 @@ fn every_sort_of_step_replays_on_fresh_input(target: &Target) {
         )
     }
     .unwrap();
-    let (last, spaced) = (x.slice(3..).unwrap(), Layout::new([1, 2]).pitch(4));
+    let last = x.slice(3..).unwrap();
+    let spaced = Layout::new([1, 2]).pitch(4);
     builder
         .copy_rect(
             RectMut::new(&mut y.slice_mut(7..).unwrap(), spaced).unwrap(),
@@ -82,7 +87,8 @@ fn a_graph_keeps_its_buffers_and_kernels_and_then_lets_them_go(
     let (builder, probe) = target.probed();
     let device = builder.open().unwrap();
     let stream = device.stream();
-    let (x, mut y) = (stream.upload(&[5u32; 64]).unwrap(), stream.zeros::<u32>(64).unwrap());
+    let x = stream.upload(&[5u32; 64]).unwrap();
+    let mut y = stream.zeros::<u32>(64).unwrap();
     let block = device.pool_stats().unwrap().used() / 2;
     let graph = adding(&stream, &x, &mut y);
     drop(x);
@@ -110,8 +116,10 @@ fn a_graph_keeps_its_buffers_and_kernels_and_then_lets_them_go(
 fn a_replay_is_ordered_with_other_streams(target: &Target) -> Result<(), Skip> {
     let device = target.open();
     let [writer, replayer, reader] = [(); 3].map(|()| device.new_stream().unwrap());
-    let (mut x, mut y) = (writer.zeros::<u32>(64).unwrap(), writer.zeros::<u32>(64).unwrap());
-    let (graph, mut seen) = (adding(&writer, &x, &mut y), reader.zeros::<u32>(64).unwrap());
+    let mut x = writer.zeros::<u32>(64).unwrap();
+    let mut y = writer.zeros::<u32>(64).unwrap();
+    let graph = adding(&writer, &x, &mut y);
+    let mut seen = reader.zeros::<u32>(64).unwrap();
     replayer.replay(&graph).and_then(|()| device.synchronize()).unwrap();
 
     let stall = Stall::new(&writer)?;
@@ -128,7 +136,8 @@ fn a_replay_is_ordered_with_other_streams(target: &Target) -> Result<(), Skip> {
 fn threads_that_replay_over_one_buffer_lose_no_update(target: &Target) {
     let device = target.open();
     let stream = device.stream();
-    let (x, mut y) = (stream.zeros::<u32>(64).unwrap(), stream.zeros::<u32>(64).unwrap());
+    let x = stream.zeros::<u32>(64).unwrap();
+    let mut y = stream.zeros::<u32>(64).unwrap();
     let graphs = [(); 2].map(|()| adding(&stream, &x, &mut y));
     std::thread::scope(|scope| {
         for graph in graphs.iter().cycle().take(4) {
@@ -140,11 +149,13 @@ fn threads_that_replay_over_one_buffer_lose_no_update(target: &Target) {
 }
 
 fn bad_steps_are_refused_and_left_out(target: &Target) {
-    let (stream, other) = (target.open().stream(), target.open().stream());
+    let stream = target.open().stream();
+    let other = target.open().stream();
     let [mut pinned, second] =
         [(); 2].map(|()| stream.alloc_shared::<u32>(MemoryKind::Pinned, 2).unwrap());
-    let (mut builder, mut x, add) =
-        (stream.new_graph(), stream.upload(&[1u32, 2]).unwrap(), kernel(stream.device(), ADD));
+    let mut builder = stream.new_graph();
+    let mut x = stream.upload(&[1u32, 2]).unwrap();
+    let add = kernel(stream.device(), ADD);
     stream.replay(&stream.new_graph().build().unwrap()).unwrap();
     refused(builder.copy(&mut x, &second.slice(1..).unwrap()), ErrorKind::LengthMismatch, &[]);
     refused(builder.copy(&mut x, &other.zeros(2).unwrap()), ErrorKind::WrongDevice, &[]);
@@ -155,7 +166,7 @@ fn bad_steps_are_refused_and_left_out(target: &Target) {
         ErrorKind::InvalidValue,
         &["host slice"],
     );
-    // SAFETY: it is refused.
+    // SAFETY: the call fails before any kernel code runs.
     refused(
         unsafe { builder.launch(&add, Grid::for_len(1), (&x,)) },
         ErrorKind::ArgumentMismatch,
@@ -177,8 +188,8 @@ fn a_registered_vec_outlives_its_buffer_in_a_graph(target: &Target) -> Result<()
     if !stream.device().info().can_register_memory() {
         return Err(Skip("the device cannot register memory"));
     }
-    let (registered, mut x) =
-        (stream.register(&mut vec![3u8; 1 << 20]).unwrap(), stream.zeros::<u8>(1 << 20).unwrap());
+    let registered = stream.register(&mut vec![3u8; 1 << 20]).unwrap();
+    let mut x = stream.zeros::<u8>(1 << 20).unwrap();
     let mut builder = stream.new_graph();
     builder.copy(&mut x, &registered).unwrap();
     let graph = builder.build().unwrap();
@@ -194,11 +205,13 @@ fn a_registered_vec_outlives_its_buffer_in_a_graph(target: &Target) -> Result<()
 fn fills_with_wide_values_hold_little_memory(target: &Target) -> Result<(), Skip> {
     target.needs_speed()?;
     let device = target.open();
-    let (stream, len) = (device.stream(), 400_001);
+    let stream = device.stream();
+    let len = 400_001;
     let mut on_device = stream.zeros::<[u32; 3]>(len).unwrap();
     let mut pinned = stream.alloc_shared::<[u32; 3]>(MemoryKind::Pinned, len).unwrap();
     for mut view in [on_device.as_view_mut(), pinned.as_view_mut()] {
-        let (mut builder, before) = (stream.new_graph(), device.pool_stats().unwrap().used());
+        let mut builder = stream.new_graph();
+        let before = device.pool_stats().unwrap().used();
         (0..40).for_each(|step| {
             builder.fill(&mut view.slice_mut(step as usize..).unwrap(), [step % 30, 1, 2]).unwrap()
         });
@@ -216,9 +229,13 @@ fn fills_with_wide_values_hold_little_memory(target: &Target) -> Result<(), Skip
 
 fn launches_on_misaligned_views_hold_little_memory(target: &Target) {
     let device = target.open();
-    let (stream, add, len) = (device.stream(), kernel(&device, ADD), 1 << 18);
-    let (x, mut y) = (stream.zeros::<u32>(len).unwrap(), stream.zeros::<u32>(len).unwrap());
-    let (mut builder, before) = (stream.new_graph(), device.pool_stats().unwrap().used());
+    let stream = device.stream();
+    let add = kernel(&device, ADD);
+    let len = 1 << 18;
+    let x = stream.zeros::<u32>(len).unwrap();
+    let mut y = stream.zeros::<u32>(len).unwrap();
+    let mut builder = stream.new_graph();
+    let before = device.pool_stats().unwrap().used();
     for _ in 0..20 {
         // SAFETY: both views have more than two elements.
         unsafe {

@@ -1,9 +1,9 @@
-//! Faults that users have met in other runtimes, and that no other module's subject covers.
+//! Bugs that users have met in other runtimes, and that fit no other module.
 
 use std::thread;
 
 use gpu_runtime::{Device, DeviceKind, ErrorKind, Grid, MemoryKind, Mirror, SharedArray, Source};
-use gpu_tests::{Case, Skip, Stall, Target, cases, let_mistakes_show};
+use gpu_tests::{Case, Skip, Stall, Target, cases, eventually, let_mistakes_show};
 
 use crate::{MIB, processes, refused};
 
@@ -22,7 +22,7 @@ fn add(
     stream.download::<u32>(&y).unwrap()
 }
 
-/// It runs in a child, since a GPU's context does not recover.
+/// Launches a kernel that faults. This runs in a child process, since a GPU's context does not recover.
 pub fn fault_a_kernel(selector: &str) {
     let device = Device::open(selector).unwrap();
     let fault =
@@ -32,13 +32,14 @@ pub fn fault_a_kernel(selector: &str) {
         .unwrap()
         .kernel("k")
         .unwrap();
-    let (stream, other) = (device.new_stream().unwrap(), device.stream());
+    let stream = device.new_stream().unwrap();
+    let other = device.stream();
     let alive = (
         stream.upload(&[1u8; 9]).unwrap(),
         other.zeros::<u8>(3 * MIB).unwrap(),
         stream.record().unwrap(),
     );
-    // SAFETY: the fault is the device's to catch, and harms nothing of this process.
+    // SAFETY: the device catches the fault, so it corrupts no memory of this process.
     unsafe { stream.launch(&kernel, Grid::new([1], [2]), (None::<&gpu_runtime::Buffer<u32>>,)) }
         .unwrap();
     let cause = stream.synchronize().unwrap_err();
@@ -77,8 +78,8 @@ pub const CASES: &[Case] = cases![
 
 fn an_upload_has_arrived_for_a_kernel_on_any_stream(target: &Target) {
     let device = target.open();
-    let (other, kernel) =
-        (device.new_stream().unwrap(), device.compile(ADD).unwrap().kernel("add").unwrap());
+    let other = device.new_stream().unwrap();
+    let kernel = device.compile(ADD).unwrap().kernel("add").unwrap();
     for (round, len) in (1..)
         .zip([1, 10_000, 70_000, 500_000].repeat(5))
         .take(if target.is_simulated() { 2 } else { 20 })
@@ -92,7 +93,7 @@ fn an_upload_has_arrived_for_a_kernel_on_any_stream(target: &Target) {
 
 fn a_faulting_kernel_loses_the_device_and_no_drop_panics(target: &Target) -> Result<(), Skip> {
     if target.backend == "opencl" && target.open().info().kind() != DeviceKind::Gpu {
-        return Err(Skip("a fault on a CPU's OpenCL is the process's own"));
+        return Err(Skip("on a CPU OpenCL device, a fault crashes the process"));
     }
     processes::assert_silent_success(target, "fault");
     Ok(())
@@ -100,8 +101,9 @@ fn a_faulting_kernel_loses_the_device_and_no_drop_panics(target: &Target) -> Res
 
 fn a_handled_error_is_not_blamed_on_a_later_call(target: &Target) {
     let device = target.open();
-    let (stream, kernel) = (device.stream(), device.compile(ADD).unwrap().kernel("add").unwrap());
-    // A CUDA or HIP driver refuses this itself, at once, since the context has some of the memory.
+    let stream = device.stream();
+    let kernel = device.compile(ADD).unwrap().kernel("add").unwrap();
+    // A CUDA or HIP driver rejects this size at once, since the context itself uses some of the device's memory.
     let too_much =
         device.info().max_allocation() + u64::from(!["cuda", "hip"].contains(&target.backend));
     refused(stream.alloc::<u8>(too_much as usize), ErrorKind::OutOfMemory, &[]);
@@ -122,8 +124,10 @@ fn a_buffer_past_the_largest_is_refused_before_the_driver_could_accept_it(target
 }
 
 fn churn_over_two_streams_keeps_every_buffers_contents(target: &Target) {
-    let (device, mut rng) = (target.open(), fastrand::Rng::with_seed(1));
-    let (streams, mut alive) = ([device.stream(), device.new_stream().unwrap()], Vec::new());
+    let device = target.open();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let streams = [device.stream(), device.new_stream().unwrap()];
+    let mut alive = Vec::new();
     for value in 0..400u32 {
         let mut buffer = streams[rng.usize(..2)].alloc(rng.usize(1..20_000)).unwrap();
         streams[rng.usize(..2)].fill(&mut buffer, value).unwrap();
@@ -157,12 +161,11 @@ fn pinned_memory_is_rounded_little_and_not_hoarded(target: &Target) -> Result<()
 fn shared_memory_in_use_is_freed_only_after_its_work(target: &Target) -> Result<(), Skip> {
     let (builder, probe) = target.probed();
     let device = builder.open().unwrap();
-    device
-        .info()
-        .has_memory_kind(MemoryKind::Managed)
-        .then_some(())
-        .ok_or(Skip("the device has no managed memory"))?;
-    let (stream, mut copy) = (device.stream(), device.stream().zeros::<u32>(1000).unwrap());
+    if !device.info().has_memory_kind(MemoryKind::Managed) {
+        return Err(Skip("the device has no managed memory"));
+    }
+    let stream = device.stream();
+    let mut copy = device.stream().zeros::<u32>(1000).unwrap();
     let mut shared = stream.alloc_shared::<u32>(MemoryKind::Managed, 1000).unwrap();
     shared.write().unwrap().fill(4);
     let stall = Stall::new(&stream)?;
@@ -186,7 +189,8 @@ fn threads_share_one_kernel_with_their_own_arguments_and_shared_sizes(target: &T
     let kernel = device.compile(source).unwrap().kernel("k").unwrap();
     thread::scope(|scope| {
         for len in [1, 100, 5000, kernel.max_shared_memory() / 4 - 16] {
-            let (stream, kernel) = (device.new_stream().unwrap(), &kernel);
+            let stream = device.new_stream().unwrap();
+            let kernel = &kernel;
             scope.spawn(move || {
                 let mut out = stream.zeros::<u32>(64 * 100).unwrap();
                 for part in out.chunks_mut(64) {
@@ -210,16 +214,18 @@ fn threads_share_one_kernel_with_their_own_arguments_and_shared_sizes(target: &T
 
 fn polling_alone_sees_work_finish(target: &Target) {
     let device = target.open();
-    let (a, b) = (device.stream(), device.new_stream().unwrap());
+    let a = device.stream();
+    let b = device.new_stream().unwrap();
     let mut buffer = a.upload(&[1u8]).unwrap();
     let event = a.record().unwrap();
     b.fill(&mut buffer, 2).unwrap();
-    assert!((0..600).any(|_| (b.is_idle().unwrap() && event.is_complete().unwrap())
-        || (let_mistakes_show(), false).1));
+    assert!(eventually(|| b.is_idle().unwrap() && event.is_complete().unwrap()));
 }
 
 fn ptx_from_the_future_names_the_architecture_and_the_cure(target: &Target) -> Result<(), Skip> {
-    (target.backend == "cuda").then_some(()).ok_or(Skip("PTX is for CUDA"))?;
+    if target.backend != "cuda" {
+        return Err(Skip("PTX is for CUDA"));
+    }
     let device = target.open();
     // SAFETY: the driver parses PTX, and refuses this.
     let loaded = unsafe {
@@ -237,7 +243,8 @@ fn ptx_from_the_future_names_the_architecture_and_the_cure(target: &Target) -> R
 
 fn input_past_a_limit_is_refused_at_once(target: &Target) {
     let device = target.open();
-    let (stream, kernel) = (device.stream(), device.compile(ADD).unwrap().kernel("add").unwrap());
+    let stream = device.stream();
+    let kernel = device.compile(ADD).unwrap().kernel("add").unwrap();
     refused(
         device.compile(Source::new(" ".repeat(64 * MIB)).header("h", " ")),
         ErrorKind::InvalidValue,

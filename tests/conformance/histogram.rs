@@ -6,7 +6,7 @@ use gpu_tests::{Case, Skip, Target, cases, sibling_binary};
 
 use crate::{MIB, noise};
 
-/// Whether it succeeded, its standard output, and its standard error.
+/// Runs the example, and returns whether it succeeded, its standard output, and its standard error.
 fn histogram(device: &str, file: &Path, flags: &[&str]) -> (bool, String, String) {
     let mut command = gpu_tests::command(&sibling_binary("histogram-under-test"));
     let output = command.env("GPU_RUNTIME_DEVICE", device).arg(file).args(flags).output().unwrap();

@@ -1,4 +1,4 @@
-//! Work that meets a loan or a guard: it is refused before its first write, and only if it really conflicts.
+//! Work on memory that is lent out or under a host guard. It must fail before its first write, and only on a conflict.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -13,7 +13,7 @@ use gpu_tests::{Case, Edited, Skip, Stall, Target, cases, let_mistakes_show};
 use crate::kernels::kernel;
 use crate::{MIB, refused};
 
-/// Has the target's managed memory treated as coarse-grained SVM, which is safe on any device.
+/// Makes the runtime treat the target's managed memory as coarse-grained SVM, which is safe on any device.
 fn coarse(target: &Target, builder: DeviceBuilder) -> Result<DeviceBuilder, Skip> {
     if !target.open().info().has_memory_kind(MemoryKind::Managed) {
         return Err(Skip("the device has no managed memory"));
@@ -22,13 +22,13 @@ fn coarse(target: &Target, builder: DeviceBuilder) -> Result<DeviceBuilder, Skip
     Ok(builder.backend(Arc::new(backend)))
 }
 
-/// Says when a copy has passed its checks, and then takes its time over enqueuing it.
+/// A copier that signals when a copy has passed its checks, and then sleeps before it enqueues the copy.
 struct Slow {
     entered: Sender<()>,
     enqueued: Arc<AtomicBool>,
 }
 
-// SAFETY: every copy is handed on as it is.
+// SAFETY: every copy is passed unchanged to the default copier.
 unsafe impl Copier for Slow {
     unsafe fn copy(
         &self,
@@ -68,7 +68,7 @@ fn a_refused_fill_writes_nothing(target: &Target) {
 
 fn a_refused_batch_writes_nothing(target: &Target) {
     let stream = target.open().stream();
-    // Two go one by one. Twenty are packed, and a large one goes after them.
+    // Two copies are enqueued one by one. Twenty small copies are packed together, and a large one follows them.
     for lens in [vec![4; 2], [vec![4; 20], vec![100_000]].concat()] {
         let mut buffers: Vec<_> =
             lens.iter().map(|&len| stream.upload(&vec![1u8; len]).unwrap()).collect();
@@ -98,9 +98,10 @@ fn a_refused_rectangle_writes_nothing_with_no_staging_memory(target: &Target) ->
     target.needs_speed()?;
     let (builder, probe) = target.probed();
     let stream = builder.stage_large_copies(true).open().unwrap().stream();
-    let (mut buffer, source) = (stream.zeros::<u8>(5 * MIB).unwrap(), vec![1u8; 10 * MIB]);
-    let (loan, rows) =
-        (buffer.slice(5 * MIB - 1..).unwrap().lend().unwrap(), Layout::new([MIB, 5]));
+    let mut buffer = stream.zeros::<u8>(5 * MIB).unwrap();
+    let source = vec![1u8; 10 * MIB];
+    let loan = buffer.slice(5 * MIB - 1..).unwrap().lend().unwrap();
+    let rows = Layout::new([MIB, 5]);
     probe.fail("allocate", 0, ErrorKind::OutOfMemory);
     let copied = stream.copy_rect(
         RectMut::new(&mut buffer, rows).unwrap(),
@@ -114,10 +115,8 @@ fn a_refused_rectangle_writes_nothing_with_no_staging_memory(target: &Target) ->
 
 fn a_refused_launch_does_not_run(target: &Target) {
     let device = target.open();
-    let (stream, both) = (
-        device.stream(),
-        kernel(&device, "KERNEL void both(GLOBAL u32* a, GLOBAL u32* b) { *a = *b = 1; }"),
-    );
+    let stream = device.stream();
+    let both = kernel(&device, "KERNEL void both(GLOBAL u32* a, GLOBAL u32* b) { *a = *b = 1; }");
     let [mut a, mut b] = [(); 2].map(|()| stream.zeros::<u32>(2).unwrap());
     let loan = b.as_view().lend().unwrap();
     // SAFETY: each view has an element. Without SVM the second reaches the kernel through a copy.
@@ -136,8 +135,8 @@ fn a_peer_copy_is_refused_whole_if_either_side_is_lent(target: &Target) {
         target.open().stream(),
         gpu_runtime::Device::builder().select("host").open().unwrap().stream(),
     ] {
-        let (mut dst, mut src) =
-            (stream.zeros::<u8>(33 * MIB).unwrap(), theirs.upload(&vec![1u8; 33 * MIB]).unwrap());
+        let mut dst = stream.zeros::<u8>(33 * MIB).unwrap();
+        let mut src = theirs.upload(&vec![1u8; 33 * MIB]).unwrap();
         for lends_source in [true, false] {
             let lent = if lends_source { &mut src } else { &mut dst };
             let loan = lent.slice_mut(33 * MIB - 1..).unwrap().lend_mut().unwrap();
@@ -151,7 +150,8 @@ fn a_peer_copy_is_refused_whole_if_either_side_is_lent(target: &Target) {
 fn a_batch_passes_over_a_loan_between_its_pieces(target: &Target) {
     let stream = target.open().stream();
     for pieces in [10, 200] {
-        let (mut buffer, mut back) = (stream.zeros::<u32>(2 * pieces).unwrap(), vec![0; pieces]);
+        let mut buffer = stream.zeros::<u32>(2 * pieces).unwrap();
+        let mut back = vec![0; pieces];
         let loan = buffer.slice_mut(3..4).unwrap().lend_mut().unwrap();
         stream
             .upload_many(buffer.chunks_mut(1).step_by(2).zip(std::iter::repeat(&[5][..])))
@@ -169,8 +169,10 @@ fn a_batch_passes_over_a_loan_between_its_pieces(target: &Target) {
 
 fn a_small_batch_does_not_wait_for_work_between_its_pieces(target: &Target) -> Result<(), Skip> {
     let device = target.open();
-    let (stream, other) = (device.stream(), device.new_stream().unwrap());
-    let (mut buffer, mut back) = (stream.zeros::<u32>(20).unwrap(), [1; 10]);
+    let stream = device.stream();
+    let other = device.new_stream().unwrap();
+    let mut buffer = stream.zeros::<u32>(20).unwrap();
+    let mut back = [1; 10];
     stream.download_many(back.chunks_mut(1).zip(buffer.as_view().chunks(1).step_by(2))).unwrap();
     let stall = Stall::new(&other)?;
     other.fill(&mut buffer.slice_mut(3..4).unwrap(), 9).unwrap();
@@ -183,12 +185,13 @@ fn a_small_batch_does_not_wait_for_work_between_its_pieces(target: &Target) -> R
 fn coarse_svm_is_not_mapped_under_a_copy_that_is_being_enqueued(
     target: &Target,
 ) -> Result<(), Skip> {
-    let ((entered, copy_has_begun), enqueued) = (channel(), Arc::new(AtomicBool::new(false)));
+    let (entered, copy_has_begun) = channel();
+    let enqueued = Arc::new(AtomicBool::new(false));
     let builder =
         coarse(target, target.builder())?.copier(Slow { entered, enqueued: enqueued.clone() });
     let stream = builder.open().unwrap().stream();
-    let (managed, mut copy) =
-        (stream.alloc_shared::<u32>(MemoryKind::Managed, 64).unwrap(), stream.alloc(64).unwrap());
+    let managed = stream.alloc_shared::<u32>(MemoryKind::Managed, 64).unwrap();
+    let mut copy = stream.alloc(64).unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| stream.copy(&mut copy, &managed).unwrap());
         copy_has_begun.recv().unwrap();

@@ -14,7 +14,7 @@ use crate::processes::{assert_silent_success, child};
 use crate::{MIB, refused};
 
 pub fn needs_host(target: &Target) -> Result<(), Skip> {
-    if target.name == "host" { Ok(()) } else { Err(Skip("it is about the host backend")) }
+    if target.name == "host" { Ok(()) } else { Err(Skip("the case tests only the host backend")) }
 }
 
 /// Writes a shell script that can be run.
@@ -31,7 +31,7 @@ fn value(device: &Device, source: Source) -> i32 {
     output(device, &device.compile(source).unwrap().kernel("k").unwrap())
 }
 
-/// Sets a soft limit of this process, and returns the one that it had.
+/// Sets a soft limit of this process, and returns the previous limit.
 fn set_limit(resource: i32, soft: u64) -> u64 {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: both calls take a pointer to a local.
@@ -42,7 +42,7 @@ fn set_limit(resource: i32, soft: u64) -> u64 {
     limit.rlim_cur
 }
 
-/// The address space and the resident memory of this process, in bytes.
+/// Returns the address space and the resident memory of this process, in bytes.
 fn memory_in_use() -> [usize; 2] {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     ["VmSize:", "VmRSS:"].map(|name| {
@@ -70,7 +70,7 @@ pub fn run_out_of_descriptors() {
     assert!(device.compile(giving(19)).unwrap().was_cached());
 }
 
-/// A copy that the built-in kernels would do.
+/// Makes a strided copy, which would normally use the built-in kernels.
 pub fn copy_a_box() {
     let stream = Device::open("host").unwrap().stream();
     let cube = stream.upload(&(0..64).collect::<Vec<u32>>()).unwrap();
@@ -129,7 +129,8 @@ pub fn limit_the_address_space() {
 pub fn enqueue_behind_a_pause() {
     let stream = Device::open("host").unwrap().stream();
     let mut buffer = stream.zeros::<u32>(1024).unwrap();
-    let (pause, [_, before]) = (stream.pause().unwrap(), memory_in_use());
+    let pause = stream.pause().unwrap();
+    let [_, before] = memory_in_use();
     (0..100_000).for_each(|value| stream.fill(&mut buffer, value).unwrap());
     let each = memory_in_use()[1].saturating_sub(before) / 100_000;
     pause.resume().unwrap();
@@ -187,7 +188,8 @@ fn instances_of_one_template_in_two_modules_share_no_variable(target: &Target) -
 
 fn an_include_does_not_climb_into_the_temporary_folder(target: &Target) -> Result<(), Skip> {
     needs_host(target)?;
-    let (stray, root) = (tempfile::NamedTempFile::new().unwrap(), tempfile::tempdir().unwrap());
+    let stray = tempfile::NamedTempFile::new().unwrap();
+    let root = tempfile::tempdir().unwrap();
     let name = stray.path().file_name().unwrap().to_str().unwrap();
     fs::write(&stray, "#define VALUE 1").unwrap();
     fs::write(root.path().join(name), "#define VALUE 2").unwrap();
@@ -284,9 +286,10 @@ fn enqueueing_stays_a_bounded_way_ahead_of_running(target: &Target) -> Result<()
         &device,
         "KERNEL void k(GLOBAL u32* n) { for (volatile u32 i = 0; i < 20000; i = i + 1) {} ++*n; }",
     );
-    let (stream, follower) = (device.stream(), device.new_stream().unwrap());
-    let (mut count, mut other) =
-        (stream.zeros::<u32>(1).unwrap(), follower.zeros::<u32>(1).unwrap());
+    let stream = device.stream();
+    let follower = device.new_stream().unwrap();
+    let mut count = stream.zeros::<u32>(1).unwrap();
+    let mut other = follower.zeros::<u32>(1).unwrap();
     // SAFETY: one item writes the one element.
     let mut enqueue = |times| {
         (0..times).for_each(|_| {
@@ -344,7 +347,8 @@ fn work_can_pile_up_behind_a_kernel_that_waits_for_the_program(
         &device,
         "KERNEL void k(u64 flag) { while (!__atomic_load_n((u32*)flag, __ATOMIC_ACQUIRE)) {} }",
     );
-    let (stream, flag) = (device.stream(), std::sync::atomic::AtomicU32::new(0));
+    let stream = device.stream();
+    let flag = std::sync::atomic::AtomicU32::new(0);
     let mut buffer = stream.zeros::<u32>(1).unwrap();
     // SAFETY: the flag outlives the kernel, which ends once it is set.
     unsafe { stream.launch(&waits, Grid::new([1], [1]), (flag.as_ptr() as u64,)) }.unwrap();

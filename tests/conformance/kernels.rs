@@ -39,7 +39,8 @@ pub const CASES: &[Case] = cases![
 
 fn saxpy_is_right_for_any_grid(target: &Target) {
     let device = target.open();
-    let (stream, saxpy) = (device.stream(), kernel(&device, SAXPY));
+    let stream = device.stream();
+    let saxpy = kernel(&device, SAXPY);
     for n in [1, 255, 256, 257, 20_011] {
         let values: Vec<f32> = (0..=n).map(|i| i as f32).collect();
         let x = stream.upload(&values).unwrap();
@@ -55,7 +56,8 @@ fn saxpy_is_right_for_any_grid(target: &Target) {
 
 fn views_at_any_offset_are_arguments(target: &Target) {
     let device = target.open();
-    let (stream, saxpy) = (device.stream(), kernel(&device, SAXPY));
+    let stream = device.stream();
+    let saxpy = kernel(&device, SAXPY);
     let mut buffer = stream.upload(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]).unwrap();
     let (x, mut y) = buffer.split_at_mut(3).unwrap();
     let mut y = y.slice_mut(1..).unwrap();
@@ -124,10 +126,11 @@ fn numbers_structs_and_null_arrive(target: &Target) {
                 out[10] = maybe ? *maybe : -1;
             }");
     let stream = device.stream();
-    let (line, some) =
-        (ByValue(Line { slope: 1 << 40, offset: -3, count: 2 }), stream.upload(&[42i64]).unwrap());
+    let line = ByValue(Line { slope: 1 << 40, offset: -3, count: 2 });
+    let some = stream.upload(&[42i64]).unwrap();
     let mut expected = [-1, 200, -3, 40_000, -5, 3 << 30, -7 << 40, 8 << 40, 19, (2 << 40) - 3, -1];
-    let (mut out, one) = (stream.zeros::<i64>(11).unwrap(), Grid::new([1], [1]));
+    let mut out = stream.zeros::<i64>(11).unwrap();
+    let one = Grid::new([1], [1]);
     let args = (
         -1i8,
         200u8,
@@ -169,8 +172,8 @@ fn subroutines_are_not_taken_for_kernels(target: &Target) {
         .unwrap();
     assert_eq!(module.kernel_names().collect::<Vec<_>>(), ["quotients"]);
     let stream = device.stream();
-    let (mut whole, mut real) =
-        (stream.upload(&[7u64 << 50, 7 << 10]).unwrap(), stream.upload(&[3.0f32, 2.0]).unwrap());
+    let mut whole = stream.upload(&[7u64 << 50, 7 << 10]).unwrap();
+    let mut real = stream.upload(&[3.0f32, 2.0]).unwrap();
     // SAFETY: one item touches two elements of each.
     unsafe {
         stream.launch(
@@ -188,11 +191,16 @@ fn subroutines_are_not_taken_for_kernels(target: &Target) {
 
 fn bad_launches_are_refused_and_empty_ones_do_nothing(target: &Target) {
     let device = target.open();
-    let (stream, saxpy, grid) = (device.stream(), kernel(&device, SAXPY), Grid::for_len(1));
-    let (x, mut y) = (stream.upload(&[1.0f32]).unwrap(), stream.upload(&[1.0f32]).unwrap());
-    let (bytes, other) = (x.cast::<u8>().unwrap(), target.open().stream());
+    let stream = device.stream();
+    let saxpy = kernel(&device, SAXPY);
+    let grid = Grid::for_len(1);
+    let x = stream.upload(&[1.0f32]).unwrap();
+    let mut y = stream.upload(&[1.0f32]).unwrap();
+    let bytes = x.cast::<u8>().unwrap();
+    let other = target.open().stream();
     let foreign = other.upload(&[1.0f32]).unwrap();
-    let (mismatch, too_many) = (ErrorKind::ArgumentMismatch, saxpy.max_group_size() + 1);
+    let mismatch = ErrorKind::ArgumentMismatch;
+    let too_many = saxpy.max_group_size() + 1;
     // SAFETY: every buffer has one float, and n is one.
     unsafe {
         refused(
@@ -276,8 +284,10 @@ fn an_unknown_kernel_lists_the_known(target: &Target) {
 fn a_launch_keeps_its_module_loaded(target: &Target) -> Result<(), Skip> {
     let (builder, probe) = target.probed();
     let device = builder.open().unwrap();
-    let (stream, saxpy) = (device.stream(), kernel(&device, SAXPY));
-    let (x, mut y) = (stream.upload(&[2.0f32]).unwrap(), stream.upload(&[1.0f32]).unwrap());
+    let stream = device.stream();
+    let saxpy = kernel(&device, SAXPY);
+    let x = stream.upload(&[2.0f32]).unwrap();
+    let mut y = stream.upload(&[1.0f32]).unwrap();
     let stall = Stall::new(&stream)?;
     // SAFETY: both buffers have one element.
     unsafe { stream.launch(&saxpy, Grid::for_len(1), (3.0f32, &x, &mut y, 1u64)) }.unwrap();

@@ -88,7 +88,7 @@ fn main() -> ExitCode {
     gpu_tests::run(&cases.concat())
 }
 
-/// Asserts that a call failed with `kind`, in words that hold each of `mentions`.
+/// Asserts that a call failed with `kind`, and that its message contains each of `mentions`.
 #[track_caller]
 fn refused<T: Debug>(result: Result<T, Error>, kind: ErrorKind, mentions: &[&str]) -> String {
     let error = result.unwrap_err();
@@ -99,6 +99,7 @@ fn refused<T: Debug>(result: Result<T, Error>, kind: ErrorKind, mentions: &[&str
     error.to_string()
 }
 
+/// Returns `len` random bytes, which are the same for the same seed.
 fn noise(len: usize, seed: u64) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);

@@ -42,7 +42,7 @@ KERNEL void deep(GLOBAL Node* root) {
     leaf->pairs[0]._0 = 5;
     elements(leaf->shared)[1] += 100;
     root->tag = elements(root->shared)[1];
-    // The host must not believe these.
+    // The host must ignore these corrupted fields.
     leaf->values.len = 1000000;
     root->children.address = 0;
 }";
@@ -82,7 +82,8 @@ pub const CASES: &[Case] = cases![
 fn a_struct_passed_by_value_reaches_its_slices(target: &Target) -> Result<(), Skip> {
     let (device, [by_value, _]) = setup(target)?;
     for len in [0, 5, 300_000] {
-        let (stream, mut value) = (device.stream(), tree(len));
+        let stream = device.stream();
+        let mut value = tree(len);
         let mirrored = stream.mirror(&value).unwrap();
         // SAFETY: the kernel keeps within `values`.
         unsafe { stream.launch(&by_value, Grid::for_len(len), (&mirrored,)) }.unwrap();
@@ -94,8 +95,10 @@ fn a_struct_passed_by_value_reaches_its_slices(target: &Target) -> Result<(), Sk
 
 fn kernels_follow_pointers_and_sharing_survives_both_ways(target: &Target) -> Result<(), Skip> {
     let (device, [_, deep]) = setup(target)?;
-    let (stream, mut value) = (device.stream(), tree(1));
-    let (outside, mut mirrored) = (value.shared.clone(), stream.mirror(&value).unwrap());
+    let stream = device.stream();
+    let mut value = tree(1);
+    let outside = value.shared.clone();
+    let mut mirrored = stream.mirror(&value).unwrap();
     // SAFETY: one item follows pointers that the tree has.
     unsafe { stream.launch(&deep, Grid::new([1], [1]), (&mut mirrored,)) }.unwrap();
     stream.download_mirror(&mut value, &mirrored).unwrap();
@@ -125,7 +128,8 @@ fn a_value_of_another_outline_is_refused(target: &Target) -> Result<(), Skip> {
 
 fn all_that_a_mirror_reaches_is_ordered(target: &Target) -> Result<(), Skip> {
     let (device, [by_value, _]) = setup(target)?;
-    let (stream, mut value) = (device.new_stream().unwrap(), tree(100));
+    let stream = device.new_stream().unwrap();
+    let mut value = tree(100);
     let mirrored = device.stream().mirror(&value).unwrap();
     let stall = Stall::new(&stream)?;
     // SAFETY: the kernel keeps within `values`.
@@ -141,7 +145,8 @@ fn all_that_a_mirror_reaches_is_ordered(target: &Target) -> Result<(), Skip> {
 
 fn a_modules_variables_are_written_and_read_by_name(target: &Target) -> Result<(), Skip> {
     let device = target.open();
-    let (stream, other) = (device.stream(), device.new_stream().unwrap());
+    let stream = device.stream();
+    let other = device.new_stream().unwrap();
     // SAFETY: the modules have no initialisers to run, and the kernel touches only their variables.
     unsafe {
         if !device.info().has_globals() {
@@ -153,7 +158,8 @@ fn a_modules_variables_are_written_and_read_by_name(target: &Target) -> Result<(
             return Err(Skip("the host cannot reach a module's variables"));
         }
         let module = device.compile("UNIFORM u32 steps[2]; VARIABLE u32 total = 5; KERNEL void add() { total += steps[0] * steps[1]; }").unwrap();
-        let (add, mut total) = (module.kernel("add").unwrap(), [0u32]);
+        let add = module.kernel("add").unwrap();
+        let mut total = [0u32];
         for (steps, expected) in [([2u32, 3], 11), ([10, 10], 111)] {
             stream.write_global(&module, "steps", &steps).unwrap();
             other.launch(&add, Grid::new([1], [1]), ()).unwrap();
@@ -181,7 +187,8 @@ fn storage_that_is_seen_as_several_types_comes_back_as_each(target: &Target) -> 
             again: bytemuck::cast_slice_arc(words.clone()),
             after: vec![7, 8, 9],
         };
-        let (mut value, mirrored) = (cast(&words), device.stream().mirror(&cast(&words)).unwrap());
+        let mut value = cast(&words);
+        let mirrored = device.stream().mirror(&cast(&words)).unwrap();
         device.stream().download_mirror(&mut value, &mirrored).unwrap();
         assert!(value == cast(&words) && Arc::ptr_eq(&value.signed, &value.again));
     }

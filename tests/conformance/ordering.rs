@@ -1,4 +1,4 @@
-//! Automatic ordering between streams: what must wait does, and what need not does not.
+//! Automatic ordering between streams: conflicting work waits, and independent work does not.
 
 use gpu_runtime::{Buffer, Device, Grid, Stream};
 use gpu_tests::{Case, Skip, Stall, Target, cases, let_mistakes_show};
@@ -9,6 +9,7 @@ fn streams<const N: usize>(device: &Device) -> [Stream; N] {
     std::array::from_fn(|_| device.new_stream().unwrap())
 }
 
+/// Uploads a buffer for each value, and waits until the device is idle.
 fn settled<const N: usize>(device: &Device, values: [u32; N]) -> [Buffer<u32>; N] {
     let buffers = values.map(|value| device.stream().upload(&[value; 1000]).unwrap());
     device.synchronize().unwrap();
@@ -43,7 +44,8 @@ pub const CASES: &[Case] = cases![
 
 fn a_read_waits_for_a_write(target: &Target) -> Result<(), Skip> {
     let device = target.open();
-    let ([a, b], [mut x, mut y]) = (streams(&device), settled(&device, [1, 2]));
+    let [a, b] = streams(&device);
+    let [mut x, mut y] = settled(&device, [1, 2]);
     let stall = Stall::new(&a)?;
     a.fill(&mut x, 3).unwrap();
     b.copy(&mut y, &x).unwrap();
@@ -56,7 +58,8 @@ fn a_read_waits_for_a_write(target: &Target) -> Result<(), Skip> {
 fn a_write_waits_for_every_read_and_write(target: &Target) -> Result<(), Skip> {
     let device = target.open();
     for stalled in 0..3 {
-        let (all, [mut x, mut y, mut z]) = (streams::<4>(&device), settled(&device, [1, 2, 3]));
+        let all = streams::<4>(&device);
+        let [mut x, mut y, mut z] = settled(&device, [1, 2, 3]);
         let stall = Stall::new(&all[stalled])?;
         all[0].fill(&mut x.slice_mut(500..).unwrap(), 9).unwrap();
         all[1].copy(&mut y.slice_mut(..500).unwrap(), &x.slice(..500).unwrap()).unwrap();
@@ -73,7 +76,8 @@ fn a_write_waits_for_every_read_and_write(target: &Target) -> Result<(), Skip> {
 
 fn a_download_waits_for_a_stream_that_is_gone(target: &Target) -> Result<(), Skip> {
     let device = target.open();
-    let ([a, b], [mut x]) = (streams(&device), settled(&device, [1]));
+    let [a, b] = streams(&device);
+    let [mut x] = settled(&device, [1]);
     let stall = Stall::new(&a)?;
     a.fill(&mut x, 2).unwrap();
     drop(a);
@@ -87,7 +91,8 @@ fn a_download_waits_for_a_stream_that_is_gone(target: &Target) -> Result<(), Ski
 
 fn reads_do_not_wait_for_reads(target: &Target) -> Result<(), Skip> {
     let device = target.open();
-    let ([a, b], [x, mut y]) = (streams(&device), settled(&device, [1, 2]));
+    let [a, b] = streams(&device);
+    let [x, mut y] = settled(&device, [1, 2]);
     let stall = Stall::new(&a)?;
     a.copy(&mut y, &x).unwrap();
     assert_all(&b, &x, 1);
@@ -144,7 +149,8 @@ fn a_kernels_parameters_say_what_it_writes(target: &Target) -> Result<(), Skip> 
     let device = target.open();
     let step = kernel(&device, "
             KERNEL void step(GLOBAL const u32* from, GLOBAL u32* to) { GRID_LOOP(i, 1000) to[i] = from[i] + 10; }");
-    let ([a, b], [x, y, mut z]) = (streams(&device), settled(&device, [1, 2, 3]));
+    let [a, b] = streams(&device);
+    let [x, y, mut z] = settled(&device, [1, 2, 3]);
     let stall = Stall::new(&a)?;
     // SAFETY: both buffers have 1000 elements. `y` is shared, yet written.
     unsafe { a.launch(&step, Grid::for_len(1000), (&x, &y)) }.unwrap();
@@ -160,7 +166,8 @@ fn one_stream_needs_no_events(target: &Target) {
     let (builder, probe) = target.probed();
     let stream = builder.open().unwrap().stream();
     for round in 0..100 {
-        let (mut x, mut y) = (stream.upload(&[round; 64]).unwrap(), stream.zeros(64).unwrap());
+        let mut x = stream.upload(&[round; 64]).unwrap();
+        let mut y = stream.zeros(64).unwrap();
         stream.copy(&mut y.slice_mut(1..).unwrap(), &x.slice(1..).unwrap()).unwrap();
         stream.fill(&mut x, 0u32).unwrap();
     }
@@ -185,9 +192,10 @@ fn random_programs_have_no_race_on_the_strict_host(target: &Target) -> Result<()
 
 fn the_strict_host_reports_a_race_that_does_no_harm(target: &Target) -> Result<(), Skip> {
     let device = target.strict(0)?.open().unwrap();
-    let ([a, b], [mut x]) = (streams(&device), settled(&device, [0]));
+    let [a, b] = streams(&device);
+    let [mut x] = settled(&device, [0]);
     let address = gpu_runtime::RawMemory::Address(x.as_view().device_address().unwrap() + 400);
-    // SAFETY: the memory outlives the alias, and the work that breaks the rule is refused.
+    // SAFETY: the memory outlives the alias, and conflicting work on the alias fails before it runs.
     let mut alias = unsafe { b.adopt::<u32>(address, 10, ()) }.unwrap();
     a.fill(&mut x, 1)
         .and_then(|()| b.wait(&a.record()?))
@@ -207,7 +215,8 @@ fn a_write_waits_for_each_of_very_many_streams(target: &Target) -> Result<(), Sk
     target.needs_speed()?;
     let device = target.open();
     for stalled in [0, 70, 149] {
-        let (all, [mut x, mut y]) = (streams::<150>(&device), settled(&device, [1, 2]));
+        let all = streams::<150>(&device);
+        let [mut x, mut y] = settled(&device, [1, 2]);
         let stall = Stall::new(&all[stalled])?;
         for (stream, mut part) in all.iter().zip(y.chunks_mut(1)) {
             stream.copy(&mut part, &x.slice(..1).unwrap()).unwrap();

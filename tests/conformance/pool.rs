@@ -8,7 +8,7 @@ use gpu_tests::{Case, Skip, Stall, Target, cases, let_mistakes_show};
 
 use crate::{MIB, refused};
 
-/// One budget of bytes for all kinds, as on a device whose memory is the host's.
+/// An allocator with one byte budget for all kinds of memory, as on a device that shares the host's memory.
 struct Capped(Arc<dyn Allocator>, Mutex<usize>);
 
 // SAFETY: every allocation is the inner allocator's.
@@ -61,8 +61,10 @@ fn a_hit_makes_no_driver_call(target: &Target) {
 fn a_reused_block_waits_for_its_last_user(target: &Target) -> Result<(), Skip> {
     // The pool holds only the result and one block, so the block must be reused.
     let device = target.builder().pool_limit(8192).open().unwrap();
-    let (a, b) = (device.new_stream().unwrap(), device.new_stream().unwrap());
-    let (old, mut result) = (a.upload(&[1u32; 1024]).unwrap(), b.alloc::<u32>(1024).unwrap());
+    let a = device.new_stream().unwrap();
+    let b = device.new_stream().unwrap();
+    let old = a.upload(&[1u32; 1024]).unwrap();
+    let mut result = b.alloc::<u32>(1024).unwrap();
     let stall = Stall::new(&b)?;
     b.copy(&mut result, &old).unwrap();
     drop(old);
@@ -75,7 +77,8 @@ fn a_reused_block_waits_for_its_last_user(target: &Target) -> Result<(), Skip> {
 
 fn uses_survive_merging_splitting_and_their_stream(target: &Target) -> Result<(), Skip> {
     let device = target.builder().pool_limit(4096).open().unwrap();
-    let (a, b) = (device.new_stream().unwrap(), device.new_stream().unwrap());
+    let a = device.new_stream().unwrap();
+    let b = device.new_stream().unwrap();
     let mut quarters = [(); 4].map(|()| a.alloc::<u8>(1024).unwrap());
     let stall = Stall::new(&a)?;
     quarters.iter_mut().for_each(|quarter| a.fill(quarter, 1).unwrap());
@@ -93,7 +96,8 @@ fn uses_survive_merging_splitting_and_their_stream(target: &Target) -> Result<()
 
 fn a_block_that_is_busy_elsewhere_is_passed_over(target: &Target) -> Result<(), Skip> {
     let device = target.open();
-    let (a, b) = (device.new_stream().unwrap(), device.new_stream().unwrap());
+    let a = device.new_stream().unwrap();
+    let b = device.new_stream().unwrap();
     for bytes in [4096, 4 * MIB] {
         let mut old = a.alloc::<u8>(bytes).unwrap();
         let stall = Stall::new(&b)?;
@@ -129,10 +133,8 @@ fn stats_follow_buffers_and_trim_frees_the_rest(target: &Target) {
     let (builder, probe) = target.probed();
     let device = builder.open().unwrap();
     let stats = || device.pool_stats().map(|it| (it.used(), it.reserved())).unwrap();
-    let (kept, dropped) = (
-        device.stream().upload(&[3u8; 1000]).unwrap(),
-        device.stream().zeros::<u8>(16 * MIB).unwrap(),
-    );
+    let kept = device.stream().upload(&[3u8; 1000]).unwrap();
+    let dropped = device.stream().zeros::<u8>(16 * MIB).unwrap();
     assert_eq!(stats(), (16 * MIB + 1024, 18 * MIB));
     drop(dropped);
     assert_eq!(stats(), (1024, 18 * MIB));
@@ -143,22 +145,26 @@ fn stats_follow_buffers_and_trim_frees_the_rest(target: &Target) {
 
 fn a_few_buffers_of_ever_new_sizes_settle_in_little_memory(target: &Target) {
     let (builder, probe) = target.probed();
-    let (stream, mut rng) = (builder.open().unwrap().stream(), fastrand::Rng::with_seed(1));
-    let place = |buffer: &gpu_runtime::Buffer<u8>| {
+    let stream = builder.open().unwrap().stream();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let location = |buffer: &gpu_runtime::Buffer<u8>| {
         let span = buffer.as_view().lend().unwrap().span();
         (span.device_ptr(), span.cl_mem())
     };
     let mut alive: [Option<gpu_runtime::Buffer<u8>>; 8] = Default::default();
-    let mut places = std::collections::HashSet::new();
+    let mut locations = std::collections::HashSet::new();
     for step in 0..40_000 {
         let buffer = alive[step % 8]
             .insert(stream.alloc(2_f64.powf(8.0 + 8.0 * rng.f64()) as usize).unwrap());
-        places.extend((step >= 30_000).then(|| place(buffer)));
+        if step >= 30_000 {
+            locations.insert(location(buffer));
+        }
     }
     assert!(
-        (8..300).contains(&places.len()) && probe.held(gpu_runtime::MemoryKind::Device) <= 4 << 20,
+        (8..300).contains(&locations.len())
+            && probe.held(gpu_runtime::MemoryKind::Device) <= 4 << 20,
         "{}",
-        places.len()
+        locations.len()
     );
 }
 
@@ -170,7 +176,7 @@ fn growing_requests_do_not_hoard_memory(target: &Target) {
 
 fn a_smaller_buffer_does_not_pin_a_large_chunk(target: &Target) -> Result<(), Skip> {
     target.needs_speed()?;
-    // The limit, what is dropped, what stays alive, and what is asked for next.
+    // The pool's limit, and the sizes of a dropped buffer, a live buffer and the next request.
     for [limit, dropped, alive, next] in [
         [1024 * MIB, 520 * MIB, 4, 521 * MIB],
         [1024 * MIB, 520 * MIB, 3 * MIB, 1000 * MIB],
@@ -245,7 +251,8 @@ fn busy_holes_do_not_hide_clean_memory(target: &Target) -> Result<(), Skip> {
     target.needs_speed()?;
     for bytes in [4096, 2 * MIB] {
         let device = target.open();
-        let (a, b) = (device.new_stream().unwrap(), device.new_stream().unwrap());
+        let a = device.new_stream().unwrap();
+        let b = device.new_stream().unwrap();
         drop((a.alloc::<u8>(256 * MIB).unwrap(), b.download(&b.zeros::<u8>(bytes).unwrap())));
         let mut all: Vec<_> = (0..64).map(|_| a.alloc::<u8>(bytes).unwrap()).collect();
         drop([(); 4].map(|()| a.alloc::<u8>(2 * bytes).unwrap()));
@@ -262,8 +269,8 @@ fn busy_holes_do_not_hide_clean_memory(target: &Target) -> Result<(), Skip> {
 
 fn pinned_memory_that_is_still_in_use_is_passed_over(target: &Target) -> Result<(), Skip> {
     let stream = target.open().stream();
-    let (sent, mut on_device) =
-        (stream.alloc_shared::<u8>(MemoryKind::Pinned, 1000).unwrap(), stream.alloc(1000).unwrap());
+    let sent = stream.alloc_shared::<u8>(MemoryKind::Pinned, 1000).unwrap();
+    let mut on_device = stream.alloc(1000).unwrap();
     let stall = Stall::new(&stream)?;
     stream.copy(&mut on_device, &sent).unwrap();
     drop(sent);

@@ -17,7 +17,8 @@ fn check_shuffles<T: Pod + PartialEq + std::fmt::Debug>(
     value: fn(usize) -> T,
 ) {
     // Two axes, and a last warp that is not full.
-    let (width, items) = (stream.device().info().lane_count(), 40 * 3);
+    let width = stream.device().info().lane_count();
+    let items = 40 * 3;
     for step in [0, 1, 5, width - 1, width + 1] {
         let mut values =
             stream.upload(&(0..items * 4).map(|at| value(at / 4)).collect::<Vec<_>>()).unwrap();
@@ -31,7 +32,8 @@ fn check_shuffles<T: Pod + PartialEq + std::fmt::Debug>(
         }
         .unwrap();
         let expected = (0..items).flat_map(|item| {
-            let (lane, first) = (item % width, item - item % width);
+            let lane = item % width;
+            let first = item - item % width;
             [lane.wrapping_sub(step), lane + step, step, lane ^ step].map(|from| {
                 value(if from < width && first + from < items { first + from } else { item })
             })
@@ -63,9 +65,10 @@ pub const CASES: &[Case] = cases![
 
 fn a_tiled_transpose_is_right(target: &Target) {
     let device = target.open();
-    let (stream, transpose) =
-        (device.stream(), device.compile(ALGORITHMS).unwrap().kernel("transpose").unwrap());
-    let (width, height) = (70, 37);
+    let stream = device.stream();
+    let transpose = device.compile(ALGORITHMS).unwrap().kernel("transpose").unwrap();
+    let width = 70;
+    let height = 37;
     let image =
         stream.upload(&(0..width * height).map(|it| it as f32).collect::<Vec<_>>()).unwrap();
     let mut out = stream.zeros::<f32>(image.len()).unwrap();
@@ -80,14 +83,14 @@ fn a_tiled_transpose_is_right(target: &Target) {
 
 fn a_reduction_with_barriers_and_shuffles_is_right(target: &Target) {
     let device = target.open();
-    let (stream, reduce) =
-        (device.stream(), device.compile(ALGORITHMS).unwrap().kernel("reduce").unwrap());
-    // Many groups run at once, and would spoil each other's shuffles if they shared their room.
+    let stream = device.stream();
+    let reduce = device.compile(ALGORITHMS).unwrap().kernel("reduce").unwrap();
+    // Many groups run at once, and would corrupt each other's shuffles if they shared scratch memory.
     let many = if target.is_simulated() { 5 } else { 5000 };
     let values: Vec<i32> = bytemuck::pod_collect_to_vec(&noise(4 * (many * 128 + 7), 1));
     for (groups, size) in [(many, 128), (3, reduce.max_group_size().min(1024))] {
-        let (on_device, mut total) =
-            (stream.upload(&values).unwrap(), stream.zeros::<i64>(1).unwrap());
+        let on_device = stream.upload(&values).unwrap();
+        let mut total = stream.zeros::<i64>(1).unwrap();
         let args = (
             &on_device,
             values.len(),
@@ -105,14 +108,16 @@ fn a_reduction_with_barriers_and_shuffles_is_right(target: &Target) {
 
 fn a_scan_is_right(target: &Target) {
     let device = target.open();
-    let (stream, module) = (device.stream(), device.compile(ALGORITHMS).unwrap());
+    let stream = device.stream();
+    let module = device.compile(ALGORITHMS).unwrap();
     let [scan, add] =
         ["scan_groups", "add_earlier_groups"].map(|name| module.kernel(name).unwrap());
     let plain: Vec<u32> = noise(5000, 2).into_iter().map(u32::from).collect();
-    let (mut values, groups, warps) =
-        (stream.upload(&plain).unwrap(), plain.len().div_ceil(128), SharedArray::<u32>::new(4));
-    let (mut totals, mut total) =
-        (stream.alloc::<u32>(groups).unwrap(), stream.alloc::<u32>(1).unwrap());
+    let mut values = stream.upload(&plain).unwrap();
+    let groups = plain.len().div_ceil(128);
+    let warps = SharedArray::<u32>::new(4);
+    let mut totals = stream.alloc::<u32>(groups).unwrap();
+    let mut total = stream.alloc::<u32>(1).unwrap();
     // SAFETY: each count is its buffer's, and there is a total for each group.
     unsafe {
         stream
@@ -139,9 +144,10 @@ fn a_scan_is_right(target: &Target) {
 
 fn a_histogram_with_atomics_is_right(target: &Target) {
     let device = target.open();
-    let (stream, histogram) =
-        (device.stream(), device.compile(ALGORITHMS).unwrap().kernel("histogram").unwrap());
-    let (bytes, mut expected) = (noise(20_001, 3), [0u32; 256]);
+    let stream = device.stream();
+    let histogram = device.compile(ALGORITHMS).unwrap().kernel("histogram").unwrap();
+    let bytes = noise(20_001, 3);
+    let mut expected = [0u32; 256];
     bytes.iter().for_each(|&byte| expected[usize::from(byte)] += 1);
     for grid in [Grid::new([5], [96]), Grid::for_len(bytes.len())] {
         let mut counts = stream.zeros::<u32>(256).unwrap();
@@ -160,8 +166,8 @@ fn a_histogram_with_atomics_is_right(target: &Target) {
 
 fn two_product_and_two_sum_are_exact_with_contraction_off(target: &Target) {
     let device = target.open();
-    let (stream, module) =
-        (device.stream(), device.compile(Source::new(EXACT).contract_fma(false)).unwrap());
+    let stream = device.stream();
+    let module = device.compile(Source::new(EXACT).contract_fma(false)).unwrap();
     let mut rng = fastrand::Rng::with_seed(4);
     macro_rules! check {
         ($name:literal, $type:ident) => {
@@ -178,9 +184,10 @@ fn two_product_and_two_sum_are_exact_with_contraction_off(target: &Target) {
             }
             .unwrap();
             for (pair, got) in pairs.chunks(2).zip(stream.download(&out).unwrap().chunks(6)) {
-                let (a, b) = (pair[0], pair[1]);
-                let (lost, (big, small)) =
-                    (a.mul_add(b, -(a * b)), if a.abs() > b.abs() { (a, b) } else { (b, a) });
+                let a = pair[0];
+                let b = pair[1];
+                let lost = a.mul_add(b, -(a * b));
+                let (big, small) = if a.abs() > b.abs() { (a, b) } else { (b, a) };
                 assert_eq!(
                     got,
                     [a * b, lost, lost, a + b, small - (a + b - big), a * a - b],
@@ -199,7 +206,8 @@ fn two_product_and_two_sum_are_exact_with_contraction_off(target: &Target) {
 
 fn shuffles_read_the_right_lane_or_their_own(target: &Target) {
     let device = target.open();
-    let (stream, module) = (device.stream(), device.compile(BUILTINS).unwrap());
+    let stream = device.stream();
+    let module = device.compile(BUILTINS).unwrap();
     check_shuffles(&stream, &module, "shuffles_i32", |item| 50 - item as i32);
     check_shuffles(&stream, &module, "shuffles_f32", |item| item as f32 / 3.0);
     check_shuffles(&stream, &module, "shuffles_f64", |item| item as f64 / 3.0);
@@ -207,21 +215,25 @@ fn shuffles_read_the_right_lane_or_their_own(target: &Target) {
 
 fn every_atomic_works_on_every_type(target: &Target) {
     let device = target.open();
-    let (stream, module, grid) =
-        (device.stream(), device.compile(BUILTINS).unwrap(), Grid::new([5], [41]));
+    let stream = device.stream();
+    let module = device.compile(BUILTINS).unwrap();
+    let grid = Grid::new([5], [41]);
     macro_rules! check {
         ($($name:literal, $type:ident;)*) => {$(
             let mut out = stream.upload::<$type>(&[0, 0, 9, 9, !0, 1, 0, 0, 0, 0, 0]).unwrap();
             // SAFETY: it has eleven elements.
             unsafe { stream.launch(&module.kernel($name).unwrap(), grid, (&mut out,)) }.unwrap();
-            let (got, values) = (stream.download(&out).unwrap(), (0..205).map(|it: $type| it.wrapping_sub(3)));
-            let (sum, xor) = (values.clone().fold(0, $type::wrapping_add), values.clone().fold(0, |a, b| a ^ b));
+            let got = stream.download(&out).unwrap();
+            let values = (0..205).map(|it: $type| it.wrapping_sub(3));
+            let sum = values.clone().fold(0, $type::wrapping_add);
+            let xor = values.clone().fold(0, |a, b| a ^ b);
             assert_eq!(got[..7], [sum, sum.wrapping_neg(), values.clone().min().unwrap(), values.max().unwrap(), 64, 49, xor], $name);
             assert_eq!((got[7].wrapping_add(got[8]), got[9], got[10]), (sum, 77, 1), $name);
         )*};
     }
     check!("atomics_u32", u32; "atomics_i32", i32; "atomics_u64", u64; "atomics_i64", i64;);
-    let (mut narrow, mut wide) = (stream.zeros::<f32>(1).unwrap(), stream.zeros::<f64>(1).unwrap());
+    let mut narrow = stream.zeros::<f32>(1).unwrap();
+    let mut wide = stream.zeros::<f64>(1).unwrap();
     // SAFETY: each has one element.
     unsafe {
         stream.launch(&module.kernel("atomics_real").unwrap(), grid, (&mut narrow, &mut wide))
@@ -232,7 +244,8 @@ fn every_atomic_works_on_every_type(target: &Target) {
 
 fn the_last_group_sees_what_the_others_wrote_before_their_fence(target: &Target) {
     let device = target.open();
-    let (stream, sum) = (device.stream(), kernel(&device, "
+    let stream = device.stream();
+    let sum = kernel(&device, "
             KERNEL void sum(GLOBAL u32* parts, GLOBAL u32* finished, GLOBAL u32* total, u32 round) {
                 if (local_id(0) != 0) return;
                 parts[group_id(0)] = group_id(0) + round;
@@ -240,7 +253,7 @@ fn the_last_group_sees_what_the_others_wrote_before_their_fence(target: &Target)
                 if (atomic_add(finished, 1u) != group_count(0) - 1) return;
                 memory_fence();
                 for (u32 group = 0; group < group_count(0); group++) *total += ((GLOBAL volatile u32*)parts)[group];
-            }"));
+            }");
     let groups = if target.is_simulated() { 8 } else { 2000 };
     let mut parts = stream.zeros::<u32>(groups as usize).unwrap();
     for round in 0..20u32 {
@@ -258,7 +271,7 @@ fn the_last_group_sees_what_the_others_wrote_before_their_fence(target: &Target)
     }
 }
 
-// A fence that is too weak seldom shows in a result, so this reads what the fence is made of.
+// A fence that is too weak seldom shows in a result, so this case reads the fence macro's expansion.
 fn an_opencl_fence_has_device_scope(target: &Target) -> Result<(), Skip> {
     if target.backend != "opencl" || target.is_simulated() {
         return Err(Skip("it is for OpenCL devices that offer such a fence"));
@@ -269,7 +282,8 @@ fn an_opencl_fence_has_device_scope(target: &Target) -> Result<(), Skip> {
             #define EXPANDED(text) QUOTE(text)
             CONSTANT char FENCE[200] = EXPANDED(memory_fence());
             KERNEL void spell(GLOBAL u8* out) { for (u32 at = 0; at < 200; at++) out[at] = FENCE[at]; memory_fence(); }").unwrap();
-    let (stream, mut text) = (device.stream(), device.stream().zeros::<u8>(200).unwrap());
+    let stream = device.stream();
+    let mut text = device.stream().zeros::<u8>(200).unwrap();
     // SAFETY: one item writes 200 bytes.
     unsafe { stream.launch(&module.kernel("spell").unwrap(), Grid::new([1], [1]), (&mut text,)) }
         .unwrap();
@@ -288,7 +302,8 @@ fn a_kernel_with_a_fence_may_use_names_that_opencl_2_took(target: &Target) -> Re
     if device.compile(text.replace("memory_fence();", "")).is_err() {
         return Err(Skip("the platform compiles every source as OpenCL C 2 or later"));
     }
-    let (stream, mut out) = (device.stream(), device.stream().zeros::<u32>(1).unwrap());
+    let stream = device.stream();
+    let mut out = device.stream().zeros::<u32>(1).unwrap();
     // SAFETY: one item writes one element.
     unsafe { stream.launch(&kernel(&device, text), Grid::new([1], [1]), (&mut out,)) }.unwrap();
     assert_eq!(stream.get(&out, 0).unwrap(), 3);
@@ -297,9 +312,11 @@ fn a_kernel_with_a_fence_may_use_names_that_opencl_2_took(target: &Target) -> Re
 
 fn maths_agrees_with_rusts(target: &Target) {
     let device = target.open();
-    let (stream, module, one) =
-        (device.stream(), device.compile(BUILTINS).unwrap(), Grid::new([1], [1]));
-    let (x, y) = (0.375f64, -2.5f64);
+    let stream = device.stream();
+    let module = device.compile(BUILTINS).unwrap();
+    let one = Grid::new([1], [1]);
+    let x = 0.375f64;
+    let y = -2.5f64;
     let expected = [
         x.sqrt(),
         x.sqrt().recip(),
@@ -392,7 +409,8 @@ fn maths_agrees_with_rusts(target: &Target) {
 
 fn shared_arrays_are_apart_and_as_large_as_the_kernel_allows(target: &Target) {
     let device = target.open();
-    let (stream, sum) = (device.stream(), kernel(&device, "
+    let stream = device.stream();
+    let sum = kernel(&device, "
             KERNEL void sum(SHARED_ARRAY(u8) marks, SHARED_ARRAY(u32) words, u32 count, GLOBAL u32* total) {
                 if (local_id(0) < 3) marks[local_id(0)] = 255;
                 for (u32 at = local_id(0); at < count; at += local_size(0)) words[at] = at;
@@ -400,7 +418,7 @@ fn shared_arrays_are_apart_and_as_large_as_the_kernel_allows(target: &Target) {
                 u32 own = local_id(0) < 3 ? marks[2 - local_id(0)] : 0;
                 for (u32 at = local_id(0); at < count; at += local_size(0)) own += words[count - 1 - at];
                 atomic_add(total, own);
-            }"));
+            }");
     let most = (sum.max_shared_memory().min(256 << 10) - 32) / 4;
     assert!(
         target.backend != "cuda" || most * 4 > 48 << 10,
@@ -437,7 +455,8 @@ fn a_grid_for_more_than_2_to_the_32_items_reaches_the_last(target: &Target) -> R
     if target.name != "host" && device.info().kind() != DeviceKind::Gpu {
         return Err(Skip("it takes long on a CPU, so only the host runs it"));
     }
-    let (stream, len) = (device.stream(), (1usize << 32) + 5);
+    let stream = device.stream();
+    let len = (1usize << 32) + 5;
     let mark = kernel(
         &device,
         "KERNEL void mark(GLOBAL u32* ends, u64 n) { GRID_LOOP(i, n) if (i < 5 || i >= n - 5) ends[i < 5 ? i : 5 + n - 1 - i]++; }",
@@ -451,7 +470,7 @@ fn a_grid_for_more_than_2_to_the_32_items_reaches_the_last(target: &Target) -> R
 
 fn the_host_lets_one_warp_shuffle_and_reports_a_stray_barrier(target: &Target) -> Result<(), Skip> {
     if target.backend != "host" {
-        return Err(Skip("elsewhere these are undefined"));
+        return Err(Skip("only the host defines these results"));
     }
     let device = target.open();
     let module = device.compile("
@@ -464,7 +483,8 @@ fn the_host_lets_one_warp_shuffle_and_reports_a_stray_barrier(target: &Target) -
                 out[local_id(0)] = last;
             }
             KERNEL void stray(u32 item) { if (local_id(0) == item) group_barrier(); }").unwrap();
-    let (stream, grid) = (device.stream(), Grid::new([1], [64]));
+    let stream = device.stream();
+    let grid = Grid::new([1], [64]);
     let mut out = stream.zeros::<u32>(64).unwrap();
     // SAFETY: each item has an element, and the host defines both.
     unsafe {

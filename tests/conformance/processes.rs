@@ -1,4 +1,4 @@
-//! What needs a process of its own: exiting, forking, and idle threads.
+//! Cases that need a process of their own: exiting, forking, and idle threads.
 
 use std::cell::RefCell;
 use std::sync::Mutex;
@@ -11,6 +11,7 @@ use gpu_tests::{Case, Skip, Stall, Target, cases};
 
 use crate::{MIB, noise, refused};
 
+/// If this process was started by [`child`], runs its scenario and exits.
 pub fn run_if_child() {
     if let [_, flag, scenario, selector] = &env::args().collect::<Vec<_>>()[..]
         && flag == "--child"
@@ -27,15 +28,11 @@ pub fn run_if_child() {
             "exit-in-host-function" => leave_a_host_function_for_exit(selector),
             "exit-in-endless-host-function" => leave_an_endless_host_function_for_exit(selector),
             #[cfg(target_os = "linux")]
-            "helpers" => watch_the_helpers(selector),
+            "copy-workers" => watch_the_copy_workers(selector),
             "fault" => crate::hazards::fault_a_kernel(selector),
             "or-exit" => drop(too_much(selector).or_exit("my domain")),
             "check" => drop(gpu_runtime::check!(
-                Device::builder().select(selector).pool_limit(1).open().and_then(|it| it
-                    .stream()
-                    .alloc::<u8>(
-                    9
-                ))
+                Device::builder().select(selector).pool_limit(1).open().and_then(alloc_nine_bytes)
             )),
             _ => fork_with_handles(selector),
         }
@@ -44,7 +41,7 @@ pub fn run_if_child() {
     }
 }
 
-/// This program, set to run one scenario, with its output piped.
+/// Returns a command that runs one scenario in a new process of this program, with its output piped.
 pub fn child(target: &Target, scenario: &str) -> process::Command {
     let mut command = gpu_tests::command(&env::current_exe().unwrap());
     command.args(["--child", scenario, target.selector]).stdout(process::Stdio::piped());
@@ -60,6 +57,10 @@ pub fn assert_silent_success(target: &Target, scenario: &str) {
 
 fn too_much(selector: &str) -> gpu_runtime::Result<Buffer<u8>> {
     Device::open(selector)?.stream().alloc(1 << 60)
+}
+
+fn alloc_nine_bytes(device: Device) -> gpu_runtime::Result<Buffer<u8>> {
+    device.stream().alloc(9)
 }
 
 fn leave_buffers_for_exit(selector: &str) {
@@ -104,7 +105,8 @@ fn leave_an_endless_host_function_for_exit(selector: &str) {
 
 fn fork_with_handles(selector: &str) {
     let stream = Device::open(selector).unwrap().new_stream().unwrap();
-    let (buffer, event) = (stream.upload(&[1u8, 2]).unwrap(), stream.record().unwrap());
+    let buffer = stream.upload(&[1u8, 2]).unwrap();
+    let event = stream.record().unwrap();
     // SAFETY: the child only makes the calls under test, and leaves without running exit handlers.
     unsafe {
         let child = libc::fork();
@@ -124,9 +126,9 @@ fn fork_with_handles(selector: &str) {
     assert_eq!(stream.download(&buffer).unwrap(), [1, 2]);
 }
 
-/// The scheduler's state letter for each helper thread of this process.
+/// Returns the scheduler's state letter for each copy worker of this process.
 #[cfg(target_os = "linux")]
-fn helper_states() -> Vec<char> {
+fn copy_worker_states() -> Vec<char> {
     let tasks = std::fs::read_dir("/proc/self/task").unwrap();
     let stats =
         tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("stat")).ok());
@@ -136,27 +138,24 @@ fn helper_states() -> Vec<char> {
 #[cfg(target_os = "linux")]
 #[track_caller]
 fn eventually(holds: impl Fn() -> bool) {
-    assert!(
-        (0..500).any(|_| holds() || (gpu_tests::let_mistakes_show(), false).1),
-        "{:?}",
-        helper_states()
-    );
+    assert!(gpu_tests::eventually(holds), "{:?}", copy_worker_states());
 }
 
-/// In a child, since other tests leak devices on purpose.
+/// This runs in a child process, since other tests leak devices on purpose.
 #[cfg(target_os = "linux")]
-fn watch_the_helpers(selector: &str) {
+fn watch_the_copy_workers(selector: &str) {
     let builder =
         Device::builder().select(selector).stage_large_copies(true).transfer_threads(1000);
     let stream = builder.open().unwrap().stream();
     drop(stream.upload(&noise(32 * MIB, 0)).unwrap());
     let cpus = std::thread::available_parallelism().unwrap().get();
     eventually(|| {
-        helper_states().is_empty() == (cpus == 1) && helper_states().iter().all(|&it| it == 'S')
+        copy_worker_states().is_empty() == (cpus == 1)
+            && copy_worker_states().iter().all(|&it| it == 'S')
     });
-    assert!(helper_states().len() < cpus);
+    assert!(copy_worker_states().len() < cpus);
     drop(stream);
-    eventually(|| helper_states().is_empty());
+    eventually(|| copy_worker_states().is_empty());
 }
 
 pub const CASES: &[Case] = cases![
@@ -209,6 +208,6 @@ fn a_forked_child_gets_errors_and_leaves_the_parent_working(target: &Target) {
 fn helper_threads_fit_the_cpus_sleep_when_idle_and_end(target: &Target) -> Result<(), Skip> {
     #[cfg(not(target_os = "linux"))]
     return Err(Skip("it reads /proc"));
-    assert_silent_success(target, "helpers");
+    assert_silent_success(target, "copy-workers");
     Ok(())
 }

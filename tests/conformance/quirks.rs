@@ -1,4 +1,4 @@
-//! Ordinary uses that some driver has mishandled, and that its backend must make up for.
+//! Ordinary uses that some driver has mishandled, and that its backend must work around.
 
 use gpu_runtime::Grid;
 use gpu_tests::{Case, Skip, Target, cases};
@@ -29,9 +29,9 @@ fn processes_build_one_source_at_once_in_a_cold_pocl_cache(target: &Target) -> R
     let version = target.open().info().driver_version().to_owned();
     let is_old_pocl =
         (1..6).any(|major| version.contains(&format!("Portable Computing Language {major}.")));
-    (is_old_pocl && target.name == "opencl")
-        .then_some(())
-        .ok_or(Skip("the race is in PoCL before version 6"))?;
+    if !is_old_pocl || target.name != "opencl" {
+        return Err(Skip("the race is in PoCL before version 6"));
+    }
     for _ in 0..3 {
         let folder = tempfile::tempdir().unwrap();
         let start = || {
@@ -52,13 +52,14 @@ fn processes_build_one_source_at_once_in_a_cold_pocl_cache(target: &Target) -> R
 
 // Without SVM, each launch makes a sub-buffer that is freed just as the next copy of its parent is enqueued.
 fn launches_on_views_alternate_with_copies_of_their_buffer(target: &Target) -> Result<(), Skip> {
-    (target.backend == "opencl").then_some(()).ok_or(Skip("sub-buffers are OpenCL's"))?;
+    if target.backend != "opencl" {
+        return Err(Skip("sub-buffers are OpenCL's"));
+    }
     target.needs_speed()?;
     let device = target.open();
-    let (stream, step) = (
-        device.stream(),
-        kernel(&device, "KERNEL void step(GLOBAL u32* a, GLOBAL u32* b) { *a += 1; *b += 2; }"),
-    );
+    let stream = device.stream();
+    let step =
+        kernel(&device, "KERNEL void step(GLOBAL u32* a, GLOBAL u32* b) { *a += 1; *b += 2; }");
     let [mut a, mut b] = [(); 2].map(|()| stream.zeros::<u32>(1).unwrap());
     for round in 1..=20_000 {
         // SAFETY: one item writes one element of each.

@@ -8,7 +8,7 @@ use gpu_tests::{Case, Skip, Stall, Target, cases};
 
 use crate::{MIB, noise, refused};
 
-/// One side of a copy: how far in it starts, and its two pitches.
+/// One side of a copy: its offset, its row pitch and its layer pitch.
 #[derive(Clone, Copy, Debug)]
 struct Side([usize; 3]);
 
@@ -40,10 +40,11 @@ fn copy(
     stream.copy_rect(RectMut::new(dst, to).unwrap(), Rect::new(src, from).unwrap()).unwrap();
 }
 
-/// Compares a copy between every pair of places with a plain loop.
+/// Copies a box between each pair of host, device and (if `with_pinned`) pinned memory, and compares with a plain loop.
 fn check(stream: &Stream, sides: [Side; 2], size: [usize; 3], with_pinned: bool) {
     let [to, from] = sides;
-    let (before, source) = (noise(to.len(size), 1), noise(from.len(size), 2));
+    let before = noise(to.len(size), 1);
+    let source = noise(from.len(size), 2);
     let mut expected = before.clone();
     for (y, z) in (0..size[2]).flat_map(|z| (0..size[1]).map(move |y| (y, z))) {
         expected[to.at([0, y, z])..][..size[0]]
@@ -54,12 +55,14 @@ fn check(stream: &Stream, sides: [Side; 2], size: [usize; 3], with_pinned: bool)
         pinned.write().unwrap().copy_from_slice(bytes);
         pinned
     };
-    let (on_device, pinned) =
-        (stream.upload(&source).unwrap(), pin(if with_pinned { &source } else { &[] }));
-    let views = [Some(on_device.as_view()), None]
-        .into_iter()
-        .chain(with_pinned.then(|| Some(pinned.as_view())));
-    for (index, view) in views.enumerate() {
+    let on_device = stream.upload(&source).unwrap();
+    let pinned = pin(if with_pinned { &source } else { &[] });
+    // `None` stands for ordinary host memory.
+    let mut views = vec![Some(on_device.as_view()), None];
+    if with_pinned {
+        views.push(Some(pinned.as_view()));
+    }
+    for (index, view) in views.into_iter().enumerate() {
         let view = view.map(|it| it.slice(from.0[0]..).unwrap());
         macro_rules! into {
             ($dst:expr) => {
@@ -69,7 +72,8 @@ fn check(stream: &Stream, sides: [Side; 2], size: [usize; 3], with_pinned: bool)
                 }
             };
         }
-        let (mut host, mut device) = (before.clone(), stream.upload(&before).unwrap());
+        let mut host = before.clone();
+        let mut device = stream.upload(&before).unwrap();
         into!(&mut host[to.0[0]..]);
         into!(&mut device.slice_mut(to.0[0]..).unwrap());
         let mut results = vec![host, stream.download(&device).unwrap()];
@@ -97,7 +101,8 @@ pub const CASES: &[Case] = cases![
 ];
 
 fn random_boxes_match_a_plain_model(target: &Target) {
-    let (stream, mut rng) = (target.open().stream(), Rng::with_seed(7));
+    let stream = target.open().stream();
+    let mut rng = Rng::with_seed(7);
     for round in 0..if target.is_simulated() { 12 } else { 60 } {
         let size = [&[1, 2, 3, 8, 16, 48, 100][..], &[1, 1, 2, 9, 70], &[1, 1, 1, 2, 9]]
             .map(|it| *rng.choice(it).unwrap());
@@ -151,7 +156,8 @@ fn halo_faces_move_within_one_box(target: &Target) {
     let mut model: Vec<u16> = (0..6 * 5 * 4).collect();
     let mut grid = stream.upload(&model).unwrap();
     for axis in 0..3 {
-        let (mut face, size) = ([0..6, 0..5, 0..4], [6, 5, 4]);
+        let mut face = [0..6, 0..5, 0..4];
+        let size = [6, 5, 4];
         face[axis] = size[axis] - 2..size[axis] - 1;
         stream
             .copy_rect_within(RectMut::new(&mut grid, Layout::new(size)).unwrap(), face, [0; 3])
@@ -166,8 +172,10 @@ fn halo_faces_move_within_one_box(target: &Target) {
 
 fn a_contiguous_box_is_one_linear_copy(target: &Target) {
     let (builder, probe) = target.probed();
-    let (stream, layout) = (builder.open().unwrap().stream(), Layout::new([4, 50, 50]));
-    let (source, mut copy) = (stream.zeros::<u8>(10_000).unwrap(), stream.alloc(10_000).unwrap());
+    let stream = builder.open().unwrap().stream();
+    let layout = Layout::new([4, 50, 50]);
+    let source = stream.zeros::<u8>(10_000).unwrap();
+    let mut copy = stream.alloc(10_000).unwrap();
     stream
         .copy_rect(RectMut::new(&mut copy, layout).unwrap(), Rect::new(&source, layout).unwrap())
         .unwrap();
@@ -176,8 +184,9 @@ fn a_contiguous_box_is_one_linear_copy(target: &Target) {
 
 fn bad_rectangles_are_refused_and_empty_ones_succeed(target: &Target) {
     let stream = target.open().stream();
-    let (mut buffer, host, square) =
-        (stream.upload(&[1u8; 16]).unwrap(), [2u8; 16], Layout::new([4, 4]));
+    let mut buffer = stream.upload(&[1u8; 16]).unwrap();
+    let host = [2u8; 16];
+    let square = Layout::new([4, 4]);
     refused(Rect::new(&host, square.pitch(3)), ErrorKind::InvalidValue, &["pitch 3", "width 4"]);
     refused(
         Rect::new(&host, Layout::new([2, 2, 2]).layer_pitch(3)),
@@ -222,8 +231,8 @@ fn bad_rectangles_are_refused_and_empty_ones_succeed(target: &Target) {
 fn many_small_copies_arrive_as_few_transfers(target: &Target) -> Result<(), Skip> {
     target.needs_speed()?;
     let (builder, probe) = target.probed();
-    let (stream, mut rng) =
-        (builder.stage_large_copies(true).open().unwrap().stream(), Rng::with_seed(8));
+    let stream = builder.stage_large_copies(true).open().unwrap().stream();
+    let mut rng = Rng::with_seed(8);
     let sources: Vec<Vec<u8>> = (0..2000)
         .map(|seed| noise(if seed == 5 { MIB } else { rng.usize(..3000) }, seed))
         .collect();
@@ -248,7 +257,9 @@ fn many_small_copies_arrive_as_few_transfers(target: &Target) -> Result<(), Skip
 
 fn a_batch_is_ordered_and_checked_as_a_whole(target: &Target) {
     let device = target.open();
-    let (stream, other, source) = (device.stream(), device.new_stream().unwrap(), [3u32; 4]);
+    let stream = device.stream();
+    let other = device.new_stream().unwrap();
+    let source = [3u32; 4];
     let mut buffer = stream.zeros::<u32>(83).unwrap();
     refused(
         stream.upload_many(buffer.chunks_mut(4).map(|part| (part, &source[..]))),
@@ -272,7 +283,8 @@ fn the_driver_copies_while_the_built_in_kernels_cannot_run(target: &Target) {
         let cube = stream.upload(&(0..64).collect::<Vec<u32>>()).unwrap();
         probe.fail(method, 0, ErrorKind::Driver);
         let launches = [(); 3].map(|()| {
-            let (mut column, before) = (stream.zeros::<u32>(8).unwrap(), probe.calls("launch"));
+            let mut column = stream.zeros::<u32>(8).unwrap();
+            let before = probe.calls("launch");
             let from =
                 Rect::new(&cube, Layout::new([4, 4, 4])).unwrap().cuboid(..1, ..2, ..).unwrap();
             stream

@@ -8,7 +8,7 @@ use crate::{MIB, noise, refused};
 
 const DOUBLE: &str = "KERNEL void twice(GLOBAL u32* p, u64 n) { GRID_LOOP(i, n) p[i] *= 2; }";
 
-/// A buffer of each kind that the device says it has; it must refuse the others.
+/// Allocates a buffer of each kind that the device supports, and checks that the other kinds fail.
 pub fn of_each_kind(device: &Device, len: usize) -> Vec<SharedBuffer<u32>> {
     let allocate =
         |kind| match (device.stream().alloc_shared(kind, len), device.info().has_memory_kind(kind))
@@ -71,7 +71,7 @@ fn each_kind_is_aligned_for_any_element_up_to_256_bytes(target: &Target) {
         .into_iter()
         .filter(|&it| device.info().has_memory_kind(it))
     {
-        // Each is large enough for an allocation of its own, so that one aligned by chance proves nothing.
+        // Each buffer is large enough for its own driver allocation. There are several, as one may be aligned by chance.
         let mut buffers: Vec<_> = (1..=4)
             .map(|size| stream.alloc_shared::<Line>(kind, size * 3 * MIB / 256).unwrap())
             .collect();
@@ -89,10 +89,12 @@ fn each_kind_is_aligned_for_any_element_up_to_256_bytes(target: &Target) {
 
 fn kernels_reach_mapped_and_managed_memory_but_not_pinned(target: &Target) {
     let device = target.open();
-    let (stream, twice) = (device.stream(), kernel(&device, DOUBLE));
+    let stream = device.stream();
+    let twice = kernel(&device, DOUBLE);
     for mut shared in of_each_kind(&device, 1000) {
         shared.write().unwrap().fill(21);
-        let (kind, address) = (shared.kind(), shared.as_view().device_address());
+        let kind = shared.kind();
+        let address = shared.as_view().device_address();
         // SAFETY: the buffer has 1000 elements.
         let launched =
             unsafe { stream.launch(&twice, Grid::for_len(1000), (&mut shared, 1000u64)) };
@@ -111,7 +113,8 @@ fn pinned_copies_return_at_once_and_guards_wait_for_them(target: &Target) -> Res
     let stream = device.new_stream().unwrap();
     let [mut sent, mut back] =
         [(); 2].map(|()| stream.alloc_shared::<u8>(MemoryKind::Pinned, 20 * MIB).unwrap());
-    let (data, mut on_device) = (noise(20 * MIB, 1), stream.alloc(20 * MIB).unwrap());
+    let data = noise(20 * MIB, 1);
+    let mut on_device = stream.alloc(20 * MIB).unwrap();
     sent.write().unwrap().copy_from_slice(&data);
     let stall = Stall::new(&stream)?;
     stream.copy(&mut on_device, &sent).unwrap();
@@ -131,8 +134,8 @@ fn a_dropped_source_still_arrives(target: &Target) -> Result<(), Skip> {
     const LEN: usize = 2 * MIB / 4;
     let (builder, probe) = target.probed();
     let stream = builder.open().unwrap().new_stream().unwrap();
-    let (mut sent, mut on_device) =
-        (stream.alloc_shared::<u32>(MemoryKind::Pinned, LEN).unwrap(), stream.alloc(LEN).unwrap());
+    let mut sent = stream.alloc_shared::<u32>(MemoryKind::Pinned, LEN).unwrap();
+    let mut on_device = stream.alloc(LEN).unwrap();
     sent.write().unwrap().fill(5);
     let stall = Stall::new(&stream)?;
     stream.copy(&mut on_device, &sent).unwrap();
@@ -151,7 +154,8 @@ fn a_dropped_source_still_arrives(target: &Target) -> Result<(), Skip> {
 
 fn an_open_or_forgotten_guard_keeps_the_device_out(target: &Target) {
     let device = target.open();
-    let (stream, twice) = (device.stream(), kernel(&device, DOUBLE));
+    let stream = device.stream();
+    let twice = kernel(&device, DOUBLE);
     for mut shared in of_each_kind(&device, 1) {
         if shared.kind().is_device_accessible() {
             let guard = shared.read().unwrap();
@@ -168,7 +172,8 @@ fn an_open_or_forgotten_guard_keeps_the_device_out(target: &Target) {
 
 fn a_registered_vec_is_used_in_place_and_given_back(target: &Target) -> Result<(), Skip> {
     let device = target.open();
-    let (stream, mut elements) = (device.stream(), vec![3u32; 100_000]);
+    let stream = device.stream();
+    let mut elements = vec![3u32; 100_000];
     let address = elements.as_ptr();
     if !device.info().can_register_memory() {
         refused(stream.register(&mut elements), ErrorKind::Unsupported, &["register"]);
@@ -190,7 +195,8 @@ fn a_registered_vec_is_used_in_place_and_given_back(target: &Target) -> Result<(
 
 fn advice_and_prefetch_keep_the_contents(target: &Target) -> Result<(), Skip> {
     let device = target.open();
-    let (stream, plain) = (device.stream(), device.stream().zeros::<u32>(1).unwrap());
+    let stream = device.stream();
+    let plain = device.stream().zeros::<u32>(1).unwrap();
     if !device.info().takes_memory_advice() {
         refused(stream.prefetch(&plain, Location::Device), ErrorKind::Unsupported, &[]);
         refused(stream.advise(&plain, Advice::Reset), ErrorKind::Unsupported, &[]);

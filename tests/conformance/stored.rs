@@ -15,7 +15,7 @@ const ENTRY: &[u8] = include_bytes!(
 );
 const HEADER: &[u8] = b"gpu-runtime kernel 1\n";
 
-/// The checksum of an entry, as docs/kernels.md defines it.
+/// Computes the checksum of an entry, as docs/kernels.md defines it.
 fn checksum(key: &str, body: &[u8]) -> Vec<u8> {
     let key: Vec<u8> =
         (0..64).step_by(2).map(|at| u8::from_str_radix(&key[at..at + 2], 16).unwrap()).collect();
@@ -41,7 +41,7 @@ fn a_cache_entry_of_version_1_is_a_hit_and_its_kernel_runs(target: &Target) -> R
     let (sum, body) = ENTRY.strip_prefix(HEADER).unwrap().split_at(32);
     assert_eq!(sum, checksum(KEY, body));
 
-    // A key covers the machine's CPU and compiler, so the entry is filed under that of an empty source here.
+    // A key covers the machine's CPU and compiler, so store the entry under this machine's key for an empty source.
     let folder = tempfile::tempdir().unwrap();
     let device = target.builder().kernel_cache(KernelCache::at(&folder)).open().unwrap();
     device.compile("").unwrap();
@@ -50,7 +50,8 @@ fn a_cache_entry_of_version_1_is_a_hit_and_its_kernel_runs(target: &Target) -> R
     fs::write(&path, [HEADER, &checksum(key, body), body].concat()).unwrap();
 
     let module = device.compile("").unwrap();
-    let (stream, kernel) = (device.stream(), module.kernel("sum").unwrap());
+    let stream = device.stream();
+    let kernel = module.kernel("sum").unwrap();
     assert_eq!((module.was_cached(), kernel.checks()), (true, Checks::Types));
     let values = stream.upload(&(1..=16).collect::<Vec<u32>>()).unwrap();
     let mut total = stream.zeros::<u32>(1).unwrap();

@@ -38,7 +38,8 @@ fn work_runs_later_and_in_order(target: &Target) -> Result<(), Skip> {
 
 fn an_event_orders_another_stream_and_outlives_its_own(target: &Target) -> Result<(), Skip> {
     let device = target.open();
-    let (first, second) = (device.new_stream().unwrap(), device.new_stream().unwrap());
+    let first = device.new_stream().unwrap();
+    let second = device.new_stream().unwrap();
     let stall = Stall::new(&first)?;
     let event = first.record().unwrap();
     drop(first);
@@ -63,8 +64,9 @@ fn elapsed_time_lies_within_the_wall_clocks(target: &Target) {
     let inner = inner.elapsed();
     let end = stream.record().unwrap();
     end.synchronize().unwrap();
-    let (elapsed, outer) = (end.elapsed_since(&start).unwrap(), outer.elapsed());
-    // Wide enough for any drift between the clocks, and narrow enough to catch a wrong unit.
+    let elapsed = end.elapsed_since(&start).unwrap();
+    let outer = outer.elapsed();
+    // The bounds are wide enough for any drift between the clocks, and narrow enough to catch a wrong unit.
     assert!(inner / 2 <= elapsed && elapsed <= outer * 2, "{inner:?} {elapsed:?} {outer:?}");
     assert_eq!(end.elapsed_since(&end).unwrap(), Duration::ZERO);
     refused(start.elapsed_since(&end), ErrorKind::InvalidValue, &["after"]);

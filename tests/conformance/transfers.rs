@@ -8,7 +8,7 @@ use gpu_tests::{Case, Skip, Stall, Target, cases};
 
 use crate::{MIB, noise, refused};
 
-/// Both ends are unaligned on both sides, and the bytes around them must not change.
+/// Uploads and downloads `len` bytes at unaligned host and device addresses. The bytes around them must not change.
 fn round_trip(stream: &Stream, len: usize) {
     let data = noise(len + 1, len as u64);
     let mut buffer = stream.zeros::<u8>(len + 6).unwrap();
@@ -59,7 +59,8 @@ fn every_setting_makes_the_round_trip(target: &Target) {
 fn staging_is_lazy_reused_and_bounded(target: &Target) {
     let (builder, probe) = target.probed();
     let device = builder.stage_large_copies(true).open().unwrap();
-    let (stream, data) = (device.stream(), noise(100 * MIB, 2));
+    let stream = device.stream();
+    let data = noise(100 * MIB, 2);
     let mut buffer = stream.zeros::<u8>(data.len()).unwrap();
     assert_eq!(probe.held(MemoryKind::Pinned), 0);
     for _ in 0..3 {
@@ -134,10 +135,11 @@ fn a_stalled_upload_does_not_hold_up_another_stream(target: &Target) -> Result<(
     for staging in [4 * MIB, 96 * MIB] {
         let device =
             target.builder().stage_large_copies(true).staging_limit(staging).open().unwrap();
-        let (stalled, free) = (device.new_stream().unwrap(), device.new_stream().unwrap());
+        let stalled = device.new_stream().unwrap();
+        let free = device.new_stream().unwrap();
         let data = noise(40 * MIB, 3);
-        let (mut first, mut second) =
-            (stalled.alloc(data.len()).unwrap(), free.alloc(data.len()).unwrap());
+        let mut first = stalled.alloc(data.len()).unwrap();
+        let mut second = free.alloc(data.len()).unwrap();
         let stall = Stall::new(&stalled)?;
         thread::scope(|scope| {
             scope.spawn(|| stalled.copy(&mut first, &data).unwrap());
@@ -192,7 +194,8 @@ fn a_buffer_and_its_copies_pass_4_gib(target: &Target) -> Result<(), Skip> {
     if device.info().has_unified_memory() || device.info().max_allocation() < 16 << 30 {
         return Err(Skip("it needs a discrete device of 16 GiB"));
     }
-    let (stream, len) = (device.stream(), (1 << 29) + 1000);
+    let stream = device.stream();
+    let len = (1 << 29) + 1000;
     let mut words = stream.download(&stream.zeros::<u64>(len).unwrap()).unwrap();
     let marks = [1, 1 << 28, 1 << 29, len - 1];
     marks.iter().for_each(|&at| words[at] = at as u64);
@@ -214,13 +217,14 @@ fn a_buffer_and_its_copies_pass_4_gib(target: &Target) -> Result<(), Skip> {
 }
 
 fn buffers_pass_between_devices_and_backends(target: &Target) {
-    let (stream, data) = (target.open().stream(), noise(33 * MIB + 1, 9));
+    let stream = target.open().stream();
+    let data = noise(33 * MIB + 1, 9);
     for other in
         [target.open(), gpu_runtime::Device::open("host").unwrap(), stream.device().clone()]
     {
         let theirs = other.new_stream().unwrap();
-        let (mut here, mut there) =
-            (stream.zeros(data.len()).unwrap(), theirs.zeros(data.len() - 1).unwrap());
+        let mut here = stream.zeros(data.len()).unwrap();
+        let mut there = theirs.zeros(data.len() - 1).unwrap();
         stream.copy_peer(&mut here, &theirs.upload(&data).unwrap()).unwrap();
         theirs.copy_peer(&mut there, &here.slice(1..).unwrap()).unwrap();
         refused(stream.copy_peer(&mut here, &there), ErrorKind::LengthMismatch, &[]);

@@ -17,7 +17,7 @@ struct Mine(u32);
 type Write<'a> = &'a dyn Fn(&mut Vec<Mine>) -> gpu_runtime::Result<()>;
 
 thread_local! {
-    /// What `as_view` gives the first time, and from then on.
+    /// The view that `as_view` returns on its first call, and the one that it returns on later calls.
     static VIEWS: Cell<Option<[View<'static, Mine>; 2]>> = const { Cell::new(None) };
     static VIEW_MUT: Cell<Option<ViewMut<'static, Mine>>> = const { Cell::new(None) };
 }
@@ -39,7 +39,7 @@ impl AsViewMut<Mine> for Vec<Mine> {
 /// Calls `work` with a reference to `value` that claims to be static, and then drops the value.
 fn with_static<T: 'static>(value: T, work: impl FnOnce(&'static mut T)) {
     let pointer = Box::into_raw(Box::new(value));
-    // SAFETY: the thread-locals are the only places where the tests keep the reference, and they are cleared.
+    // SAFETY: the tests keep the reference only in the thread-locals, which are cleared before the value is dropped.
     unsafe {
         work(&mut *pointer);
         VIEWS.set(None);
@@ -60,9 +60,10 @@ impl Clone for Shrinking {
 #[derive(Debug, Mirror)]
 struct Holder(Arc<[Shrinking]>, Vec<u32>);
 
-struct Boasting<I>(I);
+/// An iterator whose size hint is far too large.
+struct Overstated<I>(I);
 
-impl<I: Iterator> Iterator for Boasting<I> {
+impl<I: Iterator> Iterator for Overstated<I> {
     type Item = I::Item;
 
     fn next(&mut self) -> Option<I::Item> {
@@ -122,7 +123,8 @@ fn a_write_goes_only_to_the_exclusive_view(target: &Target) {
         with_static(
             (pinned, stream.upload(&[Mine(0), Mine(1)]).unwrap()),
             |(pinned, exclusive)| {
-                let (guard, address) = (pinned.read().unwrap(), &raw const *exclusive);
+                let guard = pinned.read().unwrap();
+                let address = &raw const *exclusive;
                 VIEWS.set(Some([pinned.as_view(); 2]));
                 VIEW_MUT.set(Some(Buffer::as_view_mut(exclusive)));
                 write(&mut Vec::new()).unwrap();
@@ -136,14 +138,12 @@ fn a_write_goes_only_to_the_exclusive_view(target: &Target) {
 
 fn a_clone_that_changes_a_length_fails_a_mirrors_download(target: &Target) -> Result<(), Skip> {
     let stream = target.open().stream();
-    stream
-        .device()
-        .info()
-        .has_addresses()
-        .then_some(())
-        .ok_or(Skip("the device has no addresses"))?;
+    if !stream.device().info().has_addresses() {
+        return Err(Skip("the device has no addresses"));
+    }
     let mut holder = Holder([Shrinking(vec![1; 5])].into(), vec![2; 4]);
-    let (mirrored, _other_owner) = (stream.mirror(&holder).unwrap(), holder.0.clone());
+    let mirrored = stream.mirror(&holder).unwrap();
+    let _other_owner = holder.0.clone();
     refused(stream.download_mirror(&mut holder, &mirrored), ErrorKind::LengthMismatch, &["clone"]);
     assert_eq!((&holder.0[..], &holder.1[..]), (&[Shrinking(vec![1; 5])][..], &[2; 4][..]));
     Ok(())
@@ -152,7 +152,7 @@ fn a_clone_that_changes_a_length_fails_a_mirrors_download(target: &Target) -> Re
 fn an_iterators_size_hint_is_only_a_hint(target: &Target) {
     let stream = target.open().stream();
     let mut buffer = stream.zeros::<u8>(2).unwrap();
-    stream.upload_many(Boasting(buffer.chunks_mut(1).zip([&[1][..], &[2]]))).unwrap();
+    stream.upload_many(Overstated(buffer.chunks_mut(1).zip([&[1][..], &[2]]))).unwrap();
     assert_eq!(stream.download(&buffer).unwrap(), [1, 2]);
 }
 

@@ -1,4 +1,4 @@
-//! What other threads can still do while one waits for the device.
+//! While one thread waits for the device, other threads must still be able to use it.
 
 use std::thread;
 
@@ -15,7 +15,8 @@ fn an_awaited_event_can_be_polled_and_can_order_another_stream(
     target: &Target,
 ) -> Result<(), Skip> {
     let device = target.open();
-    let (stream, other) = (device.new_stream().unwrap(), device.new_stream().unwrap());
+    let stream = device.new_stream().unwrap();
+    let other = device.new_stream().unwrap();
     let stall = Stall::new(&stream)?;
     let event = stream.record().unwrap();
     let awaited = event.clone().into_future();
@@ -32,9 +33,10 @@ fn work_can_be_submitted_while_another_thread_synchronizes_the_device(
     target: &Target,
 ) -> Result<(), Skip> {
     let device = target.open();
-    let (stream, other) = (device.new_stream().unwrap(), device.new_stream().unwrap());
-    let (mut source, mut copy) =
-        (stream.zeros::<u32>(100).unwrap(), other.zeros::<u32>(100).unwrap());
+    let stream = device.new_stream().unwrap();
+    let other = device.new_stream().unwrap();
+    let mut source = stream.zeros::<u32>(100).unwrap();
+    let mut copy = other.zeros::<u32>(100).unwrap();
     let stall = Stall::new(&stream)?;
     stream.fill(&mut source, 7).unwrap();
     thread::scope(|scope| {

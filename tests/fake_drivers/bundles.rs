@@ -8,7 +8,7 @@ use crate::installation::{CUDA, HIP, with};
 const ZLIB: u16 = 0;
 const ZSTD: u16 = 1;
 
-/// A bundle with the code of each target.
+/// Builds a bundle with the code for each target.
 fn bundle(entries: &[(&str, &[u8])]) -> Vec<u8> {
     const FIRST_CODE: usize = 4096;
     let number = |value: usize| (value as u64).to_le_bytes();
@@ -24,7 +24,7 @@ fn bundle(entries: &[(&str, &[u8])]) -> Vec<u8> {
     [header, codes].concat()
 }
 
-/// `bundle` compressed, behind a header that says that it has `size` bytes.
+/// Compresses `bundle`, behind a header that gives its uncompressed size as `size`.
 fn compressed(bundle: &[u8], version: u16, method: u16, size: usize) -> Vec<u8> {
     let data = match method {
         ZLIB => miniz_oxide::deflate::compress_to_vec_zlib(bundle, 6),
@@ -43,7 +43,8 @@ fn compressed(bundle: &[u8], version: u16, method: u16, size: usize) -> Vec<u8> 
 fn a_compressed_bundle_loads_and_a_damaged_one_is_refused() {
     with(&[CUDA, HIP], &[], || {
         let code = std::fs::read(std::env::var("FAKE_CUBIN").unwrap()).unwrap();
-        let (device, plain) = (Device::open("hip").unwrap(), bundle(&[("sm_80", &code)]));
+        let device = Device::open("hip").unwrap();
+        let plain = bundle(&[("sm_80", &code)]);
         // SAFETY: the fake driver runs none of it.
         let load = |image: &[u8]| unsafe { device.load_binary(image) };
         let refused = |image: &[u8], words: &str| {

@@ -39,7 +39,8 @@ fn a_compiler_that_failed_to_load_is_tried_again() {
     with(&[CUDA, NVRTC, HIP, HIPRTC], &[], || {
         let folder = env::var(FOLDER).unwrap();
         for (selector, library) in [("cuda", NVRTC.0), ("hip", HIPRTC.0)] {
-            let (path, aside) = (format!("{folder}/{library}"), format!("{folder}/aside"));
+            let path = format!("{folder}/{library}");
+            let aside = format!("{folder}/aside");
             let device = Device::open(selector).unwrap();
             fs::rename(&path, &aside).unwrap();
             let first = device.compile("").map(drop).map_err(|error| error.kind());

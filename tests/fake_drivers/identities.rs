@@ -1,4 +1,4 @@
-//! The UUIDs of devices that do not have a plain one of their own.
+//! The UUIDs of unusual devices: AMD cards that have none, and MIG instances.
 
 use gpu_runtime::Device;
 

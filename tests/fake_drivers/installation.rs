@@ -19,7 +19,8 @@ pub const HIPRTC: Library = ("libhiprtc.so.7", "hip_on_cuda.c", &[]);
 const COMGR: Library = ("libamd_comgr.so.3", "hip_on_cuda.c", &[]);
 const OPENCL: Library = ("libOpenCL.so.1", "fake_opencl.c", &[]);
 
-/// Drivers load once for a process, so this runs the calling test again in a child, where it calls `body`.
+/// Runs `body` in a child process that loads `libraries`. A process loads its drivers only once, so this function
+/// runs the calling test again in a child, and calls `body` there.
 /// A test may call it several times. The child never sees the machine's own OpenCL platforms or comgr.
 /// In a variable's value, `{folder}` stands for the folder of the libraries.
 #[track_caller]
@@ -51,12 +52,12 @@ pub fn with(libraries: &[Library], variables: &[(&str, &str)], body: impl FnOnce
         .envs(variables.iter().map(|(name, value)| (name, value.replace("{folder}", path))))
         .output()
         .unwrap();
-    let (out, err) =
-        (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    let out = String::from_utf8_lossy(&output.stdout);
+    let err = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && out.contains("the body ran"), "{scenario}\n{out}\n{err}");
 }
 
-/// A real ROCm would rightly be loaded ahead of an older fake one.
+/// Returns whether a real ROCm is installed. The runtime would load it in preference to an older fake one.
 pub fn machine_has_rocm() -> bool {
     let is_absent = |hip: &gpu_runtime::BackendInfo| {
         hip.problems().iter().any(|it| it.kind() == gpu_runtime::ErrorKind::NoDriver)

@@ -23,7 +23,7 @@ fn problems(backend: &str) -> Vec<Error> {
     info.problems().to_vec()
 }
 
-/// The backend has no devices, says why in these words, and refuses to be opened by name.
+/// Asserts that the backend has no devices, and that its problem and the error from opening it contain `words`.
 #[track_caller]
 fn assert_passed_over(backend: &str, words: &str) {
     let problem = problems(backend).remove(0);
@@ -32,7 +32,7 @@ fn assert_passed_over(backend: &str, words: &str) {
     assert!(error.kind() == ErrorKind::NoDevice && error.to_string().contains(words), "{error}");
 }
 
-/// Calls a function of a fake that takes a pointer to its answer, or nothing.
+/// Calls a fake driver's function that takes one output pointer or no argument. Returns its status and its output.
 fn ask(library: Library, function: &str) -> (i32, usize) {
     let mut answer = 0;
     // SAFETY: the library is ours, and the function writes at most a word.
@@ -45,8 +45,8 @@ fn ask(library: Library, function: &str) -> (i32, usize) {
 }
 
 fn exercise(device: &Device) {
-    let (stream, other) =
-        (device.stream(), device.new_stream_with_priority(Priority::High).unwrap());
+    let stream = device.stream();
+    let other = device.new_stream_with_priority(Priority::High).unwrap();
     let start = stream.record().unwrap();
     stream.pause().unwrap().resume().unwrap();
     let data: Vec<u32> = (0..3_000_000).collect();
@@ -60,7 +60,8 @@ fn exercise(device: &Device) {
     assert_eq!(stream.download(&buffer.slice(..6).unwrap()).unwrap(), expected);
 
     let report = device.compile("").unwrap().kernel("report").unwrap();
-    let (grid, out) = (Grid::new([2, 3, 4], [5, 6, 7]), buffer.slice_mut(1..8).unwrap());
+    let grid = Grid::new([2, 3, 4], [5, 6, 7]);
+    let out = buffer.slice_mut(1..8).unwrap();
     // SAFETY: the fake kernel writes seven elements.
     unsafe { stream.launch(&report, grid, (out, 99u32)) }.unwrap();
     assert_eq!(stream.download(&buffer.slice(1..9).unwrap()).unwrap(), [2, 3, 4, 5, 6, 7, 99, 8]);
@@ -89,8 +90,9 @@ fn both_devices_work_from_any_thread_and_leave_it_as_it_was() {
                 "{error}"
             );
             let [near, far] = devices.each_ref().map(Device::stream);
-            let (mut there, mut back, enabled) =
-                (far.alloc(1).unwrap(), near.alloc(1).unwrap(), ask(CUDA, "fake_peers_enabled").1);
+            let mut there = far.alloc(1).unwrap();
+            let mut back = near.alloc(1).unwrap();
+            let enabled = ask(CUDA, "fake_peers_enabled").1;
             far.copy_peer(&mut there, &buffer).unwrap();
             near.copy_peer(&mut back, &there).unwrap();
             assert_eq!(
@@ -289,12 +291,12 @@ fn ranges_reach_both_vendors_tools() {
         ("libroctx64.so.4", "fake_ranges.c", &[]),
     ];
     with(TOOLS, &[], || {
-        let (stream, step) =
-            (Device::open("host").unwrap().stream(), gpu_runtime::profile::range("step"));
+        let stream = Device::open("host").unwrap().stream();
+        let step = gpu_runtime::profile::range("step");
         let _buffer = stream.upload(&[1u8]).unwrap();
         drop(step);
         for &tool in TOOLS {
-            // SAFETY: the fake gives its log, which ends with a NUL.
+            // SAFETY: the fake returns its log, which ends with a NUL.
             let log = unsafe { std::ffi::CStr::from_ptr(ask(tool, "fake_log").1 as _) };
             assert_eq!(log, c"step(alloc()copy())");
         }
@@ -304,7 +306,8 @@ fn ranges_reach_both_vendors_tools() {
 #[test]
 fn managed_memory_is_refused_where_the_host_may_not_touch_it_during_a_kernel() {
     with(&[CUDA], &[], || {
-        let (faults, kind) = (gpu_runtime::FaultInjector::new(), gpu_runtime::MemoryKind::Managed);
+        let faults = gpu_runtime::FaultInjector::new();
+        let kind = gpu_runtime::MemoryKind::Managed;
         let stream =
             Device::builder().select("cuda").fault_injector(&faults).open().unwrap().stream();
         assert_eq!(stream.alloc_shared::<u8>(kind, 1).unwrap_err().kind(), ErrorKind::Unsupported);

@@ -10,7 +10,7 @@ use pollster::block_on;
 use crate::ask;
 use crate::installation::{CUDA, HIP, Library, with};
 
-/// It reports ROCm 6.0, whose waits ignore the blocking flag.
+/// A HIP runtime that reports ROCm 6.0, whose waits ignore the blocking flag.
 const SPINNING_HIP: Library = (HIP.0, HIP.1, &["-DROCM_MAJOR=6"]);
 
 #[test]
@@ -25,7 +25,7 @@ fn an_awaited_stream_keeps_no_cpu_busy() {
             block_on(pending).unwrap();
             assert_eq!(ask(CUDA, "fake_spinning_waits").1, 0, "{backend}");
         }
-        // Polling with no sleep would ask more often than this, and polling with sleeps would need ten seconds.
+        // Polling with no sleep would exceed this count. Polling with sleeps would need ten seconds to reach it.
         assert!(ask(CUDA, "fake_event_queries").1 < 10_000);
     });
 }

@@ -1,10 +1,10 @@
-//! A wrapper around a backend that describes its devices differently.
+//! A backend wrapper that changes the properties that the devices report.
 
 use std::sync::Arc;
 
 use gpu_core::{Backend, Context, Inventory, Properties, Result};
 
-/// A backend whose devices are another's, with edited properties.
+/// Wraps a backend, and edits the properties of its devices.
 pub struct Edited {
     inner: Arc<dyn Backend>,
     name: &'static str,
@@ -17,7 +17,7 @@ impl Edited {
         Self { name: inner.name(), inner, edit }
     }
 
-    /// Reports another name too.
+    /// Makes the backend report `name` in place of the inner backend's name.
     pub fn named(self, name: &'static str) -> Self {
         Self { name, ..self }
     }

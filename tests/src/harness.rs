@@ -1,4 +1,4 @@
-//! Running every case on every target.
+//! The test harness, which runs every case on every target.
 
 use std::env;
 use std::ffi::OsString;
@@ -11,19 +11,19 @@ use libtest_mimic::{Arguments, Completion, Trial};
 
 use crate::Target;
 
-/// Names, with commas between, the targets whose absence is a failure rather than a skip.
+/// This variable lists, separated by commas, the targets whose absence is a failure rather than a skip.
 const REQUIRE: &str = "GPU_RUNTIME_TEST_REQUIRE";
 
-/// As it was before any driver started: an OpenCL loader may cut `OCL_ICD_FILENAMES` short in place.
+/// The environment before any driver started. An OpenCL loader may truncate `OCL_ICD_FILENAMES` in place.
 static ENVIRONMENT: LazyLock<Vec<(OsString, OsString)>> =
     LazyLock::new(|| env::vars_os().collect());
 
-/// A test for any target.
+/// A test that can run on any target.
 #[derive(Clone, Copy)]
 pub struct Case {
-    /// Its path within the suite.
+    /// The path of the case's function.
     pub name: &'static str,
-    /// It panics to fail.
+    /// Runs the case, and panics if it fails.
     pub run: fn(&Target) -> Result<(), Skip>,
 }
 
@@ -64,8 +64,8 @@ macro_rules! cases {
 
 /// Runs `cases` as a test binary's `main`.
 pub fn run(cases: &[Case]) -> ExitCode {
-    // Each run starts cold, and leaves the user's own cache alone.
-    let cache = tempfile::tempdir().expect("there is a temporary folder");
+    // Each run starts with an empty kernel cache, and leaves the user's own cache alone.
+    let cache = tempfile::tempdir().expect("cannot create a temporary folder");
     // SAFETY: no other thread has started.
     unsafe { env::set_var("GPU_RUNTIME_CACHE", cache.path()) };
     LazyLock::force(&ENVIRONMENT);
@@ -81,12 +81,12 @@ pub fn run(cases: &[Case]) -> ExitCode {
         return ExitCode::FAILURE;
     }
 
-    // Held open, so that a driver does not build its context anew for every test.
+    // The devices stay open, so that a driver does not rebuild its context for every test.
     let opened = targets.map(|target| Device::open(target.selector));
     let mut trials = Vec::new();
     for (target, device) in targets.into_iter().zip(&opened) {
-        let absence = device.as_ref().err();
-        let skipped = absence.is_some_and(|it| it.kind() == ErrorKind::NoDevice)
+        let open_error = device.as_ref().err();
+        let skipped = open_error.is_some_and(|it| it.kind() == ErrorKind::NoDevice)
             && !required.contains(&target.name);
         match device {
             Ok(device) => eprintln!("{}: {}", target.name, device.info()),
@@ -102,8 +102,8 @@ pub fn run(cases: &[Case]) -> ExitCode {
                 target.name,
                 case.name.split_once("::").map_or(case.name, |it| it.1)
             );
-            let absence = absence.cloned();
-            let trial = Trial::ignorable_test(name, move || match absence {
+            let open_error = open_error.cloned();
+            let trial = Trial::ignorable_test(name, move || match open_error {
                 Some(error) => Err(error.into()),
                 None => Ok((case.run)(&target).map_or_else(
                     |Skip(why)| Completion::ignored_with(why),
@@ -116,15 +116,15 @@ pub fn run(cases: &[Case]) -> ExitCode {
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 
-/// A command for a child that sees the same devices as this process.
+/// Returns a command for a child process that sees the same devices as this process.
 pub fn command(program: &Path) -> Command {
     let mut command = Command::new(program);
     command.envs(ENVIRONMENT.iter().cloned());
     command
 }
 
-/// A binary of this package. It lies one folder above a test, both under `target` and in the bundle.
+/// Returns the path of a binary of this package. It is one folder above the test, under `target` and in the bundle.
 pub fn sibling_binary(name: &str) -> PathBuf {
-    let test = env::current_exe().expect("a test knows its own path");
-    test.ancestors().nth(2).expect("a test lies in a folder").join(name)
+    let test = env::current_exe().expect("cannot find the test's executable");
+    test.ancestors().nth(2).expect("the test's folder has no parent").join(name)
 }

@@ -1,4 +1,4 @@
-//! What the conformance suite runs on: its targets, the means to stall them, and random programs.
+//! Support for the conformance suite: the harness, the target devices, stalled streams and random programs.
 
 mod edited;
 mod harness;
@@ -9,10 +9,10 @@ mod target;
 pub use edited::Edited;
 pub use harness::{Case, Outcome, Skip, command, run, sibling_binary};
 pub use programs::Program;
-pub use stall::{Stall, let_mistakes_show};
+pub use stall::{Stall, eventually, let_mistakes_show};
 pub use target::Target;
 
-/// The manual's examples, so that they are compiled and run.
+/// Includes the documentation's pages, so that their Rust examples run as doctests.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/guide.md")]

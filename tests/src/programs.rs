@@ -1,7 +1,7 @@
-//! Random programs, from several threads, beside a sequential model of what each buffer must hold.
+//! Random programs that run on several threads, and are checked against a sequential model of each buffer.
 //!
 //! A buffer and its model change together under one lock, so the order of the calls is the model's order. The
-//! device's work goes on behind them, on whichever streams were picked.
+//! device runs the work asynchronously, on streams that are picked at random.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
@@ -11,7 +11,7 @@ use gpu_runtime::{
     Buffer, Device, Graph, Grid, Kernel, Layout, MemoryKind, Mirror, Rect, RectMut, Result, Stream,
 };
 
-const SLOTS: usize = 24;
+const BUFFERS: usize = 24;
 const SOURCE: &str = "
 KERNEL void add(GLOBAL const u32* x, GLOBAL u32* y, u64 n) { GRID_LOOP(i, n) y[i] += x[i]; }
 KERNEL void mirrored(Lists it, GLOBAL const u32* x) {
@@ -23,16 +23,17 @@ pub struct Program {
     device: Device,
     add: Kernel,
     mirrored: Kernel,
-    slots: Vec<Mutex<Slot>>,
-    /// Whether it may forget things whose memory then leaks.
+    buffers: Vec<Mutex<Modelled>>,
+    /// Whether the program may call `mem::forget` on buffers, guards and futures, which leaks their memory.
     forgets: bool,
     operations: AtomicU64,
 }
 
-struct Slot {
+/// A device buffer, with the contents that it must have.
+struct Modelled {
     buffer: Buffer<u32>,
     model: Vec<u32>,
-    /// It adds this much to every element.
+    /// A graph that adds a constant to every element of the buffer, and that constant.
     graph: Option<(Graph, u32)>,
 }
 
@@ -42,17 +43,17 @@ struct Lists {
 }
 
 impl Program {
-    /// One whose buffers are on `device`.
+    /// Creates a program whose buffers are on `device`.
     pub fn new(device: Device, forgets: bool) -> Result<Self> {
         let module = device.compile(Lists::c_declaration() + SOURCE)?;
-        let slots = (0..SLOTS)
-            .map(|_| Slot::new(&device.stream(), 100, 0).map(Mutex::new))
+        let buffers = (0..BUFFERS)
+            .map(|_| Modelled::new(&device.stream(), 100, 0).map(Mutex::new))
             .collect::<Result<_>>()?;
         Ok(Self {
             add: module.kernel("add")?,
             mirrored: module.kernel("mirrored")?,
             device,
-            slots,
+            buffers,
             forgets,
             operations: 0.into(),
         })
@@ -68,22 +69,25 @@ impl Program {
                 .map(spawn)
                 .collect::<Vec<_>>()
                 .into_iter()
-                .try_for_each(|it| it.join().expect("the data is right"))
+                .try_for_each(|it| it.join().expect("a thread of the program panicked"))
         })?;
-        for slot in (0..SLOTS).map(|index| self.slot(index)) {
-            assert!(self.device.stream().download(&slot.buffer)? == slot.model, "seed {seed}");
+        for modelled in (0..BUFFERS).map(|index| self.modelled(index)) {
+            assert!(
+                self.device.stream().download(&modelled.buffer)? == modelled.model,
+                "seed {seed}"
+            );
         }
         self.device.synchronize()?;
         self.device.take_error().map_or(Ok(()), Err)
     }
 
-    /// How many have run.
+    /// Returns the number of operations that have run.
     pub fn operations(&self) -> u64 {
         self.operations.load(Relaxed)
     }
 
-    fn slot(&self, index: usize) -> MutexGuard<'_, Slot> {
-        self.slots[index].lock().expect("the data is right")
+    fn modelled(&self, index: usize) -> MutexGuard<'_, Modelled> {
+        self.buffers[index].lock().expect("another thread of the program panicked")
     }
 
     fn run_thread(&self, mut rng: Rng, steps: u64) -> Result<()> {
@@ -91,8 +95,8 @@ impl Program {
             [self.device.new_stream()?, self.device.new_stream()?, self.device.stream()];
         for _ in 0..steps {
             rng.shuffle(&mut streams);
-            let low = rng.usize(..SLOTS - 1);
-            let mut pair = [self.slot(low), self.slot(rng.usize(low + 1..SLOTS))];
+            let low = rng.usize(..BUFFERS - 1);
+            let mut pair = [self.modelled(low), self.modelled(rng.usize(low + 1..BUFFERS))];
             rng.shuffle(&mut pair);
             let [dst, src] = &mut pair;
             self.step(&mut rng, &mut streams, dst, src)?;
@@ -105,15 +109,18 @@ impl Program {
         &self,
         rng: &mut Rng,
         [stream, other, _]: &mut [Stream; 3],
-        dst: &mut Slot,
-        src: &Slot,
+        dst: &mut Modelled,
+        src: &Modelled,
     ) -> Result<()> {
-        let (len, value) = (rng.usize(1..=dst.model.len().min(src.model.len())), rng.u32(..));
+        let len = rng.usize(1..=dst.model.len().min(src.model.len()));
+        let value = rng.u32(..);
         let [to, from] = [dst.model.len(), src.model.len()]
             .map(|all| rng.usize(..=all - len))
             .map(|start| start..start + len);
-        let (input, given) = (src.buffer.slice(from.clone())?, &src.model[from]);
-        let (mut output, wanted) = (dst.buffer.slice_mut(to.clone())?, &mut dst.model[to]);
+        let input = src.buffer.slice(from.clone())?;
+        let given = &src.model[from];
+        let mut output = dst.buffer.slice_mut(to.clone())?;
+        let wanted = &mut dst.model[to];
         match rng.u16(..1000) {
             0..150 => stream.fill(&mut output, value).map(|()| wanted.fill(value)),
             150..300 => stream.copy(&mut output, given).map(|()| wanted.copy_from_slice(given)),
@@ -142,8 +149,8 @@ impl Program {
             770..860 => {
                 let len =
                     if rng.u8(..) == 0 { rng.usize(200_000..400_000) } else { rng.usize(1..2000) };
-                // A graph may outlive its buffer, and must then write nothing that another has.
-                let orphan = std::mem::replace(dst, Slot::new(stream, len, value)?).graph;
+                // A graph may outlive its buffer, and must then not write to another buffer's memory.
+                let orphan = std::mem::replace(dst, Modelled::new(stream, len, value)?).graph;
                 orphan.map_or(Ok(()), |(graph, _)| other.replay(&graph))
             }
             860..900 => dst.replay(stream, &self.add, value),
@@ -164,7 +171,10 @@ impl Program {
             }
             925..955 => match (stream.download_async(&input), value % 3) {
                 (pending, 0) => pollster::block_on(pending).map(|back| assert!(back == given)),
-                (pending, 1) if self.forgets => (std::mem::forget(pending), Ok(())).1,
+                (pending, 1) if self.forgets => {
+                    std::mem::forget(pending);
+                    Ok(())
+                }
                 _ => Ok(()),
             },
             955..965 if self.device.info().has_addresses() => {
@@ -187,7 +197,7 @@ impl Program {
     }
 }
 
-impl Slot {
+impl Modelled {
     fn new(stream: &Stream, len: usize, value: u32) -> Result<Self> {
         let mut buffer = stream.alloc(len)?;
         stream.fill(&mut buffer, value)?;
@@ -196,7 +206,8 @@ impl Slot {
 
     fn replay(&mut self, stream: &Stream, add: &Kernel, value: u32) -> Result<()> {
         if self.graph.is_none() {
-            let (mut builder, len) = (stream.new_graph(), self.model.len());
+            let mut builder = stream.new_graph();
+            let len = self.model.len();
             let mut terms = builder.alloc(len)?;
             builder.fill(&mut terms, value)?;
             // SAFETY: both buffers have that many elements.

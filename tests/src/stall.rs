@@ -1,4 +1,4 @@
-//! Stalling a stream, to show what waits for it and what does not.
+//! Stalls a stream, so that a test can show which calls wait for it.
 
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread::{self, JoinHandle};
@@ -8,8 +8,8 @@ use gpu_runtime::Stream;
 
 use crate::Skip;
 
-/// Turns a deadlock into a failure. No passing test comes near it.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// The watchdog resumes the stream after this long, so a deadlock becomes a failure. No passing test is so slow.
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A paused stream, with a watchdog that resumes it if the test is stuck behind it.
 pub struct Stall {
@@ -26,11 +26,11 @@ impl Stall {
         if !stream.device().info().can_pause_streams() {
             return Err(Skip("the driver cannot pause a stream"));
         }
-        let pause = stream.pause().expect("the stream pauses");
+        let pause = stream.pause().expect("cannot pause the stream");
         let (release, released) = channel();
         let watchdog = thread::spawn(move || {
-            let stuck = released.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout);
-            pause.resume().expect("the stream resumes");
+            let stuck = released.recv_timeout(TIMEOUT) == Err(RecvTimeoutError::Timeout);
+            pause.resume().expect("cannot resume the stream");
             stuck
         });
         Ok(Self { release, watchdog })
@@ -40,13 +40,25 @@ impl Stall {
     pub fn release(self) {
         drop(self.release);
         assert!(
-            !self.watchdog.join().expect("the watchdog ends"),
+            !self.watchdog.join().expect("the watchdog panicked"),
             "a call waited for the stalled stream"
         );
     }
 }
 
-/// Gives work that is wrongly free to run the time to do so. Right results do not depend on it.
+/// Sleeps briefly, so that work which should be blocked, but is not, has time to run and fail the test.
+/// A correct runtime passes however long the sleep takes.
 pub fn let_mistakes_show() {
     thread::sleep(Duration::from_millis(30));
+}
+
+/// Polls `condition` for up to about 18 seconds, and returns whether it became true.
+pub fn eventually(mut condition: impl FnMut() -> bool) -> bool {
+    for _ in 0..600 {
+        if condition() {
+            return true;
+        }
+        thread::sleep(Duration::from_millis(30));
+    }
+    false
 }

@@ -1,4 +1,4 @@
-//! The devices that the suite is instantiated for.
+//! The devices that the suite runs on.
 
 use std::sync::Arc;
 
@@ -14,13 +14,13 @@ pub struct Target {
     pub name: &'static str,
     /// Its backend's name.
     pub backend: &'static str,
-    /// The name that opens it.
+    /// The selector that opens the device.
     pub selector: &'static str,
 }
 
 impl Target {
-    /// `staged` runs the GPUs' transfer path with no GPU, since the host copies directly by default.
-    /// `nosvm` runs OpenCL 1.2's path on a device that has better.
+    /// Returns every target. `staged` makes the host stage its copies as a GPU does; by default it copies directly.
+    /// `nosvm` uses OpenCL 1.2's buffer objects, even if the device has shared virtual memory (SVM).
     pub(crate) fn all() -> [Self; 6] {
         let has_gpu = || {
             gpu_runtime::backends()
@@ -41,7 +41,7 @@ impl Target {
         .map(|(name, backend, selector)| Self { name, backend, selector })
     }
 
-    /// A builder for a private device.
+    /// Returns a builder for a private device.
     pub fn builder(&self) -> DeviceBuilder {
         let builder = Device::builder().select(self.selector);
         match self.name {
@@ -51,28 +51,28 @@ impl Target {
         }
     }
 
-    /// A private device, with an empty pool.
+    /// Opens a private device, with an empty pool.
     pub fn open(&self) -> Device {
-        self.builder().open().expect("the target opens")
+        self.builder().open().expect("cannot open the target")
     }
 
-    /// Whether it is Oclgrind, which interprets kernels.
+    /// Returns whether the device is Oclgrind, which interprets kernels.
     pub fn is_simulated(&self) -> bool {
         self.open().info().name().contains("Oclgrind")
     }
 
-    /// Skips a test that runs kernels over megabytes.
+    /// Skips the test on Oclgrind. A test calls this if its kernels process megabytes.
     pub fn needs_speed(&self) -> Result<(), Skip> {
         if self.is_simulated() { Err(Skip("the simulator would take hours")) } else { Ok(()) }
     }
 
-    /// A builder for a private device whose backend calls are counted, and can be failed.
+    /// Returns a builder for a private device, and an injector that counts its backend calls and can make them fail.
     pub fn probed(&self) -> (DeviceBuilder, FaultInjector) {
         let probe = FaultInjector::new();
         (self.builder().fault_injector(&probe), probe)
     }
 
-    /// A builder for the strict host, with this target's settings.
+    /// Returns a builder for the host backend's strict mode, with this target's settings.
     pub fn strict(&self, seed: u64) -> Result<DeviceBuilder, Skip> {
         match self.backend {
             #[cfg(feature = "host")]
@@ -81,7 +81,7 @@ impl Target {
         }
     }
 
-    /// The backend, with no runtime around it.
+    /// Returns the backend, with no runtime around it.
     pub fn bare_backend(&self) -> Arc<dyn Backend> {
         match self.name {
             #[cfg(feature = "cuda")]

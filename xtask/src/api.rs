@@ -1,11 +1,11 @@
-//! The snapshots in `api/`: every public Rust item, and every C declaration. A line may be added, and never taken out.
+//! Checks the snapshots in `api/`, which list every public Rust item and C declaration. Lines are never removed.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-/// The first is what programs use. The others let them replace a routine, or name a backend.
+/// Programs use `gpu-runtime`. They need the other crates only to replace a routine or to name a backend.
 const CRATES: [&str; 6] =
     ["gpu-runtime", "gpu-core", "gpu-host", "gpu-cuda", "gpu-hip", "gpu-opencl"];
 
@@ -42,7 +42,7 @@ fn compare(sh: &Shell, name: &str, now: BTreeSet<String>) -> Result<()> {
     let saved: BTreeSet<String> =
         sh.read_file(&path).unwrap_or_default().lines().map(str::to_owned).collect();
     let gone: Vec<_> = saved.difference(&now).collect();
-    ensure!(gone.is_empty(), "this would break programs, since {path} promises: {gone:#?}");
+    ensure!(gone.is_empty(), "removing these items of {path} would break programs: {gone:#?}");
     if sh.var_os("UPDATE_API").is_some() {
         return Ok(
             sh.write_file(&path, now.iter().flat_map(|line| [line, "\n"]).collect::<String>())?
@@ -51,14 +51,15 @@ fn compare(sh: &Shell, name: &str, now: BTreeSet<String>) -> Result<()> {
     let new: Vec<_> = now.difference(&saved).collect();
     ensure!(
         new.is_empty(),
-        "if these are to be kept for ever, run this step with UPDATE_API=1: {new:#?}"
+        "these public items are new; to support them for ever, run this step with UPDATE_API=1: {new:#?}"
     );
     Ok(())
 }
 
-/// Each on one line. A structure's fields are part of it, and the body of a function or a macro is not.
+/// Returns each C declaration as one line. It includes a struct's fields, but not the body of a function or a macro.
 fn declarations(headers: &str) -> BTreeSet<String> {
-    let (mut all, mut pending) = (BTreeSet::new(), String::new());
+    let mut all = BTreeSet::new();
+    let mut pending = String::new();
     for line in headers.lines().map(|line| line.split("//").next().unwrap_or_default().trim_end()) {
         let is_body = pending.is_empty() && line.starts_with([' ', '}']);
         if is_body

@@ -59,13 +59,15 @@ pub fn run(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-/// Runs a build, and gives each program's path in the bundle and its path now.
+/// Runs a build, and returns each executable's path in the bundle and its path under `target`.
 fn executables(build: Cmd<'_>) -> Result<Vec<(String, PathBuf)>> {
     let mut found = Vec::new();
     for line in build.arg("--message-format=json-render-diagnostics").read()?.lines() {
         let message: Value = serde_json::from_str(line)?;
         if let Some(path) = message["executable"].as_str() {
-            let name = message["target"]["name"].as_str().context("a target has a name")?;
+            let name = message["target"]["name"]
+                .as_str()
+                .context("Cargo reported a target with no name")?;
             let folder = if message["target"]["kind"][0] == "test" { "tests/" } else { "" };
             found.push((format!("{folder}{name}"), path.into()));
         }

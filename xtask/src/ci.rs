@@ -58,10 +58,8 @@ fn fmt(sh: &Shell) -> Result<()> {
     for manifest in [&BENCH[..2], &examples::MANIFEST, &["--manifest-path", "fuzz/Cargo.toml"]] {
         cmd!(sh, "cargo fmt {manifest...} --check").run()?;
     }
-    let (tools, scripts) = (
-        vendors::install(sh, "python-tools", &["ruff=0.16.9", "mypy=2.3.0"])?,
-        "crates/gpu-runtime/examples",
-    );
+    let tools = vendors::install(sh, "python-tools", &["ruff=0.16.9", "mypy=2.3.0"])?;
+    let scripts = "crates/gpu-runtime/examples";
     cmd!(sh, "{tools}/bin/ruff check --no-cache .").run()?;
     Ok(cmd!(
         sh,

@@ -1,4 +1,4 @@
-//! The programs and stored files of a release, against today's code.
+//! Checks that the programs and stored files of a release still work with the current code.
 //!
 //! The Rust programs are given to rustc with the libraries that the other steps have built. A Cargo project of
 //! their own would build those again, and would need a lock file kept in step.
@@ -68,7 +68,7 @@ fn neighbours(sh: &Shell, out: &Path) -> Result<()> {
     examples::run_built(sh, out)
 }
 
-/// With today's headers they check the source interface, and with the release's own, the binary one.
+/// Builds the released C programs twice: with the current headers to check the API, and with theirs to check the ABI.
 fn c_programs(sh: &Shell, prefix: &Path) -> Result<()> {
     install::lay_out(sh, &crate::target_folder(sh).join("debug"), prefix)?;
     cmd!(sh, "{RELEASE}/c/programs/check.sh {prefix} host").run()?;
@@ -82,7 +82,7 @@ fn stored_files(sh: &Shell) -> Result<()> {
     expect(cmd!(sh, "cargo test --locked --test conformance -- host::stored::"), "host::stored::")
 }
 
-/// Runs a Cargo build, and gives the flags with which rustc finds `crates` among what it built.
+/// Runs a Cargo build, and returns the flags that let rustc link `crates` from its output.
 fn rustc_flags(sh: &Shell, build: Cmd<'_>, crates: &[&str]) -> Result<Vec<String>> {
     let output = build.arg("--message-format=json-render-diagnostics").read()?;
     let messages: Vec<Value> =
@@ -108,7 +108,7 @@ fn rustc_flags(sh: &Shell, build: Cmd<'_>, crates: &[&str]) -> Result<Vec<String
     Ok(flags)
 }
 
-/// A new warning, such as a deprecation, breaks no program.
+/// Returns the command that compiles a released program. Lints are off, since a new warning breaks no program.
 fn rustc<'a>(sh: &'a Shell, file: &str, libraries: &[String], out: &Path) -> Cmd<'a> {
     eprintln!("building {RELEASE}/{file}");
     cmd!(

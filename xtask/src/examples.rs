@@ -1,4 +1,4 @@
-//! The examples that need other libraries. They are a workspace of their own, which depends on the runtime as a user's does.
+//! Builds and runs the examples that need other libraries. They have their own workspace, as a user's project would.
 
 use std::path::Path;
 
@@ -7,10 +7,11 @@ use xshell::{Cmd, Shell, cmd};
 
 pub const MANIFEST: [&str; 2] = ["--manifest-path", "examples/Cargo.toml"];
 
-/// Cargo in that workspace. cust's own calls need a driver to link against, for which the fake one stands in.
+/// Returns a Cargo command for that workspace. cust must link against a CUDA driver, so this builds the fake one.
 pub fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
     let target = crate::target_folder(sh);
-    let (toolkit, lib) = (target.join("fake-cuda"), sh.create_dir(target.join("fake-cuda/lib64"))?);
+    let toolkit = target.join("fake-cuda");
+    let lib = sh.create_dir(target.join("fake-cuda/lib64"))?;
     for name in ["libcuda.so", "libcuda.so.1"] {
         cmd!(
             sh,

@@ -9,7 +9,7 @@ const CRATE: &str = "crates/gpu-capi";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The folder that gets `include` and `lib`
+    /// The folder in which to create `include` and `lib`
     #[arg(long)]
     prefix: PathBuf,
 }
@@ -23,10 +23,10 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// `built` holds the libraries as Cargo made them.
+/// Installs the headers, and the libraries that Cargo built in the folder `built`, under `prefix`.
 pub fn lay_out(sh: &Shell, built: &Path, prefix: &Path) -> Result<()> {
-    let (include, lib) =
-        (sh.create_dir(prefix.join("include/gpu-runtime"))?, sh.create_dir(prefix.join("lib"))?);
+    let include = sh.create_dir(prefix.join("include/gpu-runtime"))?;
+    let lib = sh.create_dir(prefix.join("lib"))?;
     for header in ["gpu_runtime.h", "runtime.h"] {
         sh.copy_file(Path::new(CRATE).join("include").join(header), &include)?;
     }
@@ -39,19 +39,19 @@ pub fn lay_out(sh: &Shell, built: &Path, prefix: &Path) -> Result<()> {
         let text = sh.read_file(&file)?.replace("@VERSION@", env!("CARGO_PKG_VERSION"));
         sh.write_file(lib.join(folder).join(file.file_name().unwrap_or_default()), text)?;
     }
-    // A program that is running keeps the file that it has mapped.
+    // Remove the old libraries rather than overwrite them, since a running program may have them mapped.
     for old in ["libgpu_runtime.so.1", "libgpu_runtime.so", "libgpu_runtime.a"] {
         sh.remove_path(lib.join(old))?;
     }
     cmd!(sh, "strip -o {lib}/libgpu_runtime.so.1 {built}/libgpu_capi.so").quiet().run()?;
-    // A linker script does as a symbolic link would, and survives any way of copying.
+    // A linker script works like a symbolic link here, and survives copying by tools that drop links.
     sh.write_file(lib.join("libgpu_runtime.so"), "INPUT(libgpu_runtime.so.1)\n")?;
 
     // Rust's archive exports its whole runtime and the drivers' names, which would clash with a program's own.
-    let (symbols, scratch) =
-        (exports(sh, &lib.join("libgpu_runtime.so.1"))?, sh.create_temp_dir()?);
-    let (roots, object) =
-        (symbols.iter().map(|name| format!("-u{name}")), scratch.path().join("gpu_runtime.o"));
+    let symbols = exports(sh, &lib.join("libgpu_runtime.so.1"))?;
+    let scratch = sh.create_temp_dir()?;
+    let roots = symbols.iter().map(|name| format!("-u{name}"));
+    let object = scratch.path().join("gpu_runtime.o");
     cmd!(
         sh,
         "ld -r --gc-sections --force-group-allocation {roots...} {built}/libgpu_capi.a -o {object}"

@@ -6,12 +6,12 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::{outside, vendors};
 
-/// Naming it keeps the flags from build scripts and macros.
+/// With an explicit target, Cargo does not apply `RUSTFLAGS` to build scripts and procedural macros.
 const TARGET: &str = "--target=x86_64-unknown-linux-gnu";
 
-/// A kernel's code and a child process are not instrumented, and a sanitizer multiplies the memory and the
-/// address space in use.
-const SANITIZED: [&str; 8] = [
+/// The cases to skip under a sanitizer. Kernels and child processes are not instrumented, and a sanitizer multiplies
+/// the memory and the address space in use.
+const SANITIZER_SKIPS: [&str; 8] = [
     "--skip=opencl::",
     "--skip=nosvm::",
     "--skip=processes::",
@@ -74,7 +74,7 @@ fn suite(cargo: Cmd<'_>) -> Cmd<'_> {
         .args(["test", TARGET, "--test", "conformance"])
         .args(only_the_host)
         .args(["--", "--format=terse"])
-        .args(SANITIZED)
+        .args(SANITIZER_SKIPS)
 }
 
 fn soak(sh: &Shell) -> Result<()> {
@@ -83,7 +83,7 @@ fn soak(sh: &Shell) -> Result<()> {
     Ok(soak().args(["--operations", "500000", "--strict"]).run()?)
 }
 
-/// Has `cargo` build the standard library too, from its source.
+/// Makes `cargo` build the standard library from source.
 fn with_own_std<'a>(sh: &Shell, cargo: Cmd<'a>) -> Result<Cmd<'a>> {
     let package = concat!("rust-src=", env!("CARGO_PKG_RUST_VERSION"));
     let source = vendors::install(sh, "rust-src", &["--no-deps", package])?;
@@ -91,12 +91,12 @@ fn with_own_std<'a>(sh: &Shell, cargo: Cmd<'a>) -> Result<Cmd<'a>> {
     Ok(cargo.arg("-Zbuild-std").env("__CARGO_TESTS_ONLY_SRC_ROOT", library))
 }
 
-/// The standard library must be instrumented too.
+/// Runs ThreadSanitizer, which needs an instrumented standard library.
 fn thread(sh: &Shell) -> Result<()> {
     let suppressions = sh.current_dir().join("tests/fixtures/thread_sanitizer.txt");
     let cargo = with_own_std(sh, cargo(sh, "thread", "-Zsanitizer=thread"))?
         .env("TSAN_OPTIONS", format!("suppressions={}", suppressions.display()));
-    // It does not follow a fiber's stack, and overflows its own copy after many thousands of groups.
+    // ThreadSanitizer does not follow fiber switches, so its shadow stack overflows after many thousands of groups.
     Ok(suite(cargo).arg("--skip=prelude::").run()?)
 }
 

@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use xshell::Shell;
 
-/// The benchmarks' own workspace, built into the main one's folder so that they share dependencies.
+/// Cargo's flags for the benchmarks' workspace. It builds into the main `target` folder, to share dependencies.
 const BENCH: [&str; 4] =
     ["--manifest-path", "crates/gpu-bench/Cargo.toml", "--target-dir", "target"];
 
@@ -37,7 +37,7 @@ enum Task {
     },
     /// Runs the checks that take too long for CI
     Judge {
-        /// Only these
+        /// Only these judges
         judges: Vec<judges::Judge>,
     },
     /// Builds and installs the C library
@@ -47,7 +47,7 @@ enum Task {
 fn main() -> Result<()> {
     let sh = Shell::new()?;
     sh.change_dir(
-        Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask lies in the workspace")?,
+        Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("the xtask folder has no parent")?,
     );
     match Task::parse() {
         Task::Ci { steps } => ci::run(&sh, &steps),

@@ -1,4 +1,4 @@
-//! Following the README in an empty folder, with no SDK and no variable set.
+//! Follows the README as a new user would: in an empty folder, with no SDK and no environment variable set.
 
 use std::path::Path;
 
@@ -6,9 +6,11 @@ use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
 pub fn run(repository: &Shell) -> Result<()> {
-    let (root, folder, sh) =
-        (repository.current_dir(), repository.create_temp_dir()?, Shell::new()?);
-    let (readme, url) = (repository.read_file("README.md")?, format!("file://{}", root.display()));
+    let root = repository.current_dir();
+    let folder = repository.create_temp_dir()?;
+    let sh = Shell::new()?;
+    let readme = repository.read_file("README.md")?;
+    let url = format!("file://{}", root.display());
     let block = |language: &str, holding: &str| {
         let blocks = readme.split("```").filter_map(|it| it.strip_prefix(language));
         blocks
@@ -44,7 +46,7 @@ pub fn run(repository: &Shell) -> Result<()> {
             .file_stem()
             .map(Path::new)
             .and_then(Path::to_str)
-            .context("an archive has a name")?;
+            .context("a package archive has no UTF-8 name")?;
         patches += &format!(
             "{} = {{ path = \"{unpacked}\" }}\n",
             unpacked.rsplit_once('-').unwrap_or_default().0
@@ -63,14 +65,16 @@ fn with_each_feature(sh: &Shell) -> Result<()> {
     bare(cmd!(sh, "cargo test --quiet --test macros")).run()?;
     for features in ["host", "cuda", "opencl", "hip", "dlpack half ndarray nvtx roctx tracing"] {
         let named = features.split(' ').map(|it| format!("--features=gpu-runtime/{it}"));
-        bare(cmd!(sh, "cargo run --quiet {named...}"))
-            .envs((features == "hip").then_some(("DOCS_RS", "1")))
-            .run()?;
+        let mut run = bare(cmd!(sh, "cargo run --quiet {named...}"));
+        if features == "hip" {
+            run = run.env("DOCS_RS", "1");
+        }
+        run.run()?;
     }
     Ok(())
 }
 
-/// Without what this repository's own Cargo settings put in the environment.
+/// Removes the variables that this repository's Cargo settings and tasks put in the environment.
 fn bare(command: Cmd<'_>) -> Cmd<'_> {
     command.env_remove("HIP_PATH").env_remove("CUDA_LIBRARY_PATH").env_remove("DOCS_RS")
 }

@@ -33,7 +33,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     nvrtc(sh)
 }
 
-/// The suite with and without SVM, where the loader sees only the platform that is installed at `root`.
+/// Runs the suite with and without SVM, with the OpenCL loader restricted to the platform installed at `root`.
 fn suite_on_platform(sh: &Shell, root: &Path) -> Result<()> {
     for target in ["opencl", "nosvm"] {
         cmd!(sh, "cargo test --locked --test conformance -- --format=terse {target}::")
@@ -45,7 +45,7 @@ fn suite_on_platform(sh: &Shell, root: &Path) -> Result<()> {
     Ok(())
 }
 
-/// OpenCL 1.2 with no SVM, on a simulator that reports every bad access and API misuse.
+/// Runs the suite on Oclgrind, a simulator of OpenCL 1.2 with no SVM, which reports every bad access and API misuse.
 fn oclgrind(sh: &Shell) -> Result<()> {
     let library = ["/usr/lib/oclgrind", "/usr/local/lib"]
         .map(|folder| PathBuf::from(folder).join("liboclgrind-rt-icd.so"))
@@ -68,7 +68,7 @@ fn oclgrind(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-/// The fixture's definitions must be those that AMD declares. The headers are unpacked rather than
+/// Checks the HIP fixture's definitions against AMD's declarations. The headers are unpacked rather than
 /// installed, which would bring a HIP runtime onto the machine.
 fn hip_headers(sh: &Shell) -> Result<()> {
     let folder = sh.create_temp_dir()?;
@@ -82,7 +82,7 @@ fn hip_headers(sh: &Shell) -> Result<()> {
 fn hip_waits(sh: &Shell) -> Result<()> {
     let folder = sh.create_temp_dir()?;
     let libraries = folder.path();
-    // It has the newest name, so that a machine's own ROCm is not preferred.
+    // The fixture takes the newest library name, so that a machine's own ROCm is not preferred.
     for (name, source) in [("libamdhip64.so.7", HIP_FIXTURE), ("libcuda.so.1", FAKE_CUDA)] {
         cmd!(sh, "cc -std=gnu11 -O2 -shared -fPIC -pthread {source} -o {libraries}/{name}")
             .run()?;
@@ -100,7 +100,7 @@ fn rocm(sh: &Shell) -> Result<()> {
         .run()?)
 }
 
-/// The distribution's own ROCm 5, which is 5.2 on Debian 12. It is unpacked for the same reason as the headers.
+/// Tests the distribution's ROCm 5, which is 5.2 on Debian 12. It is unpacked so that no HIP runtime is installed.
 fn rocm_5(sh: &Shell) -> Result<()> {
     let packages = ["libamdhip64-5", "libhiprtc-builtins5", "libamd-comgr2"];
     let plan =
@@ -114,7 +114,7 @@ fn rocm_5(sh: &Shell) -> Result<()> {
         .run()?)
 }
 
-/// Each release compiles through our own loader, from a folder that is on no search path.
+/// Compiles kernels with each release of NVRTC, which the runtime must find in a folder that is on no search path.
 fn nvrtc(sh: &Shell) -> Result<()> {
     for (major, package, toolkit) in NVRTC {
         let root = crate::target_folder(sh).join(format!("nvrtc-{major}"));
@@ -140,7 +140,7 @@ fn unpack(sh: &Shell, packages: &[&str], root: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Puts packages of conda-forge in a folder under `target`, unless they are there.
+/// Installs conda-forge packages in `target/{name}`, unless that folder already has them. Returns the folder.
 pub fn install(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
     let root = crate::target_folder(sh).join(name);
     if !root.join("conda-meta").exists() {
@@ -149,7 +149,7 @@ pub fn install(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
             "micromamba create --yes --quiet --prefix {root} --channel conda-forge {packages...}"
         )
         .run()
-        .with_context(|| format!("{packages:?} are installed with micromamba"))?;
+        .with_context(|| format!("cannot install {packages:?} with micromamba"))?;
     }
     Ok(root)
 }
