@@ -224,9 +224,12 @@ fn a_shared_array_is_aligned_for_its_elements(target: &Target) -> Result<(), Ski
         return Err(Skip("a GPU's accesses to shared memory need no more than 16 bytes"));
     }
     let device = target.open();
-    let kernel = crate::kernels::kernel(&device, "
-            struct alignas(64) Line { float x[16]; };
-            KERNEL void k(GLOBAL u64* out, SHARED_ARRAY(u8) bytes, SHARED_ARRAY(Line) lines) { *out = (u64)(Line*)lines; }");
+    let source = "
+        struct alignas(64) Line { float x[16]; };
+        KERNEL void k(GLOBAL u64* out, SHARED_ARRAY(u8) bytes, SHARED_ARRAY(Line) lines) {
+            *out = (u64)(Line*)lines;
+        }";
+    let kernel = crate::kernels::kernel(&device, source);
     let mut out = one::<u64>(&device);
     launch(
         &device,

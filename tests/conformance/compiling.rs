@@ -304,7 +304,10 @@ fn ptx_cubins_and_fatbins_from_nvcc_load_with_their_sizes_checked(
         &[architecture, "hint: the PTX is newer"],
     );
 
-    fs::write(folder.path().join("k.cu"), "extern \"C\" __global__ void k(int* out) { *out = 43; }\n__global__ void typed(int* out) { *out = 44; }").unwrap();
+    let source = r#"
+        extern "C" __global__ void k(int* out) { *out = 43; }
+        __global__ void typed(int* out) { *out = 44; }"#;
+    fs::write(folder.path().join("k.cu"), source).unwrap();
     let nvcc = |sort: &str, architecture: &str| {
         let mut nvcc = gpu_tests::command("nvcc".as_ref());
         let built = nvcc

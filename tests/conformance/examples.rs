@@ -69,13 +69,14 @@ fn mandelbrot_area_gives_irvings_values(target: &Target) {
         ("16", 175_337_577_235_692_630),
     ];
     let is_gpu = target.open().info().kind() == gpu_runtime::DeviceKind::Gpu;
-    for (k, expected) in &published[..if is_gpu {
+    let affordable = if is_gpu {
         3
     } else if target.is_simulated() {
         1
     } else {
         2
-    }] {
+    };
+    for (k, expected) in &published[..affordable] {
         let out = run(target, "mandelbrot_area", &[k]).unwrap();
         let digits: i64 =
             out.trim_end().rsplit(' ').next().unwrap().replace('.', "").parse().unwrap();

@@ -69,13 +69,14 @@ fn views_at_any_offset_are_arguments(target: &Target) {
 
 fn every_item_of_three_axes_runs_once(target: &Target) {
     let device = target.open();
-    let ids = kernel(&device, "
-            KERNEL void ids(GLOBAL u32* out) {
-                u64 at = (global_id(2) * global_size(1) + global_id(1)) * global_size(0) + global_id(0);
-                u32 code = 0;
-                for (u32 axis = 0; axis < 3; axis++) code = code * 100 + group_id(axis) * 10 + local_id(axis);
-                atomic_add(&out[at], code + (group_count(1) == 3 && local_size(2) == 2 ? 1000000u : 0u));
-            }");
+    let source = "
+        KERNEL void ids(GLOBAL u32* out) {
+            u64 at = (global_id(2) * global_size(1) + global_id(1)) * global_size(0) + global_id(0);
+            u32 code = 0;
+            for (u32 axis = 0; axis < 3; axis++) code = code * 100 + group_id(axis) * 10 + local_id(axis);
+            atomic_add(&out[at], code + (group_count(1) == 3 && local_size(2) == 2 ? 1000000u : 0u));
+        }";
+    let ids = kernel(&device, source);
     let stream = device.stream();
     let mut out = stream.zeros::<u32>(10 * 9 * 8).unwrap();
     // SAFETY: there is an element for each item.
@@ -117,14 +118,15 @@ fn a_group_shares_memory_across_barriers(target: &Target) {
 
 fn numbers_structs_and_null_arrive(target: &Target) {
     let device = target.open();
-    let echo = kernel(&device, "
-            typedef struct { i64 slope; i32 offset; u32 count; } Line;
-            KERNEL void echo(i8 a, u8 b, i16 c, u16 d, i32 e, u32 f, i64 g, u64 h, float i, Line line,
-                             GLOBAL const i64* maybe, GLOBAL i64* out) {
-                i64 all[] = {a, b, c, d, e, f, g, (i64)h, (i64)(i * 2), line.slope * line.count + line.offset};
-                for (u32 at = 0; at < 10; at++) out[at] = all[at];
-                out[10] = maybe ? *maybe : -1;
-            }");
+    let source = "
+        typedef struct { i64 slope; i32 offset; u32 count; } Line;
+        KERNEL void echo(i8 a, u8 b, i16 c, u16 d, i32 e, u32 f, i64 g, u64 h, float i, Line line,
+                         GLOBAL const i64* maybe, GLOBAL i64* out) {
+            i64 all[] = {a, b, c, d, e, f, g, (i64)h, (i64)(i * 2), line.slope * line.count + line.offset};
+            for (u32 at = 0; at < 10; at++) out[at] = all[at];
+            out[10] = maybe ? *maybe : -1;
+        }";
+    let echo = kernel(&device, source);
     let stream = device.stream();
     let line = ByValue(Line { slope: 1 << 40, offset: -3, count: 2 });
     let some = stream.upload(&[42i64]).unwrap();
@@ -276,7 +278,11 @@ fn source_as_editors_save_it_compiles(target: &Target) {
 
 fn an_unknown_kernel_lists_the_known(target: &Target) {
     let device = target.open();
-    let module = device.compile("DEVICE int helper() { return 1; }\nKERNEL void two(int a) {}\nKERNEL void one(int a) {}").unwrap();
+    let source = "
+        DEVICE int helper() { return 1; }
+        KERNEL void two(int a) {}
+        KERNEL void one(int a) {}";
+    let module = device.compile(source).unwrap();
     refused(module.kernel("three"), ErrorKind::NotFound, &["`three`", "one, two"]);
     refused(device.compile("").unwrap().kernel("k"), ErrorKind::NotFound, &["no KERNEL"]);
 }

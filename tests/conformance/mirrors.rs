@@ -157,7 +157,11 @@ fn a_modules_variables_are_written_and_read_by_name(target: &Target) -> Result<(
             );
             return Err(Skip("the host cannot reach a module's variables"));
         }
-        let module = device.compile("UNIFORM u32 steps[2]; VARIABLE u32 total = 5; KERNEL void add() { total += steps[0] * steps[1]; }").unwrap();
+        let source = "
+            UNIFORM u32 steps[2];
+            VARIABLE u32 total = 5;
+            KERNEL void add() { total += steps[0] * steps[1]; }";
+        let module = device.compile(source).unwrap();
         let add = module.kernel("add").unwrap();
         let mut total = [0u32];
         for (steps, expected) in [([2u32, 3], 11), ([10, 10], 111)] {

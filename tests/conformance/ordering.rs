@@ -147,8 +147,9 @@ fn a_buffer_that_has_crossed_streams_does_not_wait_for_the_tail(
 
 fn a_kernels_parameters_say_what_it_writes(target: &Target) -> Result<(), Skip> {
     let device = target.open();
-    let step = kernel(&device, "
-            KERNEL void step(GLOBAL const u32* from, GLOBAL u32* to) { GRID_LOOP(i, 1000) to[i] = from[i] + 10; }");
+    let source = "
+        KERNEL void step(GLOBAL const u32* from, GLOBAL u32* to) { GRID_LOOP(i, 1000) to[i] = from[i] + 10; }";
+    let step = kernel(&device, source);
     let [a, b] = streams(&device);
     let [x, y, mut z] = settled(&device, [1, 2, 3]);
     let stall = Stall::new(&a)?;

@@ -219,7 +219,7 @@ fn every_atomic_works_on_every_type(target: &Target) {
     let module = device.compile(BUILTINS).unwrap();
     let grid = Grid::new([5], [41]);
     macro_rules! check {
-        ($($name:literal, $type:ident;)*) => {$(
+        ($name:literal, $type:ident) => {
             let mut out = stream.upload::<$type>(&[0, 0, 9, 9, !0, 1, 0, 0, 0, 0, 0]).unwrap();
             // SAFETY: it has eleven elements.
             unsafe { stream.launch(&module.kernel($name).unwrap(), grid, (&mut out,)) }.unwrap();
@@ -227,11 +227,16 @@ fn every_atomic_works_on_every_type(target: &Target) {
             let values = (0..205).map(|it: $type| it.wrapping_sub(3));
             let sum = values.clone().fold(0, $type::wrapping_add);
             let xor = values.clone().fold(0, |a, b| a ^ b);
-            assert_eq!(got[..7], [sum, sum.wrapping_neg(), values.clone().min().unwrap(), values.max().unwrap(), 64, 49, xor], $name);
+            let min = values.clone().min().unwrap();
+            let max = values.max().unwrap();
+            assert_eq!(got[..7], [sum, sum.wrapping_neg(), min, max, 64, 49, xor], $name);
             assert_eq!((got[7].wrapping_add(got[8]), got[9], got[10]), (sum, 77, 1), $name);
-        )*};
+        };
     }
-    check!("atomics_u32", u32; "atomics_i32", i32; "atomics_u64", u64; "atomics_i64", i64;);
+    check!("atomics_u32", u32);
+    check!("atomics_i32", i32);
+    check!("atomics_u64", u64);
+    check!("atomics_i64", i64);
     let mut narrow = stream.zeros::<f32>(1).unwrap();
     let mut wide = stream.zeros::<f64>(1).unwrap();
     // SAFETY: each has one element.
@@ -245,15 +250,16 @@ fn every_atomic_works_on_every_type(target: &Target) {
 fn the_last_group_sees_what_the_others_wrote_before_their_fence(target: &Target) {
     let device = target.open();
     let stream = device.stream();
-    let sum = kernel(&device, "
-            KERNEL void sum(GLOBAL u32* parts, GLOBAL u32* finished, GLOBAL u32* total, u32 round) {
-                if (local_id(0) != 0) return;
-                parts[group_id(0)] = group_id(0) + round;
-                memory_fence();
-                if (atomic_add(finished, 1u) != group_count(0) - 1) return;
-                memory_fence();
-                for (u32 group = 0; group < group_count(0); group++) *total += ((GLOBAL volatile u32*)parts)[group];
-            }");
+    let source = "
+        KERNEL void sum(GLOBAL u32* parts, GLOBAL u32* finished, GLOBAL u32* total, u32 round) {
+            if (local_id(0) != 0) return;
+            parts[group_id(0)] = group_id(0) + round;
+            memory_fence();
+            if (atomic_add(finished, 1u) != group_count(0) - 1) return;
+            memory_fence();
+            for (u32 group = 0; group < group_count(0); group++) *total += ((GLOBAL volatile u32*)parts)[group];
+        }";
+    let sum = kernel(&device, source);
     let groups = if target.is_simulated() { 8 } else { 2000 };
     let mut parts = stream.zeros::<u32>(groups as usize).unwrap();
     for round in 0..20u32 {
@@ -277,11 +283,15 @@ fn an_opencl_fence_has_device_scope(target: &Target) -> Result<(), Skip> {
         return Err(Skip("it is for OpenCL devices that offer such a fence"));
     }
     let device = target.open();
-    let module = device.compile("
-            #define QUOTE(text) #text
-            #define EXPANDED(text) QUOTE(text)
-            CONSTANT char FENCE[200] = EXPANDED(memory_fence());
-            KERNEL void spell(GLOBAL u8* out) { for (u32 at = 0; at < 200; at++) out[at] = FENCE[at]; memory_fence(); }").unwrap();
+    let source = "
+        #define QUOTE(text) #text
+        #define EXPANDED(text) QUOTE(text)
+        CONSTANT char FENCE[200] = EXPANDED(memory_fence());
+        KERNEL void spell(GLOBAL u8* out) {
+            for (u32 at = 0; at < 200; at++) out[at] = FENCE[at];
+            memory_fence();
+        }";
+    let module = device.compile(source).unwrap();
     let stream = device.stream();
     let mut text = device.stream().zeros::<u8>(200).unwrap();
     // SAFETY: one item writes 200 bytes.
@@ -410,15 +420,16 @@ fn maths_agrees_with_rusts(target: &Target) {
 fn shared_arrays_are_apart_and_as_large_as_the_kernel_allows(target: &Target) {
     let device = target.open();
     let stream = device.stream();
-    let sum = kernel(&device, "
-            KERNEL void sum(SHARED_ARRAY(u8) marks, SHARED_ARRAY(u32) words, u32 count, GLOBAL u32* total) {
-                if (local_id(0) < 3) marks[local_id(0)] = 255;
-                for (u32 at = local_id(0); at < count; at += local_size(0)) words[at] = at;
-                group_barrier();
-                u32 own = local_id(0) < 3 ? marks[2 - local_id(0)] : 0;
-                for (u32 at = local_id(0); at < count; at += local_size(0)) own += words[count - 1 - at];
-                atomic_add(total, own);
-            }");
+    let source = "
+        KERNEL void sum(SHARED_ARRAY(u8) marks, SHARED_ARRAY(u32) words, u32 count, GLOBAL u32* total) {
+            if (local_id(0) < 3) marks[local_id(0)] = 255;
+            for (u32 at = local_id(0); at < count; at += local_size(0)) words[at] = at;
+            group_barrier();
+            u32 own = local_id(0) < 3 ? marks[2 - local_id(0)] : 0;
+            for (u32 at = local_id(0); at < count; at += local_size(0)) own += words[count - 1 - at];
+            atomic_add(total, own);
+        }";
+    let sum = kernel(&device, source);
     let most = (sum.max_shared_memory().min(256 << 10) - 32) / 4;
     assert!(
         target.backend != "cuda" || most * 4 > 48 << 10,
@@ -473,16 +484,17 @@ fn the_host_lets_one_warp_shuffle_and_reports_a_stray_barrier(target: &Target) -
         return Err(Skip("only the host defines these results"));
     }
     let device = target.open();
-    let module = device.compile("
-            #include <math.h>
-            KERNEL void first_warp(GLOBAL u32* out) {
-                SHARED u32 last;
-                DECLARE_LANES(lanes);
-                if (local_id(0) < LANE_COUNT) last = shuffle_from(lanes, local_id(0), (u32)sqrtf(sqrt(2401.0f)));
-                group_barrier();
-                out[local_id(0)] = last;
-            }
-            KERNEL void stray(u32 item) { if (local_id(0) == item) group_barrier(); }").unwrap();
+    let source = "
+        #include <math.h>
+        KERNEL void first_warp(GLOBAL u32* out) {
+            SHARED u32 last;
+            DECLARE_LANES(lanes);
+            if (local_id(0) < LANE_COUNT) last = shuffle_from(lanes, local_id(0), (u32)sqrtf(sqrt(2401.0f)));
+            group_barrier();
+            out[local_id(0)] = last;
+        }
+        KERNEL void stray(u32 item) { if (local_id(0) == item) group_barrier(); }";
+    let module = device.compile(source).unwrap();
     let stream = device.stream();
     let grid = Grid::new([1], [64]);
     let mut out = stream.zeros::<u32>(64).unwrap();

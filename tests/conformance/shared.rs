@@ -71,7 +71,7 @@ fn each_kind_is_aligned_for_any_element_up_to_256_bytes(target: &Target) {
         .into_iter()
         .filter(|&it| device.info().has_memory_kind(it))
     {
-        // Each buffer is large enough for its own driver allocation. There are several, as one may be aligned by chance.
+        // Each buffer is large enough for its own chunk. There are several, as one may be aligned by chance.
         let mut buffers: Vec<_> = (1..=4)
             .map(|size| stream.alloc_shared::<Line>(kind, size * 3 * MIB / 256).unwrap())
             .collect();
