@@ -1,4 +1,9 @@
-//! One suite, run on every backend.
+//! The conformance suite, which runs the same cases on every backend.
+//!
+//! A case is a function that takes a `&Target`. Each module lists its cases in `CASES`, and `main` lists the modules.
+
+// A case or a module that is missing from those lists would never run, so it must not compile.
+#![deny(dead_code)]
 
 mod adaptors;
 mod addresses;
@@ -83,7 +88,7 @@ fn main() -> ExitCode {
     gpu_tests::run(&cases.concat())
 }
 
-/// Asserts that a call failed with `kind`, in words that hold each of `mentions`.
+/// Asserts that a call failed with `kind`, and that its message contains each of `mentions`.
 #[track_caller]
 fn refused<T: Debug>(result: Result<T, Error>, kind: ErrorKind, mentions: &[&str]) -> String {
     let error = result.unwrap_err();
@@ -94,6 +99,7 @@ fn refused<T: Debug>(result: Result<T, Error>, kind: ErrorKind, mentions: &[&str
     error.to_string()
 }
 
+/// Returns `len` random bytes, which are the same for the same seed.
 fn noise(len: usize, seed: u64) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
