@@ -8,7 +8,7 @@ const HISTOGRAM: &str = include_str!("../crates/gpu-runtime/examples/histogram.c
 
 const BIGNUM: &str = include_str!("../crates/gpu-runtime/examples/bignum_axpy.c");
 const STENCIL: &str = include_str!("../crates/gpu-runtime/examples/brick_stencil.c");
-const MOVERS: &str = include_str!("../crates/gpu-runtime/src/transfer/movers.c");
+const BUILT_IN_KERNELS: &str = include_str!("../crates/gpu-runtime/src/transfer/kernels.c");
 
 /// The same structure as in the stencil example.
 #[derive(Mirror)]
@@ -53,14 +53,21 @@ fn amds_runtime_says_that_it_has_no_device() {
 #[ignore = "needs ROCm's libraries"]
 fn hiprtc_compiles_the_prelude_and_the_examples() {
     for architecture in ["gfx90a", "gfx942", "gfx1100", "gfx90a:sramecc+:xnack-"] {
-        let source =
-            [&Problem::c_declaration(), HISTOGRAM, BIGNUM, STENCIL, MOVERS, WHOLE_PRELUDE].concat();
+        let source = [
+            &Problem::c_declaration(),
+            HISTOGRAM,
+            BIGNUM,
+            STENCIL,
+            BUILT_IN_KERNELS,
+            WHOLE_PRELUDE,
+        ]
+        .concat();
         let binary = gpu_hip::compile_for(architecture, &Source::new(&source)).unwrap();
         let kernels = binary.kernels.unwrap();
         let names: Vec<&str> = kernels.iter().map(|it| it.name.as_str()).collect();
         assert_eq!(
             (&names[..4], names.len()),
-            (&["axpy", "count_bytes", "everything", "pieces"][..], 10)
+            (&["axpy", "count_bytes", "everything", "batch"][..], 10)
         );
         let words = &kernels[1].params.as_ref().unwrap()[0];
         assert_eq!((words.kind, words.scalar), (ParamKind::ConstPointer, Some(Scalar::U64)));
@@ -141,10 +148,11 @@ fn native_hip_gives_its_types_and_its_code_object_gives_sizes() {
 #[ignore = "needs ROCm's libraries"]
 fn any_hiprtc_compiles_every_builtin_and_the_runtimes_kernels() {
     for architecture in ["gfx90a", "gfx1030"] {
-        let source =
-            Source::new([include_str!("kernels/builtins.c"), MOVERS, WHOLE_PRELUDE].concat());
+        let source = Source::new(
+            [include_str!("kernels/builtins.c"), BUILT_IN_KERNELS, WHOLE_PRELUDE].concat(),
+        );
         let kernels = gpu_hip::compile_for(architecture, &source).unwrap().kernels.unwrap();
-        for name in ["atomics_i64", "pieces", "everything"] {
+        for name in ["atomics_i64", "batch", "everything"] {
             assert!(kernels.iter().any(|it| it.name == name), "{name}");
         }
     }

@@ -7,7 +7,7 @@ use gpu_runtime::{Checks, Device, ErrorKind, Language, Source};
 
 use crate::installation::{CUDA, with};
 
-const MOVERS: &str = include_str!("../../crates/gpu-runtime/src/transfer/movers.c");
+const BUILT_IN_KERNELS: &str = include_str!("../../crates/gpu-runtime/src/transfer/kernels.c");
 const SUITE: [&str; 3] = [
     include_str!("../kernels/algorithms.c"),
     include_str!("../kernels/builtins.c"),
@@ -30,9 +30,9 @@ fn nvrtc_compiles_the_prelude_and_the_built_in_kernels() {
     for (capability, is_cubin) in [("9", true), ("19", false)] {
         with_nvrtc(capability, |device, major| {
             let check = format!("static_assert(__CUDACC_VER_MAJOR__ == {major}, \"\");\n");
-            let movers = device.compile(check + MOVERS).unwrap();
-            assert!(movers.kernel("rows_16").is_ok() && movers.kernel("pieces").is_ok());
-            assert_eq!(movers.binary().starts_with(b"\x7fELF"), is_cubin);
+            let built_in = device.compile(check + BUILT_IN_KERNELS).unwrap();
+            assert!(built_in.kernel("rows_16").is_ok() && built_in.kernel("batch").is_ok());
+            assert_eq!(built_in.binary().starts_with(b"\x7fELF"), is_cubin);
 
             let suite = device.compile(Source::new(SUITE.concat()).contract_fma(false)).unwrap();
             assert_eq!(suite.kernel("reduce").unwrap().checks(), Checks::Types);

@@ -25,7 +25,44 @@ use tree::{Mention, MentionKind, Module, Segments, Tree, is_in_root_file};
 /// - `lib.rs` is above every entry.
 /// - A parent needs no entry if it only declares its children and re-exports their names.
 /// - A name that `lib.rs` or a parent re-exports belongs to the module that defines it.
-const CRATES: &[(&str, &[&str])] = &[("crates/gpu-capi/src", GPU_CAPI)];
+const CRATES: &[(&str, &[&str])] =
+    &[("crates/gpu-runtime/src", GPU_RUNTIME), ("crates/gpu-capi/src", GPU_CAPI)];
+
+/// docs/architecture.md describes these layers.
+const GPU_RUNTIME: &[&str] = &[
+    "platform",
+    "driver",
+    "compiler",
+    "order",
+    "memory",
+    "launch",
+    // Describing and planning a copy.
+    "transfer::shape",
+    "transfer::tuning",
+    "transfer::plan",
+    "transfer::request",
+    // The engine's parts.
+    "transfer::memcpy",
+    "transfer::workers",
+    "transfer::slots",
+    "transfer::kernels",
+    "transfer::engine",
+    // Staged copies.
+    "transfer::driver_copy",
+    "transfer::host_side",
+    "transfer::device_side",
+    "transfer::ring",
+    "transfer::pipeline",
+    "transfer::staged",
+    // The engine's operations.
+    "transfer::execute",
+    "transfer::batch",
+    "transfer::fill",
+    "transfer::peer",
+    "transfer::new_vec",
+    "state",
+    "api",
+];
 
 const GPU_CAPI: &[&str] = &[
     // Errors and conversions.
