@@ -41,19 +41,38 @@ fn compare(sh: &Shell, name: &str, now: BTreeSet<String>) -> Result<()> {
     let path = format!("api/{name}.txt");
     let saved: BTreeSet<String> =
         sh.read_file(&path).unwrap_or_default().lines().map(str::to_owned).collect();
-    let gone: Vec<_> = saved.difference(&now).collect();
+    let gone = missing_from(&now, &saved);
     ensure!(gone.is_empty(), "removing these items of {path} would break programs: {gone:#?}");
     if sh.var_os("UPDATE_API").is_some() {
         return Ok(
             sh.write_file(&path, now.iter().flat_map(|line| [line, "\n"]).collect::<String>())?
         );
     }
-    let new: Vec<_> = now.difference(&saved).collect();
+    let new = missing_from(&saved, &now);
     ensure!(
         new.is_empty(),
         "these public items are new; to support them for ever, run this step with UPDATE_API=1: {new:#?}"
     );
     Ok(())
+}
+
+/// Returns the `lines` that `set` does not have.
+fn missing_from<'a>(set: &BTreeSet<String>, lines: &'a BTreeSet<String>) -> Vec<&'a String> {
+    let set: BTreeSet<String> = set.iter().map(|line| without_sealed_paths(line)).collect();
+    lines.iter().filter(|line| !set.contains(&without_sealed_paths(line))).collect()
+}
+
+/// Removes the private modules before each `sealed::`. No program can name those, so moving them breaks nothing.
+fn without_sealed_paths(line: &str) -> String {
+    let is_in_path = |it: char| it.is_alphanumeric() || "_:".contains(it);
+    let mut rest = line;
+    let mut shortened = String::new();
+    while let Some((before, after)) = rest.split_once("::sealed::") {
+        shortened += before.trim_end_matches(is_in_path);
+        shortened += "sealed::";
+        rest = after;
+    }
+    shortened + rest
 }
 
 /// Returns each C declaration as one line. It includes a struct's fields, but not the body of a function or a macro.
