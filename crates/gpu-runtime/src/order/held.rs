@@ -81,7 +81,8 @@ mod tests {
 
     #[test]
     fn adding_looks_at_few_entries_and_each_is_held_until_its_last_use() {
-        let (mut held, comparisons) = (Held::default(), Cell::new(0));
+        let mut held = Held::default();
+        let comparisons = Cell::new(0);
         let resources: Vec<_> = (1..=5000).map(|it| Counted(Arc::new(it), &comparisons)).collect();
         resources.iter().for_each(|it| held.add(*it.0, it));
         assert!(comparisons.get() <= 5000 * (SEARCHED + 1));

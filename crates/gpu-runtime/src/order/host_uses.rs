@@ -97,10 +97,12 @@ mod tests {
         fn it_agrees_with_a_plain_list(
             ops in prop::collection::vec((0..200usize, 1..12usize, any::<[bool; 2]>(), any::<usize>()), 1..400),
         ) {
-            let (mut host_uses, mut list) = (HostUses::default(), Vec::<HostUse>::new());
+            let mut host_uses = HostUses::default();
+            let mut list = Vec::<HostUse>::new();
             for (start, len, [exclusive, loan], pick) in ops {
                 let new = HostUse { range: start..start + len, exclusive, loan, mapped: pick % 97 == 0 };
-                let conflicts = |it: &&HostUse| (exclusive || it.exclusive) && it.range.start < new.range.end && start < it.range.end;
+                let overlaps = |it: &HostUse| it.range.start < new.range.end && start < it.range.end;
+                let conflicts = |it: &&HostUse| (exclusive || it.exclusive) && overlaps(it);
                 let conflicting: Vec<_> = list.iter().filter(conflicts).collect();
                 prop_assert_eq!(
                     host_uses.conflicts_with_device(&new.range, exclusive),

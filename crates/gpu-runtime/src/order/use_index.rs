@@ -66,7 +66,8 @@ impl<C: Clock> UseIndex<C> {
         picked
     }
 
-    /// Adds uses. Whenever the index has doubled, it drops finished uses, and merges each clock's into one read and one write.
+    /// Adds uses. Whenever the index has doubled, it drops the finished ones, and merges each clock's uses into one
+    /// read and one write.
     #[cold]
     pub(super) fn extend(&mut self, uses: UseList<C>) {
         uses.into_iter().for_each(|it| self.insert(it));

@@ -33,7 +33,8 @@ pub(super) struct LoadedKernels<'a> {
     code: &'a Arc<Code>,
 }
 
-/// One entry of a batch's table: the copy's offset in its driver allocation, its offset in the packed block, and its size.
+/// One entry of a batch's table: the copy's offset in its driver allocation, its offset in the packed block, and its
+/// size.
 pub(super) type BatchEntry = [u64; 3];
 
 impl BuiltInKernels {

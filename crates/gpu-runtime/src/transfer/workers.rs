@@ -197,7 +197,8 @@ impl Shared {
     }
 }
 
-/// Spins until `done` returns `true`, and returns whether it did. It gives up after about the time that a sleep would cost.
+/// Spins until `done` returns `true`, and returns whether it did. It gives up after about the time that a sleep
+/// would cost.
 pub(super) fn spin_until(mut done: impl FnMut() -> bool) -> bool {
     let mut start = None;
     loop {

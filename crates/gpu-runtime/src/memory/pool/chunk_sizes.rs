@@ -8,7 +8,8 @@ const PAGE: usize = 2 << 20;
 /// Chunks that many blocks share come in three tiers. These are the largest chunk of each.
 const SHARED_CHUNKS: [usize; TIERS] = [PAGE, 16 << 20, 64 << 20];
 pub(super) const TIERS: usize = 3;
-/// A block goes in the first tier whose chunks can hold this many blocks of its size, so little is wasted at a chunk's end.
+/// A block goes in the first tier whose chunks can hold this many blocks of its size, so that little is wasted at the
+/// end of a chunk.
 const BLOCKS_IN_A_CHUNK: usize = 32;
 /// A block that is too large for that may still be cut from a chunk of this many times its size.
 const LARGE_BLOCK_RATIO: usize = 4;
@@ -22,7 +23,8 @@ pub(super) struct ChunkSizes {
 }
 
 impl ChunkSizes {
-    /// The sizes for a pool of at most `capacity` bytes. A shared chunk is at most a sixteenth of that, but at least a page.
+    /// The sizes for a pool of at most `capacity` bytes. A shared chunk is at most a sixteenth of that, but at
+    /// least a page.
     pub(super) fn new(capacity: usize, are_shared: bool) -> Self {
         let most = (capacity / 16 / PAGE).max(1) * PAGE;
         Self { tiers: SHARED_CHUNKS.map(|size| size.min(most)), are_shared }
@@ -58,7 +60,11 @@ mod tests {
 
     proptest! {
         #[test]
-        fn a_new_chunk_holds_its_block_and_may_serve_it_again(bits in prop::array::uniform3(1..40u32), seed in any::<usize>(), shared in any::<bool>()) {
+        fn a_new_chunk_holds_its_block_and_may_serve_it_again(
+            bits in prop::array::uniform3(1..40u32),
+            seed in any::<usize>(),
+            shared in any::<bool>(),
+        ) {
             let [size, used, capacity] = bits.map(|bits| seed % (1 << bits) + 1);
             let sizes = ChunkSizes::new(capacity, shared);
             prop_assert!((size..=sizes.largest_for(size)).contains(&sizes.new_chunk(size, used)));

@@ -270,7 +270,8 @@ mod tests {
 
     #[test]
     fn a_busy_range_does_not_spoil_the_clean_one_that_it_joins() {
-        let (a, mut heap) = (TestClock::new(1), heap());
+        let a = TestClock::new(1);
+        let mut heap = heap();
         let mut cut = heap.grow((), 100, 10);
         cut.usage.record(&a, 1, 0..10, true, |_| true);
         heap.free(cut.chunk, cut.range, cut.usage);
@@ -281,7 +282,8 @@ mod tests {
 
     #[test]
     fn a_search_finds_the_clean_middle_of_a_range_with_busy_ends() {
-        let (a, mut heap) = (TestClock::new(1), Heap::new([10, 100, 1000], 8));
+        let a = TestClock::new(1);
+        let mut heap = Heap::new([10, 100, 1000], 8);
         let mut cut = heap.grow((), 96, 96);
         [0..3, 90..96].into_iter().for_each(|end| cut.usage.record(&a, 1, end, true, |_| true));
         heap.free(cut.chunk, cut.range, cut.usage);
@@ -308,7 +310,8 @@ mod tests {
             let mut heap = heap();
             heap.grow((), SIZE, 0);
             let mut live = Vec::new();
-            let (mut taken, mut last_use) = ([false; SIZE], [[0; 3]; SIZE]);
+            let mut taken = [false; SIZE];
+            let mut last_use = [[0; 3]; SIZE];
             for (seq, (on, size, take, pick)) in (1..).zip(ops) {
                 let id = clocks[on].id();
                 if pick % 50 == 0 {

@@ -255,7 +255,8 @@ impl Pool {
         let class = class.map(|(class, _)| class);
         let block = Block::pooled(&self.driver, memory, range, usage, chunk, class);
         if self.driver.needs_map(self.kind) {
-            // In such memory even a read guard conflicts with the device's reads, and a shared borrow allows both at once.
+            // In coarse-grained SVM even a read guard conflicts with the device's reads, and a shared borrow allows
+            // both at once.
             block.tracker.share();
         }
         Ok(block)
