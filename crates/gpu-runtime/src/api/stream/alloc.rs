@@ -9,11 +9,26 @@ use crate::{Buffer, PitchedBuffer, Stream};
 
 /// # Allocation
 impl Stream {
-    /// Allocates `len` elements, whose values are unspecified.
+    /// Allocates device memory for `len` elements, whose values are unspecified.
+    ///
+    /// The memory comes from the device's pool, and returns to it when the buffer is dropped. Any stream of the device
+    /// can use the buffer.
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let buffer = stream.alloc::<f32>(1024)?;
+    /// assert_eq!(buffer.len(), 1024);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) and [`SizeOverflow`](crate::ErrorKind::SizeOverflow). The device
-    /// goes on working after either.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the device has too little free memory, or the pool has
+    ///   reached its limit.
+    /// - [`SizeOverflow`](crate::ErrorKind::SizeOverflow) if the size in bytes does not fit in `usize`.
+    ///
+    /// The device remains usable after either.
+    #[doc(alias("cudaMalloc", "cudaMallocAsync", "cuMemAlloc", "cuMemAllocAsync"))]
+    #[doc(alias("hipMalloc", "hipMallocAsync", "clCreateBuffer"))]
     #[inline]
     #[track_caller]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
@@ -22,7 +37,19 @@ impl Stream {
             .map_err(|error| error.with_operation("alloc"))
     }
 
-    /// Allocates `len` elements whose bytes are all zero.
+    /// Allocates device memory for `len` elements, and sets all its bytes to zero.
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let buffer = stream.zeros::<u32>(3)?;
+    /// assert_eq!(stream.download(&buffer)?, [0, 0, 0]);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) and [`SizeOverflow`](crate::ErrorKind::SizeOverflow), as for
+    /// [`alloc`](Self::alloc).
+    #[doc(alias("alloc_zeros", "calloc"))]
     #[track_caller]
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let mut buffer = self.alloc(len)?;
@@ -30,14 +57,28 @@ impl Stream {
         Ok(buffer)
     }
 
-    /// Allocates `height` rows of `width` elements, whose values are unspecified. The errors are those of
+    /// Allocates device memory for `height` padded rows of `width` elements, whose values are unspecified.
+    ///
+    /// Unlike CUDA's, the width and the [pitch](PitchedBuffer::pitch) count elements, not bytes.
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let image = stream.alloc_pitched::<f32>(100, 20)?;
+    /// assert_eq!((image.width(), image.height()), (100, 20));
+    /// assert!(image.pitch() >= 100);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) and [`SizeOverflow`](crate::ErrorKind::SizeOverflow), as for
     /// [`alloc`](Self::alloc).
+    #[doc(alias("cudaMallocPitch", "cuMemAllocPitch", "hipMallocPitch"))]
     #[track_caller]
     pub fn alloc_pitched<T: Pod>(&self, width: usize, height: usize) -> Result<PitchedBuffer<T>> {
         PitchedBuffer::allocate(self, width, height)
     }
 
-    /// Device memory for the runtime's own use, which adaptors do not see.
+    /// Allocates device memory for the runtime's own use. Allocation adaptors do not see it.
     pub(crate) fn scratch(&self, bytes: usize) -> Result<Buffer<u8>> {
         Buffer::allocate(&self.state, MemoryKind::Device, bytes, None)
     }

@@ -1,4 +1,4 @@
-//! Copies from and to `ndarray` arrays. On the device the elements lie in row-major order, with no gaps.
+//! Copies from and to `ndarray` arrays. On the device the elements are contiguous, in row-major order.
 
 use bytemuck::Pod;
 use gpu_core::{Error, ErrorKind, Result};
@@ -10,7 +10,21 @@ use crate::{AsView, AsViewMut, Buffer, Layout, Rect, RectMut, Stream};
 
 /// # `ndarray` arrays
 impl Stream {
-    /// Allocates a buffer and copies an array into it, as [`copy_from_array`](Self::copy_from_array) does.
+    /// Allocates a buffer and copies an array into it, in row-major order.
+    ///
+    /// It needs the Cargo feature `ndarray`. The array may have any strides, as in
+    /// [`copy_from_array`](Self::copy_from_array).
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let matrix = ndarray::array![[1, 2, 3], [4, 5, 6]];
+    /// let transposed = stream.upload_array(matrix.t())?;
+    /// assert_eq!(stream.download(&transposed)?, [1, 4, 2, 5, 3, 6]);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`OutOfMemory`](ErrorKind::OutOfMemory), as for [`alloc`](Self::alloc).
     #[track_caller]
     pub fn upload_array<T: Pod, D: Dimension>(
         &self,
@@ -21,26 +35,55 @@ impl Stream {
         Ok(buffer)
     }
 
-    /// Copies `src` into a new array of that shape, or fails with [`LengthMismatch`](ErrorKind::LengthMismatch).
+    /// Copies `src` into a new array of the given shape, in row-major order.
+    ///
+    /// It needs the Cargo feature `ndarray`.
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let buffer = stream.upload(&[1, 2, 3, 4, 5, 6])?;
+    /// assert_eq!(stream.download_array(&buffer, (2, 3))?, ndarray::array![[1, 2, 3], [4, 5, 6]]);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`LengthMismatch`](ErrorKind::LengthMismatch) unless `shape` has as many elements as `src`, and the errors of
+    /// [`download`](Self::download).
     pub fn download_array<T: Pod, S: IntoDimension>(
         &self,
         src: &impl AsView<T>,
         shape: S,
     ) -> Result<Array<T, S::Dim>> {
-        let (shape, src) = (shape.into_dimension(), src.as_view());
+        let shape = shape.into_dimension();
+        let src = src.as_view();
         let len = src.len();
-        let unfit = Error::new(
+        let mismatch = Error::new(
             ErrorKind::LengthMismatch,
             format!("{len} elements cannot have the shape {:?}", shape.slice()),
         );
         if shape.size_checked() != Some(len) {
-            return Err(unfit);
+            return Err(mismatch);
         }
-        Array::from_shape_vec(shape, self.download(&src)?).map_err(|_| unfit)
+        Array::from_shape_vec(shape, self.download(&src)?).map_err(|_| mismatch)
     }
 
-    /// Copies an array of any strides to `dst`, in row-major order. A view with gaps goes as a 2D or 3D copy; one that
-    /// is transposed, reversed or broadcast is first put in order on the host.
+    /// Copies an array with any strides to `dst`, in row-major order.
+    ///
+    /// It needs the Cargo feature `ndarray`. An array with gaps between its rows is uploaded as a 2D or 3D copy. One
+    /// that is transposed, reversed or broadcast is first packed on the host.
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let matrix = ndarray::array![[1, 2, 3], [4, 5, 6]];
+    /// let mut buffer = stream.alloc(2)?;
+    /// stream.copy_from_array(&mut buffer, matrix.column(1))?;
+    /// assert_eq!(stream.download(&buffer)?, [2, 5]);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`LengthMismatch`](ErrorKind::LengthMismatch) unless `dst` and `src` have equally many elements, and the other
+    /// errors of [`copy`](Self::copy).
     pub fn copy_from_array<T: Pod, D: Dimension>(
         &self,
         dst: &mut impl AsViewMut<T>,
@@ -48,14 +91,31 @@ impl Stream {
     ) -> Result<()> {
         let mut dst = dst.as_view_mut();
         check_lengths(dst.len(), src.len())?;
-        // SAFETY: these describe the array, which is borrowed throughout.
-        match unsafe { in_place(src.as_ptr().expose_provenance(), src.shape(), src.strides()) } {
+        // SAFETY: the pointer, shape and strides are those of the array, which is borrowed throughout.
+        match unsafe { array_as_rect(src.as_ptr().expose_provenance(), src.shape(), src.strides()) }
+        {
             Some(rect) => self.copy_rect(dst.into_rect(Layout::new(rect.size()))?, rect),
             None => self.copy(&mut dst, &src.iter().copied().collect::<Vec<T>>()),
         }
     }
 
-    /// The reverse of [`copy_from_array`](Self::copy_from_array).
+    /// Copies `src` to an array with any strides, in row-major order.
+    ///
+    /// It needs the Cargo feature `ndarray`. It is the reverse of [`copy_from_array`](Self::copy_from_array), and
+    /// treats strides in the same way.
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let buffer = stream.upload(&[7, 8])?;
+    /// let mut matrix = ndarray::Array2::zeros((2, 3));
+    /// stream.copy_to_array(matrix.column_mut(1), &buffer)?;
+    /// assert_eq!(matrix, ndarray::array![[0, 7, 0], [0, 8, 0]]);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`LengthMismatch`](ErrorKind::LengthMismatch) unless `dst` and `src` have equally many elements, and the other
+    /// errors of [`copy`](Self::copy).
     pub fn copy_to_array<T: Pod, D: Dimension>(
         &self,
         mut dst: ArrayViewMut<'_, T, D>,
@@ -63,32 +123,41 @@ impl Stream {
     ) -> Result<()> {
         let src = src.as_view();
         check_lengths(dst.len(), src.len())?;
-        // SAFETY: these describe the array, which is exclusively borrowed throughout.
-        match unsafe { in_place(dst.as_mut_ptr().expose_provenance(), dst.shape(), dst.strides()) }
-        {
+        // SAFETY: the pointer, shape and strides are those of the array, which is exclusively borrowed throughout.
+        match unsafe {
+            array_as_rect(dst.as_mut_ptr().expose_provenance(), dst.shape(), dst.strides())
+        } {
             Some(rect) => self.copy_rect(RectMut(rect), src.into_rect(Layout::new(rect.size()))?),
-            None => self
-                .download(&src)
-                .map(|all| dst.iter_mut().zip(all).for_each(|(to, from)| *to = from)),
+            None => {
+                let elements = self.download(&src)?;
+                for (to, from) in dst.iter_mut().zip(elements) {
+                    *to = from;
+                }
+                Ok(())
+            }
         }
     }
 }
 
-/// The array's own elements as a box, if three ascending axes can describe them.
+/// Describes an array's elements as a 2D or 3D region, so that they can be copied without packing. It returns `None`
+/// unless they fit at most three axes with ascending strides.
 ///
 /// # Safety
-/// The arguments describe an array whose elements may be used as `Rect::over` asks.
-unsafe fn in_place<'a, T: Pod>(
+/// The arguments describe an array whose elements meet the conditions of `Rect::over`.
+unsafe fn array_as_rect<'a, T: Pod>(
     start: usize,
     shape: &'a [usize],
     strides: &[isize],
 ) -> Option<Rect<'a, T>> {
+    // Each axis is a length and a stride, innermost first. An axis that is contiguous with the last is merged into it.
     let mut axes = vec![(1_usize, 1_usize)];
     for (&len, &stride) in shape.iter().zip(strides).rev().filter(|(len, _)| **len != 1) {
-        let (stride, inner) = (usize::try_from(stride).ok()?, axes.last_mut()?);
-        match inner.0.checked_mul(inner.1)? == stride {
-            true => inner.0 *= len,
-            false => axes.push((len, stride)),
+        let stride = usize::try_from(stride).ok()?;
+        let (inner_len, inner_stride) = axes.last_mut()?;
+        if inner_len.checked_mul(*inner_stride)? == stride {
+            *inner_len *= len;
+        } else {
+            axes.push((len, stride));
         }
     }
     let layout = match axes[..] {
@@ -99,6 +168,6 @@ unsafe fn in_place<'a, T: Pod>(
         }
         _ => return None,
     };
-    // SAFETY: the layout picks exactly the array's elements.
+    // SAFETY: the layout covers exactly the array's elements.
     unsafe { Rect::over(Start::Host(start), usize::MAX, layout) }.ok()
 }

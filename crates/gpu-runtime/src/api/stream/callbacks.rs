@@ -1,4 +1,4 @@
-//! The user's functions, run on the host in a stream's order.
+//! Callbacks and host functions: user code that runs on the host in a stream's order.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::channel;
@@ -14,12 +14,33 @@ use crate::{SharedBuffer, Stream};
 
 /// # Callbacks and host functions
 impl Stream {
-    /// Calls `callback` once the work so far has finished or failed. The stream does not wait for it, so it may
-    /// use the device freely. A stream's callbacks run in order, on one thread.
+    /// Calls `callback` on a background thread once the work enqueued on this stream so far has finished or failed.
+    ///
+    /// The callback receives that work's result. The stream does not wait for it, so unlike a CUDA callback it may use
+    /// the device. A stream's callbacks run in order, on one thread. To make the stream wait, use
+    /// [`run_on_host`](Self::run_on_host).
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let (sender, receiver) = std::sync::mpsc::channel();
+    /// let mut buffer = stream.alloc::<u32>(1024)?;
+    /// stream.fill(&mut buffer, 7)?;
+    /// stream.on_complete(move |result| sender.send(result.is_ok()).unwrap())?;
+    /// assert_eq!(receiver.recv(), Ok(true));
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`DeviceLost`](ErrorKind::DeviceLost) if the device has already failed, and [`Driver`](ErrorKind::Driver) if the
+    /// thread cannot be started. The callback is not called after an error.
+    #[doc(alias("cudaStreamAddCallback", "cuStreamAddCallback", "hipStreamAddCallback"))]
+    #[doc(alias = "clSetEventCallback")]
     pub fn on_complete(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
-        let (timeline, mut action, mut refused) = (self.timeline(), Some(Box::new(callback)), None);
-        // The task is queued under the submit lock, so that tasks are in the stream's order. It is dropped out
-        // here, since what it captures may need that lock.
+        let timeline = self.timeline();
+        // The task is added under the submit lock, so that tasks are in the stream's order. Dropping the callback's
+        // captured values may need that lock, so after an error these two variables drop them outside it.
+        let mut action = Some(Box::new(callback));
+        let mut refused = None;
         timeline.submit(Work::default(), |_, queue| {
             // SAFETY: `self` keeps the queue open, and the event is itself this operation.
             let event = unsafe {
@@ -30,41 +51,77 @@ impl Stream {
                     EventKind::Waking,
                 )
             }?;
-            refused = action
-                .take()
-                .and_then(|it| timeline.callbacks.add(Task::after(timeline, event, it)).err());
+            if let Some(action) = action.take() {
+                refused = timeline.callbacks.add(Task::after(timeline, event, action)).err();
+            }
             Ok(())
         })?;
         refused.map_or(Ok(()), |(error, _)| Err(error))
     }
 
-    /// Calls `function` once, after the work so far and before any later work on this stream. It is not called
-    /// if the device has failed, and a panic in it goes to [`Device::take_error`](crate::Device::take_error).
+    /// Enqueues `function` to run once on the host, after this stream's earlier work and before its later work.
     ///
-    /// The stream is paused meanwhile, so the function must not use or wait for the device. What it captures is
-    /// dropped only after the stream has gone on, which is why it is `FnMut`. Where streams
-    /// [cannot be paused](crate::DeviceInfo::can_pause_streams), this call waits and runs it.
+    /// The stream is paused while the function runs, so the function must not use the device or wait for it. The values
+    /// that it captures are dropped only after the stream has resumed, which is why it is `FnMut` and not `FnOnce`.
     ///
-    /// On HIP, and perhaps on CUDA, the stream does not go on while another stream is paused or in a host function.
+    /// - The function is not called if the device has failed.
+    /// - A panic in it is reported by [`Device::take_error`](crate::Device::take_error), as
+    ///   [`Foreign`](ErrorKind::Foreign).
+    /// - If the device [cannot pause streams](crate::DeviceInfo::can_pause_streams), this call waits for the stream and
+    ///   then runs the function itself.
+    /// - On HIP, and perhaps on CUDA, the stream does not resume while another stream is paused or in a host function.
+    /// - A process that exits waits up to two seconds for the functions that have not run yet.
     ///
-    /// A process that exits waits up to two seconds for the functions that are still to run.
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let (sender, receiver) = std::sync::mpsc::channel();
+    /// stream.run_on_host(move || sender.send("reached").unwrap())?;
+    /// stream.synchronize()?;
+    /// assert_eq!(receiver.try_recv(), Ok("reached"));
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`DeviceLost`](ErrorKind::DeviceLost) if the device has already failed, and [`Driver`](ErrorKind::Driver) if a
+    /// background thread cannot be started.
+    #[doc(alias(
+        "cudaLaunchHostFunc",
+        "cuLaunchHostFunc",
+        "hipLaunchHostFunc",
+        "clEnqueueNativeKernel"
+    ))]
     pub fn run_on_host(&self, mut function: impl FnMut() + Send + 'static) -> Result<()> {
-        self.host_function(None, move |ready| ready.into_iter().for_each(|()| function()))
+        self.host_function(None, move |ready| {
+            if ready.is_ok() {
+                function();
+            }
+        })
     }
 
-    /// As [`run_on_host`](Self::run_on_host), with the elements of `buffer`, ordered as a write of them.
+    /// Enqueues `function` to run once on the host, with mutable access to the elements of `buffer`.
+    ///
+    /// The rules of [`run_on_host`](Self::run_on_host) apply. For ordering with other work, the function counts as a
+    /// write of the buffer.
     ///
     /// ```
     /// use gpu_runtime::{Device, MemoryKind};
     ///
     /// let stream = Device::open_default()?.stream();
-    /// let (mut pinned, mut on_device) = (stream.alloc_shared(MemoryKind::Pinned, 3)?, stream.upload(&[3, 1, 2])?);
+    /// let mut pinned = stream.alloc_shared(MemoryKind::Pinned, 3)?;
+    /// let mut on_device = stream.upload(&[3, 1, 2])?;
+    ///
     /// stream.copy(&mut pinned, &on_device)?;
     /// stream.update_on_host(&mut pinned, |elements| elements.sort())?;
     /// stream.copy(&mut on_device, &pinned)?;
     /// assert_eq!(stream.download(&on_device)?, [1, 2, 3]);
     /// # Ok::<(), gpu_runtime::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// - [`WrongDevice`](ErrorKind::WrongDevice) if `buffer` belongs to another device.
+    /// - [`InUse`](ErrorKind::InUse) if part of it is on loan.
+    /// - [`Misaligned`](ErrorKind::Misaligned) if the driver's pinned memory is not aligned for `T`.
+    /// - The errors of [`run_on_host`](Self::run_on_host).
     pub fn update_on_host<T: Pod>(
         &self,
         buffer: &mut SharedBuffer<T>,
@@ -79,20 +136,24 @@ impl Stream {
         self.host_function(Some((extent, true)), move |ready| {
             if ready.is_ok() {
                 let start = std::ptr::with_exposed_provenance_mut(start);
-                // SAFETY: the elements are aligned, and a host function has them to itself while it runs.
+                // SAFETY: the elements are aligned, and the host function has exclusive access to them while it runs.
                 function(unsafe { std::slice::from_raw_parts_mut(start, len) });
             }
         })
     }
 
-    /// `memory` comes with whether it is written. If `function` is told `Ok`, it may use that in place. It is ordered
-    /// as a kernel is, so the memory is neither reused nor freed until it has returned.
+    /// Enqueues `function` to run on the host in this stream's order.
+    ///
+    /// `memory` is an extent that the function uses, and whether it writes it. The function may access the extent
+    /// through its host pointer only if it receives `Ok`. The access is tracked as a kernel's is, so the memory is
+    /// neither reused nor freed until the function has returned.
     pub(super) fn host_function(
         &self,
         memory: Option<(Extent<'_>, bool)>,
         mut function: impl FnMut(Result<()>) + Send + 'static,
     ) -> Result<()> {
         let driver = self.device_state().driver.clone();
+        // Coarse-grained SVM must be mapped for the host. The device cannot even read it then, so that counts as a write.
         let mapped = memory.filter(|(extent, _)| driver.needs_map(extent.kind()));
         let access = memory.map(|(extent, write)| extent.access(write || mapped.is_some()));
         let mapped = mapped.map(|(extent, write)| {
@@ -109,7 +170,7 @@ impl Stream {
         };
         if !driver.properties.can_pause {
             self.synchronize()?;
-            let _open = memory
+            let _host_access = memory
                 .map(|(extent, write)| HostAccess::open(&driver, extent, write))
                 .transpose()?;
             call(Ok(()));
@@ -127,66 +188,73 @@ impl Stream {
                 // SAFETY: this undoes the mapping above.
                 driver.release(|context| unsafe { context.unmap(span) });
             }
-            ready.unwrap_or_else(|error| driver.defer(error));
+            if let Err(error) = ready {
+                driver.defer(error);
+            }
         })
     }
 
-    /// Submits `work` as a pause, during which `function` is called.
+    /// Submits `work` as a pause, and calls `function` on the host function thread once the stream has reached it. The
+    /// stream resumes when the function returns.
     ///
-    /// A thread that frees memory holds CUDA's lock until every stream has drained. So the thread that ends a
-    /// pause must never need that lock: it is told when to start, and leaves what it held to the cleanups' thread.
+    /// A thread that frees memory holds CUDA's lock until every stream has drained. So the thread that resumes the
+    /// stream must never need that lock. It therefore waits on a channel instead of an event, and leaves the function's
+    /// captured values for the cleanup thread to drop.
     fn pause_for(
         &self,
         work: Work<'_>,
         function: impl FnMut(Result<()>) + Send + 'static,
     ) -> Result<()> {
-        let (timeline, mut function, mut refused) = (self.timeline(), Some(function), Vec::new());
+        let timeline = self.timeline();
+        // Dropping the function's captured values may need the submit lock, so after an error these two variables drop
+        // them outside it.
+        let mut function = Some(function);
+        let mut refused = Vec::new();
         timeline.submit(work, |context, queue| {
-            let (seq, (told, start)) = (timeline.tail().seq, channel());
-            let (arrived, failed) = (told.clone(), told);
+            let seq = timeline.tail().seq;
+            // The first message starts the function. The backend sends one when the stream reaches the pause, and
+            // `event_task` sends one when the event before the pause completes or fails.
+            let (event_sender, receiver) = channel();
+            let backend_sender = event_sender.clone();
+            // SAFETY: `self` keeps the queue open, and its operations up to `seq` are enqueued.
+            let event = unsafe {
+                RecordedEvent::record(&self.device_state().driver, queue, seq, EventKind::Waking)
+            }?;
+            let on_arrival = Box::new(move || _ = backend_sender.send(Ok(())));
             // SAFETY: `self` keeps the queue open.
-            let (event, resume) = unsafe {
-                let event = RecordedEvent::record(
-                    &self.device_state().driver,
-                    queue,
-                    seq,
-                    EventKind::Waking,
-                )?;
-                (event, context.pause(queue, Box::new(move || _ = arrived.send(Ok(()))))?)
-            };
-            // A device that fails never arrives, and some backends do not say when they do. The event lies behind
-            // this operation's waits for other streams, so an event of operation `seq` must not queue behind it.
-            let tell =
-                Task::after(timeline, event, Box::new(move |outcome| _ = failed.send(outcome)))
-                    .ordered_at(seq + 1);
-            let (mut pause, mut function) = (
-                Pause { resume: Some(resume), stream: self.clone(), _token: None },
-                function.take(),
-            );
+            let resume = unsafe { context.pause(queue, on_arrival) }?;
+
+            // The event is needed because a failed device never reaches the pause, and some backends do not report
+            // reaching it. The event comes after this operation's waits for other streams, so its task is ordered at
+            // `seq + 1`. Otherwise it could delay a task that waits only for operation `seq`.
+            let send_outcome = Box::new(move |outcome| _ = event_sender.send(outcome));
+            let event_task = Task::after(timeline, event, send_outcome).ordered_at(seq + 1);
+
+            let mut pause =
+                Pause { resume: Some(resume), stream: self.clone(), _pause_token: None };
+            let mut function = function.take();
             // A stream that is left paused would hang another library's exit handler that waits for the device.
-            let delay = ExitDelay::new();
-            let unwatched = || Err(Error::new(ErrorKind::Driver, "nothing watches the stream"));
-            let run = Task::after_call(
+            let exit_delay = ExitDelay::new();
+            let no_sender = || Err(Error::new(ErrorKind::Driver, "nothing watches the stream"));
+            let function_task = Task::after_call(
                 seq,
-                move || start.recv().unwrap_or_else(|_| unwatched()),
+                move || receiver.recv().unwrap_or_else(|_| no_sender()),
                 Box::new(move |ready| {
-                    function.iter_mut().for_each(|function| function(ready.clone()));
-                    let (resumed, timeline) =
-                        (pause.resume_once(), pause.stream.timeline().clone());
-                    resumed.unwrap_or_else(|error| pause.stream.device_state().driver.defer(error));
-                    drop(delay);
-                    let action = Box::new(move |_| drop((function, pause)));
-                    let _ = timeline.cleanups.add(Task::after_call(seq, || Ok(()), action));
+                    if let Some(function) = &mut function {
+                        function(ready);
+                    }
+                    let resumed = pause.resume_once();
+                    let timeline = pause.stream.timeline().clone();
+                    if let Err(error) = resumed {
+                        pause.stream.device_state().driver.defer(error);
+                    }
+                    drop(exit_delay);
+                    let cleanup = Box::new(move |_| drop((function, pause)));
+                    let _ = timeline.cleanups.add(Task::after_call(seq, || Ok(()), cleanup));
                 }),
             );
-            refused.extend(
-                timeline
-                    .host_functions
-                    .add(run)
-                    .err()
-                    .into_iter()
-                    .chain(timeline.wakers.add(tell).err()),
-            );
+            refused.extend(timeline.host_functions.add(function_task).err());
+            refused.extend(timeline.wakers.add(event_task).err());
             Ok(())
         })?;
         refused.pop().map_or(Ok(()), |(error, _)| Err(error))

@@ -7,18 +7,37 @@ use crate::{Buffer, Stream};
 
 /// # DLPack
 impl Stream {
-    /// Takes a tensor's memory as a buffer, as [`adopt`](Self::adopt) does. The buffer keeps the tensor.
+    /// Wraps the memory of a DLPack tensor in a buffer, without copying it.
+    ///
+    /// It needs the Cargo feature `dlpack`. The buffer keeps the tensor alive, and behaves as one from
+    /// [`adopt`](Self::adopt) does.
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open("host")?.stream();
+    /// // This tensor stands in for one from PyTorch, CuPy or JAX.
+    /// let mut theirs = stream.upload(&[1.0f32, 2.0, 3.0, 4.0])?;
+    /// let tensor = theirs.as_view_mut().to_dlpack_mut(&[2, 2])?;
+    ///
+    /// // SAFETY: no other work on the tensor is unfinished, and none follows.
+    /// let ours = unsafe { stream.import_dlpack::<f32>(&tensor)? };
+    /// assert_eq!(stream.download(&ours)?, [1.0, 2.0, 3.0, 4.0]);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// [`WrongDevice`](crate::ErrorKind::WrongDevice), and [`InvalidValue`](crate::ErrorKind::InvalidValue) if its elements are not
-    /// `T`, or not contiguous in row-major order.
+    /// - [`WrongDevice`](crate::ErrorKind::WrongDevice) if the tensor is on another device.
+    /// - [`InvalidValue`](crate::ErrorKind::InvalidValue) if its elements are not of type `T`, or are not contiguous in
+    ///   row-major order.
+    /// - The errors of [`adopt`](Self::adopt).
     ///
     /// # Safety
-    /// As for `adopt`: in Python, pass this stream's [raw handle](Self::raw_stream) to `__dlpack__`. Nothing writes a
-    /// tensor that [is read-only](Tensor::is_read_only).
+    /// - The other library's work on the tensor meets the conditions of [`adopt`](Self::adopt). In Python, pass this
+    ///   stream's [raw handle](Self::raw_stream) to `__dlpack__`.
+    /// - If the tensor [is read-only](Tensor::is_read_only), nothing writes the buffer.
+    #[doc(alias = "from_dlpack")]
     pub unsafe fn import_dlpack<T: Element>(&self, tensor: &Tensor) -> Result<Buffer<T>> {
         let (memory, len) = memory_to_import::<T>(self, tensor)?;
-        // SAFETY: passed on to the caller. The tensor keeps its memory valid.
+        // SAFETY: passed on to the caller. The clone of the tensor keeps its memory valid.
         unsafe { self.adopt(memory, len, tensor.clone()) }
     }
 }

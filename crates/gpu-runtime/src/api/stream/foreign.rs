@@ -1,4 +1,4 @@
-//! A stream's calls for working beside other libraries.
+//! Sharing a stream and device memory with other libraries.
 
 use std::any::Any;
 use std::ffi::c_void;
@@ -13,14 +13,20 @@ use crate::{Buffer, Foreign, Stream};
 
 /// # Other libraries
 impl Stream {
-    /// Starts on a call into a library such as cuBLAS or CLBlast, as one operation of this stream.
+    /// Prepares a call into another library, such as cuBLAS or CLBlast, which runs as one operation of this stream.
+    ///
+    /// Declare each buffer that the library reads or writes. That gives you its raw pointer, and orders the call with
+    /// other work on the buffer.
     ///
     /// ```
     /// # let stream = gpu_runtime::Device::open_default()?.stream();
-    /// # let (x, mut y) = (stream.zeros::<f32>(8)?, stream.zeros::<f32>(8)?);
+    /// # let x = stream.zeros::<f32>(8)?;
+    /// # let mut y = stream.zeros::<f32>(8)?;
     /// # fn saxpy(_: *mut std::ffi::c_void, _: *mut f32, _: *mut f32) -> i32 { 0 }
     /// stream.foreign().run(|call| {
-    ///     let (x, y) = (call.read(&x)?, call.write(&mut y)?);
+    ///     let x = call.read(&x)?;
+    ///     let y = call.write(&mut y)?;
+    ///     assert_eq!(x.len(), y.len());
     ///     match saxpy(call.raw_stream(), x.device_ptr(), y.device_ptr()) {
     ///         0 => Ok(()),
     ///         status => Err(format!("saxpy returned {status}").into()),
@@ -28,27 +34,51 @@ impl Stream {
     /// })?;
     /// # Ok::<(), gpu_runtime::Error>(())
     /// ```
+    #[doc(alias("cublasSetStream", "hipblasSetStream", "interop"))]
     #[track_caller]
     pub fn foreign(&self) -> Foreign<'_> {
         Foreign::new(self, Location::caller())
     }
 
-    /// Takes `len` elements of another library's device memory as a buffer. Work on it comes after the work that
-    /// is on this stream now. Dropping the buffer waits for its work, and then drops `owner`.
+    /// Wraps `len` elements of another library's device memory in a buffer, without copying them.
+    ///
+    /// Work on the buffer is ordered after the work that is on this stream now. Dropping the buffer blocks until the
+    /// work that uses it has finished, and then drops `owner`.
+    ///
+    /// ```
+    /// use gpu_runtime::{Device, RawMemory};
+    ///
+    /// // On the host backend, any allocation can serve as device memory.
+    /// let stream = Device::open("host")?.stream();
+    /// let mut owner = vec![1u32, 2, 3];
+    /// let memory = RawMemory::Address(owner.as_mut_ptr() as u64);
+    ///
+    /// // SAFETY: the vector keeps the three elements valid, and nothing else uses them.
+    /// let buffer = unsafe { stream.adopt::<u32>(memory, 3, owner)? };
+    /// assert_eq!(stream.download(&buffer)?, [1, 2, 3]);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// [`InvalidValue`](ErrorKind::InvalidValue) for null, [`Misaligned`](ErrorKind::Misaligned), and where the
-    /// driver can tell, [`WrongDevice`](ErrorKind::WrongDevice) and [`OutOfBounds`](ErrorKind::OutOfBounds).
+    /// - [`InvalidValue`](ErrorKind::InvalidValue) if `memory` is null.
+    /// - [`Misaligned`](ErrorKind::Misaligned) if it is not aligned for `T`.
+    /// - [`SizeOverflow`](ErrorKind::SizeOverflow) if `len` elements would run past the end of the address space.
+    /// - [`Unsupported`](ErrorKind::Unsupported) if the device does not use that form of [`RawMemory`], such as a
+    ///   `cl_mem` on CUDA.
+    /// - [`WrongDevice`](ErrorKind::WrongDevice) and [`OutOfBounds`](ErrorKind::OutOfBounds), if the driver can tell
+    ///   that the memory is another device's or is too short.
     ///
     /// # Safety
-    /// The memory is this device's, and stays valid as long as `owner` lives. Other work on it has finished or
-    /// is on this stream, and from now on goes through a [`foreign`](Self::foreign) call or a [loan](crate::Loan).
+    /// - The memory belongs to this device, and stays valid for as long as `owner` lives.
+    /// - The other library's earlier work on the memory has finished, or is on this stream.
+    /// - Its later work on the memory goes through a [`foreign`](Self::foreign) call or a [loan](crate::Loan).
     pub unsafe fn adopt<T: Pod>(
         &self,
         memory: RawMemory,
         len: usize,
         owner: impl Any + Send + Sync,
     ) -> Result<Buffer<T>> {
+        // `handle` is checked for null, and `start` for overflow and alignment.
         let (handle, start) = match memory {
             RawMemory::Address(address) => (address, address),
             RawMemory::ClMem(object, offset) => (object as u64, offset as u64),
@@ -84,18 +114,22 @@ impl Stream {
         // SAFETY: the owner keeps the memory valid, and is dropped only once the work has finished.
         let block = unsafe { Block::adopted(memory, bytes, Box::new(owner)) };
         let buffer = Buffer::adopt(&self.state, Some(block), len);
+        // Record an empty operation as a write, so that other streams wait for the work that is on this one now.
         let access = buffer.as_view().region.extent().map(|extent| extent.access(true));
         self.timeline()
             .submit(Work { accesses: access.as_slice(), ..Work::default() }, |_, _| Ok(()))?;
         Ok(buffer)
     }
 
-    /// The `CUstream`, `hipStream_t` or `cl_command_queue`, for setting a library up. It is null on the host, and
-    /// valid as long as the stream. Put work on it only within a [`foreign`](Self::foreign) call.
+    /// Returns the driver's handle for this stream: a `CUstream`, a `hipStream_t` or a `cl_command_queue`.
+    ///
+    /// Use it to set up another library. The handle is valid for as long as the stream lives, and is null on the host
+    /// backend. Enqueue work on it only within a [`foreign`](Self::foreign) call.
     pub fn raw_stream(&self) -> Result<*mut c_void> {
         self.raw_queue().map(|raw| raw.unwrap_or(0) as _)
     }
 
+    /// Returns the driver's handle for this stream, or `None` if the backend has none.
     pub(crate) fn raw_queue(&self) -> Result<Option<usize>> {
         // SAFETY: `self` keeps the queue open.
         self.device_state()

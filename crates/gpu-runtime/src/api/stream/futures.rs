@@ -1,4 +1,4 @@
-//! Awaiting a stream, an event or a download, under any executor.
+//! Awaiting a stream, an event or a download, with any executor.
 
 use std::fmt;
 use std::pin::Pin;
@@ -14,22 +14,50 @@ use crate::platform::process;
 use crate::platform::sync::Mutex;
 use crate::{AsView, Buffer, Event, Stream, View, transfer};
 
-/// The result of work that is already queued. A sleeping thread wakes the task, so it needs no particular
-/// executor, and uses no CPU meanwhile.
+/// A future for the result of work that is already enqueued.
+///
+/// [`Stream::synchronize_async`], [`Stream::download_async`] and awaiting an [`Event`] each give one. A background
+/// thread sleeps until the work has finished and then wakes the task, so the future works with any executor and uses no
+/// CPU while it waits.
 ///
 /// Dropping or forgetting it is always safe, and does not cancel the work.
+///
+/// ```
+/// # let stream = gpu_runtime::Device::open_default()?.stream();
+/// let buffer = stream.upload(&[1, 2, 3])?;
+/// let elements = pollster::block_on(async {
+///     stream.record()?.await?;
+///     stream.download_async(&buffer).await
+/// })?;
+/// assert_eq!(elements, [1, 2, 3]);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
 #[must_use = "the work goes on, but its result is lost unless this is awaited"]
 pub struct Pending<T>(Arc<Mutex<State<T>>>);
 
 enum State<T> {
+    /// The work is unfinished. The waker is that of the last poll, if there has been one.
     Waiting(Option<Waker>),
     Ready(Result<T>),
+    /// `poll` has returned the result.
     Taken,
 }
 
 /// # Futures
 impl Stream {
-    /// [`synchronize`](Self::synchronize) as a future: it is ready when the work before this call has finished.
+    /// Returns a future that is ready when the work enqueued on this stream before this call has finished.
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let mut buffer = stream.alloc::<u32>(1024)?;
+    /// stream.fill(&mut buffer, 7)?;
+    /// pollster::block_on(stream.synchronize_async())?;
+    /// assert!(stream.is_idle()?);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// The future gives the errors of [`synchronize`](Self::synchronize).
     pub fn synchronize_async(&self) -> Pending<()> {
         let event = self.timeline().record(EventKind::Waking);
         Pending::or_failed(
@@ -37,15 +65,24 @@ impl Stream {
         )
     }
 
-    /// [`download`](Self::download) as a future. It gives what `src` holds at this point of the stream, so `src` may be
-    /// changed or dropped at once. The bytes pass through pinned memory of their size, which the pool keeps.
+    /// Enqueues a download of `src`, and returns a future for the new `Vec`.
+    ///
+    /// The result is what `src` holds at this point in the stream, so `src` may be overwritten or dropped at once. The
+    /// bytes pass through a pinned buffer of the same size, which stays in the pool afterwards.
     ///
     /// ```
-    /// let stream = gpu_runtime::Device::open_default()?.stream();
-    /// let pending = stream.download_async(&stream.upload(&[1, 2, 3])?);
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let mut buffer = stream.upload(&[1, 2, 3])?;
+    /// let pending = stream.download_async(&buffer);
+    /// stream.fill(&mut buffer, 0)?;
     /// assert_eq!(pollster::block_on(pending)?, [1, 2, 3]);
     /// # Ok::<(), gpu_runtime::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// The future gives the errors of [`download`](Self::download), and [`OutOfMemory`](ErrorKind::OutOfMemory) if the
+    /// pinned buffer cannot be allocated.
+    #[doc(alias("cuMemcpyDtoHAsync", "hipMemcpyDtoHAsync"))]
     pub fn download_async<T: Pod + Send>(&self, src: &impl AsView<T>) -> Pending<Vec<T>> {
         Pending::or_failed(self.start_download(src.as_view()))
     }
@@ -57,36 +94,38 @@ impl Stream {
             return Ok(Pending::ready(Ok(vec![T::zeroed(); len])));
         };
         if src.is_in_host_ram() {
+            // The host can read this memory directly, so a host function copies it, with no staging buffer.
             let (pending, complete) = Pending::new();
-            let (mut complete, start) = (Some(complete), src.host_pointer().expose_provenance());
+            let mut complete = Some(complete);
+            let start = src.host_pointer().expose_provenance();
             self.host_function(Some((src, false)), move |ready| {
-                // SAFETY: a host function has the memory to read while it runs.
-                let read = || unsafe { to_vec(std::ptr::with_exposed_provenance(start), len) };
-                complete
-                    .take()
-                    .into_iter()
-                    .for_each(|complete| complete(ready.clone().and_then(|()| read())));
+                // SAFETY: `read` is called only if `ready` is `Ok`. The host function may then read the extent, which
+                // holds `len` elements.
+                let read = || unsafe { copy_to_vec(std::ptr::with_exposed_provenance(start), len) };
+                if let Some(complete) = complete.take() {
+                    complete(ready.and_then(|()| read()));
+                }
             })?;
             return Ok(pending);
         }
         let staged = Buffer::<u8>::allocate(&self.state, MemoryKind::Pinned, src.bytes, None)?;
-        staged
-            .as_view()
-            .region
-            .extent()
-            .map_or(Ok(()), |dst| self.transfers().copy_on_device(dst, src))?;
+        if let Some(dst) = staged.as_view().region.extent() {
+            self.transfers().copy_on_device(dst, src)?;
+        }
         Pending::after(self.timeline(), self.timeline().record(EventKind::Waking)?, move || {
             let Some(extent) = staged.as_view().region.extent() else { return Ok(Vec::new()) };
-            let _open = HostAccess::open(&staged.device().0.driver, extent, false)?;
-            // SAFETY: the host has the extent open, and it holds `len` elements' bytes.
-            unsafe { to_vec(extent.host_pointer(), len) }
+            let _host_access = HostAccess::open(&staged.device().0.driver, extent, false)?;
+            // SAFETY: `_host_access` lets the host read the extent, which holds `len` elements.
+            unsafe { copy_to_vec(extent.host_pointer(), len) }
         })
     }
 }
 
+/// Copies `len` elements into a new `Vec`.
+///
 /// # Safety
-/// `bytes` may be read for `len` elements.
-unsafe fn to_vec<T: Pod>(bytes: *const u8, len: usize) -> Result<Vec<T>> {
+/// `bytes` is valid for reading `len` elements. It need not be aligned.
+unsafe fn copy_to_vec<T: Pod>(bytes: *const u8, len: usize) -> Result<Vec<T>> {
     let mut elements = transfer::new_vec::<T>(len)?;
     // SAFETY: the vector has room, and is filled before its length is set. Any bytes are a valid `T`.
     unsafe {
@@ -124,16 +163,17 @@ impl<T: Send + 'static> Pending<T> {
         Self(Arc::new(Mutex::new(State::Ready(outcome))))
     }
 
+    /// Turns a failure to enqueue the work into a future that is ready with that error.
     fn or_failed(started: Result<Self>) -> Self {
         started.unwrap_or_else(|error| Self::ready(Err(error)))
     }
 
-    /// One that waits, and the call that completes it.
+    /// Returns a future that is not ready, and the function that completes it.
     fn new() -> (Self, impl FnOnce(Result<T>) + Send + use<T>) {
         let state = Arc::new(Mutex::new(State::Waiting(None)));
-        let theirs = Arc::downgrade(&state);
+        let weak_state = Arc::downgrade(&state);
         let complete = move |outcome| {
-            let before = theirs
+            let before = weak_state
                 .upgrade()
                 .map(|it| std::mem::replace(&mut *it.lock(), State::Ready(outcome)));
             if let Some(State::Waiting(Some(waker))) = before {
@@ -143,16 +183,17 @@ impl<T: Send + 'static> Pending<T> {
         (Self(state), complete)
     }
 
-    /// Gives what `finish` does once the event has completed, unless no one is waiting by then.
+    /// Returns a future for the result of `finish`, which is called once `event` has completed. If the future has been
+    /// dropped by then, `finish` is not called.
     fn after(
         timeline: &Arc<Timeline>,
         event: Arc<RecordedEvent>,
         finish: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<Self> {
         let (pending, complete) = Self::new();
-        let wanted = Arc::downgrade(&pending.0);
+        let weak_state = Arc::downgrade(&pending.0);
         let action = Box::new(move |ready: Result<()>| {
-            if wanted.strong_count() > 0 {
+            if weak_state.strong_count() > 0 {
                 complete(ready.and_then(|()| finish()));
             }
         });
@@ -166,7 +207,9 @@ impl<T> Future for Pending<T> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         process::check()?;
-        let (waiting, mut state) = (State::Waiting(Some(context.waker().clone())), self.0.lock());
+        // Cloning or dropping a waker runs the executor's code, so neither is done under the lock.
+        let waiting = State::Waiting(Some(context.waker().clone()));
+        let mut state = self.0.lock();
         let next = if matches!(*state, State::Waiting(_)) { waiting } else { State::Taken };
         let before = std::mem::replace(&mut *state, next);
         drop(state);

@@ -6,11 +6,16 @@ use crate::{Graph, GraphBuilder, Stream};
 
 /// # Graphs
 impl Stream {
-    /// Starts recording a graph. Nothing that is recorded runs until a replay, on any stream of this device.
+    /// Returns a builder that records copies, fills and launches into a graph.
+    ///
+    /// The recorded steps do not run until the graph is [replayed](Self::replay), which any stream of this device can
+    /// do.
     ///
     /// ```
     /// let stream = gpu_runtime::Device::open_default()?.stream();
-    /// let (mut input, mut output) = (stream.zeros::<u8>(2)?, stream.zeros::<u8>(2)?);
+    /// let mut input = stream.zeros::<u8>(2)?;
+    /// let mut output = stream.zeros::<u8>(2)?;
+    ///
     /// let mut builder = stream.new_graph();
     /// builder.copy(&mut output, &input)?;
     /// let graph = builder.build()?;
@@ -20,16 +25,26 @@ impl Stream {
     /// assert_eq!(stream.download(&output)?, [4, 2]);
     /// # Ok::<(), gpu_runtime::Error>(())
     /// ```
+    #[doc(alias(
+        "cudaGraphCreate",
+        "cudaStreamBeginCapture",
+        "cuGraphCreate",
+        "cuStreamBeginCapture"
+    ))]
+    #[doc(alias("hipGraphCreate", "hipStreamBeginCapture"))]
     pub fn new_graph(&self) -> GraphBuilder {
         GraphBuilder::new(self.clone())
     }
 
-    /// Runs a graph's steps in order, without waiting for them. It is ordered with other work as one
-    /// operation that reads and writes all that they do.
+    /// Enqueues a graph's steps to run in order, and does not wait for them.
+    ///
+    /// For ordering with other work, the replay is one operation that reads and writes everything that its steps do.
+    /// [`new_graph`](Self::new_graph) has an example.
     ///
     /// # Errors
-    /// [`WrongDevice`](crate::ErrorKind::WrongDevice), and [`InUse`](crate::ErrorKind::InUse) if a guard or a loan has memory
-    /// that it needs.
+    /// - [`WrongDevice`](crate::ErrorKind::WrongDevice) if the graph belongs to another device.
+    /// - [`InUse`](crate::ErrorKind::InUse) if one of its steps conflicts with a guard or a loan.
+    #[doc(alias("cudaGraphLaunch", "cuGraphLaunch", "hipGraphLaunch"))]
     pub fn replay(&self, graph: &Graph) -> Result<()> {
         crate::platform::profile::scope!("replay");
         graph.replay_on(self)

@@ -11,24 +11,54 @@ use crate::{Buffer, Grid, Kernel, KernelArgs, Stream};
 
 /// # Kernels
 impl Stream {
-    /// Runs `kernel` once for each item of `grid`, without waiting for it. A stream's queue is finite, though: on CUDA
-    /// the call blocks while about 1,000 commands are unfinished, even behind a [pause](Self::pause).
+    /// Enqueues `kernel` to run once for each item (CUDA thread) of `grid`, with the tuple `args` as its arguments.
     ///
-    /// A buffer counts as written if it is passed mutably or its parameter is not `const`, and as read
-    /// otherwise. An empty buffer arrives as a null pointer.
+    /// The call does not wait for the kernel. A stream's queue is finite, though: on CUDA the call blocks while about
+    /// 1,000 commands are unfinished, even if the stream is [paused](Self::pause).
+    ///
+    /// For ordering with other streams, a buffer counts as written if it is passed mutably or its parameter is not
+    /// `const`. Otherwise it counts as read. The kernel receives an empty buffer as a null pointer.
+    ///
+    /// ```
+    /// use gpu_runtime::{Device, Grid};
+    ///
+    /// const SCALE: &str = "
+    /// KERNEL void scale(GLOBAL float* x, float factor, u64 n) {
+    ///     GRID_LOOP(i, n) x[i] *= factor;
+    /// }";
+    ///
+    /// let device = Device::open_default()?;
+    /// let stream = device.stream();
+    /// let scale = device.compile(SCALE)?.kernel("scale")?;
+    /// let mut x = stream.upload(&[1.0f32, 2.0, 3.0])?;
+    ///
+    /// // SAFETY: the kernel accesses only the first n elements of x.
+    /// unsafe { stream.launch(&scale, Grid::for_len(3), (&mut x, 2.0f32, 3u64))? };
+    /// assert_eq!(stream.download(&x)?, [2.0, 4.0, 6.0]);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// [`ArgumentMismatch`](crate::ErrorKind::ArgumentMismatch) if the number of arguments or a type is not the
-    /// kernel's; [`Misaligned`](crate::ErrorKind::Misaligned) if a view does not start where its parameter's elements
-    /// may; [`InvalidGrid`](crate::ErrorKind::InvalidGrid) if the grid or the shared memory exceeds a limit. A
-    /// fault in the kernel is reported by a later call.
+    /// - [`ArgumentMismatch`](crate::ErrorKind::ArgumentMismatch) if the arguments differ from the kernel's parameters
+    ///   in number or type, or if one is pinned memory, which kernels cannot access.
+    /// - [`Misaligned`](crate::ErrorKind::Misaligned) if a view is not aligned for its parameter's element type.
+    /// - [`InvalidGrid`](crate::ErrorKind::InvalidGrid) if the grid or the shared memory exceeds a limit of the device
+    ///   or the kernel.
+    /// - [`WrongDevice`](crate::ErrorKind::WrongDevice) if the kernel or a buffer belongs to another device.
+    /// - [`InUse`](crate::ErrorKind::InUse) if an argument conflicts with a guard or a loan.
+    ///
+    /// A fault in the kernel is reported by a later call.
     ///
     /// # Safety
-    /// - The kernel ends, has no undefined behaviour, and stays within the buffers and views that it is
-    ///   given. On the host it is native code in this process.
-    /// - It does not cast `const` away to write, nor write bytes that another of its arguments covers.
-    /// - If it writes a buffer that is passed by a shared reference, no other thread uses that while this call runs.
-    /// - What is not [checked](Kernel::checks) is right, such as the fields of a struct.
+    /// - The kernel terminates, has no undefined behaviour, and stays within the buffers and views that it is given. On
+    ///   the host backend it runs as native code in this process.
+    /// - The kernel does not cast `const` away to write, and does not write bytes that another of its arguments covers.
+    /// - If the kernel writes a buffer that is passed by a shared reference, no other thread uses that buffer during
+    ///   this call.
+    /// - The arguments match the parameters in every way that is not [checked](Kernel::checks), such as the fields of a
+    ///   struct.
+    #[doc(alias("cudaLaunchKernel", "cuLaunchKernel", "hipLaunchKernel", "hipLaunchKernelGGL"))]
+    #[doc(alias("hipModuleLaunchKernel", "clEnqueueNDRangeKernel", "clSetKernelArg"))]
     #[inline]
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: impl KernelArgs) -> Result<()> {
         crate::platform::profile::scope!("launch" as kernel.name(), kernel = kernel.name());
@@ -56,7 +86,7 @@ impl LaunchTarget for &Stream {
     }
 
     unsafe fn submit(&mut self, kernel: &Kernel, launch: &Launch<'_>) -> Result<()> {
-        // Which of its module's variables a kernel uses is not known, so it counts as writing them all.
+        // The runtime does not know which of a module's variables a kernel uses, so a launch counts as writing all.
         let variables = kernel.module.globals.blocks();
         let accesses = variables.iter().map(|block| Extent::whole(block).access(true));
         // SAFETY: passed on to the caller.

@@ -1,4 +1,4 @@
-//! Copies between bare addresses, whose direction is found by looking them up.
+//! Copies between raw addresses. Looking the addresses up in the address map gives the direction.
 
 use gpu_core::{Error, ErrorKind, MemcpyKind, MemoryKind, Result};
 
@@ -9,19 +9,40 @@ use crate::{Layout, Rect, RectMut, Stream, allocation_at};
 
 /// # Copies between raw addresses
 impl Stream {
-    /// Copies `bytes` between addresses, as [`copy`](Self::copy) does. An address inside one of this
-    /// device's buffers is that buffer's, and any other is ordinary host memory.
+    /// Copies `bytes` bytes between two raw addresses, and infers the direction from the addresses.
     ///
-    /// With a `kind`, the addresses must bear it out. Pinned, mapped and managed memory fit either side.
+    /// An address inside one of this device's buffers refers to that buffer. An address that is in no buffer is taken
+    /// to be pageable host memory. The call blocks in the same cases as [`copy`](Self::copy).
+    ///
+    /// If `kind` is given, it must agree with the addresses. Pinned, mapped and managed memory count as either host or
+    /// device memory.
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let buffer = stream.zeros::<u8>(4)?;
+    /// if let Some(address) = buffer.as_view().device_address() {
+    ///     let bytes = [1u8, 2];
+    ///     // SAFETY: both sides have two bytes, and nothing else uses them during the call.
+    ///     unsafe { stream.copy_raw((address + 1) as *mut u8, bytes.as_ptr(), 2, None)? };
+    ///     assert_eq!(stream.download(&buffer)?, [0, 1, 2, 0]);
+    /// }
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// [`InvalidValue`](ErrorKind::InvalidValue) for a null address or the wrong `kind`,
-    /// [`OutOfBounds`](ErrorKind::OutOfBounds), [`Overlap`](ErrorKind::Overlap) and
-    /// [`WrongDevice`](ErrorKind::WrongDevice), with nothing written.
+    /// - [`InvalidValue`](ErrorKind::InvalidValue) if an address is null, or `kind` does not agree with the addresses.
+    /// - [`OutOfBounds`](ErrorKind::OutOfBounds) if a range starts in a buffer and runs past its end.
+    /// - [`Overlap`](ErrorKind::Overlap) if the two ranges share a byte.
+    /// - [`WrongDevice`](ErrorKind::WrongDevice) if an address is in a buffer of another device.
+    ///
+    /// Nothing is written in these cases.
     ///
     /// # Safety
-    /// A buffer that an address lies in lives throughout the call, and no guard or other thread is using
-    /// the bytes in conflict. Any other address is valid for them.
+    /// - If an address is in a buffer, the buffer lives throughout the call, and no guard or other thread makes a
+    ///   conflicting access to those bytes.
+    /// - Any other address is valid for `bytes` bytes: `src` for reading, and `dst` for writing.
+    #[doc(alias("cudaMemcpyDefault", "cuMemcpy", "cuMemcpyAsync", "hipMemcpyDefault"))]
+    #[doc(alias = "clEnqueueSVMMemcpy")]
     pub unsafe fn copy_raw(
         &self,
         dst: *mut u8,
@@ -33,11 +54,33 @@ impl Stream {
         unsafe { self.copy_raw_2d((dst, bytes), (src, bytes), bytes, 1, kind) }
     }
 
-    /// Copies `rows` of `width` bytes, as [`copy_raw`](Self::copy_raw) copies one. Each side is an address
-    /// and a pitch in bytes.
+    /// Copies `rows` rows of `width` bytes between two raw addresses, and infers the direction from the addresses.
+    ///
+    /// `dst` and `src` are each an address and a pitch in bytes. In other respects it works as
+    /// [`copy_raw`](Self::copy_raw) does.
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let image = stream.upload(&[1u8, 2, 3, 4, 5, 6])?;
+    /// if let Some(address) = image.as_view().device_address() {
+    ///     let mut column = [0u8; 2];
+    ///     let dst = (column.as_mut_ptr(), 1);
+    ///     let src = (address as *const u8, 3);
+    ///     // SAFETY: both sides have two such rows, and nothing else uses them during the call.
+    ///     unsafe { stream.copy_raw_2d(dst, src, 1, 2, None)? };
+    ///     assert_eq!(column, [1, 4]);
+    /// }
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// - [`InvalidValue`](ErrorKind::InvalidValue) if a pitch is less than `width`.
+    /// - [`SizeOverflow`](ErrorKind::SizeOverflow) if a pitch times `rows` does not fit in `usize`.
+    /// - The errors of [`copy_raw`](Self::copy_raw).
     ///
     /// # Safety
-    /// As for `copy_raw`.
+    /// As for [`copy_raw`](Self::copy_raw), for every row.
+    #[doc(alias("cudaMemcpy2D", "cudaMemcpy2DAsync", "hipMemcpy2D", "hipMemcpy2DAsync"))]
     pub unsafe fn copy_raw_2d(
         &self,
         dst: (*mut u8, usize),
@@ -49,15 +92,15 @@ impl Stream {
         if width == 0 || rows == 0 {
             return Ok(());
         }
-        let (to, from) = ((dst.0.expose_provenance(), dst.1), (src.0.expose_provenance(), src.1));
+        let to = (dst.0.expose_provenance(), dst.1);
+        let from = (src.0.expose_provenance(), src.1);
         // SAFETY: passed on to the caller.
-        let ((dst, dst_kind), (src, src_kind)) = unsafe {
-            (
-                self.resolve(to, width, rows, "the destination")?,
-                self.resolve(from, width, rows, "the source")?,
-            )
-        };
-        kind.map_or(Ok(()), |kind| check_kind(kind, dst_kind, src_kind))?;
+        let (dst, dst_kind) = unsafe { self.rect_at(to, width, rows, "the destination") }?;
+        // SAFETY: passed on to the caller.
+        let (src, src_kind) = unsafe { self.rect_at(from, width, rows, "the source") }?;
+        if let Some(kind) = kind {
+            check_kind(kind, dst_kind, src_kind)?;
+        }
         if rows_overlap(to, from, width, rows) {
             return Err(Error::new(
                 ErrorKind::Overlap,
@@ -67,9 +110,12 @@ impl Stream {
         self.copy_rect(RectMut(dst), src)
     }
 
+    /// Looks an address up, and returns the rows that start there and their kind of memory. The kind is `None` for
+    /// pageable host memory. `what` names the address in an error.
+    ///
     /// # Safety
     /// As for `copy_raw`.
-    unsafe fn resolve(
+    unsafe fn rect_at(
         &self,
         (address, pitch): (usize, usize),
         width: usize,
@@ -89,9 +135,10 @@ impl Stream {
                 ));
             }
             Some(it) => {
-                // SAFETY: a block stays in its box while a buffer has it, as the caller promises.
+                // SAFETY: the caller keeps the buffer alive, and a live buffer's block is boxed and does not move.
                 let block = unsafe { &*std::ptr::with_exposed_provenance::<Block>(it.block) };
-                let (offset, len) = (address - it.base(), it.base() + it.size() - address);
+                let offset = address - it.base();
+                let len = it.base() + it.size() - address;
                 (
                     Start::Device(
                         Region::new(self.device_state(), Some(block), it.size()).part(offset, len),
@@ -100,14 +147,14 @@ impl Stream {
                 )
             }
         };
-        // SAFETY: a buffer has `len` bytes from there on, and the caller vouches for any other address.
+        // SAFETY: a buffer has `len` bytes from `address` on, and the caller guarantees that any other address is valid.
         let rect = unsafe { Rect::over(start, len, Layout::new([width, rows]).pitch(pitch)) }
             .map_err(|error| error.with_context(what))?;
         Ok((rect, found.map(|it| it.kind())))
     }
 }
 
-/// A side with no kind is ordinary host memory.
+/// Checks the direction that the caller gave against the memory on each side. `None` means pageable host memory.
 fn check_kind(kind: MemcpyKind, dst: Option<MemoryKind>, src: Option<MemoryKind>) -> Result<()> {
     let from_host = matches!(kind, MemcpyKind::HostToHost | MemcpyKind::HostToDevice);
     let to_host = matches!(kind, MemcpyKind::HostToHost | MemcpyKind::DeviceToHost);
@@ -125,10 +172,12 @@ fn check_kind(kind: MemcpyKind, dst: Option<MemoryKind>, src: Option<MemoryKind>
     Ok(())
 }
 
-/// Each side is an address and a pitch, and has been checked not to wrap.
+/// Whether any row of `a` shares a byte with a row of `b`. Each is an address and a pitch, and the caller has checked
+/// that its last row does not overflow the address space.
 fn rows_overlap(a: (usize, usize), b: (usize, usize), width: usize, rows: usize) -> bool {
     let end = |(start, pitch): (usize, usize)| start + (rows - 1) * pitch + width;
     let touches_b = |start: usize| {
+        // The first row of `b` that ends after `start`.
         let first_row = (start + 1).saturating_sub(b.0 + width).div_ceil(b.1);
         first_row < rows && b.0 + first_row * b.1 < start + width
     };

@@ -11,15 +11,18 @@ use crate::{Rect, RectMut, Stream};
 
 /// # 2D and 3D copies
 impl Stream {
-    /// Copies a rectangle or a box. Each side has its own pitches, and is on the host or the device. It
-    /// returns when [`copy`](Self::copy) would.
+    /// Copies a 2D or 3D region from `src` to `dst`.
+    ///
+    /// Each side has its own pitches, and is on the host or on the device. The call blocks in the same cases as
+    /// [`copy`](Self::copy).
     ///
     /// ```
     /// use gpu_runtime::{Device, Layout, Rect, RectMut};
     ///
     /// let stream = Device::open_default()?.stream();
     /// let mut image = stream.alloc_pitched::<u8>(3, 2)?;
-    /// stream.copy_rect(image.rect_mut(.., ..)?, Rect::new(&[1, 2, 3, 4, 5, 6], Layout::new([3, 2]))?)?;
+    /// let pixels = Rect::new(&[1, 2, 3, 4, 5, 6], Layout::new([3, 2]))?;
+    /// stream.copy_rect(image.rect_mut(.., ..)?, pixels)?;
     ///
     /// let mut column = [0; 2];
     /// stream.copy_rect(RectMut::new(&mut column, Layout::new([1, 2]))?, image.rect(1..2, ..)?)?;
@@ -28,12 +31,18 @@ impl Stream {
     /// ```
     ///
     /// # Errors
-    /// [`LengthMismatch`](ErrorKind::LengthMismatch) and [`WrongDevice`](ErrorKind::WrongDevice), with
-    /// nothing written.
+    /// - [`LengthMismatch`](ErrorKind::LengthMismatch) if the two sides differ in width, height or depth.
+    /// - [`WrongDevice`](ErrorKind::WrongDevice) if either belongs to another device.
+    ///
+    /// Nothing is written in these cases.
+    #[doc(alias("cudaMemcpy2D", "cudaMemcpy2DAsync", "cudaMemcpy3D", "cudaMemcpy3DAsync"))]
+    #[doc(alias("cuMemcpy2D", "cuMemcpy2DAsync", "cuMemcpy3D", "cuMemcpy3DAsync"))]
+    #[doc(alias("hipMemcpy2D", "hipMemcpy2DAsync", "hipMemcpy3D", "hipMemcpy3DAsync"))]
+    #[doc(alias("clEnqueueWriteBufferRect", "clEnqueueReadBufferRect", "clEnqueueCopyBufferRect"))]
     pub fn copy_rect<T: Pod>(&self, dst: RectMut<'_, T>, src: Rect<'_, T>) -> Result<()> {
         crate::platform::profile::scope!("copy_rect");
         let Some(request) = self.rect_request(dst, src)? else { return Ok(()) };
-        // SAFETY: both sides were checked against their memory, and the borrows keep them apart.
+        // SAFETY: both sides were checked against their memory, and their borrows ensure that they do not overlap.
         unsafe { self.transfers().copy(&request) }
     }
 
@@ -53,20 +62,31 @@ impl Stream {
         }
         let [width, rows, layers] = src.size();
         let size = Size { width: width * size_of::<T>(), rows, layers };
-        let sides = self.operand(dst.0, size, "the destination")?.zip(self.operand(
-            src,
-            size,
-            "the source",
-        )?);
-        Ok(sides.map(|(dst, src)| CopyRequest::strided(dst, src, size)))
+        let dst = self.operand(dst.0, size, "the destination")?;
+        let src = self.operand(src, size, "the source")?;
+        Ok(dst.zip(src).map(|(dst, src)| CopyRequest::strided(dst, src, size)))
     }
 
-    /// Copies the part `src` of `whole` to the place in it that starts at `dst`. Both are given along x, y
-    /// and z. It suits the faces of a halo.
+    /// Copies the region `src` of `whole` to the region of `whole` that starts at `dst`.
+    ///
+    /// Both are given in elements along x, y and z. A typical use is to fill the halo of a periodic grid.
+    ///
+    /// ```
+    /// use gpu_runtime::{Device, Layout, RectMut};
+    ///
+    /// let stream = Device::open_default()?.stream();
+    /// let mut grid = stream.upload(&[1, 2, 0, 3, 4, 0])?;
+    ///
+    /// // Copy the first column to the last.
+    /// let whole = RectMut::new(&mut grid, Layout::new([3, 2]))?;
+    /// stream.copy_rect_within(whole, [0..1, 0..2, 0..1], [2, 0, 0])?;
+    /// assert_eq!(stream.download(&grid)?, [1, 2, 1, 3, 4, 3]);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// [`OutOfBounds`](ErrorKind::OutOfBounds), and [`Overlap`](ErrorKind::Overlap) if the two share an
-    /// element.
+    /// - [`OutOfBounds`](ErrorKind::OutOfBounds) if either region lies outside `whole`.
+    /// - [`Overlap`](ErrorKind::Overlap) if the two regions share an element.
     pub fn copy_rect_within<T: Pod>(
         &self,
         whole: RectMut<'_, T>,
@@ -76,7 +96,8 @@ impl Stream {
         let to: [Range<usize>; 3] =
             std::array::from_fn(|axis| dst[axis]..dst[axis].saturating_add(src[axis].len()));
         let part = |[x, y, z]: [Range<usize>; 3]| whole.0.cuboid(x, y, z);
-        let (source, destination) = (part(src.clone())?, part(to.clone())?);
+        let source = part(src.clone())?;
+        let destination = part(to.clone())?;
         if src.iter().zip(&to).all(|(a, b)| a.start < b.end && b.start < a.end) {
             return Err(Error::new(ErrorKind::Overlap, format!("{src:?} and {to:?} overlap"))
                 .with_operation("copy_rect_within"));
@@ -84,15 +105,15 @@ impl Stream {
         self.copy_rect(RectMut(destination), source)
     }
 
-    /// Nothing, if the rectangle is empty.
+    /// Converts one side of a copy to the transfer engine's form. It returns `None` if the rectangle is empty.
     fn operand<'a, T: Pod>(
         &self,
         rect: Rect<'a, T>,
         size: Size,
         what: &str,
     ) -> Result<Option<Operand<'a>>> {
-        let reach =
-            (![size.width, size.rows, size.layers].contains(&0)).then(|| size.reach(rect.strides));
+        let is_empty = [size.width, size.rows, size.layers].contains(&0);
+        let reach = if is_empty { None } else { Some(size.reach(rect.strides)) };
         let storage = match rect.start {
             Start::Host(address) => {
                 reach.map(|_| Storage::Pageable(std::ptr::with_exposed_provenance_mut(address)))
