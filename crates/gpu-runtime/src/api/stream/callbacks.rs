@@ -153,7 +153,7 @@ impl Stream {
         mut function: impl FnMut(Result<()>) + Send + 'static,
     ) -> Result<()> {
         let driver = self.device_state().driver.clone();
-        // Coarse-grained SVM must be mapped for the host. The device cannot even read it then, so that counts as a write.
+        // Coarse-grained SVM must be mapped for the host. That counts as a write, as the device cannot read it then.
         let mapped = memory.filter(|(extent, _)| driver.needs_map(extent.kind()));
         let access = memory.map(|(extent, write)| extent.access(write || mapped.is_some()));
         let mapped = mapped.map(|(extent, write)| {

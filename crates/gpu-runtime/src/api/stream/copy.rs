@@ -138,7 +138,7 @@ impl Stream {
     ///
     /// | Copy | The call returns |
     /// |---|---|
-    /// | From a host slice to the device | Once the slice has been read. A small upload is staged, and returns at once. |
+    /// | From a host slice to the device | Once the slice has been read. A small one is staged at once. |
     /// | From the device to a host slice | Once the stream's earlier work and the copy have finished. |
     /// | Within the device | At once. |
     /// | Between the device and a [`SharedBuffer`](crate::SharedBuffer) | At once. |

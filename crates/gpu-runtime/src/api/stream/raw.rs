@@ -147,7 +147,7 @@ impl Stream {
                 )
             }
         };
-        // SAFETY: a buffer has `len` bytes from `address` on, and the caller guarantees that any other address is valid.
+        // SAFETY: a buffer has `len` bytes from `address` on, and the caller guarantees any other address.
         let rect = unsafe { Rect::over(start, len, Layout::new([width, rows]).pitch(pitch)) }
             .map_err(|error| error.with_context(what))?;
         Ok((rect, found.map(|it| it.kind())))
