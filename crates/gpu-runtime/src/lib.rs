@@ -1,7 +1,7 @@
-//! One safe API for GPU memory, copies, streams and kernel launches.
+//! One safe API for GPU memory, copies, streams and kernel launches on CUDA, HIP, OpenCL and the CPU.
 //!
 //! ```
-//! use gpu_runtime::{Buffer, Device, ErrorKind, Grid};
+//! use gpu_runtime::{Device, Grid};
 //!
 //! const SAXPY: &str = "
 //! KERNEL void saxpy(float a, GLOBAL const float* x, GLOBAL float* y, u64 n) {
@@ -10,28 +10,92 @@
 //!
 //! let device = Device::open_default()?;
 //! let stream = device.stream();
-//! let x: Buffer<f32> = stream.upload(&[1.0, 2.0, 3.0])?;
-//! let mut y = stream.zeros::<f32>(x.len())?;
-//! stream.fill(&mut y, 1.0)?;
+//! let x = stream.upload(&[1.0f32, 2.0, 3.0])?;
+//! let mut y = stream.upload(&[1.0f32; 3])?;
 //!
 //! let saxpy = device.compile(SAXPY)?.kernel("saxpy")?;
 //! // SAFETY: the kernel touches only the first n elements of x and y.
 //! unsafe { stream.launch(&saxpy, Grid::for_len(3), (2.0f32, &x, &mut y, 3u64))? };
 //!
-//! stream.copy(&mut y.slice_mut(..2)?, &x.slice(1..)?)?;
-//! assert_eq!(stream.download(&y)?, [2.0, 3.0, 7.0]);
-//!
-//! assert_eq!(stream.alloc::<u8>(1 << 60).unwrap_err().kind(), ErrorKind::OutOfMemory);
+//! assert_eq!(stream.download(&y)?, [3.0, 5.0, 7.0]);
 //! # Ok::<(), gpu_runtime::Error>(())
 //! ```
 //!
-//! - A [`Device`] compiles kernels and owns a pool of memory.
-//! - A [`Stream`] runs copies and kernels in order. Streams that touch the same bytes are ordered
-//!   automatically, and a [`Buffer`] may be dropped while work on it is unfinished.
-//! - Everything is safe except running a module's code, and handing in a binary, an address or a raw handle.
+//! # Design
 //!
-//! The Cargo features `hip`, `cuda`, `opencl` and `host` choose the backends. They are additive, and at least one must be on.
-//! `ndarray`, `half`, `dlpack`, `tracing`, `nvtx` and `roctx` add support for those, and cost nothing when off.
+//! A GPU works asynchronously, so a Rust borrow ends long before the copy or the kernel that it was made for. The
+//! runtime therefore records which bytes each operation reads and writes. It uses that record to order streams that
+//! touch the same bytes, and to let you drop a [`Buffer`] while work on it is unfinished.
+//!
+//! A driver is slow to allocate memory and to copy pageable memory. So each device has a memory pool, and stages large
+//! copies through pinned memory on several threads.
+//!
+//! Drivers are loaded at run time, and kernels are compiled at run time and cached on disk, so one binary runs with any
+//! vendor's driver, or with none. The runtime checks a launch's arguments against the kernel's signature, but it cannot
+//! check what the kernel does. Calls that run a module's code are therefore `unsafe`, as are those that take a binary,
+//! an address or a raw handle. Everything else is safe.
+//!
+//! # Where to look
+//!
+//! | To | See |
+//! |---|---|
+//! | Find and open a device | [`backends`], [`Device`], [`DeviceInfo`], [`DeviceBuilder`] |
+//! | Allocate, copy, fill and launch | [`Stream`] |
+//! | Hold device memory, or borrow a range of it | [`Buffer`], [`View`], [`ViewMut`] |
+//! | Use pinned, mapped or managed memory | [`SharedBuffer`] |
+//! | Copy in 2D or 3D | [`PitchedBuffer`], [`Rect`], [`RectMut`], [`Layout`] |
+//! | Compile a kernel and pass it arguments | [`Source`], [`Module`], [`Kernel`], [`KernelArg`], [`Grid`], [`KernelCache`] |
+//! | Wait for work, or time it | [`Event`], [`Pending`] |
+//! | Record work once and replay it | [`GraphBuilder`], [`Graph`] |
+//! | Copy a struct with the arrays that it owns | [`Mirror`](trait@Mirror), [`Mirrored`] |
+//! | Call cuBLAS, MPI or another library | [`Foreign`], [`Loan`] |
+//! | Debug, profile or test a program | [`adaptors`], [`profile`], [`DeviceBuilder::guard_bytes`], [`FaultInjector`] |
+//!
+//! These pages use OpenCL's terms for a launch: an *item* is a CUDA thread, and a *group* is a thread block. The
+//! repository's `docs/` folder has a guide, and `docs/kernels.md` describes the portable C that the example uses.
+//!
+//! # Coming from CUDA, HIP or OpenCL
+//!
+//! The search box also accepts these APIs' names, such as `hipSetDevice` or `cl_mem`.
+//!
+//! | CUDA | OpenCL | Here |
+//! |---|---|---|
+//! | `cudaSetDevice` | `clCreateContext` | [`Device::open`] |
+//! | `cudaStreamCreate` | `clCreateCommandQueue` | [`Device::new_stream`] |
+//! | `cudaMalloc` | `clCreateBuffer` | [`Stream::alloc`] |
+//! | `cudaFree` | `clReleaseMemObject` | Drop the [`Buffer`] |
+//! | `cudaMallocHost`, `cudaMallocManaged` | `clSVMAlloc` | [`Stream::alloc_shared`] |
+//! | `pointer + offset` | `clCreateSubBuffer` | [`Buffer::slice`] |
+//! | `cudaMemcpyAsync` | `clEnqueueWriteBuffer`, `clEnqueueReadBuffer` | [`Stream::copy`] |
+//! | `cudaMemsetAsync` | `clEnqueueFillBuffer` | [`Stream::fill`] |
+//! | `nvrtcCompileProgram` | `clBuildProgram` | [`Device::compile`] |
+//! | `cuModuleGetFunction` | `clCreateKernel` | [`Module::kernel`] |
+//! | `cuLaunchKernel`, `<<<…>>>` | `clEnqueueNDRangeKernel` | [`Stream::launch`] |
+//! | `cudaEventRecord` | `clEnqueueMarkerWithWaitList` | [`Stream::record`] |
+//! | `cudaStreamSynchronize` | `clFinish` | [`Stream::synchronize`] |
+//!
+//! # Errors
+//!
+//! A call that fails returns an [`Error`], whose [`ErrorKind`] you can match on. Each call lists the kinds that are
+//! particular to it. Any call that reaches the driver may also return [`DeviceLost`](ErrorKind::DeviceLost),
+//! [`ShuttingDown`](ErrorKind::ShuttingDown), [`Forked`](ErrorKind::Forked) or [`Driver`](ErrorKind::Driver).
+//!
+//! # Cargo features
+//!
+//! | Feature | What it adds |
+//! |---|---|
+//! | `host` (default) | A backend that runs on the CPU. It compiles kernels with the system's C++ compiler. |
+//! | `cuda` | A backend for NVIDIA GPUs. It compiles kernels with NVRTC. |
+//! | `hip` | A backend for AMD GPUs. It compiles kernels with hiprtc. |
+//! | `opencl` | A backend for OpenCL 1.2 to 3.0 devices. |
+//! | `half` | The `half` crate's `f16` and `bf16` as buffer elements and kernel arguments. |
+//! | `ndarray` | Copies to and from the `ndarray` crate's arrays. |
+//! | `dlpack` | The `dlpack` module, which exchanges tensors with other libraries without copying them. |
+//! | `tracing` | A `tracing` span for each operation. |
+//! | `nvtx`, `roctx` | The same spans as ranges for Nsight Systems or rocprof. |
+//!
+//! You can enable any combination of backends, but you need at least one. The other features cost nothing when they are
+//! off.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -86,7 +150,7 @@ pub use launch::Grid;
 pub use memory::{Allocation, PoolStats, allocation_at};
 pub use platform::profile;
 
-/// What the macros expand to. It is no part of the API.
+/// The items that the macros expand to. They are not part of the API.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::api::macros::{abort, check_failed, no_gpu_backend};

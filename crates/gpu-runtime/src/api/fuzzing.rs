@@ -1,6 +1,6 @@
-//! The private parsers, for the fuzzer. This is no part of the API.
+//! The fuzzer's entry point to the private parsers. It is not part of the API.
 
-/// Gives `bytes` to each.
+/// Passes `bytes` to the parsers of device selectors, `#include` lines, kernel cache entries and allocation logs.
 pub fn parse(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     crate::driver::Selector::parse(&text);

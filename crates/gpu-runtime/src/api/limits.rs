@@ -1,14 +1,15 @@
-//! Bounds on input, set far above real use, so that a mistake is refused at once.
+//! Limits on input. They are far above real use, and exist so that a mistake fails at once.
 
 use gpu_core::{Error, ErrorKind, Result};
 
-/// Bytes in a source and its named headers together.
+/// The most bytes in a source and its named headers together.
 pub(crate) const SOURCE_BYTES: usize = 64 << 20;
-/// Arguments of one launch.
+/// The most arguments in one launch.
 pub(crate) const ARGUMENTS: usize = 512;
-/// Slices within slices in a mirror, each of which takes a frame of the stack.
+/// How deeply slices may nest in a mirror. Each level takes a stack frame.
 pub(crate) const MIRROR_DEPTH: usize = 256;
 
+/// Fails with `InvalidValue` if `amount` exceeds `limit`. `what` names the unit, for the message.
 #[inline]
 pub(crate) fn check(amount: usize, limit: usize, what: &str) -> Result<()> {
     if amount <= limit { Ok(()) } else { Err(exceeded(amount, limit, what)) }

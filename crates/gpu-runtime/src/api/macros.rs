@@ -1,16 +1,18 @@
-//! Macros for code that needs a GPU backend, and for programs that would rather stop than handle an error.
+//! Macros for code that needs a GPU backend, and shortcuts for checking conditions and stopping on an error.
 
 use std::fmt::Display;
 use std::io::Write;
 
 use gpu_core::{Error, ErrorKind, Result};
 
-/// Compiles items or statements only if `gpu-runtime` has the feature `hip`, `cuda` or `opencl`. The caller's
-/// own features play no part.
+/// Compiles items or statements only if `gpu-runtime` is built with a GPU backend.
+///
+/// The GPU backends are the features `hip`, `cuda` and `opencl`. The calling crate's own features do not matter, and
+/// nor does whether the machine has a GPU.
 ///
 /// ```
 /// gpu_runtime::if_gpu! {
-///     fn greet() { println!("built with a GPU backend"); }
+///     assert_ne!(gpu_runtime::DEFAULT_BACKEND, "host");
 /// }
 /// ```
 #[macro_export]
@@ -18,11 +20,16 @@ macro_rules! if_gpu {
     ($($code:tt)*) => { $crate::__by_gpu_backend! { { $($code)* } {} } };
 }
 
-/// An expression of type [`Result`](crate::Result) that is compiled only with a GPU backend, as for [`if_gpu!`].
-/// With none it is a [`NoDriver`](crate::ErrorKind::NoDriver) error.
+/// Evaluates an expression of type [`Result`](crate::Result) if `gpu-runtime` is built with a GPU backend.
+///
+/// Otherwise the expression is not compiled, as with [`if_gpu!`], and the result is a
+/// [`NoDriver`](crate::ErrorKind::NoDriver) error.
 ///
 /// ```
-/// let device: gpu_runtime::Result<gpu_runtime::Device> = gpu_runtime::gpu_or_error!(gpu_runtime::Device::open("gpu"));
+/// use gpu_runtime::{DEFAULT_BACKEND, Result, gpu_or_error};
+///
+/// let answer: Result<u32> = gpu_or_error!(Ok(42));
+/// assert_eq!(answer.is_ok(), DEFAULT_BACKEND != "host");
 /// ```
 #[macro_export]
 macro_rules! gpu_or_error {
@@ -31,12 +38,18 @@ macro_rules! gpu_or_error {
     };
 }
 
-/// Gives the value of a [`Result`](crate::Result). On an error it prints that with its hint, the call's text, the
-/// file and the line, and aborts. It is the same in debug and release builds.
+/// Unwraps a [`Result`](crate::Result), or prints the error and aborts the process.
+///
+/// It prints the file, the line, the text of the call, and the error with its hint. It does the same in debug and
+/// release builds.
 ///
 /// ```
-/// let device = gpu_runtime::check!(gpu_runtime::Device::open_default());
+/// use gpu_runtime::{Device, check};
+///
+/// let stream = check!(Device::open_default()).stream();
+/// assert_eq!(check!(stream.zeros::<f32>(8)).len(), 8);
 /// ```
+#[doc(alias("checkCudaErrors", "CUDA_CHECK", "HIP_CHECK"))]
 #[macro_export]
 macro_rules! check {
     ($result:expr $(,)?) => {
@@ -52,8 +65,9 @@ macro_rules! check {
     };
 }
 
-/// Returns a [`CheckFailed`](crate::ErrorKind::CheckFailed) error from the function unless the condition holds.
-/// The message is formatted only then.
+/// Returns a [`CheckFailed`](crate::ErrorKind::CheckFailed) error from the enclosing function if a condition is false.
+///
+/// The optional message takes the arguments of [`format!`], and is formatted only on failure.
 ///
 /// ```
 /// fn halve(len: usize) -> gpu_runtime::Result<usize> {
@@ -74,9 +88,19 @@ macro_rules! ensure {
     };
 }
 
-/// Ends the program on an error.
+/// Adds a method to [`Result`] that ends the program on an error.
+///
+/// ```
+/// use gpu_runtime::{Device, OrExit};
+///
+/// let stream = Device::open_default().or_exit("solver").stream();
+/// assert_eq!(stream.zeros::<f32>(8).or_exit("solver").len(), 8);
+/// ```
 pub trait OrExit<T>: sealed::Sealed {
-    /// Gives the value; or prints `domain` and the error to standard error, and exits with status 1.
+    /// Returns the value, or prints the error and exits with status 1.
+    ///
+    /// The error goes to standard error, after `domain` and a colon. `domain` is usually the name of your program or
+    /// library.
     fn or_exit(self, domain: &str) -> T;
 }
 
@@ -94,20 +118,20 @@ impl<T> OrExit<T> for Result<T> {
     }
 }
 
-/// The failing arm of `check!`.
+/// Prints the error of a failed `check!`, and aborts the process.
 #[cold]
 pub fn abort(error: &Error, call: &str, file: &str, line: u32) -> ! {
     let _ = writeln!(std::io::stderr(), "{file}:{line}: `{call}` failed: {error}");
     std::process::abort()
 }
 
-/// The error of `ensure!`.
+/// Builds the error that `ensure!` returns.
 #[cold]
 pub fn check_failed(condition: &str, file: &str, line: u32, message: &dyn Display) -> Error {
     Error::new(ErrorKind::CheckFailed, format!("{file}:{line}: `{condition}`: {message}"))
 }
 
-/// The error of `gpu_or_error!`.
+/// Builds the error that `gpu_or_error!` evaluates to without a GPU backend.
 #[cold]
 pub fn no_gpu_backend() -> Error {
     Error::new(ErrorKind::NoDriver, "this program was built with no GPU backend")

@@ -1,4 +1,4 @@
-//! Typed device memory.
+//! [`Buffer`] and the other types that hold or borrow typed device memory.
 
 mod operand;
 mod pitched;
@@ -27,20 +27,41 @@ use crate::memory::BlockBox;
 use crate::platform::process;
 use crate::state::{Region, StreamState, check_guard_bytes};
 
-/// Elements in a device's memory: the device's `Box<[T]>`. It starts at a multiple of 256 bytes.
+/// An array in a device's memory: the device's `Box<[T]>`.
 ///
-/// Any stream of its device can use it. Dropping it never waits: its memory goes back to the pool, and
-/// whoever gets it next is ordered after the work that still uses it.
+/// [`Stream::alloc`](crate::Stream::alloc), [`zeros`](crate::Stream::zeros) and [`upload`](crate::Stream::upload)
+/// create one, which starts at a multiple of 256 bytes. Any stream of its device can use it.
+///
+/// Dropping a buffer frees it, and does not wait for the device. The memory returns to the pool, and the next work on
+/// that memory is ordered after any that still uses it. A drop waits only if the buffer has [guard
+/// bytes](crate::DeviceBuilder::guard_bytes), or its memory was [adopted](crate::Stream::adopt) from another library.
+///
+/// ```
+/// use gpu_runtime::{Buffer, Device};
+///
+/// let stream = Device::open_default()?.stream();
+/// let source: Buffer<f32> = stream.upload(&[1.0, 2.0, 3.0])?;
+/// let mut copy = stream.alloc::<f32>(source.len())?;
+/// stream.copy(&mut copy, &source)?;
+///
+/// drop(source); // The copy need not have finished.
+/// assert_eq!(stream.download(&copy)?, [1.0, 2.0, 3.0]);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+#[doc(alias("CUdeviceptr", "hipDeviceptr_t", "cl_mem"))]
+#[doc(alias("cudaFree", "cuMemFree", "hipFree", "clReleaseMemObject"))]
+#[doc(alias("cudaFreeAsync", "cuMemFreeAsync", "hipFreeAsync"))]
 pub struct Buffer<T: Pod> {
+    /// An empty buffer has no block.
     block: Option<BlockBox>,
     len: usize,
-    /// The stream that allocated it, to whose cache its block returns.
+    /// The stream that allocated the buffer. The block returns to that stream's cache.
     stream: Arc<StreamState>,
     elements: PhantomData<T>,
 }
 
 impl<T: Pod> Buffer<T> {
-    /// One with no `call_site` is the runtime's own scratch.
+    /// Allocates `len` elements from the pool. `call_site` is `None` for the runtime's own scratch buffers.
     #[inline]
     pub(crate) fn allocate(
         stream: &Arc<StreamState>,
@@ -62,28 +83,34 @@ impl<T: Pod> Buffer<T> {
         Ok(Self { block, len, stream: stream.clone(), elements: PhantomData })
     }
 
-    /// A buffer over memory that is not the pool's.
+    /// Wraps a block of registered or adopted memory. It panics unless the block holds `len` elements.
     pub(crate) fn adopt(stream: &Arc<StreamState>, block: Option<BlockBox>, len: usize) -> Self {
-        let room = block.as_ref().map_or(0, |block| block.range.len());
-        assert!(len.checked_mul(size_of::<T>()).is_some_and(|bytes| bytes <= room));
+        let capacity = block.as_ref().map_or(0, |block| block.range.len());
+        assert!(len.checked_mul(size_of::<T>()).is_some_and(|bytes| bytes <= capacity));
         if let Some(block) = &block {
             block.publish_buffer(len * size_of::<T>());
         }
         Self { block, len, stream: stream.clone(), elements: PhantomData }
     }
 
-    /// Waits for its work, and fails with [`Overrun`](ErrorKind::Overrun) if its
-    /// [guard bytes](crate::DeviceBuilder::guard_bytes) have changed. Without any, it does nothing.
+    /// Waits for the work on the buffer, and checks that its [guard bytes](crate::DeviceBuilder::guard_bytes) are
+    /// unchanged.
+    ///
+    /// It does nothing if the buffer has no guard bytes.
+    ///
+    /// # Errors
+    /// [`Overrun`](ErrorKind::Overrun) if they have changed. The message says how many bytes were overwritten, and
+    /// where the buffer was allocated.
     pub fn check_guards(&self) -> Result<()> {
         self.block.as_ref().map_or(Ok(()), |block| check_guard_bytes(&self.stream.device, block))
     }
 
-    /// The device that it belongs to.
+    /// Returns the device that the buffer belongs to.
     pub fn device(&self) -> &Device {
         Device::from_state(&self.stream.device)
     }
 
-    /// All the elements, for reading.
+    /// Returns a read-only view of all the elements.
     #[inline]
     pub fn as_view(&self) -> View<'_, T> {
         let bytes = self.len * size_of::<T>();
@@ -106,6 +133,7 @@ impl<T: Pod> Drop for Buffer<T> {
     fn drop(&mut self) {
         match self.block.take() {
             Some(block) if process::is_running() => self.stream.free(block),
+            // No driver may be called while the process exits, or in a forked child.
             block => std::mem::forget(block),
         }
     }

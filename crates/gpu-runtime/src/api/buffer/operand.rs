@@ -1,36 +1,52 @@
-//! What a stream's operations take: buffers, views and host slices.
+//! The traits that let a stream's operations take buffers, views and host slices.
 //!
-//! Users can implement `AsView` and `AsViewMut`, and an implementation may give another view each time. So an operation
-//! asks once and keeps the view, and it writes only through what `as_view_mut` gave.
+//! Users can implement `AsView` and `AsViewMut`, and an implementation may return a different view on each call. So an
+//! operation must ask for the view only once, and must write only through a view that `as_view_mut` returned.
 
 use bytemuck::Pod;
 
 use self::sealed::{Input, Output, Side};
 use super::{Buffer, SharedBuffer, View, ViewMut};
 
-/// Device elements that can be read: a [`Buffer`], a [`SharedBuffer`], a [`View`] or a [`ViewMut`].
+/// Device memory that can be read: a [`Buffer`], a [`SharedBuffer`], a [`View`] or a [`ViewMut`].
+///
+/// ```
+/// use gpu_runtime::{AsView, Device, Result, Stream};
+///
+/// fn sum(stream: &Stream, values: &impl AsView<u32>) -> Result<u32> {
+///     Ok(stream.download(values)?.iter().sum())
+/// }
+///
+/// let stream = Device::open_default()?.stream();
+/// let buffer = stream.upload(&[1, 2, 3])?;
+/// assert_eq!(sum(&stream, &buffer)?, 6);
+/// assert_eq!(sum(&stream, &buffer.slice(1..)?)?, 5);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
 pub trait AsView<T: Pod>: CopySource<T> {
-    /// All the elements.
+    /// Returns a read-only view of all the elements.
     fn as_view(&self) -> View<'_, T>;
 }
 
-/// Device elements that can be written: a [`Buffer`], a [`SharedBuffer`] or a [`ViewMut`].
+/// Device memory that can be written: a [`Buffer`], a [`SharedBuffer`] or a [`ViewMut`].
 pub trait AsViewMut<T: Pod>: AsView<T> + CopyDestination<T> {
-    /// All the elements.
+    /// Returns a writable view of all the elements.
     fn as_view_mut(&mut self) -> ViewMut<'_, T>;
 }
 
-/// What [`Stream::copy`](crate::Stream::copy) reads: an [`AsView`], a slice, an array or a `Vec`.
+/// The source of a [`Stream::copy`](crate::Stream::copy): an [`AsView`], or a slice, an array or a `Vec` on the host.
 pub trait CopySource<T: Pod>: Input<T> {}
 impl<T: Pod, S: Input<T> + ?Sized> CopySource<T> for S {}
 
-/// What [`Stream::copy`](crate::Stream::copy) writes: an [`AsViewMut`], a slice, an array or a `Vec`.
+/// The destination of a [`Stream::copy`](crate::Stream::copy): an [`AsViewMut`], or a slice, an array or a `Vec` on the
+/// host.
 pub trait CopyDestination<T: Pod>: Output<T> {}
 impl<T: Pod, D: Output<T> + ?Sized> CopyDestination<T> for D {}
 
 pub(crate) mod sealed {
     use super::{Pod, View};
 
+    /// The source or the destination of a copy. `Slice` is `&[T]` or `&mut [T]`.
     pub enum Side<'a, T: Pod, Slice> {
         Host(Slice),
         Device(View<'a, T>),

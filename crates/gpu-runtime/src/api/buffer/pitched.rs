@@ -1,4 +1,4 @@
-//! A 2D buffer whose rows are padded, so that each starts where the device reads it best.
+//! [`PitchedBuffer`], a 2D buffer with padded rows.
 
 use std::ops::RangeBounds;
 
@@ -8,8 +8,24 @@ use gpu_core::{Error, ErrorKind, Result};
 use super::{Buffer, Layout, Rect, RectMut, View, ViewMut};
 use crate::Stream;
 
-/// Rows of elements in a device's memory. Element `(x, y)` is at `y * pitch + x` of its flat view, which
-/// is what a kernel gets.
+/// A 2D array in a device's memory, whose rows are padded so that each starts at an aligned address.
+///
+/// [`Stream::alloc_pitched`] creates one. A kernel receives it as a flat array, in which element `(x, y)` is at index
+/// `y * pitch + x`. The pitch counts elements, whereas CUDA's counts bytes.
+///
+/// ```
+/// use gpu_runtime::{Device, Layout, Rect};
+///
+/// let stream = Device::open_default()?.stream();
+/// let mut image = stream.alloc_pitched::<u8>(3, 2)?;
+/// let pixels = [1, 2, 3, 4, 5, 6];
+/// stream.copy_rect(image.rect_mut(.., ..)?, Rect::new(&pixels, Layout::new([3, 2]))?)?;
+///
+/// // The second row starts one pitch after the first.
+/// assert_eq!(stream.get(&image.as_view(), image.pitch())?, 4);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+#[doc(alias("cudaPitchedPtr", "hipPitchedPtr"))]
 #[derive(Debug)]
 pub struct PitchedBuffer<T: Pod> {
     buffer: Buffer<T>,
@@ -27,13 +43,17 @@ impl<T: Pod> PitchedBuffer<T> {
                 format!("{height} rows of {width} elements overflow the address space"),
             )
         };
-        let element = size_of::<T>().max(1);
-        let wanted =
-            stream.device_state().driver.pitch(width.checked_mul(element).ok_or_else(overflow)?);
-        // Whole elements, and still as aligned as the allocator's choice, up to 256 bytes.
-        let step = 1 << wanted.trailing_zeros().min(8).saturating_sub(element.trailing_zeros());
-        let pitch = wanted
-            .div_ceil(element)
+        let element_size = size_of::<T>().max(1);
+        let pitch_bytes = stream
+            .device_state()
+            .driver
+            .pitch(width.checked_mul(element_size).ok_or_else(overflow)?);
+        // The pitch must be a whole number of elements. Rounding it up to a multiple of `step` elements keeps the rows
+        // as aligned as the allocator's pitch would, up to 256 bytes.
+        let step =
+            1 << pitch_bytes.trailing_zeros().min(8).saturating_sub(element_size.trailing_zeros());
+        let pitch = pitch_bytes
+            .div_ceil(element_size)
             .max(width)
             .checked_next_multiple_of(step)
             .ok_or_else(overflow)?;
@@ -41,22 +61,25 @@ impl<T: Pod> PitchedBuffer<T> {
         Ok(Self { buffer: stream.alloc(pitch * height)?, width, height, pitch })
     }
 
-    /// Elements in a row.
+    /// Returns the number of elements in a row, without the padding.
     pub fn width(&self) -> usize {
         self.width
     }
 
-    /// The number of rows.
+    /// Returns the number of rows.
     pub fn height(&self) -> usize {
         self.height
     }
 
-    /// Elements from the start of one row to the next.
+    /// Returns the distance in elements from the start of one row to the start of the next.
     pub fn pitch(&self) -> usize {
         self.pitch
     }
 
-    /// The columns `x` of the rows `y`, or [`OutOfBounds`](ErrorKind::OutOfBounds).
+    /// Returns the columns `x` of the rows `y` as a read-only rectangle, for [`Stream::copy_rect`].
+    ///
+    /// # Errors
+    /// [`OutOfBounds`](ErrorKind::OutOfBounds) if a range is reversed, or exceeds the width or the height.
     pub fn rect(
         &self,
         x: impl RangeBounds<usize>,
@@ -66,7 +89,10 @@ impl<T: Pod> PitchedBuffer<T> {
             .rect(x, y)
     }
 
-    /// The same, for writing.
+    /// Returns the columns `x` of the rows `y` as a writable rectangle, for [`Stream::copy_rect`].
+    ///
+    /// # Errors
+    /// [`OutOfBounds`](ErrorKind::OutOfBounds) if a range is reversed, or exceeds the width or the height.
     pub fn rect_mut(
         &mut self,
         x: impl RangeBounds<usize>,
@@ -75,12 +101,12 @@ impl<T: Pod> PitchedBuffer<T> {
         self.rect(x, y).map(RectMut)
     }
 
-    /// All the rows with their padding, as flat elements.
+    /// Returns a flat, read-only view of all the rows, including their padding.
     pub fn as_view(&self) -> View<'_, T> {
         self.buffer.as_view()
     }
 
-    /// The same, for writing.
+    /// Returns a flat, writable view of all the rows, including their padding.
     pub fn as_view_mut(&mut self) -> ViewMut<'_, T> {
         self.buffer.as_view_mut()
     }

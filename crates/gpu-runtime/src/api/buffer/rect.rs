@@ -1,4 +1,4 @@
-//! Rectangles and boxes of elements, in a buffer or in a host slice.
+//! [`Rect`] and [`RectMut`], which borrow a 2D or 3D part of a buffer or of a host slice.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -8,17 +8,24 @@ use bytemuck::Pod;
 use gpu_core::{Error, ErrorKind, Result};
 
 use super::Side;
-use super::view::within;
+use super::view::checked_range;
 use crate::state::Region;
 use crate::transfer::Strides;
 use crate::{CopyDestination, CopySource, View, ViewMut};
 
-/// How rows, and layers of rows, lie in flat memory. Every number counts elements.
+/// The size and the pitches of a 2D or 3D array that is stored row by row in flat memory.
+///
+/// Every number counts elements, not bytes. Element `(x, y, z)` is at index `z * layer_pitch + y * pitch + x`.
 ///
 /// ```
-/// // 100 rows of 30 elements, of which each starts 32 after the last.
-/// let layout = gpu_runtime::Layout::new([30, 100]).pitch(32);
+/// use gpu_runtime::{Layout, Rect};
+///
+/// // 100 rows of 30 elements, with 2 elements of padding after each row.
+/// let layout = Layout::new([30, 100]).pitch(32);
+/// assert_eq!(Rect::new(&[0u8; 3200], layout)?.size(), [30, 100, 1]);
+/// # Ok::<(), gpu_runtime::Error>(())
 /// ```
+#[doc(alias("cudaExtent", "hipExtent"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
     size: [usize; 3],
@@ -26,30 +33,60 @@ pub struct Layout {
     layer_pitch: Option<usize>,
 }
 
-/// A rectangle or a box that can be read, for [`Stream::copy_rect`](crate::Stream::copy_rect).
+/// A read-only rectangle or box of elements, in a buffer or in a host slice.
+///
+/// It is the source of a [`Stream::copy_rect`](crate::Stream::copy_rect).
+///
+/// ```
+/// use gpu_runtime::{Device, Layout, Rect, RectMut};
+///
+/// let stream = Device::open_default()?.stream();
+/// let matrix = stream.upload(&[1, 2, 3, 4, 5, 6, 7, 8, 9])?;
+/// let corner = Rect::new(&matrix, Layout::new([3, 3]))?.rect(1.., 1..)?;
+///
+/// let mut host = [0; 4];
+/// stream.copy_rect(RectMut::new(&mut host, Layout::new([2, 2]))?, corner)?;
+/// assert_eq!(host, [5, 6, 8, 9]);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+#[doc(alias("cudaMemcpy3DParms", "CUDA_MEMCPY2D", "CUDA_MEMCPY3D", "hipMemcpy3DParms"))]
 #[derive(Clone, Copy)]
 pub struct Rect<'a, T: Pod> {
     pub(crate) start: Start<'a>,
-    /// Width, height and depth, in elements.
+    /// The width, height and depth, in elements.
     pub(crate) size: [usize; 3],
-    /// In bytes.
+    /// The distances between rows and between layers, in bytes.
     pub(crate) strides: Strides,
     elements: PhantomData<&'a [T]>,
 }
 
-/// A rectangle or a box that can be written.
+/// A writable rectangle or box of elements, in a buffer or in a host slice.
+///
+/// It is the destination of a [`Stream::copy_rect`](crate::Stream::copy_rect).
+///
+/// ```
+/// use gpu_runtime::{Device, Layout, Rect, RectMut};
+///
+/// let stream = Device::open_default()?.stream();
+/// let mut matrix = stream.zeros::<i32>(6)?;
+///
+/// let column = RectMut::new(&mut matrix, Layout::new([3, 2]))?.rect(1..2, ..)?;
+/// stream.copy_rect(column, Rect::new(&[7, 8], Layout::new([1, 2]))?)?;
+/// assert_eq!(stream.download(&matrix)?, [0, 7, 0, 0, 8, 0]);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
 pub struct RectMut<'a, T: Pod>(pub(crate) Rect<'a, T>);
 
-/// The memory from a rectangle's first element on.
+/// The memory that begins at a rectangle's first element.
 #[derive(Clone, Copy)]
 pub(crate) enum Start<'a> {
-    /// An exposed address, so that a rectangle can be sent wherever its slice can.
+    /// An address with exposed provenance. A raw pointer would keep the rectangle from being `Send` and `Sync`.
     Host(usize),
     Device(Region<'a>),
 }
 
 impl Layout {
-    /// `[width, height]` or `[width, height, depth]`, with no gaps.
+    /// Creates a layout of `[width, height]` or `[width, height, depth]`, with no padding.
     pub fn new<const AXES: usize>(size: [usize; AXES]) -> Self {
         const { assert!(AXES == 2 || AXES == 3, "a layout has two or three axes") };
         Self {
@@ -59,21 +96,24 @@ impl Layout {
         }
     }
 
-    /// Sets the distance from the start of one row to the next.
+    /// Sets the distance from the start of one row to the start of the next. By default it is the width.
     #[must_use]
     pub fn pitch(self, pitch: usize) -> Self {
         Self { pitch, ..self }
     }
 
-    /// Sets the distance from the start of one layer to the next. By default it is pitch times height.
+    /// Sets the distance from the start of one layer to the start of the next. By default it is the pitch times the
+    /// height.
     #[must_use]
     pub fn layer_pitch(self, layer_pitch: usize) -> Self {
         Self { layer_pitch: Some(layer_pitch), ..self }
     }
 
-    /// Its strides in bytes, and how many elements it reaches over.
+    /// Checks the layout. Returns its strides in bytes, and the number of elements from its first to its last,
+    /// including the padding between them.
     pub(crate) fn measure<T>(&self) -> Result<(Strides, usize)> {
-        let ([width, height, depth], pitch) = (self.size, self.pitch);
+        let [width, height, depth] = self.size;
+        let pitch = self.pitch;
         let overflow =
             || Error::new(ErrorKind::SizeOverflow, format!("{self:?} overflows the address space"));
         let invalid = |message| Err(Error::new(ErrorKind::InvalidValue, message));
@@ -87,10 +127,10 @@ impl Layout {
                 "the layer pitch {layer_pitch} is below {height} rows of pitch {pitch}"
             ));
         }
-        let all = layer_pitch
+        let total_bytes = layer_pitch
             .checked_mul(depth.max(1))
-            .and_then(|all| all.max(pitch).checked_mul(size_of::<T>()));
-        all.ok_or_else(overflow)?;
+            .and_then(|elements| elements.max(pitch).checked_mul(size_of::<T>()));
+        total_bytes.ok_or_else(overflow)?;
         let reach = if self.size.contains(&0) {
             0
         } else {
@@ -101,26 +141,38 @@ impl Layout {
 }
 
 impl<'a, T: Pod> View<'a, T> {
-    /// As [`Rect::new`], but it takes the view, so the result can be kept or returned.
+    /// Converts the view into a rectangle or box with the given layout.
+    ///
+    /// Unlike with [`Rect::new`], the result has the view's full lifetime, so you can store it or return it.
+    ///
+    /// # Errors
+    /// The same as for [`Rect::new`].
     pub fn into_rect(self, layout: Layout) -> Result<Rect<'a, T>> {
-        // SAFETY: the view has that many elements, and borrows them for `'a`.
+        // SAFETY: the view has `self.len()` elements, and borrows them for `'a`.
         unsafe { Rect::over(Start::Device(self.region), self.len(), layout) }
     }
 }
 
 impl<'a, T: Pod> ViewMut<'a, T> {
-    /// As [`RectMut::new`], but it takes the view, so the result can be kept or returned.
+    /// Converts the view into a writable rectangle or box with the given layout.
+    ///
+    /// Unlike with [`RectMut::new`], the result has the view's full lifetime, so you can store it or return it.
+    ///
+    /// # Errors
+    /// The same as for [`Rect::new`].
     pub fn into_rect(self, layout: Layout) -> Result<RectMut<'a, T>> {
         self.into_view().into_rect(layout).map(RectMut)
     }
 }
 
 impl<'a, T: Pod> Rect<'a, T> {
-    /// A buffer, a view or a host slice, seen with `layout` from its first element.
+    /// Borrows a buffer, a view or a host slice as a 2D or 3D array that starts at its first element.
     ///
     /// # Errors
-    /// [`InvalidValue`](ErrorKind::InvalidValue) for a pitch that is too small,
-    /// [`SizeOverflow`](ErrorKind::SizeOverflow), and [`OutOfBounds`](ErrorKind::OutOfBounds).
+    /// - [`InvalidValue`](ErrorKind::InvalidValue) if the pitch is less than the width, or the layer pitch is less than
+    ///   the pitch times the height.
+    /// - [`SizeOverflow`](ErrorKind::SizeOverflow) if the layout's size in bytes does not fit in a `usize`.
+    /// - [`OutOfBounds`](ErrorKind::OutOfBounds) if the layout extends past the end of `elements`.
     pub fn new(elements: &'a (impl CopySource<T> + ?Sized), layout: Layout) -> Result<Self> {
         match elements.input() {
             // SAFETY: the slice is borrowed for as long as the rectangle.
@@ -131,9 +183,11 @@ impl<'a, T: Pod> Rect<'a, T> {
         }
     }
 
+    /// Creates a rectangle at `start`, and checks that `layout` fits in `len` elements.
+    ///
     /// # Safety
-    /// There are `len` elements from `start` on, and those that the layout picks may be read for `'a`. They may be
-    /// written too, if a `RectMut` is made of the result.
+    /// There must be `len` elements from `start` on, and those that the layout covers must be readable for `'a`. They
+    /// must be writable too if the result is wrapped in a `RectMut`.
     pub(crate) unsafe fn over(start: Start<'a>, len: usize, layout: Layout) -> Result<Self> {
         let (strides, reach) = layout.measure::<T>()?;
         if reach > len {
@@ -145,17 +199,23 @@ impl<'a, T: Pod> Rect<'a, T> {
         Ok(Self { start, size: layout.size, strides, elements: PhantomData })
     }
 
-    /// Its width, height and depth.
+    /// Returns the width, height and depth, in elements. A 2D rectangle has a depth of one.
     pub fn size(&self) -> [usize; 3] {
         self.size
     }
 
-    /// The columns `x` of the rows `y`, in every layer.
+    /// Narrows the rectangle to the columns `x` of the rows `y`, in every layer.
+    ///
+    /// # Errors
+    /// [`OutOfBounds`](ErrorKind::OutOfBounds) if a range is reversed, or exceeds the width or the height.
     pub fn rect(self, x: impl RangeBounds<usize>, y: impl RangeBounds<usize>) -> Result<Self> {
         self.cuboid(x, y, ..)
     }
 
-    /// The columns `x` of the rows `y` of the layers `z`.
+    /// Narrows the box to the columns `x` of the rows `y` of the layers `z`.
+    ///
+    /// # Errors
+    /// [`OutOfBounds`](ErrorKind::OutOfBounds) if a range is reversed, or exceeds the size along its axis.
     pub fn cuboid(
         self,
         x: impl RangeBounds<usize>,
@@ -163,14 +223,14 @@ impl<'a, T: Pod> Rect<'a, T> {
         z: impl RangeBounds<usize>,
     ) -> Result<Self> {
         let [width, height, depth] = self.size;
-        let (x, y, z) =
-            (within(x, width, "columns")?, within(y, height, "rows")?, within(z, depth, "layers")?);
+        let x = checked_range(x, width, "columns")?;
+        let y = checked_range(y, height, "rows")?;
+        let z = checked_range(z, depth, "layers")?;
         let size = [x.len(), y.len(), z.len()];
-        let offset = match size.contains(&0) {
-            true => 0,
-            false => {
-                x.start * size_of::<T>() + y.start * self.strides.row + z.start * self.strides.layer
-            }
+        let offset = if size.contains(&0) {
+            0
+        } else {
+            x.start * size_of::<T>() + y.start * self.strides.row + z.start * self.strides.layer
         };
         let start = match self.start {
             Start::Host(address) => Start::Host(address + offset),
@@ -181,7 +241,10 @@ impl<'a, T: Pod> Rect<'a, T> {
 }
 
 impl<'a, T: Pod> RectMut<'a, T> {
-    /// As [`Rect::new`], for writing.
+    /// Borrows a buffer, a view or a host slice as a writable 2D or 3D array that starts at its first element.
+    ///
+    /// # Errors
+    /// The same as for [`Rect::new`].
     pub fn new(
         elements: &'a mut (impl CopyDestination<T> + ?Sized),
         layout: Layout,
@@ -196,27 +259,33 @@ impl<'a, T: Pod> RectMut<'a, T> {
         .map(Self)
     }
 
-    /// Its width, height and depth.
+    /// Returns the width, height and depth, in elements. A 2D rectangle has a depth of one.
     pub fn size(&self) -> [usize; 3] {
         self.0.size
     }
 
-    /// The same elements, for reading.
+    /// Returns the same elements as a read-only rectangle.
     pub fn as_rect(&self) -> Rect<'_, T> {
         self.0
     }
 
-    /// The same elements for a shorter time, so that this one can be used again.
+    /// Borrows the rectangle again, so that you can pass it to a call that consumes one and still use it afterwards.
     pub fn reborrow(&mut self) -> RectMut<'_, T> {
         RectMut(self.0)
     }
 
-    /// As [`Rect::rect`].
+    /// Narrows the rectangle to the columns `x` of the rows `y`, in every layer.
+    ///
+    /// # Errors
+    /// [`OutOfBounds`](ErrorKind::OutOfBounds) if a range is reversed, or exceeds the width or the height.
     pub fn rect(self, x: impl RangeBounds<usize>, y: impl RangeBounds<usize>) -> Result<Self> {
         self.0.rect(x, y).map(Self)
     }
 
-    /// As [`Rect::cuboid`].
+    /// Narrows the box to the columns `x` of the rows `y` of the layers `z`.
+    ///
+    /// # Errors
+    /// [`OutOfBounds`](ErrorKind::OutOfBounds) if a range is reversed, or exceeds the size along its axis.
     pub fn cuboid(
         self,
         x: impl RangeBounds<usize>,

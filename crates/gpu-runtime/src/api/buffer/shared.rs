@@ -1,4 +1,4 @@
-//! Buffers that the host can use in place.
+//! [`SharedBuffer`], whose memory the host can access directly, and the guards through which it does so.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -13,52 +13,71 @@ use super::{Buffer, View, ViewMut};
 use crate::memory::{Block, HostAccess, Retained};
 use crate::{Device, Stream};
 
-/// Pinned, mapped or managed memory. It goes wherever a [`Buffer`] does, and the host reaches it through
-/// a guard that first waits for the device.
+/// An array in pinned, mapped or managed memory, which the host can access directly.
+///
+/// [`Stream::alloc_shared`] and [`Stream::register`] create one, and dropping it frees it. Streams accept it wherever
+/// they accept a [`Buffer`]. The host accesses it through [`read`](Self::read) and [`write`](Self::write), which first
+/// wait for the device. It has nothing to do with a kernel's `__shared__` memory: for that, see
+/// [`SharedArray`](crate::SharedArray).
 ///
 /// | Kind | Copies | Kernels |
 /// |---|---|---|
-/// | [`Pinned`](MemoryKind::Pinned) | At the link's full rate, while the host goes on | No |
-/// | [`Mapped`](MemoryKind::Mapped) | The same | Reach it over the link |
-/// | [`Managed`](MemoryKind::Managed) | As for device memory | The driver moves it to whoever uses it |
+/// | [`Pinned`](MemoryKind::Pinned) | Run asynchronously, at the bus's full rate | Cannot access it |
+/// | [`Mapped`](MemoryKind::Mapped) | Run asynchronously, at the bus's full rate | Access it over the bus |
+/// | [`Managed`](MemoryKind::Managed) | Run as for device memory | Access it, and the driver migrates it to the side that uses it |
 ///
 /// On an AMD GPU, only [some atomics](MemoryKind::Mapped) work on mapped memory.
+///
+/// ```
+/// use gpu_runtime::{Device, MemoryKind};
+///
+/// let stream = Device::open_default()?.stream();
+/// let mut pinned = stream.alloc_shared::<u32>(MemoryKind::Pinned, 3)?;
+/// let mut buffer = stream.alloc::<u32>(3)?;
+///
+/// pinned.write()?.copy_from_slice(&[1, 2, 3]);
+/// stream.copy(&mut buffer, &pinned)?;
+/// pinned.write()?.fill(0); // This waits for the copy.
+/// assert_eq!(stream.download(&buffer)?, [1, 2, 3]);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+#[doc(alias("cudaFreeHost", "cuMemFreeHost", "hipHostFree", "clSVMFree"))]
 pub struct SharedBuffer<T: Pod> {
     buffer: Buffer<T>,
     kind: MemoryKind,
 }
 
-/// The user's own allocation, while it is registered.
-struct Registered<T>(Vec<T>);
-
-// SAFETY: its elements are plain bytes, which nothing reaches through it until it is unwrapped.
-unsafe impl<T: Pod> Send for Registered<T> {}
-// SAFETY: as for `Send`.
-unsafe impl<T: Pod> Sync for Registered<T> {}
-
-/// A [`SharedBuffer`]'s elements, open to the host for reading.
+/// Gives the host a [`SharedBuffer`]'s elements as a `&[T]`. [`SharedBuffer::read`] returns it.
 pub struct ReadGuard<'a, T: Pod> {
     elements: NonNull<[T]>,
     _access: Option<HostAccess<'a>>,
 }
 
-/// A [`SharedBuffer`]'s elements, open to the host for writing.
+/// Gives the host a [`SharedBuffer`]'s elements as a `&mut [T]`. [`SharedBuffer::write`] returns it.
 pub struct WriteGuard<'a, T: Pod>(ReadGuard<'a, T>, PhantomData<&'a mut [T]>);
 
+/// Owns the user's `Vec` while its memory is registered.
+struct RegisteredVec<T>(Vec<T>);
+
+// SAFETY: the elements are plain bytes, and nothing accesses them through this wrapper until it is unwrapped.
+unsafe impl<T: Pod> Send for RegisteredVec<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Pod> Sync for RegisteredVec<T> {}
+
 impl<T: Pod> SharedBuffer<T> {
-    /// The device must have that kind of memory.
+    /// Allocates `len` elements, and zeroes them on the host. The device must have that kind of memory.
     #[track_caller]
     pub(crate) fn zeroed(stream: &Stream, kind: MemoryKind, len: usize) -> Result<Self> {
         let buffer = Buffer::allocate(&stream.state, kind, len, Some(Location::caller()))?;
         if let Some(extent) = buffer.as_view().region.extent() {
             let _access = HostAccess::open(&stream.device_state().driver, extent, true)?;
-            // SAFETY: the host has the whole extent to itstream.
+            // SAFETY: the extent is host-accessible, and `_access` gives the host exclusive use of all of it.
             unsafe { extent.host_pointer().write_bytes(0, extent.bytes) };
         }
         Ok(Self { buffer, kind })
     }
 
-    /// Takes the vector only on success.
+    /// Pins the vector's memory. It takes the vector out of `elements` only on success.
     pub(crate) fn register(stream: &Stream, elements: &mut Vec<T>) -> Result<Self> {
         let driver = &stream.device_state().driver;
         let len = elements.len();
@@ -75,36 +94,70 @@ impl<T: Pod> SharedBuffer<T> {
                 Some(Block::registered(
                     driver,
                     memory,
-                    Box::new(Registered(std::mem::take(elements))),
+                    Box::new(RegisteredVec(std::mem::take(elements))),
                 ))
             }
         };
         Ok(Self { buffer: Buffer::adopt(&stream.state, block, len), kind: MemoryKind::Pinned })
     }
 
-    /// Its kind.
+    /// Returns whether the memory is pinned, mapped or managed.
     pub fn kind(&self) -> MemoryKind {
         self.kind
     }
 
-    /// The device that it belongs to.
+    /// Returns the device that the buffer belongs to.
     pub fn device(&self) -> &Device {
         self.buffer.device()
     }
 
-    /// Waits for the work that writes it, and opens it to the host. Until the guard is dropped, work that would write
-    /// it is refused with [`InUse`](crate::ErrorKind::InUse). With coarse-grained SVM, both hold for work that reads it too.
+    /// Waits for the work that writes the buffer, and returns a guard through which the host can read it.
+    ///
+    /// Until the guard is dropped, a call that would write the buffer fails with [`InUse`](crate::ErrorKind::InUse). If
+    /// the memory is OpenCL's [coarse-grained SVM](crate::DeviceInfo::maps_managed_memory), the wait and the refusal
+    /// also apply to work that reads it.
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let mut pinned = stream.alloc_shared::<u32>(gpu_runtime::MemoryKind::Pinned, 3)?;
+    /// stream.copy(&mut pinned, &stream.upload(&[1, 2, 3])?)?;
+    /// assert_eq!(*pinned.read()?, [1, 2, 3]);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`InUse`](crate::ErrorKind::InUse) if a [`Loan`](crate::Loan) lets another library write the buffer. With
+    /// coarse-grained SVM, any loan of the buffer causes that error.
+    #[doc(alias("clEnqueueSVMMap", "clEnqueueMapBuffer"))]
     pub fn read(&self) -> Result<ReadGuard<'_, T>> {
-        self.open(false)
+        self.access_on_host(false)
     }
 
-    /// Waits for all the work on it, and opens it to the host.
+    /// Waits for all the work on the buffer, and returns a guard through which the host can read and write it.
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let mut pinned = stream.alloc_shared::<u32>(gpu_runtime::MemoryKind::Pinned, 3)?;
+    /// pinned.write()?[1] = 7;
+    /// assert_eq!(stream.download(&pinned)?, [0, 7, 0]);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`InUse`](crate::ErrorKind::InUse) if another library has a [`Loan`](crate::Loan) of the buffer.
+    #[doc(alias("clEnqueueSVMMap", "clEnqueueMapBuffer"))]
     pub fn write(&mut self) -> Result<WriteGuard<'_, T>> {
-        self.open(true).map(|guard| WriteGuard(guard, PhantomData))
+        self.access_on_host(true).map(|guard| WriteGuard(guard, PhantomData))
     }
 
-    /// Waits for its work, and gives its elements: the very `Vec`, if one was registered and no graph or loan
-    /// still has it.
+    /// Waits for the work on the buffer, and returns its elements as a `Vec`.
+    ///
+    /// If the buffer came from [`Stream::register`], and no graph or loan still uses it, this unpins and returns the
+    /// original `Vec`. Otherwise it copies the elements.
+    ///
+    /// # Errors
+    /// The same as for [`read`](Self::read).
+    #[doc(alias("cudaHostUnregister", "cuMemHostUnregister", "hipHostUnregister"))]
     pub fn into_vec(mut self) -> Result<Vec<T>> {
         self.device().0.driver.check()?;
         let registered =
@@ -113,20 +166,21 @@ impl<T: Pod> SharedBuffer<T> {
             .map(|block| block.into_owner(&self.device().0.driver))
             .transpose()?
             .flatten();
-        match owner.and_then(|owner| owner.downcast::<Registered<T>>().ok()) {
+        match owner.and_then(|owner| owner.downcast::<RegisteredVec<T>>().ok()) {
             Some(registered) => Ok(registered.0),
             None => Ok(self.read()?.to_vec()),
         }
     }
 
-    /// All the elements, for reading on a stream.
+    /// Returns a read-only view of all the elements, for use on a stream.
     pub fn as_view(&self) -> View<'_, T> {
         self.buffer.as_view()
     }
 
     super::view::exclusive_view_methods!();
 
-    fn open(&self, write: bool) -> Result<ReadGuard<'_, T>> {
+    /// Waits for conflicting work, and returns a guard. If `write` is set, the caller must borrow `self` mutably.
+    fn access_on_host(&self, write: bool) -> Result<ReadGuard<'_, T>> {
         let extent = self.as_view().region.extent();
         let access = extent
             .map(|extent| HostAccess::open(&self.device().0.driver, extent, write))
@@ -139,7 +193,7 @@ impl<T: Pod> SharedBuffer<T> {
     }
 }
 
-// SAFETY: a guard is a borrow of plain data, and what it holds besides is thread-safe.
+// SAFETY: the pointer acts as a borrow of plain data, and the `HostAccess` is thread-safe.
 unsafe impl<T: Pod + Sync + Send> Send for ReadGuard<'_, T> {}
 // SAFETY: as for `Send`.
 unsafe impl<T: Pod + Sync> Sync for ReadGuard<'_, T> {}

@@ -1,4 +1,4 @@
-//! Borrowed ranges of a buffer.
+//! [`View`] and [`ViewMut`], which borrow a range of a buffer.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -9,7 +9,21 @@ use gpu_core::{Error, ErrorKind, Result};
 
 use crate::state::Region;
 
-/// A range of a [`Buffer`](crate::Buffer) that can be read: the device's `&[T]`.
+/// A read-only range of a [`Buffer`](crate::Buffer): the device's `&[T]`.
+///
+/// Pass a view to a copy or a launch where CUDA would take a pointer plus an offset. Creating one copies nothing, and
+/// does not call the driver.
+///
+/// ```
+/// use gpu_runtime::{Device, View};
+///
+/// let stream = Device::open_default()?.stream();
+/// let buffer = stream.upload(&[10, 20, 30, 40])?;
+///
+/// let middle: View<'_, i32> = buffer.slice(1..3)?;
+/// assert_eq!(stream.download(&middle)?, [20, 30]);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct View<'a, T: Pod> {
     pub(crate) region: Region<'a>,
@@ -17,7 +31,19 @@ pub struct View<'a, T: Pod> {
     elements: PhantomData<&'a [T]>,
 }
 
-/// A range of a [`Buffer`](crate::Buffer) that can be written: the device's `&mut [T]`.
+/// A writable range of a [`Buffer`](crate::Buffer): the device's `&mut [T]`.
+///
+/// ```
+/// use gpu_runtime::{Device, ViewMut};
+///
+/// let stream = Device::open_default()?.stream();
+/// let mut buffer = stream.zeros::<i32>(4)?;
+///
+/// let mut middle: ViewMut<'_, i32> = buffer.slice_mut(1..3)?;
+/// stream.copy(&mut middle, &[20, 30])?;
+/// assert_eq!(stream.download(&buffer)?, [0, 20, 30, 0]);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
 pub struct ViewMut<'a, T: Pod>(pub(super) View<'a, T>);
 
 impl<'a, T: Pod> View<'a, T> {
@@ -26,38 +52,67 @@ impl<'a, T: Pod> View<'a, T> {
         Self { region, len, elements: PhantomData }
     }
 
-    /// The number of elements.
+    /// Returns the number of elements.
     #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// Whether there are no elements.
+    /// Returns whether there are no elements.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    /// The elements in `range`, or [`OutOfBounds`](ErrorKind::OutOfBounds).
+    /// Returns a view of the elements in `range`, which counts from the start of this view.
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let buffer = stream.upload(&[10, 20, 30, 40])?;
+    /// let tail = buffer.slice(1..)?;
+    /// assert_eq!(stream.download(&tail.slice(..2)?)?, [20, 30]);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`OutOfBounds`](ErrorKind::OutOfBounds) if the range is reversed, or extends past the last element.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'a, T>> {
-        let range = within(range, self.len, "elements")?;
-        let (start, len) = (range.start, range.len());
+        let range = checked_range(range, self.len, "elements")?;
+        let start = range.start;
+        let len = range.len();
         Ok(Self::new(self.region.part(start * size_of::<T>(), len * size_of::<T>()), len))
     }
 
-    /// The elements before `mid`, and those from it on.
+    /// Returns read-only views of the elements before `mid`, and of the rest.
+    ///
+    /// # Errors
+    /// [`OutOfBounds`](ErrorKind::OutOfBounds) if `mid` exceeds the length.
     pub fn split_at(&self, mid: usize) -> Result<(View<'a, T>, View<'a, T>)> {
         Ok((self.slice(..mid)?, self.slice(mid..)?))
     }
 
-    /// The address at which kernels see its first element. An empty view has none, and nor has pinned
-    /// memory, or a device that [has no addresses](crate::DeviceInfo::has_addresses).
+    /// Returns the address at which kernels see the first element.
+    ///
+    /// It returns `None` for an empty view, for pinned memory, and on a device that [has no
+    /// addresses](crate::DeviceInfo::has_addresses).
+    #[doc(alias("cudaHostGetDevicePointer", "cuMemHostGetDevicePointer"))]
+    #[doc(alias = "hipHostGetDevicePointer")]
     pub fn device_address(&self) -> Option<u64> {
         let span = self.region.extent()?.span();
         Some(span.memory.device_address()? + span.offset as u64)
     }
 
-    /// Consecutive parts of `len` elements, of which the last may be shorter. With zero there are none.
+    /// Splits the view into consecutive views of `len` elements, of which the last may be shorter.
+    ///
+    /// If `len` is zero, the iterator is empty.
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let buffer = stream.upload(&[1, 2, 3, 4, 5])?;
+    /// let lengths: Vec<usize> = buffer.as_view().chunks(2).map(|chunk| chunk.len()).collect();
+    /// assert_eq!(lengths, [2, 2, 1]);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
     pub fn chunks(self, len: usize) -> impl Iterator<Item = View<'a, T>> {
         let starts = (0..if len == 0 { 0 } else { self.len }).step_by(len.max(1));
         starts.map(move |start| {
@@ -66,13 +121,27 @@ impl<'a, T: Pod> View<'a, T> {
         })
     }
 
-    /// The same bytes as elements of another type, or [`Misaligned`](ErrorKind::Misaligned) if they do
-    /// not start on one or make a whole number.
+    /// Reinterprets the view's bytes as elements of type `U`.
+    ///
+    /// ```
+    /// use gpu_runtime::ErrorKind;
+    ///
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let bytes = stream.upload(&[255u8; 8])?;
+    /// assert_eq!(stream.download(&bytes.slice(4..)?.cast::<u32>()?)?, [u32::MAX]);
+    /// assert_eq!(bytes.slice(1..5)?.cast::<u32>().unwrap_err().kind(), ErrorKind::Misaligned);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Misaligned`](ErrorKind::Misaligned) if the bytes are not aligned for `U`, or are not a whole number of `U`s.
     pub fn cast<U: Pod>(&self) -> Result<View<'a, U>> {
         let Region { offset, bytes, .. } = self.region;
-        // Adopted memory may start anywhere.
+        // An adopted buffer may itself be unaligned, so use the offset in the allocation, not that in the buffer.
         let start = self.region.extent().map_or(offset, |extent| extent.span().offset);
-        let (size, align, name) = (size_of::<U>(), align_of::<U>(), std::any::type_name::<U>());
+        let size = size_of::<U>();
+        let align = align_of::<U>();
+        let name = std::any::type_name::<U>();
         let message = match bytes.checked_rem(size) {
             Some(0) if start.is_multiple_of(align) => {
                 return Ok(View::new(self.region, bytes / size));
@@ -86,14 +155,14 @@ impl<'a, T: Pod> View<'a, T> {
     }
 }
 
-/// `range`, once it is known to lie within `len` of `what`.
+/// Resolves `range`, and checks that it lies within `0..len`. `what` names the unit, for the message.
 #[inline]
-pub(super) fn within(
+pub(super) fn checked_range(
     range: impl RangeBounds<usize>,
     len: usize,
     what: &str,
 ) -> Result<Range<usize>> {
-    // In a wider type, so that a bound of `usize::MAX` cannot wrap.
+    // The bounds are `u128`, so that adding one to `usize::MAX` cannot wrap.
     let start = match range.start_bound() {
         Bound::Included(&start) => start as u128,
         Bound::Excluded(&start) => start as u128 + 1,
@@ -113,58 +182,119 @@ pub(super) fn within(
     Ok(start as usize..end as usize)
 }
 
-/// The methods of a type that holds its elements exclusively, given `as_view`.
+/// Defines the methods that `Buffer`, `SharedBuffer` and `ViewMut` have in common. The type must have an `as_view`
+/// method, and exclusive access to its elements.
 macro_rules! exclusive_view_methods {
     () => {
-        /// The number of elements.
+        /// Returns the number of elements.
         #[inline]
         pub fn len(&self) -> usize {
             self.as_view().len()
         }
 
-        /// Whether there are no elements.
+        /// Returns whether there are no elements.
         #[inline]
         pub fn is_empty(&self) -> bool {
             self.len() == 0
         }
 
-        /// All the elements, for writing.
+        /// Returns a writable view of all the elements.
         #[inline]
         pub fn as_view_mut(&mut self) -> ViewMut<'_, T> {
             ViewMut(self.as_view())
         }
 
-        /// The elements in `range`, as for [`View::slice`].
+        /// Returns a read-only view of the elements in `range`.
+        ///
+        /// ```
+        /// # let stream = gpu_runtime::Device::open_default()?.stream();
+        /// let buffer = stream.upload(&[10, 20, 30, 40])?;
+        /// assert_eq!(stream.download(&buffer.slice(2..)?)?, [30, 40]);
+        /// assert!(buffer.slice(2..5).is_err());
+        /// # Ok::<(), gpu_runtime::Error>(())
+        /// ```
+        ///
+        /// # Errors
+        /// [`OutOfBounds`](crate::ErrorKind::OutOfBounds) if the range is reversed, or extends past the last element.
+        #[doc(alias = "clCreateSubBuffer")]
         pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
             self.as_view().slice(range)
         }
 
-        /// The elements in `range`, for writing.
+        /// Returns a writable view of the elements in `range`.
+        ///
+        /// ```
+        /// # let stream = gpu_runtime::Device::open_default()?.stream();
+        /// let mut buffer = stream.zeros::<u32>(4)?;
+        /// stream.fill(&mut buffer.slice_mut(2..)?, 7)?;
+        /// assert_eq!(stream.download(&buffer)?, [0, 0, 7, 7]);
+        /// # Ok::<(), gpu_runtime::Error>(())
+        /// ```
+        ///
+        /// # Errors
+        /// [`OutOfBounds`](crate::ErrorKind::OutOfBounds) if the range is reversed, or extends past the last element.
         pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
             self.as_view_mut().into_slice(range)
         }
 
-        /// The elements before `mid`, and those from it on.
+        /// Returns read-only views of the elements before `mid`, and of the rest.
+        ///
+        /// # Errors
+        /// [`OutOfBounds`](crate::ErrorKind::OutOfBounds) if `mid` exceeds the length.
         pub fn split_at(&self, mid: usize) -> Result<(View<'_, T>, View<'_, T>)> {
             self.as_view().split_at(mid)
         }
 
-        /// The two parts, for writing. Work on one does not wait for work on the other.
+        /// Returns writable views of the elements before `mid`, and of the rest.
+        ///
+        /// Work on one of the views does not wait for another stream's work on the other.
+        ///
+        /// ```
+        /// # let stream = gpu_runtime::Device::open_default()?.stream();
+        /// let other_stream = stream.device().new_stream()?;
+        /// let mut buffer = stream.alloc::<u32>(4)?;
+        ///
+        /// let (mut left, mut right) = buffer.split_at_mut(1)?;
+        /// stream.fill(&mut left, 1)?;
+        /// other_stream.fill(&mut right, 2)?;
+        /// assert_eq!(stream.download(&buffer)?, [1, 2, 2, 2]);
+        /// # Ok::<(), gpu_runtime::Error>(())
+        /// ```
+        ///
+        /// # Errors
+        /// [`OutOfBounds`](crate::ErrorKind::OutOfBounds) if `mid` exceeds the length.
         pub fn split_at_mut(&mut self, mid: usize) -> Result<(ViewMut<'_, T>, ViewMut<'_, T>)> {
             self.as_view_mut().into_split_at(mid)
         }
 
-        /// Consecutive parts for writing, as for [`View::chunks`].
+        /// Splits the elements into consecutive writable views of `len` elements, of which the last may be shorter.
+        ///
+        /// If `len` is zero, the iterator is empty.
         pub fn chunks_mut(&mut self, len: usize) -> impl Iterator<Item = ViewMut<'_, T>> {
             self.as_view_mut().into_chunks(len)
         }
 
-        /// The same bytes as another type, as for [`View::cast`].
+        /// Returns a read-only view of the same bytes as elements of type `U`.
+        ///
+        /// ```
+        /// # let stream = gpu_runtime::Device::open_default()?.stream();
+        /// let floats = stream.upload(&[1.0f32])?;
+        /// assert_eq!(stream.download(&floats.cast::<u32>()?)?, [0x3f80_0000]);
+        /// # Ok::<(), gpu_runtime::Error>(())
+        /// ```
+        ///
+        /// # Errors
+        /// [`Misaligned`](crate::ErrorKind::Misaligned) if the bytes are not aligned for `U`, or are not a whole number
+        /// of `U`s.
         pub fn cast<U: Pod>(&self) -> Result<View<'_, U>> {
             self.as_view().cast()
         }
 
-        /// The same bytes as another type, for writing.
+        /// Returns a writable view of the same bytes as elements of type `U`.
+        ///
+        /// # Errors
+        /// [`Misaligned`](crate::ErrorKind::Misaligned) if the bytes are not aligned for `U`, or are not a whole number
+        /// of `U`s.
         pub fn cast_mut<U: Pod>(&mut self) -> Result<ViewMut<'_, U>> {
             self.as_view_mut().into_cast()
         }
@@ -173,13 +303,16 @@ macro_rules! exclusive_view_methods {
 pub(super) use exclusive_view_methods;
 
 impl<'a, T: Pod> ViewMut<'a, T> {
-    /// Gives up writing, for a view that lasts as long as this one could have.
+    /// Converts the view into a read-only one with the same lifetime.
     #[inline]
     pub fn into_view(self) -> View<'a, T> {
         self.0
     }
 
-    /// As [`slice_mut`](Self::slice_mut), but it takes the view, so the result can be kept or returned.
+    /// Narrows the view to the elements in `range`.
+    ///
+    /// Unlike [`slice_mut`](Self::slice_mut), it consumes the view. The result has the view's full lifetime, so you can
+    /// store it or return it.
     ///
     /// ```
     /// use gpu_runtime::{Buffer, Result, ViewMut};
@@ -193,26 +326,36 @@ impl<'a, T: Pod> ViewMut<'a, T> {
     /// assert_eq!(stream.download(&bytes)?, [0, 0, 0, 0, 255, 255, 255, 255, 0, 0, 0, 0]);
     /// # Ok::<(), gpu_runtime::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// [`OutOfBounds`](ErrorKind::OutOfBounds) if the range is reversed, or extends past the last element.
     pub fn into_slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
         self.0.slice(range).map(ViewMut)
     }
 
-    /// As [`split_at_mut`](Self::split_at_mut), but it takes the view.
+    /// Splits the view as [`split_at_mut`](Self::split_at_mut) does, but consumes it and keeps its lifetime.
+    ///
+    /// # Errors
+    /// [`OutOfBounds`](ErrorKind::OutOfBounds) if `mid` exceeds the length.
     pub fn into_split_at(self, mid: usize) -> Result<(Self, Self)> {
         self.0.split_at(mid).map(|(left, right)| (ViewMut(left), ViewMut(right)))
     }
 
-    /// As [`chunks_mut`](Self::chunks_mut), but it takes the view.
+    /// Splits the view as [`chunks_mut`](Self::chunks_mut) does, but consumes it and keeps its lifetime.
     pub fn into_chunks(self, len: usize) -> impl Iterator<Item = Self> {
         self.0.chunks(len).map(ViewMut)
     }
 
-    /// As [`cast_mut`](Self::cast_mut), but it takes the view.
+    /// Casts the view as [`cast_mut`](Self::cast_mut) does, but consumes it and keeps its lifetime.
+    ///
+    /// # Errors
+    /// [`Misaligned`](ErrorKind::Misaligned) if the bytes are not aligned for `U`, or are not a whole number of
+    /// `U`s.
     pub fn into_cast<U: Pod>(self) -> Result<ViewMut<'a, U>> {
         self.0.cast().map(ViewMut)
     }
 
-    /// All the elements, for reading.
+    /// Returns a read-only view of all the elements.
     #[inline]
     pub fn as_view(&self) -> View<'_, T> {
         self.0

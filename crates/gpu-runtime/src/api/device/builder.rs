@@ -1,4 +1,4 @@
-//! Opening a private device with its own settings.
+//! [`DeviceBuilder`], which opens a private device with its own settings.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,10 +14,18 @@ use crate::{FaultInjector, KernelCache};
 
 type WrapAllocator = Box<dyn FnOnce(Arc<dyn Allocator>) -> Arc<dyn Allocator> + Send>;
 
-/// Opens a [`Device`] that shares no pool, stream or buffer with any other.
+/// Opens a private [`Device`] with its own settings.
+///
+/// The device shares no pool, stream or buffer with any other `Device`, even one on the same GPU.
 ///
 /// ```
-/// let device = gpu_runtime::Device::builder().pool_limit(1 << 30).transfer_threads(2).open()?;
+/// use gpu_runtime::{Device, ErrorKind};
+///
+/// let device = Device::builder().pool_limit(64 << 20).transfer_threads(2).open()?;
+/// assert_ne!(device, Device::open_default()?);
+///
+/// let too_large = device.stream().alloc::<u8>(65 << 20);
+/// assert_eq!(too_large.unwrap_err().kind(), ErrorKind::OutOfMemory);
 /// # Ok::<(), gpu_runtime::Error>(())
 /// ```
 #[derive(Default)]
@@ -32,21 +40,26 @@ pub struct DeviceBuilder {
 }
 
 impl DeviceBuilder {
-    /// Names the device, as for [`Device::open`]. Without this it is the default one.
+    /// Chooses the device, with a selector as for [`Device::open`].
+    ///
+    /// Without this, the builder opens [the default device](Device::open_default).
     pub fn select(mut self, selector: &str) -> Self {
         self.selector = Some(selector.to_owned());
         self
     }
 
-    /// Looks for the device in `backend` alone: one of your own, or a wrapper around one of ours. The
-    /// trait is in the `gpu-core` crate. A wrapper may report that a device can do less than it can, but not more.
+    /// Looks for the device only in `backend`, which is your own or a wrapper around a built-in one.
+    ///
+    /// A wrapper may report fewer capabilities than the device has, but not more. The trait is in the `gpu-core` crate.
     pub fn backend(mut self, backend: Arc<dyn Backend>) -> Self {
         self.backend = Some(backend);
         self
     }
 
-    /// Replaces the routine from which the pool and the staging memory allocate. `wrap` is given the one
-    /// that it replaces, so calls stack. The trait is in the `gpu-core` crate.
+    /// Replaces the allocator from which the pool and the staging buffers get their memory.
+    ///
+    /// `wrap` receives the allocator that it replaces, so you can call this several times to stack allocators. The
+    /// trait is in the `gpu-core` crate.
     pub fn allocator<A: Allocator>(
         mut self,
         wrap: impl FnOnce(Arc<dyn Allocator>) -> A + Send + 'static,
@@ -55,73 +68,85 @@ impl DeviceBuilder {
         self
     }
 
-    /// Passes every copy through `copier`. The trait is in the `gpu-core` crate.
+    /// Passes every copy that would reach the driver through `copier`.
+    ///
+    /// The trait is in the `gpu-core` crate.
     pub fn copier(mut self, copier: impl Copier) -> Self {
         self.copier = Some(Arc::new(copier));
         self
     }
 
-    /// Adds an [adaptor](crate::adaptors), behind those added before.
+    /// Adds an [adaptor](crate::adaptors), which is notified whenever a buffer is allocated or freed.
+    ///
+    /// An allocation reaches the adaptors in the order in which they were added.
     pub fn adaptor(mut self, adaptor: Arc<dyn Adaptor>) -> Self {
         self.settings.adaptors.0.push(adaptor);
         self
     }
 
-    /// Puts at least `bytes` of a known value on both sides of every buffer, to catch a kernel that
-    /// writes past its ends. [`Buffer::check_guards`](crate::Buffer::check_guards) looks at them, and so
-    /// does a drop, which then waits for the buffer's work and reports to [`Device::take_error`].
+    /// Puts at least `bytes` of a known value on both sides of every buffer, to detect writes past its ends.
+    ///
+    /// [`Buffer::check_guards`](crate::Buffer::check_guards) checks the guard bytes. Dropping a buffer checks them too,
+    /// so the drop waits for the buffer's work, and reports any change through [`Device::take_error`].
     pub fn guard_bytes(mut self, bytes: usize) -> Self {
         self.settings.guard_bytes = bytes;
         self
     }
 
-    /// The most device memory that the pool may take from the driver. By default there is no limit.
+    /// Limits the device memory that the pool may allocate from the driver. By default there is no limit.
     pub fn pool_limit(mut self, bytes: usize) -> Self {
         self.settings.pool_limit = Some(bytes);
         self
     }
 
-    /// The most threads that work on one large copy, the caller's included: 12 by default. It is held between one and
-    /// the number of CPUs that the process may use.
+    /// Limits the number of threads that work on one large copy, including the calling thread.
+    ///
+    /// The default is 12. The number is clamped between one and the number of CPUs that the process may use.
     pub fn transfer_threads(mut self, threads: usize) -> Self {
         self.settings.transfers.threads = Some(threads);
         self
     }
 
-    /// The most pinned memory used for staging copies: 96 MiB by default, in steps of 4 MiB. With none,
-    /// every copy from or to host memory goes straight to the driver, and waits for its stream.
+    /// Limits the pinned memory that is used to stage copies.
+    ///
+    /// The default is 96 MiB, and the limit is rounded down to a multiple of 4 MiB. With no staging memory, every copy
+    /// from or to host memory goes straight to the driver, and waits for its stream.
     pub fn staging_limit(mut self, bytes: usize) -> Self {
         self.settings.transfers.staging_limit = Some(bytes);
         self
     }
 
-    /// Whether large copies go through staging memory. By default they do unless the device's memory is
-    /// the host's, or there is only one thread to copy with.
+    /// Sets whether large copies go through pinned staging memory.
+    ///
+    /// By default they do, unless the device shares the host's memory or there is only one thread to copy with.
     pub fn stage_large_copies(mut self, stage: bool) -> Self {
         self.settings.transfers.stage_large_copies = Some(stage);
         self
     }
 
-    /// Where compiled kernels are kept, in place of [the default](KernelCache).
+    /// Sets where compiled kernels are cached, instead of [the default](KernelCache).
     pub fn kernel_cache(mut self, cache: KernelCache) -> Self {
         self.settings.kernel_cache = Some(cache);
         self
     }
 
-    /// Passes every call of the backend through `faults`.
+    /// Passes every call to the backend through `faults`, so that a test can make the call fail.
     pub fn fault_injector(mut self, faults: &FaultInjector) -> Self {
         self.faults = Some(faults.clone());
         self
     }
 
-    /// Opens the device.
+    /// Opens a new device with these settings.
+    ///
+    /// # Errors
+    /// The same as for [`Device::open`], or for [`Device::open_default`] if there is no selector.
     pub fn open(self) -> Result<Device> {
-        let own =
+        let custom =
             self.backend.clone().map(|backend| [Candidate::new(backend.name(), Some(backend))]);
-        let candidates = own.as_ref().map_or(&BUILT_IN[..], |own| own);
+        let candidates = custom.as_ref().map_or(&BUILT_IN[..], |custom| custom);
         let chosen = match &self.selector {
             Some(selector) => discovery::choose(candidates, selector),
-            None if own.is_some() => discovery::choose_best(candidates),
+            None if custom.is_some() => discovery::choose_best(candidates),
             None => discovery::choose_default(candidates),
         };
         self.open_chosen(chosen?)
@@ -135,8 +160,11 @@ impl DeviceBuilder {
         let context = context.map_err(|error| error.with_backend(info.backend()))?;
         let mut true_backend = Some(info.backend());
         if self.backend.is_some() {
+            // A user's backend may misreport the device, so the open context is asked what it really is.
             let actual = context.describe_device().map_err(|it| it.with_backend(info.backend()))?;
-            actual.iter().for_each(|(_, actual)| trust::restrict(&mut info.properties, actual));
+            if let Some((_, properties)) = &actual {
+                trust::restrict(&mut info.properties, properties);
+            }
             true_backend = actual.map(|(name, _)| name);
         }
         let default: Arc<dyn Allocator> = context.clone();

@@ -1,4 +1,4 @@
-//! A device's calls for working beside other libraries.
+//! The methods of `Device` that exchange raw handles with other libraries.
 
 use std::any::Any;
 use std::ffi::c_void;
@@ -10,34 +10,41 @@ use crate::{Device, Stream};
 
 /// # Other libraries
 impl Device {
-    /// The `CUcontext`, which is the primary one, or the `cl_context`. HIP and the host have none, and give null.
-    /// It is valid as long as the device.
+    /// Returns the device's primary `CUcontext`, or its `cl_context`.
+    ///
+    /// The handle is valid as long as the device is open. The HIP and host backends have no context, and return null.
+    #[doc(alias = "cuCtxGetCurrent")]
     pub fn raw_context(&self) -> Result<*mut c_void> {
         self.0.driver.call(|context| Ok(context.raw_context() as _))
     }
 
-    /// The `CUdevice`, HIP's device number, or the `cl_device_id`.
+    /// Returns the device's `CUdevice`, HIP device number or `cl_device_id`.
+    #[doc(alias("cudaGetDevice", "cuCtxGetDevice", "hipGetDevice"))]
     pub fn raw_device(&self) -> Result<usize> {
         self.0.driver.call(|context| Ok(context.raw_device()))
     }
 
-    /// Takes a `CUstream`, `hipStream_t` or in-order `cl_command_queue` as a stream of this device. It is never
-    /// destroyed here; `owner` is dropped with the last clone of the result.
+    /// Wraps another library's `CUstream`, `hipStream_t` or in-order `cl_command_queue` as a stream of this device.
     ///
-    /// Both libraries may put work on it, which runs in order. [`Stream::synchronize`] waits for the work of both.
+    /// The runtime never destroys the handle. It holds `owner`, the value that keeps the handle valid, and drops it
+    /// with the last clone of the stream.
+    ///
+    /// Both libraries may submit work to the stream, and that work runs in order. [`Stream::synchronize`] waits for the
+    /// work of both.
     ///
     /// # Errors
-    /// [`WrongDevice`](crate::ErrorKind::WrongDevice) if it is of another context, and
-    /// [`Unsupported`](crate::ErrorKind::Unsupported) on the host.
+    /// - [`WrongDevice`](crate::ErrorKind::WrongDevice) if the handle belongs to another context.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) on the host backend.
     ///
     /// # Safety
-    /// `raw` is such a handle, for this device, and stays valid as long as `owner` lives.
+    /// `raw` must be a handle of one of those types for this device, and must stay valid as long as `owner` lives.
     pub unsafe fn adopt_stream(
         &self,
         raw: *mut c_void,
         owner: impl Any + Send + Sync,
     ) -> Result<Stream> {
-        // SAFETY: passed on to the caller; the stream holds the owner until it has been closed.
+        // SAFETY: the caller guarantees that `raw` is valid while `owner` lives, and the stream holds `owner` until it
+        // has been closed.
         let timeline = unsafe { Timeline::adopt(&self.0.driver, raw as usize) }?;
         Ok(Stream::open(self, timeline, Some(Box::new(owner))))
     }

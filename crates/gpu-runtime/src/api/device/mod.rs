@@ -1,4 +1,4 @@
-//! An open device.
+//! [`Device`], the handle to an open device.
 
 mod builder;
 mod foreign;
@@ -18,53 +18,97 @@ use crate::platform::sync::Mutex;
 use crate::state::DeviceState;
 use crate::{Module, Source, Stream};
 
-/// A GPU, or the CPU standing in for one.
+/// An open GPU, or the CPU in place of one.
 ///
-/// Clones are the same device, and compare equal. It closes when the last clone, stream, buffer, event
-/// and kernel of it has been dropped, in any order; that last drop waits for unfinished work.
+/// A device creates [streams](Stream), compiles kernels and owns a memory pool. There is no current device: each
+/// stream, buffer, event and kernel knows its own, so any thread can use it.
+///
+/// Clones refer to the same device, and compare equal. The device closes once all its clones, streams, buffers, events
+/// and kernels have been dropped, in any order. The last of those drops waits for unfinished work.
+///
+/// ```
+/// use gpu_runtime::Device;
+///
+/// let device = Device::open_default()?;
+/// println!("running on {}", device.info().name());
+///
+/// let buffer = device.stream().upload(&[1, 2, 3])?;
+/// assert_eq!(buffer.device(), &device);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+#[doc(alias("CUdevice", "CUcontext", "hipDevice_t", "cl_device_id", "cl_context"))]
 #[derive(Clone)]
 #[repr(transparent)]
 pub struct Device(pub(crate) Arc<DeviceState>);
 
 impl Device {
-    /// Opens the device that `GPU_RUNTIME_DEVICE` names, or else the first GPU, or else the first CPU.
+    /// Opens the default device.
+    ///
+    /// That is the device that the environment variable `GPU_RUNTIME_DEVICE` names, with a selector as for
+    /// [`open`](Self::open). If the variable is unset or empty, it is the first GPU, or else the first CPU. The search
+    /// skips a backend that has no driver or no device, and [`backends`](crate::backends) gives the reason.
+    ///
+    /// ```
+    /// let device = gpu_runtime::Device::open_default()?;
+    /// assert_eq!(device.info().selector(), gpu_runtime::default_device()?.selector());
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// A backend with no driver or no device is passed over, and [`backends`](crate::backends) tells why. A driver that
-    /// is there but fails is an error.
+    /// - [`NoDevice`](crate::ErrorKind::NoDevice) if there is no device, or none that the variable names.
+    /// - The driver's own error if a driver is installed but fails. The runtime does not then fall back to the CPU.
+    #[doc(alias("cuInit", "hipInit", "cudaChooseDevice"))]
     pub fn open_default() -> Result<Self> {
         Self::open_shared(discovery::choose_default(&BUILT_IN)?)
     }
 
-    /// Opens a device by name, in any letter case. Opening it again gives the same device.
+    /// Opens the device that `selector` names. If it is already open, this returns the same device.
     ///
     /// | Selector | Device |
     /// |---|---|
-    /// | `cuda:1`, `hip:0`, `opencl:0:1`, `host` | That one; for OpenCL, platform and device. With numbers left off, the backend's first. |
-    /// | `gpu`, `cpu` | The first of that kind. |
-    /// | `GPU-5f2c…`, `0000:3b:00.0` | The one with that UUID or PCI address. |
-    /// | `local-rank` | One for each process that MPI, Slurm or torchrun started on this machine: the GPUs in turn, or else a CPU. |
+    /// | `cuda:1`, `hip:0`, `opencl:0:1`, `host` | The device with that number. OpenCL takes a platform and a device. Without numbers, the backend's first device. |
+    /// | `gpu`, `cpu` | The first device of that kind. |
+    /// | `GPU-5f2c…`, `0000:3b:00.0` | The device with that UUID or PCI address. |
+    /// | `local-rank` | The device for this process's rank among those that MPI, Slurm or torchrun started on this machine. Ranks take the GPUs in turn, or a CPU if there is no GPU. |
     ///
-    /// The last three rows may follow a backend's name and a colon.
+    /// Letter case does not matter. A selector from the last three rows may follow a backend's name and a colon, as in
+    /// `opencl:gpu`.
+    ///
+    /// ```
+    /// use gpu_runtime::{Device, ErrorKind};
+    ///
+    /// let device = Device::open("host")?;
+    /// assert_eq!(device, Device::open("HOST")?);
+    /// assert_eq!(Device::open("host:99").unwrap_err().kind(), ErrorKind::NoDevice);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// [`NoDevice`](crate::ErrorKind::NoDevice), which lists the devices that exist.
+    /// - [`NoDevice`](crate::ErrorKind::NoDevice) if no device matches, which includes the case that the backend is not
+    ///   compiled in or has no driver. The message lists the devices that exist.
+    /// - [`InvalidValue`](crate::ErrorKind::InvalidValue) for `local-rank` if the launcher's environment variable does
+    ///   not hold a rank.
+    /// - The driver's own error if a driver is installed but fails.
+    #[doc(alias("cudaSetDevice", "hipSetDevice", "clCreateContext"))]
+    #[doc(alias("cuDeviceGet", "cuCtxCreate", "cuDevicePrimaryCtxRetain"))]
+    #[doc(alias("cudaDeviceGetByPCIBusId", "hipDeviceGetByPCIBusId"))]
     pub fn open(selector: &str) -> Result<Self> {
         Self::open_shared(discovery::choose(&BUILT_IN, selector)?)
     }
 
-    /// Starts on a private device with its own settings.
+    /// Returns a builder that opens a private device with its own settings.
     pub fn builder() -> DeviceBuilder {
         DeviceBuilder::default()
     }
 
-    /// Lends a device's state as a handle, for the `device` methods of streams and buffers.
+    /// Borrows a device's state as a `Device`, for the `device` methods of streams and buffers.
     #[inline]
     pub(crate) fn from_state(state: &Arc<DeviceState>) -> &Self {
-        // SAFETY: `Device` is a transparent wrapper of that type.
+        // SAFETY: `Device` is a `repr(transparent)` wrapper of `Arc<DeviceState>`.
         unsafe { &*std::ptr::from_ref(state).cast::<Self>() }
     }
 
+    /// Returns the `Device` that the whole process shares for `chosen`, and opens it if it is not open.
     fn open_shared(chosen: Chosen) -> Result<Self> {
         static OPEN: Mutex<Vec<(String, Weak<DeviceState>)>> = Mutex::new(Vec::new());
         let selector = chosen.1.selector().to_owned();
@@ -80,86 +124,213 @@ impl Device {
         Ok(device)
     }
 
-    /// What the device is and what it can do.
+    /// Returns the device's name, limits and capabilities.
+    #[doc(alias("cudaGetDeviceProperties", "hipGetDeviceProperties", "clGetDeviceInfo"))]
+    #[doc(alias("cudaDeviceGetAttribute", "cuDeviceGetAttribute", "hipDeviceGetAttribute"))]
     pub fn info(&self) -> &DeviceInfo {
         &self.0.info
     }
 
-    /// How much memory the driver has free now. What the pool holds counts as taken.
+    /// Asks the driver for the device's total and free memory.
+    ///
+    /// Memory that the pool holds does not count as free, even if no buffer uses it. See
+    /// [`pool_stats`](Self::pool_stats) for that.
+    #[doc(alias("cudaMemGetInfo", "cuMemGetInfo", "hipMemGetInfo"))]
     pub fn memory_info(&self) -> Result<MemoryInfo> {
         self.0.driver.call(|context| context.memory_info())
     }
 
-    /// The device's shared stream.
+    /// Returns the device's shared stream, which is the same stream on every call.
+    ///
+    /// Unlike CUDA's legacy default stream, it is an ordinary stream: it waits for other streams only where they touch
+    /// the same bytes.
+    ///
+    /// ```
+    /// let device = gpu_runtime::Device::open_default()?;
+    /// let buffer = device.stream().upload(&[1, 2, 3])?;
+    /// assert_eq!(device.stream().download(&buffer)?, [1, 2, 3]);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
     pub fn stream(&self) -> Stream {
         Stream::shared(self)
     }
 
-    /// Makes a stream, whose work can overlap that of others.
+    /// Creates a stream, whose work can overlap that of other streams.
+    ///
+    /// ```
+    /// let device = gpu_runtime::Device::open_default()?;
+    /// let producer = device.new_stream()?;
+    /// let consumer = device.new_stream()?;
+    ///
+    /// let mut buffer = producer.alloc::<u32>(3)?;
+    /// producer.fill(&mut buffer, 7)?;
+    /// // The download waits for the fill, with no event.
+    /// assert_eq!(consumer.download(&buffer)?, [7, 7, 7]);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the driver has no memory for the stream, even after the pool
+    /// has been [trimmed](Self::trim_pool).
+    #[doc(alias("cudaStreamCreate", "cuStreamCreate", "hipStreamCreate"))]
+    #[doc(alias("cudaStreamCreateWithFlags", "hipStreamCreateWithFlags"))]
+    #[doc(alias("clCreateCommandQueue", "clCreateCommandQueueWithProperties"))]
     pub fn new_stream(&self) -> Result<Stream> {
         self.new_stream_with_priority(Priority::Normal)
     }
 
-    /// Makes a stream of the given priority.
+    /// Creates a stream with the given priority.
+    ///
+    /// The priority has an effect only on a device that [has stream priorities](DeviceInfo::has_stream_priorities).
+    ///
+    /// # Errors
+    /// The same as for [`new_stream`](Self::new_stream).
+    #[doc(alias("cudaStreamCreateWithPriority", "cuStreamCreateWithPriority"))]
+    #[doc(alias = "hipStreamCreateWithPriority")]
     pub fn new_stream_with_priority(&self, priority: Priority) -> Result<Stream> {
         let timeline =
             self.0.pools.trimming_if_short(|| Timeline::open(&self.0.driver, priority))?;
         Ok(Stream::open(self, timeline, None))
     }
 
-    /// Compiles kernels, from text in portable C or from a [`Source`], or finds them in the
-    /// [cache](crate::KernelCache). None of the code runs until a launch.
+    /// Compiles kernels into a [`Module`], or loads them from the [cache](crate::KernelCache).
     ///
-    /// CUDA loads a module only once the device is idle, so this blocks while any stream is [paused](Stream::pause).
+    /// `source` is a string of portable C, or a [`Source`] with macros, headers, options or another language. None of
+    /// the code runs until a launch.
+    ///
+    /// CUDA loads a module only once the device is idle, so there this call blocks while any stream is
+    /// [paused](Stream::pause).
+    ///
+    /// ```
+    /// let device = gpu_runtime::Device::open_default()?;
+    /// let module = device.compile("KERNEL void twice(GLOBAL float* x) { x[global_id(0)] *= 2; }")?;
+    /// assert_eq!(module.kernel("twice")?.name(), "twice");
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// [`Compile`](crate::ErrorKind::Compile) holds the compiler's log, with the lines numbered as in `source`.
-    /// [`Unsupported`](crate::ErrorKind::Unsupported) says that the backend's compiler is not installed, or does not
-    /// take that language.
+    /// - [`Compile`](crate::ErrorKind::Compile) if the source does not compile. The message holds the compiler's log,
+    ///   with the lines numbered as in `source`.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the backend's compiler is not installed, or does not take
+    ///   the source's language.
+    /// - [`InvalidValue`](crate::ErrorKind::InvalidValue) if a setting of the [`Source`] is malformed, or if the text
+    ///   and the named headers together exceed 64 MiB.
+    #[doc(alias("nvrtcCompileProgram", "hiprtcCompileProgram", "clBuildProgram"))]
     pub fn compile(&self, source: impl Into<Source>) -> Result<Module> {
         crate::platform::profile::scope!("compile");
         let source = source.into();
         self.0.pools.trimming_if_short(|| Module::compile(self, source.clone()))
     }
 
-    /// Loads ready-made code: PTX, a cubin or a fatbin on CUDA, a code object or a bundle of them on HIP, a
-    /// program binary on OpenCL, and on any backend what [`Module::binary`] gave for a device like this one.
-    /// [`Kernel::checks`](crate::Kernel::checks) says how much of a launch can be checked.
+    /// Loads compiled code as a [`Module`].
+    ///
+    /// | Backend | Formats |
+    /// |---|---|
+    /// | Any | What [`Module::binary`] returned on a device like this one |
+    /// | CUDA | PTX, a cubin or a fatbin |
+    /// | HIP | A code object, or a bundle of them |
+    /// | OpenCL | A program binary |
+    ///
+    /// A binary may say less about its kernels' parameters than source does. [`Kernel::checks`](crate::Kernel::checks)
+    /// tells how much of a launch can be checked.
+    ///
+    /// ```
+    /// let device = gpu_runtime::Device::open_default()?;
+    /// let compiled = device.compile("KERNEL void twice(GLOBAL float* x) { x[global_id(0)] *= 2; }")?;
+    ///
+    /// // SAFETY: the bytes come straight from the compiler.
+    /// let loaded = unsafe { device.load_binary(compiled.binary())? };
+    /// assert_eq!(loaded.kernel("twice")?.name(), "twice");
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
     ///
     /// # Errors
-    /// [`InvalidBinary`](crate::ErrorKind::InvalidBinary) if it is of another sort, cut short or for another device.
+    /// [`InvalidBinary`](crate::ErrorKind::InvalidBinary) if the bytes are in another format, are truncated, or are for
+    /// another device.
     ///
     /// # Safety
-    /// A compiler made the bytes, and they have not been altered: drivers trust them. On the host this runs
+    /// The bytes must be a compiler's unaltered output, because drivers trust them. On the host backend, this call runs
     /// the library's initialisers.
+    #[doc(alias("cuModuleLoadData", "cuModuleLoadFatBinary", "cudaLibraryLoadData"))]
+    #[doc(alias("hipModuleLoadData", "clCreateProgramWithBinary"))]
     pub unsafe fn load_binary(&self, bytes: &[u8]) -> Result<Module> {
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller guarantees that a compiler made the bytes.
         self.0.pools.trimming_if_short(|| unsafe { Module::load(self, bytes) })
     }
 
-    /// Waits for all the work so far on every stream of this device, dropped ones too.
+    /// Waits for all the work submitted so far to every stream of this device, including streams that have been
+    /// dropped.
+    ///
+    /// ```
+    /// let device = gpu_runtime::Device::open_default()?;
+    /// let stream = device.new_stream()?;
+    /// let buffer = stream.zeros::<u8>(1 << 20)?;
+    ///
+    /// device.synchronize()?;
+    /// assert!(stream.is_idle()?);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`DeviceLost`](crate::ErrorKind::DeviceLost) if a kernel has faulted.
+    #[doc(alias("cudaDeviceSynchronize", "cuCtxSynchronize", "hipDeviceSynchronize"))]
     pub fn synchronize(&self) -> Result<()> {
         crate::platform::profile::scope!("synchronize");
         self.0.synchronize()
     }
 
-    /// How much memory the pool holds.
+    /// Returns how much device memory the pool holds, and how much of that is in use.
+    ///
+    /// ```
+    /// let device = gpu_runtime::Device::builder().open()?;
+    /// let buffer = device.stream().alloc::<u8>(1000)?;
+    ///
+    /// let stats = device.pool_stats()?;
+    /// assert!(stats.used() >= 1000 && stats.reserved() >= stats.used());
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    #[doc(alias("cudaMemPoolGetAttribute", "cuMemPoolGetAttribute", "hipMemPoolGetAttribute"))]
     pub fn pool_stats(&self) -> Result<PoolStats> {
         process::check().map(|()| self.0.pools.device().stats())
     }
 
-    /// Gives the pool's unused chunks, of every kind, back to the driver, waiting for work on them. The pool does this by
-    /// itself before it reports that memory has run out, for a buffer, a stream, a module or a graph.
+    /// Returns the pool's unused memory to the driver.
+    ///
+    /// It frees every driver allocation that holds no buffer, for every kind of memory, after waiting for the work on
+    /// it. The runtime does the same by itself before it reports that there is no memory for a buffer, a stream, a
+    /// module or a graph.
+    ///
+    /// ```
+    /// let device = gpu_runtime::Device::builder().open()?;
+    /// drop(device.stream().alloc::<u8>(1 << 20)?);
+    /// assert!(device.pool_stats()?.reserved() > 0);
+    ///
+    /// device.trim_pool()?;
+    /// assert_eq!(device.pool_stats()?.reserved(), 0);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    #[doc(alias("cudaMemPoolTrimTo", "cuMemPoolTrimTo", "hipMemPoolTrimTo"))]
     pub fn trim_pool(&self) -> Result<()> {
         self.0.pools.trim()
     }
 
-    /// Takes the first error that a drop has met since the last call.
+    /// Returns and clears the first error since the last call that had no caller to return to.
+    ///
+    /// Such an error comes from a drop, for example, or from a host function that panicked. Unlike `cudaGetLastError`,
+    /// this does not repeat the errors of ordinary calls.
+    #[doc(alias("cudaGetLastError", "hipGetLastError"))]
     pub fn take_error(&self) -> Option<Error> {
         self.0.driver.take_deferred()
     }
 
-    /// Waits for all work, lets go of this handle, and reports what dropping it would have kept silent.
+    /// Waits for all the device's work, drops this handle, and returns any error that a plain drop would hide.
+    ///
+    /// The device stays open while other clones, streams, buffers, events or kernels of it exist.
+    ///
+    /// # Errors
+    /// The error of [`synchronize`](Self::synchronize), or else the one that [`take_error`](Self::take_error) would
+    /// return.
+    #[doc(alias("cuCtxDestroy", "cuDevicePrimaryCtxRelease", "clReleaseContext"))]
     pub fn close(self) -> Result<()> {
         let driver = self.0.driver.clone();
         let finished = self.synchronize();

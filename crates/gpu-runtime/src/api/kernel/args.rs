@@ -1,4 +1,4 @@
-//! What can be passed to a kernel. The traits are sealed.
+//! The types that can be passed to a kernel. Their traits are sealed.
 
 use std::any::{TypeId, type_name};
 use std::marker::PhantomData;
@@ -9,38 +9,113 @@ use gpu_core::{NumberFormat, Scalar};
 pub(super) use self::sealed::{Given, Passed};
 use crate::{Buffer, Mirror, Mirrored, PitchedBuffer, SharedBuffer, View, ViewMut};
 
-/// One argument of a launch.
+/// A value that can be passed to a kernel as one argument.
 ///
-/// | Rust | Kernel |
+/// | Rust argument | Kernel parameter |
 /// |---|---|
-/// | `f32`, `u64` and the other numbers | the same type |
-/// | [`ByValue`] | a struct |
+/// | `f32`, `u64` and the other numbers | The same type. Note that `2.0` with no suffix is an `f64`. |
+/// | [`ByValue`] | A struct with the same layout |
 /// | `&Buffer<T>`, [`View`] | `GLOBAL const T*` |
 /// | `&mut Buffer<T>`, [`ViewMut`] | `GLOBAL T*` |
-/// | a reference to a [`Mirrored`] | its struct, or a pointer to that |
+/// | An `Option` of a buffer or a view | The same pointer, which is null for `None` |
+/// | A reference to a [`Mirrored`] | The mirrored struct, or a pointer to it |
 /// | [`SharedArray<T>`] | `SHARED_ARRAY(T)` |
-/// | [`Untyped`] bytes | a value of that size, or a pointer to anything |
-/// | an `Option` of a buffer or a view | the pointer, or null |
+/// | [`Untyped`] | Any value of that size, or a pointer to any type |
+///
+/// A [`SharedBuffer`] or a [`PitchedBuffer`] is passed like a [`Buffer`].
 pub trait KernelArg: sealed::Arg {}
 impl<A: sealed::Arg + ?Sized> KernelArg for A {}
 
-/// All the arguments of a launch: a tuple of up to 16 [`KernelArg`]s, or a slice of `&dyn KernelArg` or
-/// `Box<dyn KernelArg>` that was built at run time.
+/// The list of arguments of a launch.
+///
+/// It is usually a tuple of up to 16 [`KernelArg`]s, such as `(2.0f32, &x, &mut y)`, or `(&mut x,)` for one argument.
+/// To build the list at run time, use a slice of `&dyn KernelArg` or of `Box<dyn KernelArg>`.
+#[doc(alias = "kernelParams")]
 pub trait KernelArgs: sealed::Args {}
 impl<A: sealed::Args> KernelArgs for A {}
 
-/// Passes a struct by value. Its layout must be the kernel's: use `#[repr(C)]`.
+/// Passes a struct to a kernel by value.
+///
+/// The struct must have the same layout as the kernel's, so declare it `#[repr(C)]`. A launch checks its size, but not
+/// its fields.
+///
+/// ```
+/// use gpu_runtime::{ByValue, Device, Grid, Pod};
+///
+/// #[derive(Clone, Copy)]
+/// #[repr(C)]
+/// struct Line {
+///     slope: f32,
+///     intercept: f32,
+/// }
+/// // SAFETY: the struct has no padding, and any bits are valid for its fields.
+/// unsafe impl bytemuck::Zeroable for Line {}
+/// unsafe impl Pod for Line {}
+///
+/// let device = Device::open_default()?;
+/// let module = device.compile("
+///     typedef struct { float slope, intercept; } Line;
+///     KERNEL void apply(Line line, GLOBAL float* x) { *x = line.slope * *x + line.intercept; }")?;
+///
+/// let stream = device.stream();
+/// let mut x = stream.upload(&[3.0f32])?;
+/// let line = ByValue(Line { slope: 2.0, intercept: 1.0 });
+/// // SAFETY: the two structs match, and the one item touches only the first element of `x`.
+/// unsafe { stream.launch(&module.kernel("apply")?, Grid::new([1], [1]), (line, &mut x))? };
+/// assert_eq!(stream.download(&x)?, [7.0]);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct ByValue<T: Pod>(pub T);
 
-/// Passes bytes whose type is known only at run time, as bindings to other languages must.
+/// Passes bytes whose type is known only at run time. It is meant for bindings to other languages.
 ///
-/// A `&[u8]` is a value, of which only the size is checked. A `View<u8>`, a `ViewMut<u8>` or a `SharedArray<u8>`
-/// fits a parameter of any element type that it is aligned for.
+/// An `Untyped<&[u8]>` is passed by value, and only its size is checked. An `Untyped` that holds a `View<u8>`, a
+/// `ViewMut<u8>` or a `SharedArray<u8>` matches a parameter of any element type for which it is aligned.
+///
+/// ```
+/// use gpu_runtime::{Device, Grid, Untyped};
+///
+/// let device = Device::open_default()?;
+/// let store = device.compile("KERNEL void store(u32 value, GLOBAL u32* out) { *out = value; }")?.kernel("store")?;
+///
+/// let stream = device.stream();
+/// let value = 7u32.to_ne_bytes();
+/// let mut out = stream.zeros::<u8>(4)?;
+/// let arguments = (Untyped(&value[..]), Untyped(out.as_view_mut()));
+/// // SAFETY: the one item writes only the four bytes of `out`.
+/// unsafe { stream.launch(&store, Grid::new([1], [1]), arguments)? };
+/// assert_eq!(stream.download(&out)?, value);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Untyped<A>(pub A);
 
-/// An array in each group's shared memory, whose length the launch chooses. Its contents start unspecified.
+/// Gives each group of a launch an array in shared memory, whose length is chosen at the launch.
+///
+/// It corresponds to CUDA's `extern __shared__` array, and to a `__local` pointer parameter in OpenCL. The kernel
+/// declares the parameter as `SHARED_ARRAY(T)`. The array's initial contents are unspecified.
+///
+/// ```
+/// use gpu_runtime::{Device, Grid, SharedArray};
+///
+/// let device = Device::open_default()?;
+/// let module = device.compile("
+///     KERNEL void reverse(GLOBAL u32* x, SHARED_ARRAY(u32) tile) {
+///         tile[local_id(0)] = x[local_id(0)];
+///         group_barrier();
+///         x[local_id(0)] = tile[local_size(0) - 1 - local_id(0)];
+///     }")?;
+///
+/// let stream = device.stream();
+/// let mut x = stream.upload(&[1u32, 2, 3, 4])?;
+/// let tile = SharedArray::<u32>::new(4);
+/// // SAFETY: there is one group, and `x` and `tile` have an element for each of its four items.
+/// unsafe { stream.launch(&module.kernel("reverse")?, Grid::new([1], [4]), (&mut x, tile))? };
+/// assert_eq!(stream.download(&x)?, [4, 3, 2, 1]);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+#[doc(alias("__shared__", "__local", "sharedMemBytes"))]
 #[derive(Clone, Copy, Debug)]
 pub struct SharedArray<T: Pod> {
     len: usize,
@@ -48,7 +123,7 @@ pub struct SharedArray<T: Pod> {
 }
 
 impl<T: Pod> SharedArray<T> {
-    /// An array of `len` elements.
+    /// Describes an array of `len` elements.
     pub fn new(len: usize) -> Self {
         Self { len, elements: PhantomData }
     }
@@ -58,26 +133,33 @@ mod sealed {
     use super::{NumberFormat, Scalar};
     use crate::state::Region;
 
+    /// An argument as the caller gave it, with the facts about its type that the signature check needs.
     pub struct Given<'a> {
         pub passed: Passed<'a>,
+        /// The type of the value or of its elements, if that is a plain number.
         pub scalar: Option<Scalar>,
-        /// A function, since only a parameter that is a vector or a small float needs the answer.
+        /// Returns the format of the floats in the type. It is computed on demand, because only a parameter that is a
+        /// vector or a small float needs it.
         pub format: fn() -> Option<NumberFormat>,
-        /// Of the value, or of an element.
+        /// The size in bytes of the value, or of one element.
         pub size: usize,
         pub type_name: &'static str,
+        /// Whether the argument is wrapped in `Untyped`.
         pub untyped: bool,
     }
 
+    /// What an argument passes to the kernel.
     pub enum Passed<'a> {
         Value(&'a [u8]),
+        /// A buffer or a view.
         Region {
             region: Region<'a>,
+            /// Whether it is borrowed mutably.
             exclusive: bool,
         },
-        /// Its top struct's bytes, and all its memory.
+        /// The bytes of a mirror's outermost struct, and all the mirror's device memory.
         Mirror(&'a [u8], Region<'a>),
-        /// That many elements.
+        /// A shared array with this number of elements.
         Shared(usize),
         Null,
     }
@@ -105,10 +187,10 @@ impl<'a> Given<'a> {
     }
 }
 
-/// The format of the floats in a `T`. Integers and structs have none, since they may hold any bits.
+/// Returns the format of the floats in a `T`. Integers and structs have none, because they may hold any bits.
 fn format_of<T: Pod>() -> Option<NumberFormat> {
-    /// Whether `T` is `N`, or an array of it that is as long as some vector.
-    fn holds<T: Pod, N: Pod>() -> bool {
+    /// Returns whether `T` is `N`, or an array of `N` with the length of a vector type.
+    fn is_number_or_vector<T: Pod, N: Pod>() -> bool {
         [
             TypeId::of::<N>(),
             TypeId::of::<[N; 1]>(),
@@ -120,19 +202,19 @@ fn format_of<T: Pod>() -> Option<NumberFormat> {
         ]
         .contains(&TypeId::of::<T>())
     }
-    macro_rules! try_one {
+    macro_rules! return_if_made_of {
         ($format:ident: $float:ty) => {
-            if holds::<T, $float>() {
+            if is_number_or_vector::<T, $float>() {
                 return Some(NumberFormat::$format);
             }
         };
     }
-    try_one!(F32: f32);
-    try_one!(F64: f64);
+    return_if_made_of!(F32: f32);
+    return_if_made_of!(F64: f64);
     #[cfg(feature = "half")]
-    try_one!(F16: half::f16);
+    return_if_made_of!(F16: half::f16);
     #[cfg(feature = "half")]
-    try_one!(Bf16: half::bf16);
+    return_if_made_of!(Bf16: half::bf16);
     None
 }
 
@@ -160,7 +242,7 @@ numbers! {
     f32 => Scalar::F32, f64 => Scalar::F64,
     isize => if isize::BITS == 64 { Scalar::I64 } else { Scalar::I32 },
     usize => if usize::BITS == 64 { Scalar::U64 } else { Scalar::U32 },
-    // Portable kernels take their bits, and a vendor's own type is checked by its format.
+    // A portable kernel takes these as `u16` bits. A parameter of a vendor's half type is checked by its format.
     #[cfg(feature = "half")] half::f16 => Scalar::U16,
     #[cfg(feature = "half")] half::bf16 => Scalar::U16,
 }

@@ -1,4 +1,4 @@
-//! A module's variables, written and read by name.
+//! Looking up a module's variables by name, for `Stream::write_global` and `Stream::read_global`.
 
 use std::ffi::CString;
 use std::sync::Arc;
@@ -11,26 +11,29 @@ use crate::Device;
 use crate::memory::Block;
 use crate::platform::sync::Mutex;
 
-/// The variables that the host has asked for. A launch counts as writing them all, since which of them
-/// it touches is not known.
+/// The variables of a module that the host has looked up. A launch counts as writing them all, because the runtime
+/// cannot tell which of them the kernel uses.
 #[derive(Default)]
 pub(crate) struct Globals {
-    any: AtomicBool,
-    known: Mutex<Vec<Variable>>,
+    /// Whether `variables` has any entry, so that most launches can skip the lock.
+    has_variables: AtomicBool,
+    variables: Mutex<Vec<Variable>>,
 }
 
 struct Variable {
     name: String,
     block: Arc<Block>,
-    /// Whether the launches from before it was known, which are not in its access tracker, have finished.
-    settled: bool,
+    /// Whether the launches from before the first lookup have finished. The block's access tracker has no record of
+    /// them.
+    earlier_launches_finished: bool,
 }
 
 impl Globals {
+    /// Returns the blocks that a launch from this module counts as writing.
     #[inline]
     pub(crate) fn blocks(&self) -> Vec<Arc<Block>> {
-        if self.any.load(Acquire) {
-            self.known.lock().iter().map(|it| it.block.clone()).collect()
+        if self.has_variables.load(Acquire) {
+            self.variables.lock().iter().map(|it| it.block.clone()).collect()
         } else {
             Vec::new()
         }
@@ -38,7 +41,8 @@ impl Globals {
 }
 
 impl Module {
-    /// The block of the variable `name`, which must have `bytes`. `device` is the stream's.
+    /// Returns the block of the variable `name`, and checks that its size is `bytes`. `device` is the stream's device.
+    /// The first lookup of a name waits for the whole device.
     ///
     /// # Safety
     /// As for `Stream::write_global`.
@@ -50,30 +54,37 @@ impl Module {
     ) -> Result<Arc<Block>> {
         let driver = &device.0.driver;
         let globals = &self.globals;
-        device.0.check_owns("the module", &self.device.0).and_then(|()| driver.check())?;
-        let mut list = globals.known.lock();
+        device.0.check_owns("the module", &self.device.0)?;
+        driver.check()?;
+        let mut list = globals.variables.lock();
         let index = match list.iter().position(|it| it.name == name) {
             Some(index) => index,
             None => {
                 let symbol = CString::new(name)
                     .map_err(|error| Error::new(ErrorKind::NotFound, error.to_string()))?;
-                // SAFETY: the module is live, and the caller vouches for its initialisers.
+                // SAFETY: the module is loaded, and the caller guarantees that its initialisers are sound.
                 let found =
                     driver.call(|context| unsafe { context.global(self.code.handle, &symbol) });
                 let memory =
                     found.map_err(|error| error.with_context(format_args!("variable `{name}`")))?;
-                // SAFETY: the variable lives as long as the module's code, which work on it holds.
+                // SAFETY: the variable lives as long as the module's code, and any work on the variable keeps that
+                // code loaded.
                 let block = unsafe { Block::variable(memory) };
-                list.push(Variable { name: name.to_owned(), block, settled: false });
-                globals.any.store(true, Release);
+                list.push(Variable {
+                    name: name.to_owned(),
+                    block,
+                    earlier_launches_finished: false,
+                });
+                globals.has_variables.store(true, Release);
                 list.len() - 1
             }
         };
-        let (block, settled) = (list[index].block.clone(), list[index].settled);
+        let block = list[index].block.clone();
+        let earlier_launches_finished = list[index].earlier_launches_finished;
         drop(list);
-        if !settled {
+        if !earlier_launches_finished {
             device.synchronize()?;
-            globals.known.lock()[index].settled = true;
+            globals.variables.lock()[index].earlier_launches_finished = true;
         }
         match block.range.len() {
             size if size == bytes && size > 0 => Ok(block),

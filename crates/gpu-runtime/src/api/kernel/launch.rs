@@ -40,7 +40,7 @@ pub(crate) unsafe fn check_and_launch(
     grid: Grid,
     args: impl KernelArgs,
 ) -> Result<()> {
-    // SAFETY: passed on to the caller.
+    // SAFETY: the caller meets the requirements of `Stream::launch`.
     let launched =
         args.with_list(|given| unsafe { check_and_launch_list(target, kernel, grid, given) });
     launched.map_err(|error| {
@@ -80,7 +80,8 @@ unsafe fn check_and_launch_list(
     let Some(launch) = Launch::new(properties, &kernel.module.code, loaded, grid, args)? else {
         return Ok(());
     };
-    // SAFETY: passed on to the caller.
+    // SAFETY: the caller vouches for the kernel. The arguments have been checked, and are copied if the device needs
+    // them aligned.
     unsafe {
         match properties.argument_alignment {
             None => target.submit(kernel, &launch),
@@ -186,7 +187,7 @@ unsafe fn submit_with_aligned_copies(
             to_copy_back.push((original, copy));
         }
     }
-    // SAFETY: passed on to the caller.
+    // SAFETY: the caller vouches for the kernel, and each misaligned view is replaced by an aligned copy of its size.
     unsafe { target.submit(kernel, &launch.with_args(&args)) }?;
     to_copy_back.into_iter().try_for_each(|(original, copy)| target.copy(original, copy))
 }

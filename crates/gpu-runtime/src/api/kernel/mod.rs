@@ -1,4 +1,4 @@
-//! Compiled kernels.
+//! [`Module`] and [`Kernel`], the handles to compiled code.
 
 mod args;
 mod globals;
@@ -19,7 +19,24 @@ pub use self::source::Source;
 use crate::Device;
 use crate::compiler::Code;
 
-/// The kernels of one source, made by [`Device::compile`] or [`Device::load_binary`].
+/// The compiled kernels of one source, loaded on a device.
+///
+/// [`Device::compile`] and [`Device::load_binary`] create one. Clones refer to the same module. It is unloaded once its
+/// clones and kernels have been dropped and its launches have finished.
+///
+/// ```
+/// let device = gpu_runtime::Device::open_default()?;
+/// let module = device.compile("
+///     KERNEL void clear(GLOBAL u32* x) { x[global_id(0)] = 0; }
+///     KERNEL void count(GLOBAL u32* x) { x[global_id(0)] += 1; }")?;
+///
+/// assert_eq!(module.kernel_names().collect::<Vec<_>>(), ["clear", "count"]);
+/// assert_eq!(module.kernel("count")?.name(), "count");
+/// assert_eq!(module.kernel("sort").unwrap_err().kind(), gpu_runtime::ErrorKind::NotFound);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+#[doc(alias("CUmodule", "cudaLibrary_t", "hipModule_t", "cl_program"))]
+#[doc(alias("cuModuleUnload", "hipModuleUnload", "clReleaseProgram"))]
 #[derive(Clone)]
 pub struct Module {
     pub(crate) code: Arc<Code>,
@@ -27,10 +44,29 @@ pub struct Module {
     device: Device,
 }
 
-/// A kernel to [launch](crate::Stream::launch), from any thread and on any stream of its device.
+/// A kernel that you can [launch](crate::Stream::launch) from any thread, on any stream of its device.
+///
+/// [`Module::kernel`] returns one. Unlike a `cl_kernel`, it stores no arguments: each launch passes its own.
+///
+/// ```
+/// use gpu_runtime::{Device, Grid};
+///
+/// let device = Device::open_default()?;
+/// let module = device.compile("KERNEL void twice(GLOBAL float* x) { x[global_id(0)] *= 2; }")?;
+/// let twice = module.kernel("twice")?;
+///
+/// let stream = device.stream();
+/// let mut x = stream.upload(&[1.0f32, 2.0, 3.0])?;
+/// // SAFETY: `x` has an element for each of the three items.
+/// unsafe { stream.launch(&twice, Grid::new([1], [3]), (&mut x,))? };
+/// assert_eq!(stream.download(&x)?, [2.0, 4.0, 6.0]);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+#[doc(alias("CUfunction", "cudaKernel_t", "hipFunction_t", "cl_kernel"))]
 #[derive(Clone)]
 pub struct Kernel {
     pub(crate) module: Module,
+    /// The kernel's index in the module's list of kernels.
     index: usize,
 }
 
@@ -47,7 +83,7 @@ impl Module {
         if bytes.is_empty() {
             return Err(Error::new(ErrorKind::InvalidBinary, "the binary is empty"));
         }
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller guarantees that a compiler made the bytes.
         unsafe { Code::load(&device.0.driver, Binary::new(bytes.to_vec(), None)) }
             .map(|code| Self::new(device, code))
     }
@@ -56,41 +92,49 @@ impl Module {
         Self { code: Arc::new(code), globals: Arc::default(), device: device.clone() }
     }
 
-    /// The kernel of that name. It keeps the module alive.
+    /// Returns the kernel with the given name. The kernel keeps the module loaded.
     ///
     /// # Errors
-    /// [`NotFound`](crate::ErrorKind::NotFound), which lists the kernels that there are.
+    /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such kernel, in which case the message lists the
+    /// module's kernels, or if the name is overloaded.
+    #[doc(alias("cuModuleGetFunction", "cudaLibraryGetKernel", "hipModuleGetFunction"))]
+    #[doc(alias = "clCreateKernel")]
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         Ok(Kernel { index: self.code.find(name)?, module: self.clone() })
     }
 
-    /// The device that it belongs to.
+    /// Returns the device that the module is loaded on.
     pub fn device(&self) -> &Device {
         &self.device
     }
 
-    /// The names of its kernels.
+    /// Returns the names of the module's kernels, sorted.
+    #[doc(alias("cuModuleEnumerateFunctions", "clCreateKernelsInProgram"))]
     pub fn kernel_names(&self) -> impl Iterator<Item = &str> {
         self.code.names()
     }
 
-    /// The compiled code, for [`Device::load_binary`] on a machine that has no compiler.
+    /// Returns the compiled code, which [`Device::load_binary`] can load on a machine that has no compiler.
+    #[doc(alias("nvrtcGetPTX", "nvrtcGetCUBIN", "hiprtcGetCode", "CL_PROGRAM_BINARIES"))]
     pub fn binary(&self) -> &[u8] {
         &self.code.image
     }
 
-    /// Whether it came from the [cache](crate::KernelCache), with no compiling.
+    /// Returns whether the module came from the [cache](crate::KernelCache), without being compiled.
     pub fn was_cached(&self) -> bool {
         self.code.was_cached
     }
 
-    /// Why it is not in the [cache](crate::KernelCache), or `None` if it was found there or has been stored there.
-    /// The words are for people, and may change.
+    /// Returns the reason why the module is not in the [cache](crate::KernelCache), or `None` if it was found or stored
+    /// there.
+    ///
+    /// The text is meant for people, and may change between versions.
     ///
     /// ```
     /// let device = gpu_runtime::Device::open_default()?;
+    /// // A source that uses `__TIME__` must be compiled every time.
     /// let module = device.compile("KERNEL void k(GLOBAL u32* out) { *out = sizeof(__TIME__); }")?;
-    /// println!("compiled on every run, since {}", module.why_not_cached().unwrap());
+    /// assert!(module.why_not_cached().is_some());
     /// # Ok::<(), gpu_runtime::Error>(())
     /// ```
     pub fn why_not_cached(&self) -> Option<&str> {
@@ -99,22 +143,27 @@ impl Module {
 }
 
 impl Kernel {
-    /// Its name in the source.
+    /// Returns the kernel's name, as it is in the source.
     pub fn name(&self) -> &str {
         &self.loaded().info.name
     }
 
-    /// The most items in a group of this kernel.
+    /// Returns the most items that a group of this kernel may have. In CUDA, that is the most threads per block.
+    #[doc(alias("cudaFuncGetAttributes", "cuFuncGetAttribute", "hipFuncGetAttribute"))]
+    #[doc(alias("maxThreadsPerBlock", "clGetKernelWorkGroupInfo", "CL_KERNEL_WORK_GROUP_SIZE"))]
     pub fn max_group_size(&self) -> usize {
         self.loaded().max_group_size as usize
     }
 
-    /// The most bytes of shared memory that a launch may add to what the kernel declares.
+    /// Returns the most bytes of dynamic shared memory that a launch may add to what the kernel declares.
+    #[doc(alias = "maxDynamicSharedSizeBytes")]
     pub fn max_shared_memory(&self) -> usize {
         self.loaded().max_shared_bytes as usize
     }
 
-    /// How much of a launch's arguments is checked. For compiled source it is all of them.
+    /// Returns how thoroughly a launch checks its arguments against this kernel's parameters.
+    ///
+    /// For a kernel that was compiled from source, every argument is checked.
     pub fn checks(&self) -> Checks {
         Checks::of(self.loaded().info.params.as_deref())
     }

@@ -4,23 +4,27 @@ use gpu_core::{Error, ErrorKind, NumberFormat, Param, ParamKind, Result};
 
 use super::args::{Given, Passed};
 
-/// How much of a launch's arguments is checked. Each includes those before it.
+/// How thoroughly a launch checks its arguments. [`Kernel::checks`](crate::Kernel::checks) returns it.
+///
+/// Each level includes the checks of the levels before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Checks {
-    /// Nothing: the binary does not describe the kernel.
+    /// Nothing is checked, because the binary does not describe the kernel.
     Nothing,
-    /// How many there are.
+    /// The number of arguments is checked.
     Count,
-    /// How many bytes each passes, so a `u64` would pass for a pointer.
+    /// The size of each argument is checked, so a `u64` is accepted in place of a pointer.
     Sizes,
-    /// Which are values and which buffers, and the type of each number and of each buffer of numbers.
+    /// Values are told apart from buffers, and the type of each number and of each buffer of numbers is checked.
     Numbers,
-    /// The size of every other value and element too, and each pointer's alignment. The fields of a struct are never checked.
+    /// The size of every other value and element type is checked, and so is each pointer's alignment. The fields of a
+    /// struct are never checked.
     Types,
 }
 
 impl Checks {
+    /// Returns the level of the parameter about which the least is known.
     pub(super) fn of(params: Option<&[Param]>) -> Self {
         let of_one = |param: &Param| match (param.kind, param.size) {
             (ParamKind::Opaque, None) => Self::Count,
@@ -33,6 +37,7 @@ impl Checks {
     }
 }
 
+/// Fails with `ArgumentMismatch` unless there is one argument for each parameter, and each fits.
 #[inline]
 pub(super) fn check(params: &[Param], given: &[Given<'_>]) -> Result<()> {
     if params.len() == given.len()
@@ -44,14 +49,15 @@ pub(super) fn check(params: &[Param], given: &[Given<'_>]) -> Result<()> {
     }
 }
 
-/// A number fits only itself. Anything else fits what has its size, unless they are floats of different formats.
+/// Returns whether the argument can be passed for the parameter. A parameter of a plain number type takes only that
+/// type. Any other takes a type of the same size, unless the two hold floats of different formats.
 #[inline]
 fn fits(given: &Given<'_>, param: &Param) -> bool {
     use ParamKind::*;
     let same_type = match param.scalar {
         _ if given.untyped && !matches!(given.passed, Passed::Value(_)) => true,
         Some(_) if !given.untyped => given.scalar == param.scalar,
-        _ => has_size(given, param) && other_format(given, param).is_none(),
+        _ => same_size(given, param) && conflicting_format(given, param).is_none(),
     };
     match (&given.passed, param.kind) {
         (Passed::Value(_), Value) | (Passed::Shared(_), Shared) => same_type,
@@ -67,18 +73,19 @@ fn fits(given: &Given<'_>, param: &Param) -> bool {
 }
 
 #[inline]
-fn has_size(given: &Given<'_>, param: &Param) -> bool {
+fn same_size(given: &Given<'_>, param: &Param) -> bool {
     param.size.is_none_or(|size| size == given.size)
 }
 
-/// The format of the parameter's numbers, if the kernel would misread the argument's as that.
+/// Returns the parameter's float format if the argument holds floats of another, which the kernel would misread.
 #[inline]
-fn other_format(given: &Given<'_>, param: &Param) -> Option<NumberFormat> {
-    // Kernels move floats as `int4`, so a parameter of integers takes any.
+fn conflicting_format(given: &Given<'_>, param: &Param) -> Option<NumberFormat> {
+    // Kernels often copy floats as `int4`, so an integer parameter accepts any format.
     let wanted = param.format.filter(|&format| format != NumberFormat::Integer)?;
     ((given.format)()? != wanted).then_some(wanted)
 }
 
+/// Builds the error for a view that starts `excess` bytes past a multiple of `alignment`.
 #[cold]
 pub(super) fn misaligned(param: &Param, alignment: usize, excess: usize) -> Error {
     let message = format!(
@@ -100,13 +107,16 @@ fn describe(format: NumberFormat) -> &'static str {
     }
 }
 
+/// Builds the error for a wrong number of arguments, or else for the first argument that does not fit.
 #[cold]
 fn mismatch(params: &[Param], given: &[Given<'_>]) -> Error {
-    let misfit =
+    let first_mismatch =
         given.iter().zip(params).enumerate().find(|(_, (given, param))| !fits(given, param));
-    let Some((index, (given, param))) = misfit.filter(|_| params.len() == given.len()) else {
+    let Some((index, (given, param))) = first_mismatch.filter(|_| params.len() == given.len())
+    else {
         let spellings: Vec<&str> = params.iter().map(|param| param.spelling.as_str()).collect();
-        let (takes, list) = (params.len(), spellings.join(", "));
+        let takes = params.len();
+        let list = spellings.join(", ");
         let message = format!("it takes {takes} arguments ({list}), and was given {}", given.len());
         return Error::new(ErrorKind::ArgumentMismatch, message);
     };
@@ -116,13 +126,15 @@ fn mismatch(params: &[Param], given: &[Given<'_>]) -> Error {
         Passed::Shared(_) => "a shared array",
         _ => "a buffer",
     };
-    let (theirs, ours) = match (param.scalar, param.size) {
+    let (param_detail, arg_detail) = match (param.scalar, param.size) {
         _ if param.kind == ParamKind::Object => (
             " (an image, sampler, pipe or queue, which this library does not make)".to_owned(),
             String::new(),
         ),
         (Some(scalar), _) if !given.untyped => (format!(" ({scalar})"), String::new()),
-        _ if let Some(format) = other_format(given, param).filter(|_| has_size(given, param)) => {
+        _ if let Some(format) =
+            conflicting_format(given, param).filter(|_| same_size(given, param)) =>
+        {
             (format!(" (made of {})", describe(format)), String::new())
         }
         (_, Some(size)) if param.kind != ParamKind::Opaque => {
@@ -130,8 +142,11 @@ fn mismatch(params: &[Param], given: &[Given<'_>]) -> Error {
         }
         _ => Default::default(),
     };
-    let (place, expected, name) = (index + 1, &param.spelling, given.type_name);
-    let message =
-        format!("parameter {place} is `{expected}`{theirs}, and was given {what} of {name}{ours}");
+    let position = index + 1;
+    let expected = &param.spelling;
+    let name = given.type_name;
+    let message = format!(
+        "parameter {position} is `{expected}`{param_detail}, and was given {what} of {name}{arg_detail}"
+    );
     Error::new(ErrorKind::ArgumentMismatch, message)
 }

@@ -1,4 +1,4 @@
-//! Kernel source with its settings, and the checks that it passes before any compiler sees it.
+//! [`Source`], and the checks that it must pass before a compiler sees it.
 
 use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
@@ -7,32 +7,50 @@ use gpu_core::{Error, ErrorKind, Language, Properties, Result};
 
 use crate::api::limits;
 
-/// Source for [`Device::compile`](crate::Device::compile), with how to compile it. Text converts into one.
+/// Kernel source code with its macros, headers and compiler options, for [`Device::compile`](crate::Device::compile).
+///
+/// A string converts into a `Source` with the default settings. By default the text is *portable C*: C99 with a prelude
+/// that defines `KERNEL`, `GLOBAL`, `global_id` and so on for every backend. The repository's `docs/kernels.md` lists
+/// the prelude.
+///
+/// The methods only store the settings. `compile` checks them, and returns [`InvalidValue`](ErrorKind::InvalidValue)
+/// for one that is malformed.
 ///
 /// ```
-/// use gpu_runtime::{Device, Source};
+/// use gpu_runtime::{Device, Grid, Source};
 ///
 /// let source = Source::new("#include \"scale.h\"\nKERNEL void k(GLOBAL REAL* x) { x[0] = scale(x[0]); }")
 ///     .define("REAL", "float")
 ///     .header("scale.h", "DEVICE REAL scale(REAL x) { return 2 * x + 1; }")
 ///     .contract_fma(false);
-/// Device::open_default()?.compile(source)?.kernel("k")?;
+/// let device = Device::open_default()?;
+/// let kernel = device.compile(source)?.kernel("k")?;
+///
+/// let stream = device.stream();
+/// let mut x = stream.upload(&[3.0f32])?;
+/// // SAFETY: the one item touches only the first element of `x`.
+/// unsafe { stream.launch(&kernel, Grid::new([1], [1]), (&mut x,))? };
+/// assert_eq!(stream.download(&x)?, [7.0]);
 /// # Ok::<(), gpu_runtime::Error>(())
 /// ```
+#[doc(alias("nvrtcProgram", "nvrtcCreateProgram", "hiprtcProgram", "hiprtcCreateProgram"))]
+#[doc(alias = "clCreateProgramWithSource")]
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Source(gpu_core::Source);
 
 impl Source {
-    /// Portable source, which a compile error calls `kernel.c`.
+    /// Creates a source from portable C. Compile errors call it `kernel.c`, unless you set its [name](Self::name).
     pub fn new(text: impl Into<String>) -> Self {
         Self(gpu_core::Source::new(text))
     }
 
-    /// Portable source from a UTF-8 file, under its own name, with its folder as an include path.
+    /// Reads portable C from a UTF-8 file.
+    ///
+    /// The source takes the file's name, and the file's folder becomes an include path.
     ///
     /// # Errors
-    /// [`Io`](ErrorKind::Io), which names the file.
+    /// [`Io`](ErrorKind::Io) if the file cannot be read, or is not UTF-8. The message names the file.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let text = std::fs::read_to_string(path).map_err(|error| {
@@ -44,83 +62,106 @@ impl Source {
             .include_path(Path::new(".").join(path.parent().unwrap_or(path))))
     }
 
-    /// Sets the file name that a compile error shows. Quotes, slashes and control characters become `_`.
+    /// Sets the file name that compile errors show. Quotes, slashes and control characters in it become `_`.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.0.name = name.into();
         self
     }
 
-    /// Says that the text is in a vendor's own language, and gets no prelude.
+    /// Sets the language of the text. CUDA C++, HIP C++ and OpenCL C are compiled without the prelude.
+    ///
+    /// Every device takes portable C and its own [native language](crate::DeviceInfo::native_language), and a HIP
+    /// device also takes CUDA C++. For any other language, `compile` returns [`Unsupported`](ErrorKind::Unsupported).
     pub fn language(mut self, language: Language) -> Self {
         self.0.language = language;
         self
     }
 
-    /// Defines a macro. The name may have parameters, as in `SQUARE(x)`.
+    /// Defines a macro, as a compiler's `-D` option does.
+    ///
+    /// The name may have parameters, as in `SQUARE(x)`. The value must be one line.
     pub fn define(mut self, name: impl Into<String>, value: impl ToString) -> Self {
         self.0.defines.push((name.into(), value.to_string()));
         self
     }
 
-    /// Adds a header that `#include "name"` finds.
+    /// Adds an in-memory header, which `#include "name"` finds.
+    ///
+    /// The name must be a relative path with no `.` or `..` component, and must differ from those of the other headers.
     pub fn header(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
         self.0.headers.push((name.into(), text.into()));
         self
     }
 
-    /// Adds a folder to search for other headers.
+    /// Adds a folder to search for header files, as a compiler's `-I` option does.
     pub fn include_path(mut self, folder: impl Into<PathBuf>) -> Self {
         self.0.include_paths.push(folder.into());
         self
     }
 
-    /// Passes one option to the backend's compiler, as it is.
+    /// Passes one option to the backend's compiler, unchanged.
     pub fn option(mut self, option: impl Into<String>) -> Self {
         self.0.options.push(option.into());
         self
     }
 
-    /// Makes an instance of a C++ kernel template, such as `sum<float, 64>`, which is then that kernel's name.
+    /// Instantiates a C++ kernel template, such as `sum<float, 64>`.
+    ///
+    /// Pass the same name to [`Module::kernel`](crate::Module::kernel) to get the kernel.
+    #[doc(alias("nvrtcAddNameExpression", "hiprtcAddNameExpression"))]
     pub fn instantiate(mut self, name: impl Into<String>) -> Self {
         self.0.instances.push(name.into());
         self
     }
 
-    /// Whether the compiler may fuse a product and a sum, as it does by default. A call of `fma` always fuses.
+    /// Sets whether the compiler may fuse a multiplication and an addition, which it may by default.
+    ///
+    /// An explicit call of `fma` is always fused.
+    #[doc(alias("fmad", "FP_CONTRACT"))]
     pub fn contract_fma(mut self, contract: bool) -> Self {
         self.0.contracts = contract;
         self
     }
 
-    /// The source as the contract promises it to a backend.
+    /// Validates and normalises the source, so that it is what `gpu_core::Source` promises to a backend.
     pub(crate) fn checked(self, device: &Properties) -> Result<gpu_core::Source> {
-        let mut it = self.0;
-        let bytes = it.text.len() + it.headers.iter().map(|(_, text)| text.len()).sum::<usize>();
+        let mut source = self.0;
+        let bytes =
+            source.text.len() + source.headers.iter().map(|(_, text)| text.len()).sum::<usize>();
         limits::check(bytes, limits::SOURCE_BYTES, "bytes of source")?;
-        if it.language != Language::Portable && !device.languages.contains(&it.language) {
-            let own = device.languages.first().map_or(String::new(), |own| format!(" or {own}"));
+        if source.language != Language::Portable && !device.languages.contains(&source.language) {
+            let or_native =
+                device.languages.first().map_or(String::new(), |native| format!(" or {native}"));
             return Err(Error::unsupported(format_args!(
-                "compile {}; it takes portable C{own}",
-                it.language
+                "compile {}; it takes portable C{or_native}",
+                source.language
             )));
         }
-        it.name = file_name(&it.name);
-        it.text = without_mark(it.text);
-        it.headers =
-            it.headers.into_iter().map(|(name, text)| (name, without_mark(text))).collect();
-        for (name, text) in
-            it.headers.iter().map(|(name, text)| (name, text)).chain([(&it.name, &it.text)])
+        source.name = safe_file_name(&source.name);
+        source.text = strip_byte_order_mark(source.text);
+        source.headers = source
+            .headers
+            .into_iter()
+            .map(|(name, text)| (name, strip_byte_order_mark(text)))
+            .collect();
+        for (name, text) in source
+            .headers
+            .iter()
+            .map(|(name, text)| (name, text))
+            .chain([(&source.name, &source.text)])
         {
             if let Some(line) = text.lines().position(|line| line.contains('\0')) {
-                return Err(it.rejected(&format!("{name}: line {} has a NUL character", line + 1)));
+                return Err(
+                    source.rejected(&format!("{name}: line {} has a NUL character", line + 1))
+                );
             }
         }
-        check_settings(&it)?;
+        check_settings(&source)?;
         let mut seen = HashSet::new();
-        it.instances = it.instances.iter().map(|name| name.trim().to_owned()).collect();
-        // A template's arguments may be spaced in any way.
-        it.instances.retain(|name| seen.insert(name.replace(' ', "")));
-        for folder in &mut it.include_paths {
+        source.instances = source.instances.iter().map(|name| name.trim().to_owned()).collect();
+        // Instances that differ only in their spaces are duplicates.
+        source.instances.retain(|name| seen.insert(name.replace(' ', "")));
+        for folder in &mut source.include_paths {
             *folder = std::path::absolute(&*folder)
                 .ok()
                 .filter(|path| path.to_str().is_some_and(|path| !path.contains('\0')))
@@ -128,7 +169,7 @@ impl Source {
                     invalid(format!("the include path {folder:?} is empty or is not text"))
                 })?;
         }
-        Ok(it)
+        Ok(source)
     }
 }
 
@@ -144,27 +185,29 @@ impl From<String> for Source {
     }
 }
 
-/// Compilers allow a byte-order mark only at the very start, where the prelude goes.
-fn without_mark(text: String) -> String {
+/// Compilers allow a byte-order mark only at the very start of the text, and the prelude goes there.
+fn strip_byte_order_mark(text: String) -> String {
     text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text)
 }
 
-fn file_name(name: &str) -> String {
-    let unfit = |letter: char| letter.is_control() || "\"/\\?".contains(letter);
-    let name = name.replace(unfit, "_");
+/// Replaces the characters that are unsafe in a file name or a C string literal, and keeps the last 200 bytes.
+fn safe_file_name(name: &str) -> String {
+    let is_unsafe = |letter: char| letter.is_control() || "\"/\\?".contains(letter);
+    let name = name.replace(is_unsafe, "_");
     let name = &name[name.ceil_char_boundary(name.len().saturating_sub(200))..];
     if name.trim_matches(['.', ' ']).is_empty() { "kernel.c" } else { name }.to_owned()
 }
 
+/// Checks the macros, the names of the headers, the options and the template instances.
 fn check_settings(source: &gpu_core::Source) -> Result<()> {
     let is_one_line =
         |text: &str| !text.contains(['\n', '\r', '\0']) && !text.trim_end().ends_with('\\');
     for (name, value) in &source.defines {
-        let word =
+        let identifier =
             name.split_once('(').filter(|_| name.ends_with(')')).map_or(&name[..], |it| it.0);
-        let is_word = word.starts_with(|letter: char| !letter.is_ascii_digit())
-            && word.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
-        if !is_word || !is_one_line(name) {
+        let is_identifier = identifier.starts_with(|letter: char| !letter.is_ascii_digit())
+            && identifier.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+        if !is_identifier || !is_one_line(name) {
             return Err(invalid(format!("{name:?} cannot be the name of a macro")));
         }
         if !is_one_line(value) {
