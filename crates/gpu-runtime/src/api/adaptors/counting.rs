@@ -6,8 +6,26 @@ use gpu_core::{Error, ErrorKind, Result};
 
 use super::{Adaptor, Request};
 
-/// Counts buffers of every kind. What the pool has reserved for them, and its largest free block, are in
-/// [`Device::pool_stats`](crate::Device::pool_stats).
+/// Counts a device's buffers and their bytes, over all kinds of memory.
+///
+/// The sizes are those that were requested. [`Device::pool_stats`](crate::Device::pool_stats) gives the memory that the
+/// pool has reserved, and its largest free block.
+///
+/// ```
+/// use std::sync::Arc;
+/// use gpu_runtime::{Device, adaptors::Statistics};
+///
+/// let statistics = Arc::new(Statistics::default());
+/// let stream = Device::builder().adaptor(statistics.clone()).open()?.stream();
+///
+/// let _live = stream.alloc::<f32>(100)?;
+/// drop(stream.alloc::<u8>(50)?);
+/// assert_eq!(statistics.used(), 400);
+/// assert_eq!(statistics.peak(), 450);
+/// assert_eq!(statistics.allocations(), 2);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+#[doc(alias("statistics_resource_adaptor"))]
 #[derive(Debug, Default)]
 pub struct Statistics {
     used: AtomicUsize,
@@ -15,7 +33,24 @@ pub struct Statistics {
     allocations: AtomicUsize,
 }
 
-/// Refuses a buffer that would take the bytes in live ones past a limit. Several devices may share one.
+/// Limits the total size of live buffers. An allocation that would exceed the limit fails with
+/// [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
+///
+/// Several devices may share one `Limit`, which then applies to their sum.
+///
+/// ```
+/// use std::sync::Arc;
+/// use gpu_runtime::{Device, ErrorKind, adaptors::Limit};
+///
+/// let stream = Device::builder().adaptor(Arc::new(Limit::new(1000))).open()?.stream();
+///
+/// let first = stream.alloc::<u8>(600)?;
+/// assert_eq!(stream.alloc::<u8>(600).unwrap_err().kind(), ErrorKind::OutOfMemory);
+/// drop(first);
+/// assert!(stream.alloc::<u8>(600).is_ok());
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+#[doc(alias("limiting_resource_adaptor"))]
 #[derive(Debug)]
 pub struct Limit {
     bytes: usize,
@@ -23,17 +58,19 @@ pub struct Limit {
 }
 
 impl Statistics {
-    /// Bytes in live buffers.
+    /// Returns the total size of the live buffers, in bytes.
+    #[doc(alias("memory_allocated"))]
     pub fn used(&self) -> usize {
         self.used.load(Relaxed)
     }
 
-    /// The most that has been.
+    /// Returns the highest value that [`used`](Self::used) has reached.
+    #[doc(alias("max_memory_allocated"))]
     pub fn peak(&self) -> usize {
         self.peak.load(Relaxed)
     }
 
-    /// How many buffers there have been.
+    /// Returns the number of buffers allocated so far, including those that have been dropped.
     pub fn allocations(&self) -> usize {
         self.allocations.load(Relaxed)
     }
@@ -52,7 +89,7 @@ impl Adaptor for Statistics {
 }
 
 impl Limit {
-    /// A limit of `bytes`.
+    /// Creates a limit of `bytes`.
     pub fn new(bytes: usize) -> Self {
         Self { bytes, used: AtomicUsize::new(0) }
     }

@@ -19,35 +19,60 @@ const KINDS: [(&str, MemoryKind); 4] = [
     ("mapped", MemoryKind::Mapped),
     ("managed", MemoryKind::Managed),
 ];
-/// A log may have had any number of short-lived streams. Past this many, a replay reuses them.
+/// The most streams that a replay creates. A log may name any number of short-lived streams, which then share these.
 const MAX_STREAMS: usize = 64;
 
-/// Writes a line of text for every allocation and every free.
+/// Writes a line of text for every allocation and every free. [`replay`] repeats such a log as a benchmark.
+///
+/// ```
+/// use std::{fs, sync::Arc};
+/// use gpu_runtime::{Device, adaptors::AllocationLog};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("allocations.log");
+/// let log = Arc::new(AllocationLog::new(fs::File::create(&path)?));
+/// let device = Device::builder().adaptor(log.clone()).open()?;
+/// drop(device.stream().alloc::<u8>(4096)?);
+/// log.flush()?;
+///
+/// // A header, `alloc ID STREAM KIND BYTES`, and `free ID`.
+/// let text = fs::read_to_string(&path)?;
+/// let lines: Vec<&str> = text.lines().collect();
+/// assert!(lines[1].starts_with("alloc ") && lines[1].ends_with(" device 4096"));
+/// assert!(lines[2].starts_with("free "));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[doc(alias("logging_resource_adaptor"))]
 pub struct AllocationLog(Mutex<(Output, Result<()>)>);
 
 type Output = BufWriter<Box<dyn Write + Send>>;
 
 impl AllocationLog {
-    /// A log that goes to `output`, which it buffers.
+    /// Creates a log that writes to `output` through a buffer.
     pub fn new(output: impl Write + Send + 'static) -> Self {
         let log = Self(Mutex::new((BufWriter::new(Box::new(output)), Ok(()))));
-        let _ = log.with(|output| writeln!(output, "{HEADER} {VERSION}"));
+        let _ = log.try_write(|output| writeln!(output, "{HEADER} {VERSION}"));
         log
     }
 
-    /// Writes out what is buffered, and reports the first failure to write, after which the log stopped.
+    /// Writes the buffered lines to the output.
+    ///
+    /// # Errors
+    /// [`Io`](crate::ErrorKind::Io) if this write or any earlier one has failed. The log stops at its first failure,
+    /// and allocations still succeed.
     pub fn flush(&self) -> Result<()> {
-        self.with(Write::flush)
+        self.try_write(Write::flush)
     }
 
-    fn with(&self, write: impl FnOnce(&mut Output) -> io::Result<()>) -> Result<()> {
-        let (output, health) = &mut *self.0.lock();
-        if health.is_ok() {
-            *health = write(output).map_err(|error| {
+    /// Calls `write` unless an earlier write has failed, and returns the first failure.
+    fn try_write(&self, write: impl FnOnce(&mut Output) -> io::Result<()>) -> Result<()> {
+        let (output, status) = &mut *self.0.lock();
+        if status.is_ok() {
+            *status = write(output).map_err(|error| {
                 Error::new(ErrorKind::Io, format!("cannot write the allocation log: {error}"))
             });
         }
-        health.clone()
+        status.clone()
     }
 }
 
@@ -55,13 +80,13 @@ impl Adaptor for AllocationLog {
     fn allocated(&self, it: &Request) {
         let kind =
             KINDS.iter().find(|(_, kind)| *kind == it.kind()).map_or("device", |(name, _)| name);
-        let _ = self.with(|output| {
+        let _ = self.try_write(|output| {
             writeln!(output, "alloc {} {} {kind} {}", it.id(), it.stream(), it.bytes())
         });
     }
 
     fn freed(&self, it: &Request) {
-        let _ = self.with(|output| writeln!(output, "free {}", it.id()));
+        let _ = self.try_write(|output| writeln!(output, "free {}", it.id()));
     }
 }
 
@@ -71,34 +96,54 @@ impl fmt::Debug for AllocationLog {
     }
 }
 
-/// What replaying a log took.
+/// The measurements that [`replay`] returns.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Replay {
-    /// Allocations and frees together.
+    /// The number of allocations plus the number of frees.
     pub operations: usize,
-    /// The time for them, with reading the log left out.
+    /// The time that the operations took, excluding the time to read the log.
     pub elapsed: Duration,
-    /// The most bytes that were in live buffers.
+    /// The highest total size of the live buffers, in bytes.
     pub peak_used: usize,
 }
 
-/// A buffer is known by the place of its allocation among the others, and a stream likewise.
+/// One line of a log. Buffers and streams are renumbered from zero, in order of first appearance.
 pub(crate) enum Step {
     Alloc { stream: usize, kind: MemoryKind, bytes: usize },
     Free(usize),
 }
 
-/// Makes a log's allocations and frees on `device`, in order and on one thread.
+/// Repeats the allocations and frees of an [`AllocationLog`] on `device`, and times them.
+///
+/// They run in order, on the calling thread and on at most 64 new streams.
+///
+/// ```
+/// use gpu_runtime::{Device, adaptors};
+///
+/// let log = "gpu-runtime allocation log 1
+/// alloc 1 1 device 4096
+/// alloc 2 1 device 1024
+/// free 1";
+/// let replay = adaptors::replay(log.as_bytes(), &Device::open_default()?)?;
+/// assert_eq!(replay.operations, 3);
+/// assert_eq!(replay.peak_used, 5120);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
 ///
 /// # Errors
-/// [`InvalidValue`](ErrorKind::InvalidValue), which names the line, before anything is allocated.
+/// - [`InvalidValue`](crate::ErrorKind::InvalidValue) if the log is empty, malformed or of another version, and
+///   [`Io`](crate::ErrorKind::Io) if it cannot be read. The message names the line at line_error, and nothing has been
+///   allocated.
+/// - The error of an allocation that fails, such as [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
 pub fn replay(log: impl BufRead, device: &Device) -> Result<Replay> {
     let (steps, streams) = parse(log)?;
     let streams: Vec<_> =
         (0..streams.min(MAX_STREAMS)).map(|_| device.new_stream()).collect::<Result<_>>()?;
     let mut buffers: Vec<Option<Buffer<u8>>> = Vec::with_capacity(steps.len());
-    let (mut used, mut peak_used, start) = (0, 0, Instant::now());
+    let mut used = 0;
+    let mut peak_used = 0;
+    let start = Instant::now();
     for step in &steps {
         match *step {
             Step::Alloc { stream, kind, bytes } => {
@@ -118,24 +163,27 @@ pub fn replay(log: impl BufRead, device: &Device) -> Result<Replay> {
     Ok(Replay { operations: steps.len(), elapsed: start.elapsed(), peak_used })
 }
 
-/// The steps, and how many streams they name.
+/// Parses a log, and returns its steps and the number of streams that they name.
 pub(crate) fn parse(log: impl BufRead) -> Result<(Vec<Step>, usize)> {
-    let (mut steps, mut live, mut streams) = (Vec::new(), HashMap::new(), HashMap::new());
-    let (mut has_header, mut allocations) = (false, 0);
+    let mut steps = Vec::new();
+    let mut live = HashMap::new();
+    let mut streams = HashMap::new();
+    let mut has_header = false;
+    let mut allocations = 0;
     for (number, line) in (1_u64..).zip(log.lines()) {
-        let fault = |kind, what: &str| {
+        let line_error = |kind, what: &str| {
             Error::new(kind, format!("line {number} of the allocation log: {what}"))
         };
-        let invalid = |what: &str| fault(ErrorKind::InvalidValue, what);
-        let line = line.map_err(|error| fault(ErrorKind::Io, &error.to_string()))?;
+        let invalid = |what: &str| line_error(ErrorKind::InvalidValue, what);
+        let line = line.map_err(|error| line_error(ErrorKind::Io, &error.to_string()))?;
         let line = line.trim_start_matches('\u{feff}').trim();
-        let whole = |word: &str| {
+        let integer = |word: &str| {
             word.parse::<u64>().map_err(|_| invalid(&format!("`{word}` is not a whole number")))
         };
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             [] => {}
             _ if !has_header => {
-                match line.strip_prefix(HEADER).map(str::trim).map(whole).transpose()? {
+                match line.strip_prefix(HEADER).map(str::trim).map(integer).transpose()? {
                     Some(VERSION) => has_header = true,
                     Some(version) => {
                         return Err(invalid(&format!(
@@ -150,27 +198,27 @@ pub(crate) fn parse(log: impl BufRead) -> Result<(Vec<Step>, usize)> {
                     .into_iter()
                     .find(|(name, _)| *name == kind)
                     .ok_or_else(|| invalid(&format!("`{kind}` is no kind of memory")))?;
-                if live.insert(whole(id)?, allocations).is_some() {
+                if live.insert(integer(id)?, allocations).is_some() {
                     return Err(invalid(&format!("buffer {id} is allocated twice")));
                 }
                 allocations += 1;
                 let next = streams.len();
-                let stream = *streams.entry(whole(stream)?).or_insert(next);
+                let stream = *streams.entry(integer(stream)?).or_insert(next);
                 steps.push(Step::Alloc {
                     stream,
                     kind,
-                    bytes: usize::try_from(whole(bytes)?).unwrap_or(usize::MAX),
+                    bytes: usize::try_from(integer(bytes)?).unwrap_or(usize::MAX),
                 });
             }
             ["free", id] => steps.push(Step::Free(
-                live.remove(&whole(id)?)
+                live.remove(&integer(id)?)
                     .ok_or_else(|| invalid(&format!("buffer {id} is not allocated")))?,
             )),
             _ => return Err(invalid("expected `alloc ID STREAM KIND BYTES` or `free ID`")),
         }
     }
-    match has_header {
-        true => Ok((steps, streams.len())),
-        false => Err(Error::new(ErrorKind::InvalidValue, "the allocation log is empty")),
+    if !has_header {
+        return Err(Error::new(ErrorKind::InvalidValue, "the allocation log is empty"));
     }
+    Ok((steps, streams.len()))
 }

@@ -1,11 +1,13 @@
-//! DLPack's C structures, and its numbers for types and devices.
+//! DLPack's C structures, and its codes for element types and device types.
 
 use std::ffi::c_void;
 use std::fmt;
 
 use gpu_core::MemoryKind;
 
+/// `DLPACK_MAJOR_VERSION`.
 pub(super) const MAJOR: u32 = 1;
+/// `DLPACK_FLAG_BITMASK_READ_ONLY`.
 pub(super) const READ_ONLY: u64 = 1;
 
 /// `DLTensor`.
@@ -43,54 +45,56 @@ pub(super) struct Legacy {
 #[derive(Clone, Copy, PartialEq)]
 #[repr(C)]
 pub(super) struct DlDevice {
-    sort: i32,
-    number: i32,
+    device_type: i32,
+    device_id: i32,
 }
 
-/// `DLDataType`. Public only because a sealed trait names it.
+/// `DLDataType`. It is `pub` only because a sealed trait names it.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(C)]
 pub struct Type {
     pub(super) code: u8,
     pub(super) bits: u8,
+    /// The number of components of a vector type, or 1 for a scalar.
     pub(super) lanes: u16,
 }
 
-/// A backend, the kind of its memory, DLPack's number for that, and its name.
+/// Each row has a backend, a kind of its memory, the `DLDeviceType` of that memory, and the name that messages use.
 const DEVICE_TYPES: [(&str, MemoryKind, i32, &str); 7] = [
     ("cuda", MemoryKind::Device, 2, "cuda"),
     ("cuda", MemoryKind::Managed, 13, "managed memory of cuda"),
     ("hip", MemoryKind::Device, 10, "hip"),
     ("hip", MemoryKind::Managed, 10, "hip"),
     ("opencl", MemoryKind::Device, DlDevice::OPENCL, "opencl"),
-    ("host", MemoryKind::Device, DlDevice::CPU.sort, "cpu"),
-    ("host", MemoryKind::Managed, DlDevice::CPU.sort, "cpu"),
+    ("host", MemoryKind::Device, DlDevice::CPU.device_type, "cpu"),
+    ("host", MemoryKind::Managed, DlDevice::CPU.device_type, "cpu"),
 ];
 
 impl DlDevice {
-    pub(super) const CPU: Self = Self { sort: 1, number: 0 };
+    pub(super) const CPU: Self = Self { device_type: 1, device_id: 0 };
     const OPENCL: i32 = 4;
 
-    /// Whatever else there is, the host reaches.
+    /// Returns the DLPack device for a backend's memory of that kind. Memory that is not in `DEVICE_TYPES`, such as
+    /// pinned or mapped memory, is accessible to the host and so counts as the CPU's.
     pub(super) fn of(backend: &str, path: &[u32], kind: MemoryKind) -> Self {
         let found = DEVICE_TYPES.iter().find(|it| (it.0, it.1) == (backend, kind));
         found.map_or(Self::CPU, |it| Self {
-            sort: it.2,
-            number: path.last().map_or(0, |&last| last as i32),
+            device_type: it.2,
+            device_id: path.last().map_or(0, |&last| last as i32),
         })
     }
 
-    /// Whether the data is a `cl_mem`.
-    pub(super) fn has_objects(self) -> bool {
-        self.sort == Self::OPENCL
+    /// Whether a tensor's `data` on this device is a `cl_mem` rather than an address.
+    pub(super) fn uses_cl_mem(self) -> bool {
+        self.device_type == Self::OPENCL
     }
 }
 
 impl fmt::Display for DlDevice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match DEVICE_TYPES.iter().find(|it| it.2 == self.sort) {
-            Some(it) => write!(f, "{}:{}", it.3, self.number),
-            None => write!(f, "a device of DLPack's type {}", self.sort),
+        match DEVICE_TYPES.iter().find(|it| it.2 == self.device_type) {
+            Some(it) => write!(f, "{}:{}", it.3, self.device_id),
+            None => write!(f, "a device of DLPack's type {}", self.device_type),
         }
     }
 }

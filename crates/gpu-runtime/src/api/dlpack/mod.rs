@@ -1,8 +1,9 @@
-//! Sharing tensors with PyTorch, CuPy, JAX and others through DLPack, with no copy.
+//! Shares tensors with PyTorch, CuPy, JAX and other libraries through DLPack, with no copy. Requires the Cargo feature
+//! `dlpack`.
 //!
-//! [`View::to_dlpack`](crate::View::to_dlpack) and [`ViewMut::to_dlpack_mut`](crate::ViewMut::to_dlpack_mut) export,
-//! and [`Stream::import_dlpack`](crate::Stream::import_dlpack) imports. The example `dlpack_library` does both
-//! for Python.
+//! [`View::to_dlpack`](crate::View::to_dlpack) and [`ViewMut::to_dlpack_mut`](crate::ViewMut::to_dlpack_mut) export a
+//! [`Tensor`], and [`Stream::import_dlpack`](crate::Stream::import_dlpack) imports one. The example program
+//! `dlpack_library` does both for Python.
 
 mod abi;
 mod exchange;
@@ -18,7 +19,9 @@ use gpu_core::{Error, ErrorKind, Result};
 use self::abi::{Description, Legacy, Versioned};
 pub(crate) use self::exchange::memory_to_import;
 
-/// A type that DLPack has a name for: the integers and floats, and with the feature `half`, `f16` and `bf16`.
+/// An element type that DLPack can describe: the fixed-width integers of up to 64 bits, `f32` and `f64`. The Cargo
+/// feature `half` adds `f16` and `bf16`.
+#[doc(alias("DLDataType"))]
 pub trait Element: Pod + sealed::Sealed {}
 
 mod sealed {
@@ -43,7 +46,29 @@ elements!(2: half::f16);
 #[cfg(feature = "half")]
 elements!(4: half::bf16);
 
-/// A tensor of any library's, which is given back to it when the last clone, export and import has gone.
+/// A reference-counted DLPack tensor, made by this library or by another. Requires the Cargo feature `dlpack`.
+///
+/// The tensor is released, by calling its producer's deleter, once every clone, raw export and imported buffer of it
+/// has gone.
+///
+/// ```
+/// use gpu_runtime::{Device, dlpack::Tensor};
+///
+/// let stream = Device::open_default()?.stream();
+/// let buffer = stream.upload(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+///
+/// // The producer passes on this pointer. In Python it travels in a capsule.
+/// let raw = buffer.as_view().to_dlpack(&[2, 3])?.into_raw();
+///
+/// // SAFETY: `raw` is a `DLManagedTensorVersioned`, and is not used again.
+/// let tensor = unsafe { Tensor::from_raw(raw)? };
+/// assert_eq!(tensor.shape(), [2, 3]);
+/// // SAFETY: the work on the tensor has finished, and nothing writes it.
+/// let imported = unsafe { stream.import_dlpack::<f32>(&tensor)? };
+/// assert_eq!(stream.download(&imported)?, [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+#[doc(alias("DLTensor", "DLManagedTensor", "DLManagedTensorVersioned"))]
 #[derive(Clone)]
 pub struct Tensor(Arc<Shared>);
 
@@ -55,20 +80,22 @@ struct Shared {
     release: Option<Box<dyn FnOnce()>>,
 }
 
-// SAFETY: the pointers are only carried, and DLPack lets any thread give a tensor back.
+// SAFETY: the pointers in the description are stored but never dereferenced, and DLPack lets any thread call a deleter.
 unsafe impl Send for Shared {}
-// SAFETY: as for `Send`; only the drop touches `release`.
+// SAFETY: as for `Send`. Only `drop` touches `release`.
 unsafe impl Sync for Shared {}
 
 impl Tensor {
-    /// Takes over a `DLManagedTensorVersioned`: what a Python capsule named `dltensor_versioned` holds.
+    /// Takes ownership of a `DLManagedTensorVersioned`, such as a Python capsule named `dltensor_versioned` holds.
     ///
     /// # Errors
-    /// [`InvalidValue`](ErrorKind::InvalidValue) for null or a bad shape, and [`Unsupported`](ErrorKind::Unsupported)
-    /// for a later major version. The caller still owns the tensor then.
+    /// [`InvalidValue`](crate::ErrorKind::InvalidValue) if the pointer is null or the shape is missing, negative or too
+    /// large, and [`Unsupported`](crate::ErrorKind::Unsupported) if the major version is not 1. After an error, the
+    /// caller still owns the tensor.
     ///
     /// # Safety
-    /// The pointer is null or to such a structure, which the caller owns and does not use again.
+    /// `tensor` is null or points to a valid `DLManagedTensorVersioned` that the caller owns. If the call succeeds, the
+    /// caller must not use it again.
     pub unsafe fn from_raw(tensor: *mut c_void) -> Result<Self> {
         let tensor = non_null::<Versioned>(tensor)?;
         // SAFETY: passed on to the caller. The later fields are read only if the version has them.
@@ -80,31 +107,44 @@ impl Tensor {
                 );
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }
-            let release = move || (*tensor).delete.into_iter().for_each(|delete| delete(tensor));
-            Self::describing((*tensor).description, (*tensor).flags, Box::new(release))
+            let release = move || {
+                if let Some(delete) = (*tensor).delete {
+                    delete(tensor);
+                }
+            };
+            Self::from_description((*tensor).description, (*tensor).flags, Box::new(release))
         }
     }
 
-    /// As [`from_raw`](Self::from_raw), for a `DLManagedTensor`: what a capsule named `dltensor` holds.
+    /// Takes ownership of a `DLManagedTensor`, such as a Python capsule named `dltensor` holds.
+    ///
+    /// # Errors
+    /// [`InvalidValue`](crate::ErrorKind::InvalidValue) if the pointer is null or the shape is missing, negative or too
+    /// large. After an error, the caller still owns the tensor.
     ///
     /// # Safety
-    /// As for `from_raw`.
+    /// As for [`from_raw`](Self::from_raw), but the structure is a `DLManagedTensor`.
     pub unsafe fn from_raw_legacy(tensor: *mut c_void) -> Result<Self> {
         let tensor = non_null::<Legacy>(tensor)?;
         // SAFETY: passed on to the caller.
         unsafe {
-            let release = move || (*tensor).delete.into_iter().for_each(|delete| delete(tensor));
-            Self::describing((*tensor).description, 0, Box::new(release))
+            let release = move || {
+                if let Some(delete) = (*tensor).delete {
+                    delete(tensor);
+                }
+            };
+            Self::from_description((*tensor).description, 0, Box::new(release))
         }
     }
 
-    /// Gives a `DLManagedTensorVersioned`, whose new owner must call its deleter.
+    /// Converts the tensor into a pointer to a `DLManagedTensorVersioned`. The receiver must call its deleter.
     pub fn into_raw(self) -> *mut c_void {
         unsafe extern "C" fn delete(tensor: *mut Versioned) {
             // SAFETY: these are the two boxes that are made below, and a deleter is called once.
             drop(unsafe { Box::from_raw(Box::from_raw(tensor).context.cast::<Tensor>()) });
         }
-        let (description, flags) = (self.description(), self.0.flags);
+        let description = self.description();
+        let flags = self.0.flags;
         let context = Box::into_raw(Box::new(self)).cast();
         Box::into_raw(Box::new(Versioned {
             version: [abi::MAJOR, 0],
@@ -116,7 +156,9 @@ impl Tensor {
         .cast()
     }
 
-    /// As [`into_raw`](Self::into_raw), for a `DLManagedTensor`, which cannot say that it is read-only.
+    /// Converts the tensor into a pointer to a `DLManagedTensor`. The receiver must call its deleter.
+    ///
+    /// This older format has no read-only flag, so the receiver cannot tell that it must not write a read-only tensor.
     pub fn into_raw_legacy(self) -> *mut c_void {
         unsafe extern "C" fn delete(tensor: *mut Legacy) {
             // SAFETY: these are the two boxes that are made below, and a deleter is called once.
@@ -127,28 +169,31 @@ impl Tensor {
         Box::into_raw(Box::new(Legacy { description, context, delete: Some(delete) })).cast()
     }
 
-    /// The length of each axis.
+    /// Returns the length of each axis.
     pub fn shape(&self) -> Vec<usize> {
         self.0.shape.iter().map(|&len| len as usize).collect()
     }
 
-    /// Whether its maker forbids writing it.
+    /// Returns whether the tensor's producer forbids writing to it.
     pub fn is_read_only(&self) -> bool {
         self.0.flags & abi::READ_ONLY != 0
     }
 
+    /// Copies the shape and the strides out of `description`. After an error, `release` is dropped without being
+    /// called.
+    ///
     /// # Safety
-    /// The description's lists are null, or have an entry for each axis.
-    unsafe fn describing(
+    /// The description's `shape` and `strides` are each null, or have an entry for each axis.
+    unsafe fn from_description(
         description: Description,
         flags: u64,
         release: Box<dyn FnOnce()>,
     ) -> Result<Self> {
         let list = |start: *mut i64| match usize::try_from(description.axes).ok()? {
             0 => Some(Vec::new()),
+            _ if start.is_null() => None,
             // SAFETY: passed on to the caller.
-            axes => (!start.is_null())
-                .then(|| unsafe { std::slice::from_raw_parts(start, axes) }.to_vec()),
+            axes => Some(unsafe { std::slice::from_raw_parts(start, axes) }.to_vec()),
         };
         let unusable = || {
             Error::new(
@@ -162,6 +207,7 @@ impl Tensor {
         Ok(Self(Arc::new(Shared { description, shape, strides, flags, release: Some(release) })))
     }
 
+    /// Returns the description, pointing to this tensor's own copies of the shape and the strides.
     fn description(&self) -> Description {
         let Shared { description, shape, strides, .. } = &*self.0;
         Description {
@@ -172,9 +218,10 @@ impl Tensor {
     }
 }
 
-/// Those of row-major order, unless the shape is negative or its elements cannot be counted.
+/// Returns the strides of a contiguous row-major tensor, or `None` if a length is negative or their product overflows.
 fn packed_strides(shape: &[i64]) -> Option<Vec<i64>> {
-    let (mut strides, mut inner) = (vec![0; shape.len()], 1_i64);
+    let mut strides = vec![0; shape.len()];
+    let mut inner = 1_i64;
     for (stride, &len) in strides.iter_mut().zip(shape).rev() {
         *stride = inner;
         inner = inner.checked_mul(len.max(1)).filter(|_| len >= 0)?;
@@ -190,7 +237,9 @@ fn non_null<T>(tensor: *mut c_void) -> Result<*mut T> {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.release.take().into_iter().for_each(|release| release());
+        if let Some(release) = self.release.take() {
+            release();
+        }
     }
 }
 

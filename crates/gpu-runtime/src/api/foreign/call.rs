@@ -1,4 +1,4 @@
-//! A call into a library that puts its own work on the device.
+//! A call into a library that enqueues its own work on the device.
 
 use std::ffi::c_void;
 use std::fmt;
@@ -14,7 +14,34 @@ use crate::memory::Retained;
 use crate::order::{Access, Work};
 use crate::{Stream, View, ViewMut};
 
-/// The settings of a call into another library. See [`Stream::foreign`].
+/// Sets up a call into another GPU library, such as cuBLAS, that is ordered like any other work on a stream.
+///
+/// [`Stream::foreign`] creates one, and [`run`](Self::run) makes the call. Within the call, declare each buffer that
+/// the library reads or writes, and pass the library the [raw stream](ForeignCall::raw_stream).
+///
+/// ```
+/// use std::ffi::c_void;
+///
+/// // Stands in for a library's function, such as `cublasSscal`.
+/// unsafe fn scale(_stream: *mut c_void, len: usize, factor: f32, x: *mut f32) {
+///     // SAFETY: on the host backend, `x` points to `len` elements in ordinary memory.
+///     for element in unsafe { std::slice::from_raw_parts_mut(x, len) } {
+///         *element *= factor;
+///     }
+/// }
+///
+/// let stream = gpu_runtime::Device::open("host")?.stream();
+/// let mut x = stream.upload(&[1.0f32, 2.0])?;
+/// stream.foreign().run(|call| {
+///     let x = call.write(&mut x)?;
+///     // SAFETY: the span is valid until the call ends.
+///     unsafe { scale(call.raw_stream(), x.len(), 10.0, x.device_ptr()) };
+///     Ok(())
+/// })?;
+/// assert_eq!(stream.download(&x)?, [10.0, 20.0]);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+#[doc(alias("cublasSetStream", "hipblasSetStream", "interop"))]
 #[derive(Clone, Copy, Debug)]
 #[must_use = "nothing happens until `run` or `begin`"]
 pub struct Foreign<'a> {
@@ -24,17 +51,19 @@ pub struct Foreign<'a> {
     call_site: &'static Location<'static>,
 }
 
-/// A call into another library that is under way. The device is current on this thread, and
-/// [tracking](crate::tracking) is suspended.
+/// A call into another library that is in progress. [`Foreign::run`] and [`Foreign::begin`] create one.
 ///
-/// Dropping it ends the call, with any error left for [`Device::take_error`](crate::Device::take_error).
+/// While it lasts, the device is current on this thread and [tracking](crate::tracking) is suspended. Dropping it ends
+/// the call, and leaves any error for [`Device::take_error`](crate::Device::take_error).
+#[doc(alias("cudaSetDevice", "cuCtxPushCurrent", "hipSetDevice"))]
 pub struct ForeignCall<'a> {
     settings: Foreign<'a>,
     raw_stream: Option<usize>,
-    /// `None` once it has ended.
+    /// The token from `Context::bind`, or `None` once the call has ended.
     bound: Option<usize>,
-    /// Kept as well as borrowed, so that forgetting the call leaks them rather than lets them be reused.
-    named: Vec<(Retained, bool)>,
+    /// The ranges that the library uses, each with whether it is written. They are retained as well as borrowed, so
+    /// that `mem::forget` on the call leaks the memory rather than letting it be reused.
+    declared: Vec<(Retained, bool)>,
     _suspension: Suspension,
     _borrows: PhantomData<&'a mut [u8]>,
 }
@@ -44,24 +73,29 @@ impl<'a> Foreign<'a> {
         Self { stream, null_stream: true, synchronize: false, call_site }
     }
 
-    /// Whether work on CUDA's or HIP's null stream is ordered too, as it is by default. For a library that uses
-    /// only the stream that it is given, turning this off lets calls on different streams overlap.
+    /// Sets whether the library's work on CUDA's or HIP's null stream is ordered too. The default is `true`.
+    ///
+    /// If the library uses only the stream that it is given, `false` lets calls on different streams overlap.
+    #[doc(alias("cudaStreamLegacy"))]
     pub fn null_stream(self, ordered: bool) -> Self {
         Self { null_stream: ordered, ..self }
     }
 
-    /// Whether to wait for this stream before the call and for the whole device after it, which orders a library
-    /// that has streams of its own. By default that is done only where the host cannot use managed memory while
-    /// kernels run.
+    /// Sets whether to wait for this stream before the call, and for the whole device after it. Use this for a library
+    /// that has streams of its own.
+    ///
+    /// The default is `false`. A CUDA or HIP device whose managed memory the host cannot use while kernels run always
+    /// waits.
     pub fn synchronize(self, synchronize: bool) -> Self {
         Self { synchronize, ..self }
     }
 
-    /// Makes the call in a closure.
+    /// Begins the call, runs `library`, and ends the call. See [`Foreign`] for an example.
     ///
     /// # Errors
-    /// The closure's error, as [`Foreign`](ErrorKind::Foreign) unless it is one of ours; or else the driver's.
-    /// Either names the call site.
+    /// If `library` fails with this crate's [`Error`], that is returned with its kind unchanged. Any other error of
+    /// `library` becomes [`Foreign`](crate::ErrorKind::Foreign). Otherwise the errors are those of
+    /// [`begin`](Self::begin) and [`ForeignCall::finish`]. The message names the call site.
     pub fn run<R>(
         self,
         library: impl FnOnce(
@@ -71,7 +105,7 @@ impl<'a> Foreign<'a> {
         let mut call = self.begin()?;
         let outcome = library(&mut call).map_err(|error| {
             let ours = error.downcast::<Error>().map(|ours| *ours);
-            self.locate(
+            self.add_call_site(
                 ours.unwrap_or_else(|theirs| Error::new(ErrorKind::Foreign, theirs.to_string())),
             )
         });
@@ -79,68 +113,102 @@ impl<'a> Foreign<'a> {
         outcome.and_then(|value| finished.map(|()| value))
     }
 
-    /// Begins the call, for code that does not fit in a closure.
+    /// Begins the call, for code that does not fit in a closure. [`ForeignCall::finish`] ends it.
+    ///
+    /// ```
+    /// let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let x = stream.zeros::<f32>(8)?;
+    ///
+    /// let mut call = stream.foreign().begin()?;
+    /// let span = call.read(&x)?;
+    /// assert_eq!(span.len(), 8);
+    /// // Call the library here, with `call.raw_stream()` and `span.device_ptr()`.
+    /// call.finish()?;
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// The driver's error, such as [`DeviceLost`](crate::ErrorKind::DeviceLost), if the device cannot be made current
+    /// or the stream's earlier work has failed.
     pub fn begin(mut self) -> Result<ForeignCall<'a>> {
         let driver = &self.stream.device_state().driver;
-        let raw_stream = self.stream.raw_queue().map_err(|error| self.locate(error))?;
+        let raw_stream = self.stream.raw_queue().map_err(|error| self.add_call_site(error))?;
         let (has_null, bound) = driver
             .call(|context| Ok((context.default_queue().is_some(), context.bind()?)))
-            .map_err(|error| self.locate(error))?;
+            .map_err(|error| self.add_call_site(error))?;
         self.synchronize |= has_null && !driver.properties.has_managed_memory;
-        let (named, _suspension) = (Vec::new(), tracking::suspend());
+        let declared = Vec::new();
+        let _suspension = tracking::suspend();
         let call = ForeignCall {
             settings: self,
             raw_stream,
             bound: Some(bound),
-            named,
+            declared,
             _suspension,
             _borrows: PhantomData,
         };
-        call.admit(&[]).map_err(|error| self.locate(error))?;
+        call.order_library_after(&[]).map_err(|error| self.add_call_site(error))?;
         Ok(call)
     }
 
-    fn locate(&self, error: Error) -> Error {
+    fn add_call_site(&self, error: Error) -> Error {
         error.with_context(format_args!("in the foreign call at {}", self.call_site))
     }
 }
 
 impl<'a> ForeignCall<'a> {
-    /// The `CUstream`, `hipStream_t` or `cl_command_queue` to give the library. On the host it is null, and the
-    /// library uses the memory at once.
+    /// Returns the `CUstream`, `hipStream_t` or `cl_command_queue` to pass to the library.
+    ///
+    /// On the host backend it is null, and the library may use the memory immediately.
     pub fn raw_stream(&self) -> *mut c_void {
         self.raw_stream.unwrap_or(0) as _
     }
 
-    /// Names elements that the library will read. Its work from here on comes after whatever writes them.
+    /// Declares that the library will read `elements`, and returns their pointers. The library's work from here on runs
+    /// after the earlier work that writes them.
+    ///
+    /// # Errors
+    /// [`WrongDevice`](crate::ErrorKind::WrongDevice) if they belong to another device, and
+    /// [`InUse`](crate::ErrorKind::InUse) if a guard or a loan conflicts with the read.
     pub fn read<T: Pod>(&mut self, elements: impl Into<View<'a, T>>) -> Result<RawSpan<T>> {
-        self.name(elements.into(), false)
+        self.declare(elements.into(), false)
     }
 
-    /// Names elements that the library will write, and perhaps read.
+    /// Declares that the library will write `elements`, and perhaps read them, and returns their pointers. The
+    /// library's work from here on runs after all earlier work on them.
+    ///
+    /// # Errors
+    /// [`WrongDevice`](crate::ErrorKind::WrongDevice) if they belong to another device, and
+    /// [`InUse`](crate::ErrorKind::InUse) if a guard or a loan covers any of them.
     pub fn write<T: Pod>(&mut self, elements: impl Into<ViewMut<'a, T>>) -> Result<RawSpan<T>> {
-        self.name(elements.into().into_view(), true)
+        self.declare(elements.into().into_view(), true)
     }
 
-    /// Ends the call. Later work on what it named comes after the library's.
+    /// Ends the call. Later work on the declared elements runs after the library's work.
+    ///
+    /// # Errors
+    /// The driver's error, such as [`DeviceLost`](crate::ErrorKind::DeviceLost). If the library's work then cannot be
+    /// shown to have finished, the declared memory is leaked.
     pub fn finish(mut self) -> Result<()> {
         self.end()
     }
 
-    fn name<T: Pod>(&mut self, view: View<'_, T>, write: bool) -> Result<RawSpan<T>> {
+    fn declare<T: Pod>(&mut self, view: View<'_, T>, write: bool) -> Result<RawSpan<T>> {
         let extent = self.settings.stream.extent_of(view, "the buffer")?;
         if let Some(extent) = extent {
-            self.admit(&[extent.access(write)])?;
-            self.named.push((Retained::new(extent), write));
+            self.order_library_after(&[extent.access(write)])?;
+            self.declared.push((Retained::new(extent), write));
         }
         RawSpan::new(&self.settings.stream.device_state().driver, extent, view.len())
     }
 
-    /// Orders wherever the library may work after the stream, and the stream after what conflicts with `accesses`.
-    fn admit(&self, accesses: &[Access<'_>]) -> Result<()> {
+    /// Makes the stream wait for the work that conflicts with `accesses`. The library may also work on the null stream,
+    /// on its own streams or on the host, so as the settings require, the null stream or this thread then waits for the
+    /// stream.
+    fn order_library_after(&self, accesses: &[Access<'_>]) -> Result<()> {
         let Foreign { stream, null_stream, synchronize, .. } = self.settings;
         stream.timeline().submit(Work { accesses, ..Work::default() }, |context, queue| {
-            // SAFETY: the stream keeps its queue open, and the default one always is.
+            // SAFETY: the stream keeps its queue open, and the null stream is always open.
             context
                 .default_queue()
                 .filter(|_| null_stream)
@@ -156,36 +224,38 @@ impl<'a> ForeignCall<'a> {
         crate::platform::process::check()?;
         // SAFETY: this undoes `begin`, once, and a call never leaves its thread.
         let unbound = driver.call_regardless(|context| unsafe { context.unbind(bound) });
-        let accesses: Vec<_> =
-            self.named.iter().map(|(retained, write)| retained.extent().access(*write)).collect();
+        let accesses: Vec<_> = self
+            .declared
+            .iter()
+            .map(|(retained, write)| retained.extent().access(*write))
+            .collect();
         let recorded = stream.timeline().submit(
             Work { accesses: &accesses, ..Work::default() },
             |context, queue| {
-                // SAFETY: as in `admit`.
+                // SAFETY: as in `order_library_after`.
                 context
                     .default_queue()
                     .filter(|_| null_stream)
                     .map_or(Ok(()), |null| unsafe { chain(context, null, queue) })
             },
         );
-        // After a failure, only a wait shows that the library has finished with the blocks.
-        let waited = (synchronize || recorded.is_err()).then(|| {
+        // If recording failed, only a wait can show that the library has finished with the memory.
+        let waited = if synchronize || recorded.is_err() {
             driver.call(|context| context.wait_for_device()).and_then(|()| stream.synchronize())
-        });
-        if let Some(Err(_)) = waited {
-            std::mem::forget(std::mem::take(&mut self.named));
+        } else {
+            Ok(())
+        };
+        if waited.is_err() {
+            std::mem::forget(std::mem::take(&mut self.declared));
         }
-        unbound
-            .and(recorded)
-            .and(waited.unwrap_or(Ok(())))
-            .map_err(|error| self.settings.locate(error))
+        unbound.and(recorded).and(waited).map_err(|error| self.settings.add_call_site(error))
     }
 }
 
-/// Makes `second`'s later work wait for `first`'s so far.
+/// Makes later work on `second` wait for the work that is on `first` now.
 ///
 /// # Safety
-/// Both queues are live.
+/// Both queues are open.
 unsafe fn chain(context: &dyn Context, first: QueueHandle, second: QueueHandle) -> Result<()> {
     // SAFETY: passed on to the caller. The event is released after its last use.
     unsafe {

@@ -11,14 +11,32 @@ use crate::driver::Driver;
 use crate::memory::{DetachedHostAccess, HostAccess, Retained};
 use crate::{View, ViewMut};
 
-/// A range that another library has, across any number of calls: from `MPI_Irecv` to `MPI_Wait`, say.
+/// Lends memory to another library across any number of calls, such as from `MPI_Irecv` to `MPI_Wait`.
 ///
-/// It borrows nothing. Until it is dropped, conflicting work and guards are refused with
-/// [`InUse`](crate::ErrorKind::InUse), and the memory is not reused, even if its buffer is dropped. Drop it only
-/// when the library has finished.
+/// [`View::lend`] and [`ViewMut::lend_mut`] create one. It does not borrow the buffer. Until it is dropped, conflicting
+/// work and guards fail with [`InUse`](crate::ErrorKind::InUse), and the memory is not reused, even if its buffer is
+/// dropped. Drop it only when the library has finished.
 ///
 /// With [coarse-grained SVM](crate::DeviceInfo::maps_managed_memory), a loan of managed memory conflicts with all work
 /// on any part of its buffer.
+///
+/// ```
+/// use gpu_runtime::{Device, ErrorKind, MemoryKind};
+///
+/// let stream = Device::open_default()?.stream();
+/// let mut inbox = stream.alloc_shared::<u32>(MemoryKind::Pinned, 2)?;
+///
+/// let loan = inbox.as_view_mut().lend_mut()?;
+/// assert_eq!(inbox.read().unwrap_err().kind(), ErrorKind::InUse);
+/// // This stands in for `MPI_Irecv` and `MPI_Wait`.
+/// // SAFETY: the loan gives sole access to two elements of host memory.
+/// unsafe { loan.span().host_ptr().copy_from([4, 2].as_ptr(), 2) };
+/// drop(loan);
+///
+/// assert_eq!(*inbox.read()?, [4, 2]);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+#[doc(alias("MPI"))]
 #[must_use = "dropping it ends the loan at once"]
 pub struct Loan<T> {
     span: RawSpan<T>,
@@ -27,14 +45,34 @@ pub struct Loan<T> {
 }
 
 impl<T: Pod> View<'_, T> {
-    /// Waits for the work that writes these elements, and lends them for reading.
+    /// Waits for the work that writes these elements, and lends them to another library for reading. Other reads may go
+    /// on during the [`Loan`].
+    ///
+    /// ```
+    /// use gpu_runtime::{Device, ErrorKind};
+    ///
+    /// let stream = Device::open_default()?.stream();
+    /// let mut buffer = stream.upload(&[1u32, 2])?;
+    ///
+    /// let _loan = buffer.as_view().lend()?;
+    /// assert_eq!(stream.download(&buffer)?, [1, 2]);
+    /// assert_eq!(stream.fill(&mut buffer, 0).unwrap_err().kind(), ErrorKind::InUse);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`InUse`](crate::ErrorKind::InUse) if a guard or another loan conflicts with this one.
     pub fn lend(&self) -> Result<Loan<T>> {
         Loan::new(*self, false)
     }
 }
 
 impl<T: Pod> ViewMut<'_, T> {
-    /// Waits for all the work on these elements, and lends them for writing.
+    /// Waits for all work on these elements, and lends them to another library for reading and writing. See [`Loan`]
+    /// for an example.
+    ///
+    /// # Errors
+    /// [`InUse`](crate::ErrorKind::InUse) if a guard or another loan covers any of them.
     pub fn lend_mut(&mut self) -> Result<Loan<T>> {
         Loan::new(self.as_view(), true)
     }
@@ -42,16 +80,17 @@ impl<T: Pod> ViewMut<'_, T> {
 
 impl<T: Pod> Loan<T> {
     pub(crate) fn new(view: View<'_, T>, write: bool) -> Result<Self> {
-        let (driver, extent) = (&view.region.device.driver, view.region.extent());
+        let driver = &view.region.device.driver;
+        let extent = view.region.extent();
         driver.check()?;
-        let (span, retained) =
-            (RawSpan::new(driver, extent, view.len())?, extent.map(Retained::new));
+        let span = RawSpan::new(driver, extent, view.len())?;
+        let retained = extent.map(Retained::new);
         let access =
             extent.map(|extent| HostAccess::lend(driver, extent, write)).transpose()?.flatten();
         Ok(Self { span, lent: retained.zip(access), driver: driver.clone() })
     }
 
-    /// Where the elements are.
+    /// Returns the pointers to pass to the library. They are valid until the loan is dropped.
     pub fn span(&self) -> RawSpan<T> {
         self.span
     }
@@ -60,7 +99,8 @@ impl<T: Pod> Loan<T> {
 impl<T> Drop for Loan<T> {
     fn drop(&mut self) {
         if let Some((retained, access)) = self.lent.take() {
-            // SAFETY: it was opened with these, and the borrower may use the memory only until this drop.
+            // SAFETY: the access was opened with this driver and extent, and the library may use the memory only until
+            // the loan is dropped.
             unsafe { access.close(&self.driver, retained.extent()) };
         }
     }

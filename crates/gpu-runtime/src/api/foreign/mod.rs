@@ -1,4 +1,5 @@
-//! The types for working beside other libraries. The calls that make them are in `stream/foreign.rs`.
+//! The types for sharing memory and streams with other libraries. The `Stream` methods that use them are in
+//! `api/stream/foreign.rs`.
 
 mod call;
 mod loan;

@@ -1,4 +1,4 @@
-//! A range of memory, as other libraries take it.
+//! The raw pointers and handles by which another library reaches a range of memory.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -8,7 +8,23 @@ use gpu_core::Result;
 use crate::driver::Driver;
 use crate::memory::Extent;
 
-/// Where a view's elements are, for another library. It is valid until the call or the loan that gave it ends.
+/// The raw pointers and the length of a view, to pass to another library.
+///
+/// They are valid until the [`ForeignCall`](crate::ForeignCall) or the [`Loan`](crate::Loan) that returned them ends.
+///
+/// ```
+/// use gpu_runtime::{Device, MemoryKind};
+///
+/// let stream = Device::open_default()?.stream();
+/// let pinned = stream.alloc_shared::<f32>(MemoryKind::Pinned, 8)?;
+///
+/// let loan = pinned.slice(2..)?.lend()?;
+/// let span = loan.span();
+/// assert_eq!(span.len(), 6);
+/// assert!(!span.host_ptr().is_null());
+/// assert!(span.device_ptr().is_null());
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
 pub struct RawSpan<T> {
     device: usize,
     host: usize,
@@ -32,28 +48,38 @@ impl<T> RawSpan<T> {
         Ok(it)
     }
 
-    /// The pointer that a kernel takes. It is null for an empty view, for pinned memory, and on a device that
-    /// [has no addresses](crate::DeviceInfo::has_addresses).
+    /// Returns the device pointer, as a kernel takes it.
+    ///
+    /// It is null for an empty view, for pinned memory, and on a device that [has no
+    /// addresses](crate::DeviceInfo::has_addresses).
+    #[doc(alias(
+        "CUdeviceptr",
+        "hipDeviceptr_t",
+        "cudaHostGetDevicePointer",
+        "hipHostGetDevicePointer"
+    ))]
     pub fn device_ptr(&self) -> *mut T {
         std::ptr::with_exposed_provenance_mut(self.device)
     }
 
-    /// The host's pointer to pinned, mapped or managed memory, and otherwise null.
+    /// Returns the host pointer to pinned, mapped or managed memory. It is null for device memory and for an empty
+    /// view.
     pub fn host_ptr(&self) -> *mut T {
         std::ptr::with_exposed_provenance_mut(self.host)
     }
 
-    /// On OpenCL, the `cl_mem` that it lies in, and its offset there in bytes.
+    /// Returns the OpenCL `cl_mem` that contains the elements, and their offset in it in bytes. Other backends return
+    /// `None`.
     pub fn cl_mem(&self) -> Option<(*mut std::ffi::c_void, usize)> {
         self.cl_mem.map(|(object, offset)| (object as _, offset))
     }
 
-    /// The number of elements.
+    /// Returns the number of elements.
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// Whether there are no elements.
+    /// Returns whether there are no elements.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }

@@ -1,4 +1,6 @@
-//! Recording a fill with a value that the driver cannot fill with, as copies from a buffer of repeats of the value.
+//! Recording a fill whose value the driver cannot take as a pattern.
+//!
+//! Such a fill becomes copies from a seed, which is a device buffer that holds the value many times over.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,11 +14,12 @@ use crate::{Buffer, Stream};
 
 /// A seed of this size fills most buffers with one copy.
 const LARGE_SEED: usize = 4 << 20;
-/// Once a graph's seeds add up to this, later ones are small, and are doubled in the destination.
+/// Once a graph's seeds would exceed this many bytes, later seeds are small. The fill then copies the seed once, and
+/// repeatedly doubles the filled part of the destination.
 const BUDGET: usize = 8 << 20;
 const SMALL_SEED: usize = 1 << 10;
 
-/// A graph's buffers of repeated values. Fills with the same value share one.
+/// The seeds of one graph. Fills with the same value share a seed.
 #[derive(Default)]
 pub(super) struct Seeds {
     by_value: HashMap<Vec<u8>, Arc<Buffer<u8>>>,
@@ -24,7 +27,7 @@ pub(super) struct Seeds {
 }
 
 impl Seeds {
-    /// Repeats of `value`, for filling `bytes`.
+    /// Returns a seed of `value` for a fill of `bytes`, and creates it if there is none large enough.
     pub(super) fn get(
         &mut self,
         stream: &Stream,
@@ -56,9 +59,9 @@ pub(super) fn repeat(
         graph.copy(dst.part(0, first), seed.part(0, first))?;
         return doublings(dst, first).try_for_each(|(to, from)| graph.copy(to, from));
     }
-    // A graph cannot copy within the host's RAM, so a small seed is doubled on the device.
+    // A graph cannot copy from host memory to host memory, so the doubling happens in scratch memory on the device.
     let large = dst.bytes.min(LARGE_SEED / seed.bytes * seed.bytes);
-    let scratch = (large > seed.bytes).then(|| graph.scratch(0, large)).transpose()?;
+    let scratch = if large > seed.bytes { Some(graph.scratch(0, large)?) } else { None };
     let tile = match scratch.as_ref().and_then(|it| it.as_view().region.extent()) {
         Some(all) => repeat(graph, all.part(0, large), seed).map(|()| all.part(0, large))?,
         None => seed,

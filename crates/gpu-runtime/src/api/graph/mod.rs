@@ -18,25 +18,55 @@ use crate::order::{Access, Work};
 use crate::platform::sync::Mutex;
 use crate::{Device, Module, Stream};
 
-/// Work to [replay](Stream::replay), made by [`Stream::new_graph`].
+/// A recorded sequence of fills, copies and launches that [`Stream::replay`] runs with one call.
 ///
-/// It keeps its buffers and kernels alive, so they may be dropped. Clones are the same graph.
+/// A [`GraphBuilder`] records it. The graph keeps its buffers and kernels alive, so the program may drop its own
+/// handles to them. Clones refer to the same graph.
+///
+/// ```
+/// let device = gpu_runtime::Device::open_default()?;
+/// let stream = device.stream();
+/// let mut input = stream.zeros::<u32>(2)?;
+/// let mut output = stream.zeros::<u32>(2)?;
+///
+/// let mut builder = stream.new_graph();
+/// builder.copy(&mut output, &input)?;
+/// let graph = builder.build()?;
+///
+/// // Each replay reads the buffers afresh, and any stream of the device may run it.
+/// for value in [1, 2] {
+///     stream.fill(&mut input, value)?;
+///     device.new_stream()?.replay(&graph)?;
+///     assert_eq!(stream.download(&output)?, [value, value]);
+/// }
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+#[doc(alias(
+    "cudaGraph_t",
+    "cudaGraphExec_t",
+    "CUgraph",
+    "CUgraphExec",
+    "hipGraph_t",
+    "hipGraphExec_t",
+    "cl_command_buffer_khr"
+))]
 #[derive(Clone)]
 pub struct Graph(Arc<Recorded>);
 
 struct Recorded {
     steps: Vec<Step>,
-    /// What the steps touch, with whether it is written, and with overlaps joined.
+    /// The ranges that the steps access, each with whether it is written. Overlapping ranges are merged.
     footprint: Vec<(Retained, bool)>,
     modules: Vec<Module>,
     executable: Arc<Executable>,
     device: Device,
 }
 
-/// What an unfinished replay needs. Blocks are not among it, since their next owners inherit their uses.
+/// The resources that must outlive an unfinished replay. Blocks need not, because the next buffer to get a block
+/// inherits its unfinished uses and is ordered after them.
 struct Executable {
     driver: Arc<Driver>,
-    /// A driver's graph is not thread-safe.
+    /// The driver's graph, if there is one. It is locked because drivers' graphs are not thread-safe.
     native: Option<Mutex<GraphHandle>>,
     _code: Vec<Arc<Code>>,
 }
@@ -54,12 +84,14 @@ impl Graph {
             let build = || driver.call(|context| unsafe { context.build_graph(commands) });
             device.0.pools.trimming_if_short(build)
         };
-        // A user's copier must see every copy.
-        let native = match (!steps.is_empty() && !driver.has_copier())
-            .then(|| Step::with_commands(&steps, build))
-        {
-            Some(Err(error)) if error.kind() == ErrorKind::Unsupported => None,
-            built => built.transpose()?.map(Mutex::new),
+        // A native graph would bypass a custom copier, which must see every copy.
+        let native = if steps.is_empty() || driver.has_copier() {
+            None
+        } else {
+            match Step::with_commands(&steps, build) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => None,
+                built => Some(Mutex::new(built?)),
+            }
         };
         let _code = modules.iter().map(|module| module.code.clone()).collect();
         let executable = Arc::new(Executable { driver, native, _code });
@@ -83,8 +115,8 @@ impl Graph {
         let accesses: Vec<Access<'_>> =
             buffers.chain(globals.iter().map(|it| Extent::whole(it).access(true))).collect();
         let work = Work { accesses: &accesses, hold: Some(executable), record_event: false };
-        // SAFETY: each step was checked as it was recorded, and whoever recorded a launch vouched for its
-        // replays. The accesses cover the steps, and the executable is held until they have finished.
+        // SAFETY: each step was checked as it was recorded, and the caller of `GraphBuilder::launch` promised that
+        // every replay is sound. The accesses cover the steps, and the executable is held until they have finished.
         let submitted = stream.timeline().submit(work, |context, queue| unsafe {
             match &executable.native {
                 Some(native) => context.launch_graph(queue, *native.lock()),
@@ -98,12 +130,17 @@ impl Graph {
         submitted.map(drop).map_err(|error| error.with_operation("replay"))
     }
 
-    /// Whether the driver runs it as one command, as CUDA and HIP do. Otherwise a replay enqueues each step.
+    /// Returns whether the driver runs the graph as one command, as CUDA and HIP do. Otherwise a replay enqueues each
+    /// step in turn.
+    ///
+    /// An empty graph is never native, nor is one on a device with a custom [copier](crate::DeviceBuilder::copier).
     pub fn is_native(&self) -> bool {
         self.0.executable.native.is_some()
     }
 }
 
+/// Enqueues one step of a graph that is not native.
+///
 /// # Safety
 /// As for the method of `Queues` that the command names.
 unsafe fn enqueue(
@@ -130,7 +167,7 @@ unsafe fn enqueue(
 impl Drop for Executable {
     fn drop(&mut self) {
         if let Some(native) = self.native.take() {
-            // SAFETY: every replay held this until it had finished.
+            // SAFETY: every replay kept this `Executable` alive until it had finished.
             self.driver.release(|context| unsafe { context.release_graph(native.into_inner()) });
         }
     }

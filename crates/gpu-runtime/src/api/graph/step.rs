@@ -1,4 +1,4 @@
-//! One recorded command, which owns what it needs.
+//! One recorded command of a graph, which keeps its memory and its kernel alive.
 
 use gpu_core::{Argument, Command, Geometry, Shape};
 
@@ -13,7 +13,7 @@ pub(super) enum Step {
 }
 
 impl Step {
-    /// Calls `run` with the steps as a backend takes them.
+    /// Converts the steps to backend commands, and calls `run` with them.
     pub(super) fn with_commands<R>(steps: &[Self], run: impl FnOnce(&[Command<'_>]) -> R) -> R {
         let arguments: Vec<Vec<Argument<'_>>> = steps.iter().map(Self::arguments).collect();
         let commands = steps.iter().zip(&arguments).map(|(step, arguments)| match step {
@@ -39,7 +39,8 @@ impl Step {
         args.iter().map(|arg| arg.map(Vec::as_slice, Retained::extent).for_backend()).collect()
     }
 
-    fn touches(&self) -> Vec<(&Retained, bool)> {
+    /// Returns the ranges that the step accesses, each with whether it is written.
+    fn accesses(&self) -> Vec<(&Retained, bool)> {
         match self {
             Self::Copy { dst, src, .. } => vec![(src, false), (dst, true)],
             Self::Fill(dst, _) => vec![(dst, true)],
@@ -48,11 +49,12 @@ impl Step {
     }
 }
 
-/// All that `steps` read and write, in as few ranges as cover exactly that.
+/// Returns the ranges that `steps` access, each with whether it is written. Reads that overlap or touch are merged, and
+/// so are writes.
 pub(super) fn footprint(steps: &[Step]) -> Vec<(Retained, bool)> {
-    let touches = steps.iter().flat_map(Step::touches);
+    let accesses = steps.iter().flat_map(Step::accesses);
     let mut all: Vec<(Retained, bool)> =
-        touches.map(|(retained, write)| (retained.clone(), write)).collect();
+        accesses.map(|(retained, write)| (retained.clone(), write)).collect();
     all.sort_unstable_by_key(|(retained, write)| (*write, retained.sort_key()));
     all.dedup_by(|next, last| next.1 == last.1 && last.0.absorb(&next.0));
     all

@@ -4,14 +4,15 @@ use std::collections::HashSet;
 
 use super::Mirror;
 
+/// Adds a type's C declaration, and returns the type's C name.
 type Declare = fn(&mut Declarations) -> String;
 
-/// C that is being put together. Only derived code uses it.
+/// Collects the C declarations of a type and of the types in it. Only the code that `derive(Mirror)` generates uses it.
 #[derive(Debug, Default)]
 pub struct Declarations {
     text: String,
     seen: HashSet<String>,
-    /// Structs that have only been pointed to so far.
+    /// Structs that have a forward declaration and still need a definition.
     pending: Vec<Declare>,
 }
 
@@ -24,14 +25,15 @@ impl Declarations {
         all.text + "#line 1\n"
     }
 
-    /// Adds `code` unless it is there, or in other declarations that these are joined to.
+    /// Adds `code` unless `key` was added before. An include guard does the same when the user concatenates the
+    /// declarations of several types.
     pub(super) fn once(&mut self, key: &str, code: &str) {
         if self.seen.insert(key.to_owned()) {
             self.text += &format!("#ifndef MIRROR_{key}\n#define MIRROR_{key}\n{code}\n#endif\n");
         }
     }
 
-    /// Names a struct now, and has `declare` complete it later.
+    /// Adds a forward declaration of a struct, and queues `declare` to define it later.
     pub fn announce_struct(&mut self, name: &str, declare: Declare) -> String {
         if !self.seen.contains(name) {
             self.once(name, &format!("typedef struct {name} {name};"));
@@ -40,7 +42,7 @@ impl Declarations {
         name.to_owned()
     }
 
-    /// Completes a struct, and has the compiler check that it has `size`.
+    /// Adds the definition of a struct, and a compile-time check that its size is `size`.
     pub fn declare_struct(
         &mut self,
         name: &str,
@@ -55,7 +57,8 @@ impl Declarations {
                 .map(|(field, declare)| format!("    {} {field};\n", declare(self)))
                 .collect();
             self.once(&key, &format!("struct {name} {{\n{fields}}};"));
-            // Outside the guard, so that a second type of the same name is caught if its size differs.
+            // The check is outside the definition's include guard, so that it catches a second type with the same name
+            // and a different size.
             let check = format!(
                 "typedef char {name}_must_have_{size}_bytes[sizeof({name}) == {size} ? 1 : -1];"
             );

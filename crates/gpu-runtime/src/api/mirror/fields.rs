@@ -95,7 +95,8 @@ macro_rules! slices {
 }
 slices!(Vec<T> => slice, Box<[T]> => slice, Arc<[T]> where T: Clone => shared_slice);
 
-/// It holds an address rather than a pointer, since OpenCL refuses a parameter that is a struct with one.
+/// Declares the C struct for a slice. It holds an integer address rather than a pointer, because OpenCL rejects a
+/// kernel parameter that is a struct with a pointer in it.
 fn declare_slice(element: &str, declarations: &mut Declarations) -> String {
     let name = format!("Slice_{element}");
     let code = format!(

@@ -1,7 +1,10 @@
-//! A mirror's bytes on the device. Structs and small slices are packed into one image, which moves as one
-//! transfer. Large slices of numbers lie behind it, and move straight from and to where they are.
+//! The layout of a mirror in its device buffer, the arena.
 //!
-//! Places are never stored: every walk over a value claims them in the same order.
+//! The arena starts with the image, in which the structs and the small slices are packed so that they move in one
+//! transfer. Large slices of numbers follow the image, and each is copied directly from and to its host memory.
+//!
+//! Offsets are never stored. Every traversal of a value reserves space in the same order, and so computes the same
+//! offsets.
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
@@ -14,60 +17,62 @@ use super::Mirror;
 use crate::api::limits;
 use crate::{Buffer, Stream};
 
+/// A slice of numbers with at least this many bytes is not packed into the image.
 const LARGE: usize = 256 << 10;
 const SMALL_ALIGNMENT: usize = 16;
 const LARGE_ALIGNMENT: usize = 256;
 
-/// Everything about a value that its layout depends on.
+/// The properties of a value that its layout depends on. Values with equal outlines have the same layout.
 #[derive(Default, PartialEq)]
 pub(super) struct Outline {
-    claimed: Claims,
-    /// For each slice, its length and the first slice that shares its storage.
+    reserved: Reserved,
+    /// For each slice, its length and the index of the first slice that shares its storage.
     slices: Vec<(usize, usize)>,
 }
 
-/// Bytes so far in the image, and behind it.
+/// The bytes reserved so far in the image (`small`) and after it (`large`).
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Claims {
+struct Reserved {
     small: usize,
     large: usize,
 }
 
-/// A walk that lays a value out. Only derived code uses it.
+/// Traverses a value to lay it out and write its image. Only the code that `derive(Mirror)` generates uses it.
 pub struct Packer<'a> {
     outline: Outline,
-    /// Empty on a walk that only measures.
+    /// Empty if the traversal only measures the value.
     image: Vec<u8>,
-    /// The addresses of the image and of what lies behind it.
+    /// The device addresses of the image and of the large slices' area.
     bases: (u64, u64),
     depth: usize,
     deepest: usize,
+    /// The large slices, each with its offset in their area.
     large: Vec<(usize, &'a [u8])>,
-    /// For each `Arc`'s storage: which slice had it first, and its address on the device.
+    /// For each `Arc`'s storage, the index of the first slice that has it, and its device address.
     shared: HashMap<Storage, (usize, u64)>,
 }
 
-/// A walk that fills a value in. Only derived code uses it.
+/// Traverses a value to fill it in from the device. Only the code that `derive(Mirror)` generates uses it.
 pub struct Unpacker<'a> {
     stream: &'a Stream,
     arena: &'a Buffer<u8>,
     image: Vec<u8>,
-    claimed: Claims,
-    /// The slices that are still to come. They are followed rather than the value, which a user's
-    /// `Clone` may change on the way.
+    reserved: Reserved,
+    /// The outline's remaining slices. Lengths and sharing come from here and not from the value, because a user's
+    /// `Clone` may change the value during the traversal.
     slices: Iter<'a, (usize, usize)>,
-    /// Where the elements of each `Arc` lie, by the number of the first slice that has them.
-    places: HashMap<usize, Place>,
-    /// The new `Arc`s, by that number and their type.
+    /// The position of each `Arc`'s elements, keyed by the index of the first slice that has them.
+    positions: HashMap<usize, Position>,
+    /// The `Arc`s that have been filled in, keyed by that index and their element type.
     shared: HashMap<(usize, TypeId), Box<dyn Any>>,
 }
 
-/// An `Arc` slice's address and length on the host, and its element type unless that is plain. Plain elements lie on
-/// the device as they do on the host, so all plain types that the storage is cast to share one copy.
+/// Identifies an `Arc` slice by its host address, its length, and its element type unless that is plain. Plain elements
+/// have the same bytes on the host and the device, so all plain types that the storage is cast to share one copy.
 type Storage = (usize, usize, Option<TypeId>);
 
-/// Whether elements lie behind the image, and their offset there or in it.
-type Place = (bool, usize);
+/// Whether a slice is large, and its offset in the large slices' area if so, or else in the image.
+type Position = (bool, usize);
 
 impl Outline {
     pub(super) fn of<T: Mirror>(value: &T) -> Result<Self> {
@@ -77,17 +82,17 @@ impl Outline {
     }
 
     fn image_bytes(&self) -> usize {
-        self.claimed.small.next_multiple_of(LARGE_ALIGNMENT)
+        self.reserved.small.next_multiple_of(LARGE_ALIGNMENT)
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.image_bytes() + self.claimed.large
+        self.image_bytes() + self.reserved.large
     }
 }
 
-impl Claims {
+impl Reserved {
     #[inline]
-    fn claim<T: Mirror>(&mut self, elements: &[T]) -> Place {
+    fn reserve<T: Mirror>(&mut self, elements: &[T]) -> Position {
         let bytes = elements.len() * T::LAYOUT.0;
         let large = bytes >= LARGE && T::plain(elements).is_some();
         let (end, alignment) = if large {
@@ -101,18 +106,20 @@ impl Claims {
     }
 }
 
-/// Returns the top struct's bytes.
+/// Copies `value` into `arena`, and returns the bytes of the top-level struct.
 pub(super) fn upload<T: Mirror>(
     stream: &Stream,
     arena: &mut Buffer<u8>,
     outline: &Outline,
     value: &T,
 ) -> Result<Vec<u8>> {
-    let (base, behind) = (arena.as_view().device_address().unwrap_or(0), outline.image_bytes());
-    let packer = Packer::walk(value, vec![0; behind], (base, base + behind as u64));
-    stream.copy(&mut arena.slice_mut(..behind)?, &packer.image)?;
+    let base = arena.as_view().device_address().unwrap_or(0);
+    let image_bytes = outline.image_bytes();
+    let packer = Packer::walk(value, vec![0; image_bytes], (base, base + image_bytes as u64));
+    stream.copy(&mut arena.slice_mut(..image_bytes)?, &packer.image)?;
     for (at, bytes) in packer.large {
-        stream.copy(&mut arena.slice_mut(behind + at..behind + at + bytes.len())?, bytes)?;
+        let start = image_bytes + at;
+        stream.copy(&mut arena.slice_mut(start..start + bytes.len())?, bytes)?;
     }
     Ok(packer.image[..T::LAYOUT.0].to_vec())
 }
@@ -124,15 +131,17 @@ pub(super) fn download<T: Mirror>(
     value: &mut T,
 ) -> Result<()> {
     let image = stream.download(&arena.slice(..outline.image_bytes())?)?;
-    let claimed = Claims { small: T::LAYOUT.0, large: 0 };
-    let (slices, (places, shared)) = (outline.slices.iter(), Default::default());
-    value.unpack(&mut Unpacker { stream, arena, image, claimed, slices, places, shared }, 0)
+    let reserved = Reserved { small: T::LAYOUT.0, large: 0 };
+    let slices = outline.slices.iter();
+    let positions = HashMap::new();
+    let shared = HashMap::new();
+    value.unpack(&mut Unpacker { stream, arena, image, reserved, slices, positions, shared }, 0)
 }
 
 impl<'a> Packer<'a> {
     fn walk<T: Mirror>(value: &'a T, image: Vec<u8>, bases: (u64, u64)) -> Self {
         let outline =
-            Outline { claimed: Claims { small: T::LAYOUT.0, large: 0 }, slices: Vec::new() };
+            Outline { reserved: Reserved { small: T::LAYOUT.0, large: 0 }, slices: Vec::new() };
         let mut packer = Self {
             outline,
             image,
@@ -148,8 +157,8 @@ impl<'a> Packer<'a> {
 
     #[inline]
     pub(super) fn write(&mut self, at: usize, bytes: &[u8]) {
-        if let Some(place) = self.image.get_mut(at..at + bytes.len()) {
-            place.copy_from_slice(bytes);
+        if let Some(target) = self.image.get_mut(at..at + bytes.len()) {
+            target.copy_from_slice(bytes);
         }
     }
 
@@ -164,12 +173,12 @@ impl<'a> Packer<'a> {
         }
     }
 
-    /// Writes the slice's address and length at `at`, and returns the address.
+    /// Lays out a slice, writes its device address and length at `at`, and returns the address.
     #[inline]
     pub(super) fn slice<T: Mirror>(&mut self, elements: &'a [T], at: usize) -> u64 {
-        let (large, offset) = self.outline.claimed.claim(elements);
+        let (large, offset) = self.outline.reserved.reserve(elements);
         let address = if large { self.bases.1 } else { self.bases.0 } + offset as u64;
-        self.note(at, address, elements.len(), self.outline.slices.len());
+        self.record_slice(at, address, elements.len(), self.outline.slices.len());
         self.depth += 1;
         self.deepest = self.deepest.max(self.depth);
         match T::plain(elements).filter(|_| large) {
@@ -182,21 +191,23 @@ impl<'a> Packer<'a> {
     }
 
     pub(super) fn shared_slice<T: Mirror>(&mut self, elements: &'a Arc<[T]>, at: usize) {
-        let class = T::plain(elements).is_none().then(TypeId::of::<T>);
-        let key = (elements.as_ptr().addr(), elements.len(), class);
+        let element_type = T::plain(elements).is_none().then(TypeId::of::<T>);
+        let key = (elements.as_ptr().addr(), elements.len(), element_type);
         let index = self.outline.slices.len();
         match self.shared.get(&key) {
-            Some(&(first, address)) => self.note(at, address, elements.len(), first),
+            Some(&(first, address)) => self.record_slice(at, address, elements.len(), first),
             None => {
                 let address = self.slice(elements, at);
-                // Empty slices that are not related can have the same address.
-                self.shared.extend((!elements.is_empty()).then_some((key, (index, address))));
+                // Unrelated empty slices can have the same host address, so they do not count as shared.
+                if !elements.is_empty() {
+                    self.shared.insert(key, (index, address));
+                }
             }
         }
     }
 
     #[inline]
-    fn note(&mut self, at: usize, address: u64, len: usize, first: usize) {
+    fn record_slice(&mut self, at: usize, address: u64, len: usize, first: usize) {
         self.outline.slices.push((len, first));
         self.write(at, bytemuck::bytes_of(&[address, len as u64]));
     }
@@ -221,8 +232,8 @@ impl Unpacker<'_> {
 
     pub(super) fn slice<T: Mirror>(&mut self, elements: &mut [T]) -> Result<()> {
         self.next_slice(elements.len())?;
-        let place = self.claimed.claim(elements);
-        self.fill(elements, place)
+        let position = self.reserved.reserve(elements);
+        self.fill(elements, position)
     }
 
     pub(super) fn shared_slice<T: Mirror + Clone>(
@@ -235,12 +246,13 @@ impl Unpacker<'_> {
             *elements = new.clone();
             return Ok(());
         }
-        let place = *self.places.entry(first).or_insert_with(|| self.claimed.claim(elements));
+        let position =
+            *self.positions.entry(first).or_insert_with(|| self.reserved.reserve(elements));
         match Arc::get_mut(elements) {
-            Some(unshared) => self.fill(unshared, place)?,
+            Some(unshared) => self.fill(unshared, position)?,
             None => {
                 let mut new = elements.clone();
-                self.fill(Arc::make_mut(&mut new), place)?;
+                self.fill(Arc::make_mut(&mut new), position)?;
                 *elements = new;
             }
         }
@@ -248,7 +260,8 @@ impl Unpacker<'_> {
         Ok(())
     }
 
-    /// Checks the length of the next slice, and returns the number of the first that shares its storage.
+    /// Checks that the next slice has the length `len`, and returns the index of the first slice that shares its
+    /// storage.
     fn next_slice(&mut self, len: usize) -> Result<usize> {
         let next = self.slices.next().filter(|(expected, _)| *expected == len);
         next.map(|&(_, first)| first).ok_or_else(|| {
@@ -257,7 +270,7 @@ impl Unpacker<'_> {
         })
     }
 
-    fn fill<T: Mirror>(&mut self, elements: &mut [T], (large, offset): Place) -> Result<()> {
+    fn fill<T: Mirror>(&mut self, elements: &mut [T], (large, offset): Position) -> Result<()> {
         match T::plain_mut(elements).filter(|_| large) {
             Some(bytes) => {
                 let start = self.image.len() + offset;

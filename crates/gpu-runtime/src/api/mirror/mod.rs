@@ -14,10 +14,12 @@ use self::image::Outline;
 pub use self::image::{Packer, Unpacker};
 use crate::{Buffer, Stream};
 
-/// A type that goes to the device with everything that it owns. Derive it.
+/// A type that can be deep-copied to the device, with all the slices that it owns. Implement it with
+/// `#[derive(Mirror)]`.
 ///
-/// A field is a number, an array, a `Vec`, a boxed slice, an `Arc` slice, or another such struct. In a
-/// kernel, the three kinds of slice have a `len`, and `elements(slice)` points to their elements.
+/// A field may be a number, an array, a `Vec<T>`, a `Box<[T]>`, an `Arc<[T]>`, or another struct that derives `Mirror`.
+/// In a kernel, each of the three kinds of slice has a `len` field, and `elements(slice)` returns a pointer to its
+/// elements.
 ///
 /// ```
 /// use gpu_runtime::{Device, Grid, Mirror};
@@ -28,14 +30,15 @@ use crate::{Buffer, Stream};
 ///     values: Vec<f32>,
 /// }
 ///
-/// let device = Device::open_default()?;
+/// # let device = Device::builder().kernel_cache(gpu_runtime::KernelCache::off()).open()?;
+/// let stream = device.stream();
 /// let source = Series::c_declaration()
 ///     + "KERNEL void apply(Series s) { GRID_LOOP(i, s.values.len) elements(s.values)[i] *= s.scale; }";
-/// let (stream, apply) = (device.stream(), device.compile(&source)?.kernel("apply")?);
+/// let apply = device.compile(&source)?.kernel("apply")?;
 ///
 /// let mut series = Series { scale: 2.0, values: vec![1.0, 2.0] };
 /// let mut mirrored = stream.mirror(&series)?;
-/// // SAFETY: the kernel keeps within `values`.
+/// // SAFETY: the kernel stays within `values`.
 /// unsafe { stream.launch(&apply, Grid::for_len(2), (&mut mirrored,))? };
 /// stream.download_mirror(&mut series, &mirrored)?;
 /// assert_eq!(series.values, [2.0, 4.0]);
@@ -46,33 +49,50 @@ use crate::{Buffer, Stream};
     note = "a field must be a number, an array, a `Vec`, a `Box<[T]>`, an `Arc<[T]>`, or a struct that derives `Mirror`"
 )]
 pub trait Mirror: Sized + 'static {
-    /// The C that declares this type and those in it, to go in front of a kernel. Several types'
-    /// declarations may be joined. Errors in what follows still show its own line numbers.
+    /// Returns the C declarations of this type and of the types in it, to put in front of a kernel's source.
+    ///
+    /// The declarations of several types may be concatenated. They end with `#line 1`, so compile errors in the source
+    /// that follows show that source's own line numbers.
+    ///
+    /// ```
+    /// use gpu_runtime::Mirror;
+    ///
+    /// #[derive(Mirror)]
+    /// struct Point {
+    ///     x: f32,
+    ///     y: f32,
+    /// }
+    ///
+    /// assert!(Point::c_declaration().contains("struct Point {\n    float x;\n    float y;\n};"));
+    /// ```
     fn c_declaration() -> String {
         Declarations::of::<Self>()
     }
 
-    /// Its size and its alignment on the device.
+    /// The type's size and alignment on the device.
     #[doc(hidden)]
     const LAYOUT: (usize, usize);
 
-    /// Adds what makes its C type complete, and gives that type's name.
+    /// Adds the type's C definition, and returns its C name.
     #[doc(hidden)]
     fn declare(declarations: &mut Declarations) -> String;
 
-    /// Adds only what a pointer to it needs now, and gives the same name.
+    /// Adds only what a pointer to the type needs, such as a forward declaration, and returns its C name.
     #[doc(hidden)]
     fn announce(declarations: &mut Declarations) -> String {
         Self::declare(declarations)
     }
 
+    /// Writes the value at offset `at` of the image, and lays out the slices that it owns.
     #[doc(hidden)]
     fn pack<'a>(&'a self, packer: &mut Packer<'a>, at: usize);
 
+    /// Reads the value from offset `at` of the image, and fills in the slices that it owns.
     #[doc(hidden)]
     fn unpack(&mut self, unpacker: &mut Unpacker<'_>, at: usize) -> Result<()>;
 
-    /// The elements' bytes, if they are the same on the device.
+    /// Returns the elements' bytes if the type is plain, which means that it has the same bytes on the host and the
+    /// device.
     #[doc(hidden)]
     fn plain(_elements: &[Self]) -> Option<&[u8]> {
         None
@@ -84,13 +104,30 @@ pub trait Mirror: Sized + 'static {
     }
 }
 
-/// A `T` on the device, made by [`Stream::mirror`].
+/// A deep copy of a `T` in device memory. [`Stream::mirror`] creates one.
 ///
-/// Pass a reference to it for a kernel's parameter of type `T`, or of type `GLOBAL T*`. By value, the
-/// kernel gets the top struct as it was uploaded. Either way the launch counts as writing all of it.
+/// Pass a reference to it for a kernel parameter of type `T` or `GLOBAL T*`. A parameter of type `T` receives the
+/// top-level struct as it was uploaded. In both cases the launch counts as writing the whole mirror.
+///
+/// ```
+/// use gpu_runtime::{Device, Mirror};
+///
+/// #[derive(Mirror)]
+/// struct Table {
+///     rows: Vec<Vec<u32>>,
+/// }
+///
+/// let stream = Device::open_default()?.stream();
+/// let mirrored = stream.mirror(&Table { rows: vec![vec![1], vec![2, 3]] })?;
+///
+/// let mut copy = Table { rows: vec![vec![0], vec![0, 0]] };
+/// stream.download_mirror(&mut copy, &mirrored)?;
+/// assert_eq!(copy.rows, [vec![1], vec![2, 3]]);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
 pub struct Mirrored<T: Mirror> {
     pub(crate) arena: Buffer<u8>,
-    /// The top struct, with the device's addresses in it.
+    /// The bytes of the top-level struct, which contain device addresses.
     pub(crate) root: Vec<u8>,
     outline: Outline,
     value: PhantomData<fn() -> T>,
@@ -119,7 +156,7 @@ impl<T: Mirror> Mirrored<T> {
         image::download(stream, &self.arena, &self.outline, value)
     }
 
-    /// The bytes that it takes on the device.
+    /// Returns the size of the mirror in device memory, in bytes.
     pub fn bytes(&self) -> usize {
         self.arena.len()
     }
@@ -131,10 +168,14 @@ impl<T: Mirror> fmt::Debug for Mirrored<T> {
     }
 }
 
-/// C's layout of a struct whose fields have these sizes and alignments: their offsets, and its own two.
+/// Lays out a C struct whose fields have these sizes and alignments. Returns the fields' offsets, and the struct's size
+/// and alignment.
 #[doc(hidden)]
 pub const fn lay_out<const N: usize>(fields: [(usize, usize); N]) -> ([usize; N], (usize, usize)) {
-    let (mut offsets, mut end, mut widest, mut index) = ([0; N], 0_usize, 1, 0);
+    let mut offsets = [0; N];
+    let mut end = 0_usize;
+    let mut widest = 1;
+    let mut index = 0;
     while index < N {
         let (size, align) = fields[index];
         offsets[index] = end.next_multiple_of(align);
