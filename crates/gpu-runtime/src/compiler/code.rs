@@ -9,7 +9,7 @@ use super::cache::{self, KernelCache, Key};
 use super::includes;
 use crate::driver::Driver;
 
-/// Whoever has unfinished work with it keeps it alive.
+/// A loaded module. Dropping it unloads the module, so every unfinished launch of its kernels keeps it alive.
 pub(crate) struct Code {
     driver: Arc<Driver>,
     pub(crate) handle: ModuleHandle,
@@ -20,6 +20,7 @@ pub(crate) struct Code {
 }
 
 impl Code {
+    /// Loads the source's binary from the cache, or else compiles the source, stores the binary and loads it.
     pub(crate) fn build(
         driver: &Arc<Driver>,
         cache: &KernelCache,
@@ -28,13 +29,13 @@ impl Code {
         driver.check()?;
         let wanted = key(driver, cache, &source);
         let cached = wanted.as_ref().ok().and_then(|key| cache.load(key));
-        // SAFETY: the entry is whole, and this user's own run of the same compiler made it.
+        // SAFETY: the entry's checksum is right, its key names this compiler, and no other user could have written it.
         if let Some(Ok(mut code)) = cached.map(|binary| unsafe { Self::load(driver, binary) }) {
             code.was_cached = true;
             code.why_not_cached = None;
             return Ok(code);
         }
-        source.stand_ins = includes::without_marks(&source);
+        source.stand_ins = includes::byte_order_mark_stand_ins(&source);
         let binary = driver.call(|context| context.compile(&source))?;
         source.stand_ins.clear();
         let stored = wanted.and_then(|wanted| {
@@ -69,7 +70,7 @@ impl Code {
         self.kernels.iter().map(|kernel| kernel.info.name.as_str())
     }
 
-    /// The place in the list of the kernel that has that name or symbol.
+    /// Returns the index in `kernels` of the kernel that has that name or symbol.
     pub(crate) fn find(&self, name: &str) -> Result<usize> {
         let is_it = |kernel: &LoadedKernel| {
             same_name(&kernel.info.name, name) || kernel.info.symbol == name
@@ -90,7 +91,7 @@ impl Code {
     }
 }
 
-/// The source's key in the cache, or why it has none.
+/// Returns the source's cache key, or the reason why it cannot be cached.
 fn key(driver: &Driver, cache: &KernelCache, source: &Source) -> Result<Key, String> {
     cache.folder().ok_or(cache::OFF)?;
     let environment =
@@ -99,14 +100,14 @@ fn key(driver: &Driver, cache: &KernelCache, source: &Source) -> Result<Key, Str
     Key::of(source, driver.backend, &driver.properties, compiler, &environment)
 }
 
-/// A template's arguments may be spaced in any way.
+/// Compares kernel names, ignoring spaces, because a template's arguments may be spaced in any way.
 fn same_name(a: &str, b: &str) -> bool {
     a.bytes().filter(|it| *it != b' ').eq(b.bytes().filter(|it| *it != b' '))
 }
 
 impl Drop for Code {
     fn drop(&mut self) {
-        // SAFETY: its owners have no unfinished work with it.
+        // SAFETY: unfinished work keeps the `Code` alive, so there is none.
         self.driver.release(|context| unsafe { context.unload(self.handle) });
     }
 }

@@ -1,4 +1,4 @@
-//! Which backends are compiled in. No other file reads a backend's feature.
+//! The backends that are compiled in. No other file tests a backend's Cargo feature.
 
 use std::sync::Arc;
 
@@ -19,8 +19,13 @@ cfg_if::cfg_if! {
     }
 }
 
-/// The most preferred backend that is compiled in, of HIP, CUDA, OpenCL and the host in that order.
-/// [`Device::open_default`](crate::Device::open_default) looks there first.
+/// The name of the most preferred backend that is compiled in: `hip`, `cuda`, `opencl` or `host`, in that order.
+///
+/// [`Device::open_default`](crate::Device::open_default) searches it first.
+///
+/// ```
+/// assert!(["hip", "cuda", "opencl", "host"].contains(&gpu_runtime::DEFAULT_BACKEND));
+/// ```
 pub const DEFAULT_BACKEND: &str = PREFERRED;
 
 /// Every backend's name, most preferred first.

@@ -11,59 +11,102 @@ use super::{DeviceInfo, rank};
 use crate::platform::backoff::Backoff;
 use crate::platform::process;
 
-/// Overrides the default device.
+/// The environment variable that overrides the default device.
 const VARIABLE: &str = "GPU_RUNTIME_DEVICE";
 
-/// The better first.
+/// The kinds of device, most preferred first.
 const KINDS: [DeviceKind; 2] = [DeviceKind::Gpu, DeviceKind::Cpu];
 
 pub(crate) static BUILT_IN: LazyLock<Vec<Candidate>> =
     LazyLock::new(|| NAMES.map(|name| Candidate::new(name, compiled_in(name))).into());
 
-/// What a backend found.
+/// Lists the devices that one backend has found, and the problems that it met. [`backends`] returns one for each
+/// backend.
 #[derive(Clone, Debug)]
 pub struct BackendInfo {
     name: &'static str,
     devices: Vec<DeviceInfo>,
     problems: Vec<Error>,
-    /// A driver is there, and failed.
+    /// Whether a driver is installed but failed, as opposed to being absent or having no device.
     broken: bool,
 }
 
 impl BackendInfo {
-    /// The backend's name, such as `cuda`.
+    /// Returns the backend's name, such as `cuda`.
     pub fn name(&self) -> &'static str {
         self.name
     }
 
-    /// Its devices. There are none, rather than an error, on a machine with no driver.
+    /// Returns the backend's devices. The list is empty if the backend is not compiled in or the machine has no driver
+    /// for it.
     pub fn devices(&self) -> &[DeviceInfo] {
         &self.devices
     }
 
-    /// Why it has no devices, or why some were left out, with what was tried and the cure.
+    /// Returns the reasons why the backend has no devices, or left some out. Each error says what was tried and how to
+    /// fix it.
     pub fn problems(&self) -> &[Error] {
         &self.problems
     }
 }
 
-/// Every backend, compiled in or not, most preferred first. The first call starts each driver.
+/// Lists every backend with its devices, most preferred first. Backends that are not compiled in are listed too.
+///
+/// The first call initialises each driver. A missing or failing driver is reported in [`BackendInfo::problems`].
+///
+/// ```
+/// let backends = gpu_runtime::backends();
+/// let names: Vec<_> = backends.iter().map(|backend| backend.name()).collect();
+/// assert_eq!(names, ["hip", "cuda", "opencl", "host"]);
+///
+/// for backend in &backends {
+///     for device in backend.devices() {
+///         println!("{device}");
+///     }
+///     // A backend with no devices always says why.
+///     assert!(!backend.devices().is_empty() || !backend.problems().is_empty());
+/// }
+/// ```
+#[doc(alias(
+    "cudaGetDeviceCount",
+    "cuDeviceGetCount",
+    "cuInit",
+    "hipGetDeviceCount",
+    "clGetPlatformIDs",
+    "clGetDeviceIDs"
+))]
 pub fn backends() -> Vec<BackendInfo> {
     forget_old_failures(&BUILT_IN);
     BUILT_IN.iter().map(|candidate| BackendInfo::clone(&candidate.info())).collect()
 }
 
-/// The device that [`Device::open_default`](crate::Device::open_default) would open, with the same errors.
+/// Describes the device that [`Device::open_default`](crate::Device::open_default) would open, without opening it.
+///
+/// ```
+/// let info = gpu_runtime::default_device()?;
+/// let device = gpu_runtime::Device::open_default()?;
+/// assert_eq!(device.info().selector(), info.selector());
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+///
+/// # Errors
+/// - [`NoDevice`](crate::ErrorKind::NoDevice) if there is no device, or none matches `GPU_RUNTIME_DEVICE`. The message
+///   lists the devices that exist.
+/// - [`InvalidValue`](crate::ErrorKind::InvalidValue) if `GPU_RUNTIME_DEVICE` is `local-rank` and the launcher's rank
+///   is not a number.
+/// - The driver's error, if a driver is installed but fails.
+#[doc(alias("cudaGetDevice", "hipGetDevice"))]
 pub fn default_device() -> Result<DeviceInfo> {
     choose_default(&BUILT_IN).map(|(_, info)| info)
 }
 
-/// A backend that is asked for its devices only when they are needed, and not again once it has found some.
+/// A backend whose devices are discovered when they are first needed. Once it has found some, it is not asked again.
 pub(crate) struct Candidate {
     name: &'static str,
     backend: Option<Arc<dyn Backend>>,
     found: OnceLock<Arc<BackendInfo>>,
-    /// Its last answer, if that had no devices. The cause may pass, as a lack of file descriptors does.
+    /// The last result, if it had no devices, and when to retry. The cause may be transient, such as a lack of file
+    /// descriptors.
     failure: Mutex<(Option<Arc<BackendInfo>>, Backoff)>,
 }
 
@@ -76,7 +119,7 @@ impl Candidate {
         if let Some(found) = self.found.get() {
             return found.clone();
         }
-        // A forked child may have inherited the lock held.
+        // In a forked child the lock may be held by a thread that no longer exists.
         if !process::is_running() {
             return self.discover();
         }
@@ -119,19 +162,21 @@ impl Candidate {
     }
 }
 
-/// Starts a search. Backends that had no devices are asked again, less and less often.
+/// Called at the start of a search. It lets backends that found no devices be asked again, with exponential backoff.
 fn forget_old_failures(candidates: &[Candidate]) {
     for candidate in
         candidates.iter().filter(|it| it.found.get().is_none() && process::is_running())
     {
         let (failure, backoff) = &mut *candidate.failure.lock();
-        failure.take_if(|_| backoff.is_due());
+        if failure.is_some() && backoff.is_due() {
+            *failure = None;
+        }
     }
 }
 
 pub(crate) type Chosen = (Arc<dyn Backend>, DeviceInfo);
 
-/// The device that the environment names, or else the first GPU, or else the first CPU.
+/// Chooses the device that `GPU_RUNTIME_DEVICE` names, or else the first GPU, or else the first CPU.
 pub(crate) fn choose_default(candidates: &[Candidate]) -> Result<Chosen> {
     let named = std::env::var_os(VARIABLE).unwrap_or_default();
     let named = named.to_string_lossy();
@@ -142,6 +187,7 @@ pub(crate) fn choose_default(candidates: &[Candidate]) -> Result<Chosen> {
     }
 }
 
+/// Chooses the first GPU, or else the first CPU.
 pub(crate) fn choose_best(candidates: &[Candidate]) -> Result<Chosen> {
     forget_old_failures(candidates);
     for kind in KINDS {
@@ -156,7 +202,7 @@ pub(crate) fn choose(candidates: &[Candidate], name: &str) -> Result<Chosen> {
     forget_old_failures(candidates);
     let selector = Selector::parse(name);
     let chosen = match &selector {
-        Some(selector) if selector.goes_by_rank() => {
+        Some(selector) if selector.is_local_rank() => {
             let rank = rank::local_rank()?;
             let of_kind =
                 |kind| nth_match(candidates, &selector.narrowed_to(kind), rank).transpose();
@@ -166,19 +212,20 @@ pub(crate) fn choose(candidates: &[Candidate], name: &str) -> Result<Chosen> {
         None => None,
     };
     chosen.ok_or_else(|| {
-        let asked_of =
+        let was_searched =
             |backend: &str| selector.as_ref().is_some_and(|it| it.allows_backend(backend));
-        none_found(candidates, &format!("there is no device `{}`", name.trim()), asked_of)
+        none_found(candidates, &format!("there is no device `{}`", name.trim()), was_searched)
     })
 }
 
-/// It counts round and round the matches of the first backend that has any.
+/// Finds the first backend with devices that match `selector`, and returns match number `n`, modulo the number of
+/// matches.
 fn nth_match(candidates: &[Candidate], selector: &Selector, n: usize) -> Result<Option<Chosen>> {
     process::check()?;
     for candidate in candidates.iter().filter(|candidate| selector.allows_backend(candidate.name)) {
         let info = candidate.info();
         if let Some(failure) =
-            info.problems.first().filter(|_| info.broken && !selector.wants_a_cpu())
+            info.problems.first().filter(|_| info.broken && !selector.is_any_cpu())
         {
             return Err(failure.clone());
         }
@@ -191,8 +238,8 @@ fn nth_match(candidates: &[Candidate], selector: &Selector, n: usize) -> Result<
     Ok(None)
 }
 
-/// Lists what exists, and the problems of the backends that were `asked_of`.
-fn none_found(candidates: &[Candidate], what: &str, asked_of: impl Fn(&str) -> bool) -> Error {
+/// Builds the error for a failed search. It lists all devices, and the problems of the backends that were searched.
+fn none_found(candidates: &[Candidate], what: &str, was_searched: impl Fn(&str) -> bool) -> Error {
     let infos: Vec<_> = candidates.iter().map(Candidate::info).collect();
     let devices: Vec<String> = infos
         .iter()
@@ -201,7 +248,9 @@ fn none_found(candidates: &[Candidate], what: &str, asked_of: impl Fn(&str) -> b
         .collect();
     let devices = if devices.is_empty() { "none".to_owned() } else { devices.join(", ") };
     let mut message = format!("{what}; the devices here are: {devices}");
-    for problem in infos.iter().filter(|info| asked_of(info.name)).flat_map(|info| &info.problems) {
+    for problem in
+        infos.iter().filter(|info| was_searched(info.name)).flat_map(|info| &info.problems)
+    {
         message += &format!("\n  {}", problem.to_string().replace('\n', "\n    "));
     }
     Error::new(ErrorKind::NoDevice, message)

@@ -31,20 +31,22 @@ use crate::platform::sync::Mutex;
 pub(crate) struct Driver {
     routines: ManuallyDrop<Routines>,
     pub(crate) backend: &'static str,
-    /// The name of the backend that made the context, where that is known. A user's wrapper may go by another.
+    /// The name of the backend that made the context, if it is known. It differs from `backend` if a user's wrapper
+    /// reports another name.
     pub(crate) true_backend: Option<&'static str>,
     pub(crate) properties: Properties,
     compiler_identity: OnceLock<String>,
     pub(crate) open_queues: AtomicUsize,
-    /// Each pause that the user holds has a clone of this.
+    /// Each live `Pause` holds a clone, so the reference count shows whether there are any.
     pub(crate) pause_token: Arc<()>,
-    /// The fault that killed the device.
+    /// The error with which the device was lost. Every later call returns it.
     lost: OnceLock<Error>,
-    /// The first failure that had no caller to go to.
+    /// The first error that could not be returned to a caller, as in a drop. `Device::take_error` takes it.
     deferred: Mutex<Option<Error>>,
     leaked: AtomicBool,
 }
 
+/// The backend's context, and the allocator and the copier that the user may have put in front of it.
 pub(crate) struct Routines {
     pub(crate) allocator: Arc<dyn Allocator>,
     pub(crate) copier: Option<Arc<dyn Copier>>,
@@ -72,35 +74,38 @@ impl Driver {
         }
     }
 
-    /// Fails if no call may be made.
+    /// Fails if the device is lost, or the process is exiting or is a forked child.
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
-        if process::is_running() && self.lost.get().is_none() { Ok(()) } else { self.explain() }
+        if process::is_running() && self.lost.get().is_none() { Ok(()) } else { self.check_slow() }
     }
 
     #[cold]
-    fn explain(&self) -> Result<()> {
+    fn check_slow(&self) -> Result<()> {
         process::check()?;
         self.lost.get().map_or(Ok(()), |cause| Err(cause.clone()))
     }
 
+    /// Calls the backend, unless `check` fails.
     #[inline]
     pub(crate) fn call<T>(&self, call: impl FnOnce(&dyn Context) -> Result<T>) -> Result<T> {
         self.check()?;
         self.call_regardless(call)
     }
 
-    /// For a wait that must happen before borrowed host memory is given back, whatever has gone wrong.
+    /// Calls the backend even if `check` would fail. This is for a wait that must happen before borrowed host memory is
+    /// returned to its user.
     #[inline]
     pub(crate) fn call_regardless<T>(
         &self,
         call: impl FnOnce(&dyn Context) -> Result<T>,
     ) -> Result<T> {
-        call(&*self.routines.context).map_err(|error| self.note(error))
+        call(&*self.routines.context).map_err(|error| self.record_error(error))
     }
 
+    /// Adds the backend's name to `error`, and remembers it if it is the first to say that the device is lost.
     #[cold]
-    fn note(&self, error: Error) -> Error {
+    fn record_error(&self, error: Error) -> Error {
         let error = error.with_backend(self.backend);
         if error.kind() == ErrorKind::DeviceLost {
             self.lost.get_or_init(|| error).clone()
@@ -109,13 +114,14 @@ impl Driver {
         }
     }
 
-    /// Makes a call for a destructor, which has no one to tell of a failure.
+    /// Calls the backend from a destructor, which cannot return an error, and defers any failure.
     pub(crate) fn release(&self, call: impl FnOnce(&dyn Context) -> Result<()>) {
         if let Err(error) = self.call(call) {
             self.defer(error);
         }
     }
 
+    /// Stores `error` for `Device::take_error`, unless an earlier one is waiting.
     pub(crate) fn defer(&self, error: Error) {
         if process::is_running() {
             self.deferred.lock().get_or_insert(error);
@@ -123,10 +129,11 @@ impl Driver {
     }
 
     pub(crate) fn take_deferred(&self) -> Option<Error> {
-        process::is_running().then(|| self.deferred.lock().take()).flatten()
+        if process::is_running() { self.deferred.lock().take() } else { None }
     }
 
-    /// Keeps the context and its memory for ever, because work on them cannot be shown to have finished.
+    /// Makes sure that the context and its memory are never freed. This is for when work on them cannot be shown to
+    /// have finished.
     pub(crate) fn leak(&self) {
         self.leaked.store(true, Relaxed);
     }
@@ -135,7 +142,8 @@ impl Driver {
         self.leaked.load(Relaxed)
     }
 
-    /// A failure to find the compiler may pass, so only an answer is kept.
+    /// Identifies the compiler, for the kernel cache's key. A failure to find it may be transient, so only a success is
+    /// cached.
     pub(crate) fn compiler_identity(&self) -> Option<&str> {
         if let Some(known) = self.compiler_identity.get() {
             return Some(known);
@@ -144,7 +152,8 @@ impl Driver {
         Some(self.compiler_identity.get_or_init(|| found))
     }
 
-    /// Whether the user holds a pause. Until it ends, some drivers block a call that frees memory or loads a module.
+    /// Whether any stream is paused by the user. During a pause, some drivers block a call that frees memory or loads a
+    /// module.
     pub(crate) fn is_paused(&self) -> bool {
         Arc::strong_count(&self.pause_token) > 1
     }

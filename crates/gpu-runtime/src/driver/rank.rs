@@ -1,8 +1,9 @@
-//! A process's number among those that a launcher started on its machine.
+//! The local rank: a process's index among those that a launcher, such as `mpirun`, started on its machine.
 
 use gpu_core::{Error, ErrorKind, Result};
 
-/// Of torchrun, Open MPI, MPICH and Intel MPI, MVAPICH, PALS, and Slurm. A launcher that runs inside another comes first.
+/// The variables that torchrun, Open MPI, MPICH and Intel MPI, MVAPICH, PALS, and Slurm set. The first one that is set
+/// wins, so a launcher that can run inside another comes before it.
 const VARIABLES: [&str; 6] = [
     "LOCAL_RANK",
     "OMPI_COMM_WORLD_LOCAL_RANK",
@@ -12,7 +13,7 @@ const VARIABLES: [&str; 6] = [
     "SLURM_LOCALID",
 ];
 
-/// Zero, for a process that no launcher started.
+/// Returns the local rank, or zero if no launcher started the process.
 pub(super) fn local_rank() -> Result<usize> {
     let read = |name| Some((name, std::env::var_os(name)?.to_string_lossy().trim().to_owned()));
     let set = VARIABLES.into_iter().filter_map(read).find(|(_, value)| !value.is_empty());

@@ -1,8 +1,8 @@
-//! The names by which a device is asked for.
+//! Selectors, which are the strings that name a device.
 
 use gpu_core::{DeviceKind, Properties};
 
-/// A parsed name, such as `cuda:1`, `gpu` or `opencl:0000:3b:00.0`.
+/// A parsed selector, such as `cuda:1`, `gpu` or `opencl:0000:3b:00.0`.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Selector {
     backend: Option<String>,
@@ -16,7 +16,7 @@ enum Which {
     Path(Vec<u32>),
     Uuid([u8; 16]),
     Pci(String),
-    /// The one that the process's rank on its machine picks among GPUs, or else among CPUs.
+    /// The GPU whose index is the process's local rank, or the CPU if there are no GPUs.
     LocalRank,
 }
 
@@ -27,11 +27,11 @@ impl Selector {
 
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let text = text.to_lowercase().split(':').map(str::trim).collect::<Vec<_>>().join(":");
-        if let Some(which) = identity(&text) {
+        if let Some(which) = without_backend(&text) {
             return Some(Self { backend: None, which });
         }
         let (backend, which) = match text.split_once(':') {
-            Some((backend, rest)) => (backend, identity(rest).or_else(|| path(rest))?),
+            Some((backend, rest)) => (backend, without_backend(rest).or_else(|| path(rest))?),
             None => (text.as_str(), Which::Path(Vec::new())),
         };
         Some(Self { backend: Some(backend.to_owned()), which })
@@ -41,16 +41,16 @@ impl Selector {
         self.backend.as_deref().is_none_or(|backend| backend == name)
     }
 
-    /// Whoever asks for any CPU is not let down by a broken GPU driver.
-    pub(super) fn wants_a_cpu(&self) -> bool {
+    /// Whether the selector is a bare `cpu`. A search for that ignores a broken GPU driver.
+    pub(super) fn is_any_cpu(&self) -> bool {
         *self == Self::of_kind(DeviceKind::Cpu)
     }
 
-    pub(super) fn goes_by_rank(&self) -> bool {
+    pub(super) fn is_local_rank(&self) -> bool {
         self.which == Which::LocalRank
     }
 
-    /// The same backends, and any device of that kind.
+    /// Returns a selector for any device of that kind, in the backends that this one allows.
     pub(super) fn narrowed_to(&self, kind: DeviceKind) -> Self {
         Self { backend: self.backend.clone(), which: Which::Kind(kind) }
     }
@@ -68,8 +68,8 @@ impl Selector {
     }
 }
 
-/// The forms that need no backend.
-fn identity(text: &str) -> Option<Which> {
+/// Parses the forms that are valid with no backend's name in front.
+fn without_backend(text: &str) -> Option<Which> {
     match text {
         "gpu" => Some(Which::Kind(DeviceKind::Gpu)),
         "local-rank" => Some(Which::LocalRank),
@@ -82,7 +82,7 @@ fn path(text: &str) -> Option<Which> {
     text.split(':').map(|number| number.parse().ok()).collect::<Option<_>>().map(Which::Path)
 }
 
-/// As nvidia-smi prints it for a GPU or a MIG instance, or as rocminfo does.
+/// Parses a UUID as nvidia-smi prints it for a GPU or a MIG instance, or as rocminfo prints it.
 fn uuid(text: &str) -> Option<Which> {
     let prefixed = text.strip_prefix("gpu-").or(text.strip_prefix("mig-"));
     // The bytes of an AMD card's UUID are the 16 hexadecimal digits of its id, as text.
@@ -94,10 +94,11 @@ fn uuid(text: &str) -> Option<Which> {
     Some(Which::Uuid(value.to_be_bytes()))
 }
 
-/// As lspci prints it, with no domain, or as nvidia-smi does, with a long one.
+/// Parses a PCI address as lspci prints it, with no domain, or as nvidia-smi does, with an eight-digit domain.
 fn pci(text: &str) -> Option<Which> {
-    let (slot, function) = text.split_once('.')?;
-    let numbers = slot.split(':').chain([function]).map(|part| u32::from_str_radix(part, 16).ok());
+    let (bus_and_device, function) = text.split_once('.')?;
+    let numbers =
+        bus_and_device.split(':').chain([function]).map(|part| u32::from_str_radix(part, 16).ok());
     let mut formatted = Properties::default();
     match numbers.collect::<Option<Vec<_>>>()?[..] {
         [bus, device, function] => formatted.set_pci_address(0, bus, device, function),
@@ -113,7 +114,9 @@ mod tests {
 
     fn picks(text: &str) -> bool {
         let mut device = Properties::default();
-        (device.path, device.kind, device.uuid) = (vec![1, 2], DeviceKind::Gpu, Some([0xab; 16]));
+        device.path = vec![1, 2];
+        device.kind = DeviceKind::Gpu;
+        device.uuid = Some([0xab; 16]);
         device.set_pci_address(0, 0x3b, 0, 0);
         Selector::parse(text).is_some_and(|it| it.allows_backend("opencl") && it.matches(&device))
     }

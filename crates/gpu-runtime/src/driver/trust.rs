@@ -1,11 +1,11 @@
-//! Holding a user's backend to what its device can really do.
+//! Limits the properties that a user's backend reports to those that its device really has.
 //!
-//! `Backend` is a safe trait, so a wrapper around one of ours may report any name and any properties. Memory safety
-//! depends on some of them, and for those the open context, whose traits are unsafe to implement, has the last word.
+//! `Backend` is a safe trait, so a wrapper around a built-in backend may report any name and any properties. Memory
+//! safety depends on some properties. Those are checked against the open context, whose traits are unsafe to implement.
 
 use gpu_core::Properties;
 
-/// Takes back whatever `claimed` promises beyond `actual`. A wrapper may still promise less.
+/// Removes from `claimed` every capability that exceeds `actual`. A wrapper may still claim less than the device has.
 pub(crate) fn restrict(claimed: &mut Properties, actual: &Properties) {
     claimed.has_mapped_memory &= actual.has_mapped_memory;
     claimed.has_managed_memory &= actual.has_managed_memory;

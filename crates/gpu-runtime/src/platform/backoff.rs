@@ -1,9 +1,10 @@
-//! Trying again what has failed, less and less often.
+//! Exponential backoff, counted in calls rather than in time.
 
-/// At least one call in two to this power tries.
+/// Caps the backoff, so that at least one call in `2^MAX_DOUBLINGS` retries.
 const MAX_DOUBLINGS: u32 = 16;
 
-/// A passing failure is soon got over, and a lasting one costs next to nothing.
+/// Decides which calls retry an operation that has failed. A transient failure is retried soon, and a permanent one is
+/// retried so seldom that it costs almost nothing.
 #[derive(Default)]
 pub(crate) struct Backoff {
     failures: u32,
@@ -11,14 +12,15 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
-    /// Whether this call should try.
+    /// Counts a call, and returns whether it should retry.
     pub(crate) fn is_due(&mut self) -> bool {
         let is_due = self.skips == 0;
         self.skips = self.skips.saturating_sub(1);
         is_due
     }
 
-    /// After the first failure the next call tries. After later ones, 1, 3, 7 and so on calls do not.
+    /// Records a failure. After the first, the next call retries. After each later one, 1, 3, 7 and so on calls are
+    /// skipped.
     pub(crate) fn failed(&mut self) {
         self.skips = (1 << self.failures) - 1;
         self.failures = MAX_DOUBLINGS.min(self.failures + 1);
@@ -30,10 +32,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn tries_thin_out_and_never_end() {
+    fn retries_become_rarer_but_never_stop() {
         let mut backoff = Backoff::default();
-        let tries = |_: &u32| backoff.is_due().then(|| backoff.failed()).is_some();
-        let tries: Vec<_> = (1..=200_000).filter(tries).collect();
+        let mut tries = Vec::new();
+        for call in 1..=200_000 {
+            if backoff.is_due() {
+                backoff.failed();
+                tries.push(call);
+            }
+        }
         assert_eq!((&tries[..5], &tries[17..]), (&[1, 2, 4, 8, 16][..], &[131_072, 196_608][..]));
     }
 }

@@ -1,6 +1,7 @@
-//! Whether this process may still call a driver: not while it exits, nor after a fork.
+//! Tracks whether this process may still call a driver. It may not while it exits, or in the child of a fork.
 //!
-//! A forked child has the parent's locks but not its threads, so this is asked before any lock is taken.
+//! A forked child inherits the parent's locks but not the threads that hold them, so callers check here before they
+//! take any lock.
 
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -16,10 +17,11 @@ const FORKED: u8 = 2;
 static STATE: AtomicU8 = AtomicU8::new(RUNNING);
 static EXIT_DELAYS: AtomicUsize = AtomicUsize::new(0);
 
-/// What delays the exit may never end: it may be what called `exit`, or lie behind a pause.
+/// The longest that the exit waits. The work that delays it may never finish: it may itself have called `exit`, or be
+/// queued behind a paused stream.
 const LONGEST_EXIT_DELAY: Duration = Duration::from_secs(2);
 
-/// Holds back the exit, for a while, until it is dropped.
+/// Makes the process's exit wait until this is dropped, for at most `LONGEST_EXIT_DELAY`.
 pub(crate) struct ExitDelay(());
 
 impl ExitDelay {
@@ -35,8 +37,8 @@ impl Drop for ExitDelay {
     }
 }
 
-/// Starts watching. Exit handlers run last first, so a call after each backend has started puts ours
-/// ahead of its driver's.
+/// Registers the exit and fork handlers, once for each backend. Call it after the backend has started: exit handlers
+/// run in reverse order of registration, so ours then runs before that driver's.
 pub(crate) fn watch(backend: &'static str) {
     static WATCHED: Mutex<Vec<&str>> = Mutex::new(Vec::new());
     let mut watched = WATCHED.lock();
@@ -75,6 +77,7 @@ pub(crate) fn is_running() -> bool {
     STATE.load(Relaxed) == RUNNING
 }
 
+/// Fails if the process is exiting or is a forked child.
 #[inline]
 pub(crate) fn check() -> Result<()> {
     match STATE.load(Relaxed) {

@@ -1,12 +1,20 @@
-//! Named ranges for profilers.
+//! Named ranges that show in profilers.
 //!
-//! With the feature `tracing` a range is a span at the debug level. With `nvtx` or `roctx` it also shows in Nsight
-//! Systems or rocprof, if that vendor's library is installed. The runtime opens one around each allocation, copy,
-//! fill, launch, replay, compilation and wait. With those features off, a range is nothing.
+//! | Cargo feature | A range is |
+//! |---|---|
+//! | `tracing` | A `tracing` span at the debug level. |
+//! | `nvtx` | An NVTX range, for Nsight Systems, if the NVTX library is installed. |
+//! | `roctx` | A ROCTx range, for rocprof, if the ROCTx library is installed. |
+//!
+//! With none of these features, a range does nothing and costs nothing. The runtime opens its own range around each
+//! allocation, copy, fill, launch, replay, compilation and wait, and [`range`] opens one for the program.
 
 use std::marker::PhantomData;
 
-/// A range that ends when it is dropped. Ranges on one thread must nest.
+/// An open profiler range, which ends when it is dropped. [`range`] creates one.
+///
+/// The ranges of a thread must be dropped in the reverse order of their creation.
+#[doc(alias("nvtxRangePop", "roctxRangePop"))]
 #[derive(Debug)]
 #[must_use = "dropping it ends the range at once"]
 pub struct Range {
@@ -17,7 +25,8 @@ pub struct Range {
     _on_one_thread: PhantomData<*const ()>,
 }
 
-/// Opens a range of the runtime's own, for the rest of the scope. `$label` names it for the vendors' tools.
+/// Opens one of the runtime's own ranges until the end of the scope. `$name` names the `tracing` span. `$label`, which
+/// defaults to `$name`, names the NVTX or ROCTx range.
 macro_rules! scope {
     ($name:literal $(, $field:ident = $value:expr)*) => {
         $crate::platform::profile::scope!($name as $name $(, $field = $value)*)
@@ -31,7 +40,20 @@ macro_rules! scope {
 }
 pub(crate) use scope;
 
-/// Opens a range around the program's own work.
+/// Opens a named profiler range, which lasts until the result is dropped.
+///
+/// It has an effect only with the Cargo feature `tracing`, `nvtx` or `roctx`.
+///
+/// ```
+/// let stream = gpu_runtime::Device::open_default()?.stream();
+/// let weights = {
+///     let _range = gpu_runtime::profile::range("load weights");
+///     stream.upload(&[0.5f32, 1.5])?
+/// };
+/// assert_eq!(stream.download(&weights)?, [0.5, 1.5]);
+/// # Ok::<(), gpu_runtime::Error>(())
+/// ```
+#[doc(alias("nvtxRangePush", "nvtxRangePushA", "roctxRangePush", "roctxRangePushA"))]
 #[inline]
 #[allow(unused_variables, reason = "with the features off, nothing takes the name")]
 pub fn range(name: &str) -> Range {
@@ -53,17 +75,21 @@ pub(crate) mod vendors {
     use gpu_loader::Library;
     use smallvec::SmallVec;
 
+    /// A library's push and pop functions.
     type Calls = (unsafe extern "C" fn(*const c_char) -> c_int, unsafe extern "C" fn() -> c_int);
 
     static LOADED: LazyLock<Vec<Calls>> = LazyLock::new(|| {
         let nvtx = ["libnvtx3interop.so.1", "libnvToolsExt.so.1", "nvToolsExt64_1.dll"];
         let roctx =
             ["librocprofiler-sdk-roctx.so.1", "librocprofiler-sdk-roctx.so.0", "libroctx64.so.4"];
-        let nvtx = cfg!(feature = "nvtx")
-            .then(|| load("nvtx", &nvtx, &["CUDA_PATH", "CUDA_HOME"], "/usr/local/cuda"));
-        let roctx =
-            cfg!(feature = "roctx").then(|| load("roctx", &roctx, &["ROCM_PATH"], "/opt/rocm"));
-        [nvtx, roctx].into_iter().flatten().flatten().collect()
+        let mut loaded = Vec::new();
+        if cfg!(feature = "nvtx") {
+            loaded.extend(load("nvtx", &nvtx, &["CUDA_PATH", "CUDA_HOME"], "/usr/local/cuda"));
+        }
+        if cfg!(feature = "roctx") {
+            loaded.extend(load("roctx", &roctx, &["ROCM_PATH"], "/opt/rocm"));
+        }
+        loaded
     });
 
     fn load(prefix: &str, names: &[&str], variables: &[&str], root: &str) -> Option<Calls> {
@@ -73,7 +99,7 @@ pub(crate) mod vendors {
             ErrorKind::Unsupported,
         )
         .ok()?;
-        // SAFETY: both vendors give these functions these types.
+        // SAFETY: NVTX and ROCTx both declare these functions with the signatures in `Calls`.
         unsafe {
             library
                 .function(&format!("{prefix}RangePushA"))
@@ -82,6 +108,7 @@ pub(crate) mod vendors {
         }
     }
 
+    /// A range that has been pushed in each of these libraries, and is popped on drop.
     #[derive(Debug)]
     pub(crate) struct Pushed(&'static [Calls]);
 
@@ -90,7 +117,7 @@ pub(crate) mod vendors {
             let loaded = if crate::platform::process::is_running() { &LOADED[..] } else { &[] };
             for (push, _) in loaded {
                 let name: SmallVec<[u8; 64]> = name.bytes().chain([0]).collect();
-                // SAFETY: the name ends with a NUL, and is copied.
+                // SAFETY: the name ends with a NUL, and the library copies it.
                 unsafe { push(name.as_ptr().cast()) };
             }
             Self(loaded)
@@ -99,8 +126,10 @@ pub(crate) mod vendors {
 
     impl Drop for Pushed {
         fn drop(&mut self) {
-            // SAFETY: the call has no conditions.
-            self.0.iter().for_each(|(_, pop)| _ = unsafe { pop() });
+            for (_, pop) in self.0 {
+                // SAFETY: the function has no preconditions.
+                unsafe { pop() };
+            }
         }
     }
 }

@@ -1,5 +1,7 @@
-//! The bytes of a cache entry: a line with the format's version, a SHA-256 of the key and the rest, and
-//! the binary in Borsh's encoding.
+//! The file format of a cache entry.
+//!
+//! An entry has three parts: a line with the format's version, a SHA-256 of the key and the body, and the body, which
+//! is the binary in Borsh's encoding.
 
 use borsh::BorshDeserialize;
 use gpu_core::{Binary, KernelInfo, NumberFormat, Param, ParamKind, Scalar};
@@ -11,7 +13,7 @@ const VERSION_1: &[u8] = b"gpu-runtime kernel 1\n";
 /// The body of version 1, followed by a `Layout` for each parameter of each kernel.
 const VERSION_2: &[u8] = b"gpu-runtime kernel 2\n";
 
-/// Each is stored as its place in the list.
+/// A value of `KINDS`, `SCALARS` or `FORMATS` is stored as its index, so their order is part of the format.
 const KINDS: [ParamKind; 6] = [
     ParamKind::Value,
     ParamKind::ConstPointer,
@@ -29,30 +31,31 @@ const FORMATS: [NumberFormat; 6] = {
     [Integer, Minifloat, F16, Bf16, F32, F64]
 };
 
-/// The kind, the number, the size and the spelling.
+/// A parameter's kind, scalar type, size, and type as the source spells it.
 type StoredParam = (u8, Option<u8>, Option<u64>, String);
-/// The name, the symbol and the parameters.
+/// A kernel's name, symbol and parameters.
 type StoredKernel = (String, String, Option<Vec<StoredParam>>);
 /// A parameter's format and alignment.
 type Layout = (Option<u8>, Option<u64>);
 
-/// Writes version 1 wherever that loses nothing, so that older releases can share the entry.
+/// Encodes an entry. It writes version 1 if that loses nothing, so that older releases can read the entry too.
 pub(super) fn encode(key: &Key, binary: &Binary) -> Option<Vec<u8>> {
     let param = |param: &Param| -> Option<StoredParam> {
-        let scalar = all_or_none(param.scalar, |scalar| place(&SCALARS, scalar))?;
+        let scalar = convert_optional(param.scalar, |scalar| index_of(&SCALARS, scalar))?;
         Some((
-            place(&KINDS, param.kind)?,
+            index_of(&KINDS, param.kind)?,
             scalar,
             param.size.map(|it| it as u64),
             param.spelling.clone(),
         ))
     };
     let kernel = |kernel: &KernelInfo| -> Option<StoredKernel> {
-        let params = all_or_none(kernel.params.as_ref(), |all| all.iter().map(param).collect())?;
+        let params =
+            convert_optional(kernel.params.as_ref(), |all| all.iter().map(param).collect())?;
         Some((kernel.name.clone(), kernel.symbol.clone(), params))
     };
     let layout = |param: &Param| -> Option<Layout> {
-        let format = all_or_none(param.format, |format| place(&FORMATS, format))?;
+        let format = convert_optional(param.format, |format| index_of(&FORMATS, format))?;
         Some((format, param.alignment.map(|it| it as u64)))
     };
     let kernels = binary.kernels.as_ref()?;
@@ -68,34 +71,38 @@ pub(super) fn encode(key: &Key, binary: &Binary) -> Option<Vec<u8>> {
     Some([header, &checksum(key, &body), &body].concat())
 }
 
+/// Decodes an entry, or returns `None` if it is damaged, of an unknown version or for another key.
 pub(super) fn decode(key: &Key, bytes: &[u8]) -> Option<Binary> {
     let (header, rest) = bytes.split_at_checked(VERSION_1.len())?;
     let (sum, mut body) = rest.split_first_chunk()?;
-    (*sum == checksum(key, body)).then_some(())?;
+    if *sum != checksum(key, body) {
+        return None;
+    }
     let (kernels, image) = <(Vec<StoredKernel>, Vec<u8>)>::deserialize(&mut body).ok()?;
     let param = |(kind, scalar, size, spelling): StoredParam| {
-        let scalar = all_or_none(scalar, |place| SCALARS.get(usize::from(place)).copied())?;
+        let scalar = convert_optional(scalar, |index| SCALARS.get(usize::from(index)).copied())?;
         let mut param = Param::new(*KINDS.get(usize::from(kind))?, scalar, spelling);
-        param.size = all_or_none(size, |size| size.try_into().ok())?;
+        param.size = convert_optional(size, |size| size.try_into().ok())?;
         Some(param)
     };
     let kernel = |(name, symbol, params): StoredKernel| {
         Some(KernelInfo::new(
             name,
             symbol,
-            all_or_none(params, |all| all.into_iter().map(param).collect())?,
+            convert_optional(params, |all| all.into_iter().map(param).collect())?,
         ))
     };
     let mut kernels: Vec<_> = kernels.into_iter().map(kernel).collect::<Option<_>>()?;
     match header {
-        // Any other entry would let arguments go unchecked, so it is compiled again and replaced.
+        // A version 1 entry with other parameters lacks what the argument checks need. It counts as a miss, so the
+        // source is compiled again and the entry is replaced.
         VERSION_1 if params(&kernels).all(fits_version_1) => {}
         VERSION_2 => {
             for param in kernels.iter_mut().flat_map(|kernel| kernel.params.iter_mut().flatten()) {
                 let (format, alignment) = Layout::deserialize(&mut body).ok()?;
                 param.format =
-                    all_or_none(format, |place| FORMATS.get(usize::from(place)).copied())?;
-                param.alignment = all_or_none(alignment, |bytes| bytes.try_into().ok())?;
+                    convert_optional(format, |index| FORMATS.get(usize::from(index)).copied())?;
+                param.alignment = convert_optional(alignment, |bytes| bytes.try_into().ok())?;
             }
         }
         _ => return None,
@@ -121,7 +128,7 @@ fn fits_version_1(param: &Param) -> bool {
         && param.alignment == param.scalar.map(Scalar::size)
 }
 
-/// A fuzzer would never get past the checksum.
+/// Decodes a body after adding a valid header and checksum, which a fuzzer could never produce.
 #[cfg(fuzzing)]
 pub(crate) fn decode_unsealed(body: &[u8]) -> Option<Binary> {
     let key = Key([0; 32]);
@@ -133,12 +140,15 @@ fn checksum(key: &Key, body: &[u8]) -> [u8; 32] {
     Sha256::new().chain_update(key.0).chain_update(body).finalize().into()
 }
 
-fn place<T: PartialEq>(list: &[T], item: T) -> Option<u8> {
-    list.iter().position(|it| *it == item).map(|place| place as u8)
+fn index_of<T: PartialEq>(list: &[T], item: T) -> Option<u8> {
+    list.iter().position(|it| *it == item).map(|index| index as u8)
 }
 
-/// Converts what may be absent. Only a conversion that fails gives `None`.
-fn all_or_none<A, B>(value: Option<A>, convert: impl FnOnce(A) -> Option<B>) -> Option<Option<B>> {
+/// Converts an optional value. The outer `Option` is `None` only if the value is present and its conversion fails.
+fn convert_optional<A, B>(
+    value: Option<A>,
+    convert: impl FnOnce(A) -> Option<B>,
+) -> Option<Option<B>> {
     value.map_or(Some(None), |value| convert(value).map(Some))
 }
 
@@ -180,7 +190,7 @@ mod tests {
     }
 
     #[test]
-    fn any_cut_any_changed_byte_and_another_key_are_misses() {
+    fn truncation_a_changed_byte_and_another_key_are_misses() {
         let stored = encode(&KEY, &sample()).unwrap();
         for at in 0..stored.len() {
             let mut changed = stored.clone();

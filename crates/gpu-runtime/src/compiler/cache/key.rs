@@ -1,4 +1,4 @@
-//! The name of a cache entry: a hash of everything that decides what the compiler makes.
+//! The key of a cache entry, which is a hash of everything that determines the compiler's output.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -9,14 +9,14 @@ use sha2::{Digest, Sha256};
 use super::options;
 use crate::compiler::includes::Reachable;
 
-/// The start of every key. It stays the same when an entry's format changes, so that old entries are still found.
+/// The first input to every key. It stays the same when the entry format changes, so that old entries are still found.
 const SCHEME: &[u8] = b"gpu-runtime kernel 1\n";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Key(pub(super) [u8; 32]);
 
 impl Key {
-    /// The key, or why what the compiler will read cannot be told.
+    /// Computes the key. If the compiler's inputs cannot all be determined, it returns the reason instead.
     pub(crate) fn of(
         source: &Source,
         backend: &str,
@@ -41,7 +41,8 @@ impl Key {
         (SCHEME, env!("CARGO_PKG_VERSION"), PORTABLE_PRELUDE, backend, compiler).hash(&mut hash);
         (&device.name, &device.architecture, &device.driver_version, source).hash(&mut hash);
         files.hash(&mut hash);
-        // Leaving these out where they are empty keeps the keys of entries that were stored without them.
+        // These are hashed only if one is not empty, so that entries from releases that did not hash them keep their
+        // keys.
         let CompilerEnvironment { options, settings, .. } = environment;
         if !(system_files.is_empty()
             && choices.is_empty()
@@ -60,7 +61,8 @@ impl fmt::Display for Key {
     }
 }
 
-/// Lets `Hash` feed a hash that does not collide. A Rust that hashes otherwise only misses.
+/// Adapts SHA-256 to `Hasher`, so that `Hash` can feed it. If a Rust release changes what `Hash` writes, the only
+/// effect is cache misses.
 struct Sha(Sha256);
 
 impl Hasher for Sha {

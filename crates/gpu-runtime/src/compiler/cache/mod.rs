@@ -1,4 +1,5 @@
-//! Compiled kernels on disk. Whatever goes wrong here is a miss, never an error.
+//! The on-disk cache of compiled kernels. A failure to load or store an entry is a cache miss, and never fails a
+//! compilation.
 
 mod entry;
 mod key;
@@ -16,20 +17,43 @@ use gpu_core::{Binary, Error, ErrorKind, Result};
 pub(crate) use self::entry::decode_unsealed;
 pub(crate) use self::key::Key;
 
-/// Why nothing is cached when there is no folder.
+/// The reason given for not caching when the cache has no folder.
 pub(crate) const OFF: &str = "the kernel cache is off";
 
 const VARIABLE: &str = "GPU_RUNTIME_CACHE";
 const DEFAULT_LIMIT: u64 = 512 << 20;
+/// The file extension of an entry.
 const ENTRY: &str = "gpukernel";
+/// The file extension of an entry that is still being written.
 const UNFINISHED: &str = "gpukernel-part";
 /// An unfinished entry of this age was left by a writer that was killed.
 const ABANDONED: Duration = Duration::from_secs(3600);
 
-/// Where compiled kernels are kept from one run to the next. Any number of processes may share one.
+/// Configures the on-disk cache in which compiled kernels are stored between runs. Any number of processes may share a
+/// cache.
 ///
-/// The default is `gpu-runtime` in the platform's cache folder. `GPU_RUNTIME_CACHE` names another folder, or
-/// is `off`. [`DeviceBuilder::kernel_cache`](crate::DeviceBuilder::kernel_cache) overrides both.
+/// The default folder is `gpu-runtime` in the platform's cache folder. The environment variable `GPU_RUNTIME_CACHE`
+/// names another folder, or disables the cache if it is `off`.
+/// [`DeviceBuilder::kernel_cache`](crate::DeviceBuilder::kernel_cache) overrides both.
+///
+/// ```
+/// use gpu_runtime::{Device, KernelCache};
+///
+/// # let temporary = tempfile::tempdir()?;
+/// # let folder = temporary.path().join("kernels");
+/// let cache = KernelCache::at(folder).limit(64 << 20);
+/// let device = Device::builder().kernel_cache(cache.clone()).open()?;
+///
+/// let source = "KERNEL void one(GLOBAL u32* x) { x[0] = 1; }";
+/// assert!(!device.compile(source)?.was_cached());
+/// assert!(device.compile(source)?.was_cached());
+///
+/// assert!(cache.size()? > 0);
+/// cache.clear()?;
+/// assert_eq!(cache.size()?, 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[doc(alias("CUDA_CACHE_PATH"))]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KernelCache {
     folder: Option<PathBuf>,
@@ -50,39 +74,46 @@ impl Default for KernelCache {
 }
 
 impl KernelCache {
-    /// A cache in `folder`, which is made when first needed. It is passed over if another user can write it.
+    /// Returns a cache in `folder`, which is created when it is first needed.
+    ///
+    /// Entries are code that will run, so on Unix the cache is not used if another user can write to the folder.
     pub fn at(folder: impl AsRef<Path>) -> Self {
         Self { folder: std::path::absolute(folder).ok(), limit: DEFAULT_LIMIT }
     }
 
-    /// No cache: every source is compiled.
+    /// Returns a disabled cache, with which every source is compiled.
+    #[doc(alias("CUDA_CACHE_DISABLE"))]
     pub fn off() -> Self {
         Self { folder: None, limit: DEFAULT_LIMIT }
     }
 
-    /// Sets the most bytes that it holds, 512 MiB by default. The least recently used entries go first.
+    /// Sets the maximum size in bytes, which is 512 MiB by default. The least recently used entries are evicted first.
+    #[doc(alias("CUDA_CACHE_MAXSIZE"))]
     #[must_use]
     pub fn limit(self, bytes: u64) -> Self {
         Self { limit: bytes, ..self }
     }
 
-    /// Its folder, unless it is off.
+    /// Returns the cache's folder, or `None` if the cache is disabled.
     pub fn folder(&self) -> Option<&Path> {
         self.folder.as_deref()
     }
 
-    /// The bytes that it holds now.
+    /// Returns the total size of the entries, in bytes.
     ///
     /// # Errors
-    /// [`Io`](ErrorKind::Io) if the folder cannot be read, or is passed over because another user can write it.
+    /// [`Io`](crate::ErrorKind::Io) if the folder cannot be read, or another user can write to it.
     pub fn size(&self) -> Result<u64> {
         let private = self.folder().filter(|it| it.exists()).map_or(Ok(()), privacy::check_folder);
         let files =
             private.and_then(|()| self.files()).map_err(|error| self.failed("use", &error))?;
-        Ok(files.iter().map(|(_, facts)| facts.len()).sum())
+        Ok(files.iter().map(|(_, metadata)| metadata.len()).sum())
     }
 
-    /// Removes every entry, and nothing else from the folder.
+    /// Removes every entry. Other files in the folder are left alone.
+    ///
+    /// # Errors
+    /// [`Io`](crate::ErrorKind::Io) if the folder cannot be read or an entry cannot be removed.
     pub fn clear(&self) -> Result<()> {
         let cleared =
             self.files().and_then(|all| all.iter().try_for_each(|(path, _)| remove(path)));
@@ -92,9 +123,12 @@ impl KernelCache {
     pub(crate) fn load(&self, key: &Key) -> Option<Binary> {
         privacy::check_folder(self.folder()?).ok()?;
         let path = self.path(key)?;
-        // Opening a pipe would block.
-        fs::metadata(&path).ok().filter(|facts| facts.is_file() && facts.len() <= self.limit)?;
-        let (mut file, mut bytes) = (File::open(path).ok()?, Vec::new());
+        // Check that it is a regular file first, because opening a named pipe would block.
+        fs::metadata(&path)
+            .ok()
+            .filter(|metadata| metadata.is_file() && metadata.len() <= self.limit)?;
+        let mut file = File::open(path).ok()?;
+        let mut bytes = Vec::new();
         privacy::check(&file.metadata().ok()?).ok()?;
         file.read_to_end(&mut bytes).ok()?;
         let _ = file.set_modified(SystemTime::now());
@@ -125,21 +159,23 @@ impl KernelCache {
             Ok(())
         };
         write().map_err(|error| self.failed("write", &error).message().to_owned())?;
-        // The entry is there, whether or not older ones can be removed.
+        // The entry has been stored, even if older ones cannot be removed.
         let _ = self.evict();
         Ok(())
     }
 
+    /// Removes the least recently used entries beyond the limit, and abandoned unfinished ones. `load` updates an
+    /// entry's modification time, so that is its time of last use.
     fn evict(&self) -> io::Result<()> {
         let mut files = self.files()?;
-        files.sort_by_key(|(_, facts)| std::cmp::Reverse(facts.modified().ok()));
-        let mut kept = 0;
-        for (path, facts) in files {
+        files.sort_by_key(|(_, metadata)| std::cmp::Reverse(metadata.modified().ok()));
+        let mut total_bytes = 0;
+        for (path, metadata) in files {
             let unwanted = if path.extension().is_some_and(|it| it == UNFINISHED) {
-                facts.modified()?.elapsed().is_ok_and(|age| age > ABANDONED)
+                metadata.modified()?.elapsed().is_ok_and(|age| age > ABANDONED)
             } else {
-                kept += facts.len();
-                kept > self.limit
+                total_bytes += metadata.len();
+                total_bytes > self.limit
             };
             if unwanted {
                 remove(&path)?;
@@ -152,7 +188,7 @@ impl KernelCache {
         Some(self.folder()?.join(format!("{key}.{ENTRY}")))
     }
 
-    /// Entries of every version, and unfinished ones.
+    /// Lists the entries of every format version, including unfinished ones.
     fn files(&self) -> io::Result<Vec<(PathBuf, fs::Metadata)>> {
         let entries = match self.folder().map(fs::read_dir) {
             Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => return Err(error),
@@ -173,7 +209,7 @@ impl KernelCache {
     }
 }
 
-/// Another process may have been quicker.
+/// Removes a file. It is not an error if another process has already removed it.
 fn remove(path: &Path) -> io::Result<()> {
     fs::remove_file(path)
         .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })

@@ -1,6 +1,7 @@
-//! Which options make a compiler read files that the source does not name.
+//! Recognises the options that make a compiler read files that the source does not name. A source with such an option
+//! is not cached.
 
-/// The starts of such options, for GCC, Clang, NVRTC and OpenCL.
+/// The prefixes of such options, for GCC, Clang, NVRTC and OpenCL.
 const READ_FILES: [&str; 36] = [
     // Headers.
     "-I",
@@ -22,7 +23,7 @@ const READ_FILES: [&str; 36] = [
     "-X",
     "-B",
     "-wrapper",
-    // What is linked.
+    // Linker inputs.
     "-L",
     "-l",
     "-T",
@@ -44,7 +45,7 @@ const READ_FILES: [&str; 36] = [
     "-fsanitize-blacklist",
 ];
 
-/// The first word of `options` that may make the compiler read a file.
+/// Returns the first word of `options` that may make the compiler read a file.
 pub(super) fn reading_a_file<'a>(options: impl Iterator<Item = &'a String>) -> Option<&'a str> {
     options.flat_map(|option| option.split_whitespace()).find(|word| reads_a_file(word))
 }

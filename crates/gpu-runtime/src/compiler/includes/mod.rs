@@ -1,7 +1,8 @@
-//! Which files a source may include.
+//! Finds the files that a source may include, for the cache key.
 //!
-//! No compiler is asked, since a cache hit must not start one. So the search errs towards too many files: it
-//! follows every `#include`, in comments and dead branches too, to every folder where that name exists.
+//! It does not ask a compiler, because a cache hit must not start one. The search therefore errs towards too many
+//! files. It follows every `#include`, even in comments and in disabled `#if` branches, into every folder where that
+//! name exists.
 
 mod scan;
 
@@ -15,23 +16,25 @@ use gpu_core::{CompilerEnvironment, Source};
 
 pub(crate) use self::scan::scan;
 
-/// Past these, reading the headers would not be much quicker than compiling them.
-const MOST_FILES: usize = 10_000;
-const LARGEST_FILE: u64 = 64 << 20;
+/// Beyond these limits the source is not cached, because reading its headers would not be much quicker than compiling
+/// it.
+const MAX_FILES: usize = 10_000;
+const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// The files that a source may include.
 #[derive(Default)]
 pub(crate) struct Reachable {
     pub(crate) files: BTreeMap<PathBuf, Vec<u8>>,
-    /// The size and the time of change of each system header that is included by name.
+    /// The size and the modification time of each system header that is included by name.
     pub(crate) system_files: BTreeMap<PathBuf, (u64, Option<SystemTime>)>,
-    /// What a name may mean, in the order of the search, wherever `files` alone leaves that open: the name is in
-    /// several folders, or is found through a link.
+    /// For each ambiguous name, the files that it may refer to, in search order. A name is ambiguous if `files` alone
+    /// does not show which file it refers to, because it exists in several folders or is found through a link.
     pub(crate) choices: Vec<Vec<PathBuf>>,
-    /// The first reason found why these files do not settle what the compiler makes.
+    /// The first reason found why these files do not determine the compiler's output. With one, the source is not
+    /// cached.
     pub(crate) obstacle: Option<String>,
-    /// The files that each name may mean.
-    meanings: BTreeMap<String, BTreeSet<PathBuf>>,
+    /// The files that each name may refer to.
+    candidates: BTreeMap<String, BTreeSet<PathBuf>>,
     /// Names still to look for, each with the folder of the file that includes it.
     pending: Vec<(Option<PathBuf>, BTreeSet<String>)>,
 }
@@ -52,7 +55,7 @@ impl Reachable {
         found.add_text(&source.name, &source.text, None);
 
         // Some compilers search the current folder.
-        let here = (!found.pending.is_empty()).then(std::env::current_dir).and_then(Result::ok);
+        let here = if found.pending.is_empty() { None } else { std::env::current_dir().ok() };
         let searched = source.include_paths.iter().chain(&here).chain(&environment.include_paths);
         while let Some((beside, names)) = found.pending.pop() {
             for name in names {
@@ -74,16 +77,17 @@ impl Reachable {
     }
 
     fn look_for<'a>(&mut self, name: &str, folders: impl Iterator<Item = &'a PathBuf>) {
-        let mut meanings = Vec::new();
-        let mut is_open = false;
+        let mut candidates = Vec::new();
+        let mut is_ambiguous = false;
         for path in folders.map(|folder| folder.join(name)) {
-            let Some(facts) = path.metadata().ok().filter(|facts| !facts.is_dir()) else {
+            let Some(metadata) = path.metadata().ok().filter(|metadata| !metadata.is_dir()) else {
                 continue;
             };
-            match self.add_file(&path, &facts) {
+            match self.add_file(&path, &metadata) {
                 Ok(real) => {
-                    is_open |= real != path || meanings.first().is_some_and(|first| *first != real);
-                    meanings.push(real);
+                    is_ambiguous |=
+                        real != path || candidates.first().is_some_and(|first| *first != real);
+                    candidates.push(real);
                 }
                 Err(error) => {
                     self.obstacle.get_or_insert_with(|| {
@@ -92,30 +96,31 @@ impl Reachable {
                 }
             }
         }
-        if !meanings.is_empty() {
-            self.meanings.entry(name.to_owned()).or_default().extend(meanings.iter().cloned());
+        if !candidates.is_empty() {
+            self.candidates.entry(name.to_owned()).or_default().extend(candidates.iter().cloned());
         }
-        if is_open {
-            self.choices.push(meanings);
+        if is_ambiguous {
+            self.choices.push(candidates);
         }
     }
 
-    /// Reads and scans a file, unless that has been done. Returns its path with no link to a folder in it.
-    fn add_file(&mut self, path: &Path, facts: &Metadata) -> io::Result<PathBuf> {
+    /// Reads and scans a file, unless that has been done. Returns its path, with the links in its folder's path
+    /// resolved.
+    fn add_file(&mut self, path: &Path, metadata: &Metadata) -> io::Result<PathBuf> {
         let folder = path.parent().unwrap_or(path).canonicalize()?;
         let path = folder.join(path.file_name().unwrap_or_default());
         if self.files.contains_key(&path) {
             return Ok(path);
         }
-        if !facts.is_file() {
+        if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        if facts.len() > LARGEST_FILE {
-            return Err(io::Error::other(format!("it has more than {LARGEST_FILE} bytes")));
+        if metadata.len() > MAX_FILE_BYTES {
+            return Err(io::Error::other(format!("it has more than {MAX_FILE_BYTES} bytes")));
         }
-        if self.files.len() >= MOST_FILES {
+        if self.files.len() >= MAX_FILES {
             return Err(io::Error::other(format!(
-                "the source may include more than {MOST_FILES} files"
+                "the source may include more than {MAX_FILES} files"
             )));
         }
         let bytes = std::fs::read(&path)?;
@@ -129,20 +134,24 @@ impl Reachable {
         for path in
             folders.iter().filter(|_| Path::new(name).is_relative()).map(|folder| folder.join(name))
         {
-            if let Ok(facts) = path.metadata() {
-                self.system_files.insert(path, (facts.len(), facts.modified().ok()));
+            if let Ok(metadata) = path.metadata() {
+                self.system_files.insert(path, (metadata.len(), metadata.modified().ok()));
             }
         }
     }
 }
 
-/// Named headers that stand in for the files that start with a byte-order mark. Each passes on to one under
-/// the file's own path, so that what it includes is still found beside it.
-pub(crate) fn without_marks(source: &Source) -> Vec<(String, String)> {
-    let Reachable { files, meanings, .. } = Reachable::of(source, &CompilerEnvironment::default());
+/// Returns in-memory headers to replace the included files that start with a byte-order mark, which some compilers
+/// reject.
+///
+/// Each file gets two. The header with the included name only includes the second, which has the file's text and is
+/// named by the file's full path, so that the file's own relative includes are still found.
+pub(crate) fn byte_order_mark_stand_ins(source: &Source) -> Vec<(String, String)> {
+    let Reachable { files, candidates, .. } =
+        Reachable::of(source, &CompilerEnvironment::default());
     let named: HashSet<&String> = source.headers.iter().map(|(name, _)| name).collect();
     let mut headers = BTreeMap::new();
-    for (name, paths) in meanings {
+    for (name, paths) in candidates {
         if let Some(path) = paths.first().filter(|_| paths.len() == 1)
             && let Some(text) = String::from_utf8_lossy(&files[path]).strip_prefix('\u{feff}')
             && !named.contains(&name)

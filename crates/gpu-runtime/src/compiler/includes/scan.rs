@@ -1,6 +1,6 @@
-//! Finding the files that one text names, in time that is linear in its length.
+//! Finds the names of the files that one source text includes, in time that is linear in its length.
 //!
-//! Each step looks only at the blanks and the few bytes around a keyword, and never back over a line.
+//! Each step looks only at the whitespace and the few bytes around a keyword, and never scans back over a whole line.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -11,7 +11,7 @@ const LINE_ENDS: [char; 2] = ['\n', '\r'];
 const LONGEST_NAME: usize = 4096;
 
 const NAMED_BY_MACRO: &str = "may name an included file with a macro";
-/// Words that give the compiler an input that cannot be followed.
+/// Words that give the compiler an input that the cache key cannot cover, each with the reason to report.
 const UNFOLLOWABLE: [(&str, &str); 5] = [
     ("__DATE__", "uses __DATE__"),
     ("__TIME__", "uses __TIME__"),
@@ -20,11 +20,11 @@ const UNFOLLOWABLE: [(&str, &str); 5] = [
     (".include ", "may have the assembler read a file"),
 ];
 
-/// What a text asks the compiler to read.
+/// The files that a text asks the compiler to read.
 #[derive(Default)]
 pub(crate) struct Scanned {
     pub(super) names: BTreeSet<String>,
-    /// Why the names are not the whole of it, as the rest of a sentence about the text.
+    /// Why `names` may not be all of the text's inputs. It is worded to follow the file's name in a sentence.
     pub(super) obstacle: Option<&'static str>,
 }
 
@@ -45,7 +45,7 @@ pub(crate) fn scan(text: &str) -> Scanned {
 }
 
 impl Scanned {
-    /// Takes note of the keyword that stands between `before` and `after`.
+    /// Handles one `include`, `import` or `embed` keyword, given the text before and after it.
     fn add(&mut self, before: &str, after: &str) {
         let (operand, is_certain) = if let Some(before) = before.strip_suffix("__has_") {
             match after.strip_prefix('(') {
@@ -71,7 +71,7 @@ impl Scanned {
     }
 }
 
-/// The name in the `"name"` or `<name>` that starts `text`.
+/// Returns the name in the `"name"` or `<name>` that starts `text`.
 fn quoted_name(text: &str) -> Option<&str> {
     let (rest, close) = match text.strip_prefix('"') {
         Some(rest) => (rest, '"'),
@@ -86,7 +86,8 @@ fn may_start_a_line(before: &str) -> bool {
     before.is_empty() || before.ends_with(LINE_ENDS) || before.ends_with("*/")
 }
 
-/// A `__has_include` with no operand is harmless after these. Anywhere else a macro may supply the operand.
+/// Whether a `__has_include` with no operand is harmless after `before`, as in `#ifdef __has_include` or a comment.
+/// Anywhere else, a macro may supply the operand.
 fn only_tests_for_the_operator(before: &str) -> bool {
     let before = before.trim_end_matches([' ', '\t', '(']);
     ["defined", "ifdef", "ifndef", "undef", "//", "/*"].iter().any(|it| before.ends_with(it))
@@ -96,7 +97,8 @@ fn is_in_word(letter: char) -> bool {
     letter.is_ascii_alphanumeric() || letter == '_'
 }
 
-/// The text after the preprocessor's first steps: trigraphs, which OpenCL C has, and backslashes that end a line.
+/// Applies the preprocessor's first phases: it replaces the trigraphs for `\` and `#`, which OpenCL C has, and joins
+/// lines that end in a backslash.
 fn with_lines_joined(text: &str) -> Cow<'_, str> {
     let mut text = Cow::Borrowed(text);
     if text.contains("??") {
@@ -105,14 +107,14 @@ fn with_lines_joined(text: &str) -> Cow<'_, str> {
     if !text.contains('\\') {
         return text;
     }
-    let mut pieces = text.split('\\');
+    let mut segments = text.split('\\');
     let mut joined = String::with_capacity(text.len());
-    joined.extend(pieces.next());
-    for piece in pieces {
-        let trimmed = piece.trim_start_matches(BLANKS);
+    joined.extend(segments.next());
+    for segment in segments {
+        let trimmed = segment.trim_start_matches(BLANKS);
         match trimmed.strip_prefix("\r\n").or(trimmed.strip_prefix(LINE_ENDS)) {
             Some(next_line) => joined += next_line,
-            None => joined.extend(["\\", piece]),
+            None => joined.extend(["\\", segment]),
         }
     }
     joined.into()

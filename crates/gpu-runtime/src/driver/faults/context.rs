@@ -1,6 +1,6 @@
-//! The wrapper through which a fault injector sees every call.
+//! A wrapper around a backend's context that passes every call through a fault injector.
 
-// A provided method that was not passed on would hide the backend's own, with no error.
+// If a provided trait method were not forwarded, its default would silently replace the backend's implementation.
 #![deny(clippy::missing_trait_methods)]
 
 use std::ffi::CStr;
@@ -17,48 +17,57 @@ pub(super) struct Injected {
 }
 
 impl Injected {
-    fn failing<T>(&self, method: &'static str, call: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Forwards a call, unless a fault is injected in its place.
+    fn fallible<T>(&self, method: &'static str, call: impl FnOnce() -> Result<T>) -> Result<T> {
         self.faults.enter(method).and_then(|()| call())
     }
 
-    fn making<T>(&self, method: &'static str, call: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.failing(method, call).inspect(|_| self.faults.0.lock().handles += 1)
+    /// As `fallible`, for a call that creates a handle.
+    fn creating<T>(&self, method: &'static str, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.fallible(method, call).inspect(|_| self.faults.0.lock().handles += 1)
     }
 
-    /// The contract lets a failed wait's caller reuse its memory, so the call is made regardless.
-    fn finishing(&self, method: &'static str, call: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// Forwards a call even if a fault is injected. The backend contract lets the caller of a failed wait reuse its
+    /// memory, so the wait must really happen.
+    fn always_calling(
+        &self,
+        method: &'static str,
+        call: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         self.faults.enter(method).and(call())
     }
 
+    /// As `always_calling`, for a call that releases a handle.
     fn releasing(&self, method: &'static str, call: impl FnOnce() -> Result<()>) -> Result<()> {
         self.faults.0.lock().handles -= 1;
-        self.finishing(method, call)
+        self.always_calling(method, call)
     }
 
-    fn unfailing<T>(&self, _: &'static str, call: impl FnOnce() -> T) -> T {
+    /// Forwards a call that is neither counted nor made to fail.
+    fn infallible<T>(&self, _: &'static str, call: impl FnOnce() -> T) -> T {
         call()
     }
 }
 
-macro_rules! pass_on {
-    ($($way:ident $($unsafe:ident)? [$name:ident]($($arg:ident: $type:ty),*) -> $output:ty;)*) => {$(
+macro_rules! forward {
+    ($($wrapper:ident $($unsafe:ident)? [$name:ident]($($arg:ident: $type:ty),*) -> $output:ty;)*) => {$(
         $($unsafe)? fn $name(&self, $($arg: $type),*) -> $output {
             // SAFETY: the caller's promises hold for the inner context too.
-            self.$way(stringify!($name), || $($unsafe)? { self.inner.$name($($arg),*) })
+            self.$wrapper(stringify!($name), || $($unsafe)? { self.inner.$name($($arg),*) })
         }
     )*};
 }
 
 impl Context for Injected {
-    pass_on! { failing [memory_info]() -> Result<MemoryInfo>; }
+    forward! { fallible [memory_info]() -> Result<MemoryInfo>; }
 }
 
-// SAFETY: every allocation is the inner context's.
+// SAFETY: every allocation comes from the inner context.
 unsafe impl Allocator for Injected {
-    pass_on! { unfailing [pitch](width: usize) -> usize; }
+    forward! { infallible [pitch](width: usize) -> usize; }
 
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {
-        let memory = self.making("allocate", || self.inner.allocate(kind, bytes))?;
+        let memory = self.creating("allocate", || self.inner.allocate(kind, bytes))?;
         *self.faults.0.lock().held.entry(kind).or_default() += memory.size();
         Ok(memory)
     }
@@ -70,69 +79,69 @@ unsafe impl Allocator for Injected {
     }
 }
 
-// SAFETY: each call is the inner context's, or fails with no effect. A wait is always made.
+// SAFETY: each call is forwarded to the inner context, or fails with no effect. Waits are always forwarded.
 unsafe impl Queues for Injected {
-    pass_on! {
-        making [create_queue](priority: Priority) -> Result<QueueHandle>;
+    forward! {
+        creating [create_queue](priority: Priority) -> Result<QueueHandle>;
         releasing unsafe [release_queue](queue: QueueHandle) -> Result<()>;
-        failing unsafe [copy](transfer: &Transfer<'_>) -> Result<()>;
-        failing unsafe [fill](queue: QueueHandle, dst: Span<'_>, pattern: &[u8]) -> Result<()>;
-        failing unsafe [launch](queue: QueueHandle, kernel: KernelHandle, shape: &Geometry, args: &[Argument<'_>]) -> Result<()>;
-        failing unsafe [pause](queue: QueueHandle, arrived: Arrival) -> Result<Resume>;
-        finishing unsafe [wait_for_queue](queue: QueueHandle) -> Result<()>;
-        making unsafe [record_event](queue: QueueHandle, kind: EventKind) -> Result<EventHandle>;
-        failing unsafe [order_after](queue: QueueHandle, event: EventHandle) -> Result<()>;
-        failing unsafe [query_event](event: EventHandle) -> Result<bool>;
-        finishing unsafe [wait_for_event](event: EventHandle) -> Result<()>;
-        finishing unsafe [sleep_until_event](event: EventHandle) -> Result<()>;
-        failing unsafe [elapsed](start: EventHandle, end: EventHandle) -> Result<Option<Duration>>;
+        fallible unsafe [copy](transfer: &Transfer<'_>) -> Result<()>;
+        fallible unsafe [fill](queue: QueueHandle, dst: Span<'_>, pattern: &[u8]) -> Result<()>;
+        fallible unsafe [launch](queue: QueueHandle, kernel: KernelHandle, shape: &Geometry, args: &[Argument<'_>]) -> Result<()>;
+        fallible unsafe [pause](queue: QueueHandle, arrived: Arrival) -> Result<Resume>;
+        always_calling unsafe [wait_for_queue](queue: QueueHandle) -> Result<()>;
+        creating unsafe [record_event](queue: QueueHandle, kind: EventKind) -> Result<EventHandle>;
+        fallible unsafe [order_after](queue: QueueHandle, event: EventHandle) -> Result<()>;
+        fallible unsafe [query_event](event: EventHandle) -> Result<bool>;
+        always_calling unsafe [wait_for_event](event: EventHandle) -> Result<()>;
+        always_calling unsafe [sleep_until_event](event: EventHandle) -> Result<()>;
+        fallible unsafe [elapsed](start: EventHandle, end: EventHandle) -> Result<Option<Duration>>;
         releasing unsafe [release_event](event: EventHandle) -> Result<()>;
-        making unsafe [build_graph](commands: &[Command<'_>]) -> Result<GraphHandle>;
-        failing unsafe [launch_graph](queue: QueueHandle, graph: GraphHandle) -> Result<()>;
+        creating unsafe [build_graph](commands: &[Command<'_>]) -> Result<GraphHandle>;
+        fallible unsafe [launch_graph](queue: QueueHandle, graph: GraphHandle) -> Result<()>;
         releasing unsafe [release_graph](graph: GraphHandle) -> Result<()>;
     }
 }
 
-// SAFETY: each call is the inner context's, or fails with no effect.
+// SAFETY: each call is forwarded to the inner context, or fails with no effect.
 unsafe impl Compiler for Injected {
-    pass_on! {
-        unfailing [identity]() -> Option<String>;
-        unfailing [environment]() -> Result<gpu_core::CompilerEnvironment>;
-        failing [compile](source: &Source) -> Result<Binary>;
-        making unsafe [load](binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)>;
-        failing unsafe [global](module: ModuleHandle, name: &CStr) -> Result<Memory>;
+    forward! {
+        infallible [identity]() -> Option<String>;
+        infallible [environment]() -> Result<gpu_core::CompilerEnvironment>;
+        fallible [compile](source: &Source) -> Result<Binary>;
+        creating unsafe [load](binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)>;
+        fallible unsafe [global](module: ModuleHandle, name: &CStr) -> Result<Memory>;
         releasing unsafe [unload](module: ModuleHandle) -> Result<()>;
     }
 }
 
-// SAFETY: each call is the inner context's, or fails with no effect.
+// SAFETY: each call is forwarded to the inner context, or fails with no effect.
 unsafe impl Sharing for Injected {
-    pass_on! {
-        failing unsafe [map](span: Span<'_>, write: bool) -> Result<()>;
-        finishing unsafe [unmap](span: Span<'_>) -> Result<()>;
-        making unsafe [register](start: *mut u8, bytes: usize) -> Result<Memory>;
+    forward! {
+        fallible unsafe [map](span: Span<'_>, write: bool) -> Result<()>;
+        always_calling unsafe [unmap](span: Span<'_>) -> Result<()>;
+        creating unsafe [register](start: *mut u8, bytes: usize) -> Result<Memory>;
         releasing unsafe [unregister](memory: Memory) -> Result<()>;
-        failing unsafe [prefetch](queue: QueueHandle, span: Span<'_>, to: Location) -> Result<()>;
-        failing unsafe [advise](span: Span<'_>, advice: Advice) -> Result<()>;
-        failing [enable_peer](peer: &Properties) -> Result<bool>;
+        fallible unsafe [prefetch](queue: QueueHandle, span: Span<'_>, to: Location) -> Result<()>;
+        fallible unsafe [advise](span: Span<'_>, advice: Advice) -> Result<()>;
+        fallible [enable_peer](peer: &Properties) -> Result<bool>;
     }
 }
 
-// SAFETY: each call is the inner context's, or fails with no effect.
+// SAFETY: each call is forwarded to the inner context, or fails with no effect.
 unsafe impl Interop for Injected {
-    pass_on! {
-        failing [describe_device]() -> Result<Option<(&'static str, Properties)>>;
-        unfailing [raw_context]() -> usize;
-        unfailing [raw_device]() -> usize;
-        unfailing unsafe [raw_queue](queue: QueueHandle) -> Option<usize>;
-        unfailing [default_queue]() -> Option<QueueHandle>;
-        failing unsafe [buffer_object](memory: &Memory) -> Result<Option<(usize, usize)>>;
-        failing [bind]() -> Result<usize>;
-        finishing unsafe [unbind](bound: usize) -> Result<()>;
-        finishing [wait_for_device]() -> Result<()>;
-        making unsafe [adopt_queue](raw: usize) -> Result<QueueHandle>;
-        failing unsafe [is_queue_idle](queue: QueueHandle) -> Result<bool>;
+    forward! {
+        fallible [describe_device]() -> Result<Option<(&'static str, Properties)>>;
+        infallible [raw_context]() -> usize;
+        infallible [raw_device]() -> usize;
+        infallible unsafe [raw_queue](queue: QueueHandle) -> Option<usize>;
+        infallible [default_queue]() -> Option<QueueHandle>;
+        fallible unsafe [buffer_object](memory: &Memory) -> Result<Option<(usize, usize)>>;
+        fallible [bind]() -> Result<usize>;
+        always_calling unsafe [unbind](bound: usize) -> Result<()>;
+        always_calling [wait_for_device]() -> Result<()>;
+        creating unsafe [adopt_queue](raw: usize) -> Result<QueueHandle>;
+        fallible unsafe [is_queue_idle](queue: QueueHandle) -> Result<bool>;
         releasing unsafe [disown_queue](queue: QueueHandle) -> Result<()>;
-        failing unsafe [adopt_memory](raw: RawMemory, bytes: usize) -> Result<Memory>;
+        fallible unsafe [adopt_memory](raw: RawMemory, bytes: usize) -> Result<Memory>;
     }
 }

@@ -1,4 +1,5 @@
-//! The locks, atomics and threads that the hand-offs use. With `--cfg shuttle` they are a model checker's.
+//! The locks, atomics and threads through which the runtime's threads cooperate. With `--cfg shuttle`, they are
+//! replaced by those of the shuttle model checker.
 
 cfg_if::cfg_if! {
     if #[cfg(shuttle)] {
@@ -10,8 +11,9 @@ cfg_if::cfg_if! {
 
         pub(crate) use parking_lot::{Condvar, Mutex, MutexGuard};
 
-        /// For what is held for nanoseconds and seldom contended. Unlocking it is a plain store, where a lock that
-        /// can sleep needs a second atomic exchange, and those are most of what an allocation costs.
+        /// A lock for data that is held for nanoseconds and seldom contended. Unlocking it is a plain store. A lock
+        /// that can sleep needs a second atomic exchange to unlock, and such exchanges are most of the cost of an
+        /// allocation.
         pub(crate) type SpinLock<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
         pub(crate) type SpinLockGuard<'a, T> = spin::mutex::SpinMutexGuard<'a, T, spin::relax::Yield>;
     }

@@ -1,4 +1,4 @@
-//! parking_lot's interface over shuttle's scheduler. A deadlock shows as a schedule that does not end.
+//! parking_lot's interface, implemented on shuttle's scheduler. A deadlock shows as a schedule that never ends.
 
 use std::time::Duration;
 
@@ -33,7 +33,7 @@ unsafe impl lock_api::RawMutex for Raw {
     }
 }
 
-/// Every wait has a time limit, which the scheduler lets pass whenever it likes.
+/// Every wait in the runtime has a timeout, so a wait is modelled as a yield after which the timeout has expired.
 #[derive(Default)]
 pub(crate) struct Condvar;
 
