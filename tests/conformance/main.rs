@@ -100,8 +100,14 @@ fn refused<T: Debug>(result: Result<T, Error>, kind: ErrorKind, mentions: &[&str
 }
 
 /// Returns `len` random bytes, which are the same for the same seed.
+///
+/// An unoptimised generator is too slow for hundreds of megabytes, so the bytes repeat. The period is a prime, so
+/// bytes that are misplaced by whole rows, pages or staging slots still differ from the expected ones.
 fn noise(len: usize, seed: u64) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    const PERIOD: usize = 262_147;
+    let mut period = vec![0; len.min(PERIOD)];
+    fastrand::Rng::with_seed(seed).fill(&mut period);
+    let mut bytes = period.repeat(len.div_ceil(PERIOD));
+    bytes.truncate(len);
     bytes
 }

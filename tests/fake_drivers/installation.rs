@@ -1,7 +1,9 @@
 //! Folders of fake driver libraries, and running a test's body in a process that loads from one.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
 use std::{env, fs, thread};
 
 const IN_CHILD: &str = "FAKE_DRIVERS_CHILD";
@@ -66,12 +68,17 @@ pub fn machine_has_rocm() -> bool {
         && !gpu_runtime::backends().iter().filter(|it| it.name() == "hip").all(is_absent)
 }
 
+/// Writes the compiled fixture to `output`. Most tests use the same few libraries, so each is compiled only once.
 fn compile(output: &Path, source: &str, flags: &[&str]) {
-    let source =
-        fs::canonicalize(Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(source))
-            .unwrap();
+    static COMPILED: Mutex<BTreeMap<String, Vec<u8>>> = Mutex::new(BTreeMap::new());
     fs::create_dir_all(output.parent().unwrap()).unwrap();
-    let mut command = Command::new("cc");
-    command.args(["-std=gnu11", "-Wall", "-Werror", "-fPIC", "-pthread"]).args(flags).arg(source);
-    assert!(command.arg("-o").arg(output).status().unwrap().success());
+    let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
+    let bytes = compiled.entry(format!("{source} {flags:?}")).or_insert_with(|| {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(source);
+        let mut command = Command::new("cc");
+        command.args(["-std=gnu11", "-Wall", "-Werror", "-fPIC", "-pthread"]).args(flags);
+        assert!(command.arg(source).arg("-o").arg(output).status().unwrap().success());
+        fs::read(output).unwrap()
+    });
+    fs::write(output, bytes).unwrap();
 }

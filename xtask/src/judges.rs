@@ -60,9 +60,15 @@ pub fn run(sh: &Shell, judges: &[Judge]) -> Result<()> {
     Ok(())
 }
 
+/// Returns a Cargo command that builds into its own folder under `target`, with `flags` for rustc.
+///
+/// A judge runs for much longer than it builds, so it optimises. ThreadSanitizer's suppressions name functions that
+/// are inlined into dependencies, so those need line tables too.
 fn cargo<'a>(sh: &'a Shell, folder: &str, flags: &str) -> Cmd<'a> {
     let target = crate::target_folder(sh).join(folder);
     cmd!(sh, "cargo")
+        .args(["--config", "profile.dev.opt-level=1"])
+        .args(["--config", "profile.dev.package.'*'.debug='line-tables-only'"])
         .env("CARGO_TARGET_DIR", target)
         .env("RUSTFLAGS", flags)
         .env("RUSTC_BOOTSTRAP", "1")
@@ -75,6 +81,7 @@ fn suite(cargo: Cmd<'_>) -> Cmd<'_> {
         .args(only_the_host)
         .args(["--", "--format=terse"])
         .args(SANITIZER_SKIPS)
+        .env("GPU_RUNTIME_TEST_REQUIRE", "host,staged")
 }
 
 fn soak(sh: &Shell) -> Result<()> {
