@@ -1,5 +1,7 @@
 //! A broad workload, with each of its backend calls failed in turn.
 
+use std::sync::LazyLock;
+
 use gpu_runtime::{
     Device, ErrorKind, FaultInjector, Grid, Layout, MemoryKind, Rect, RectMut, Result,
 };
@@ -7,16 +9,18 @@ use gpu_tests::{Case, Skip, Target, cases, eventually};
 
 const ADD: &str =
     "KERNEL void add(GLOBAL u32* x, u32 term, u64 n) { GRID_LOOP(i, n) x[i] += term; }";
-const LARGE: usize = 300_000;
+
+/// The workload runs hundreds of times, so its input is built once.
+static SENT: LazyLock<Vec<u32>> = LazyLock::new(|| (0..300_000).collect());
 
 /// Runs most kinds of operation once. Panics on wrong data, and returns the first error.
 fn workload(device: &Device) -> Result<()> {
     let a = device.stream();
     let b = device.new_stream()?;
     let add = device.compile(ADD)?.kernel("add")?;
-    let sent: Vec<u32> = (0..LARGE as u32).collect();
+    let sent = &*SENT;
     let start = a.record()?;
-    let mut large = a.upload(&sent)?;
+    let mut large = a.upload(sent)?;
     let mut small = b.zeros::<u32>(64)?;
     b.copy(&mut small.slice_mut(1..)?, &large.slice(1..64)?)?;
     let mut builder = b.new_graph();
@@ -42,10 +46,10 @@ fn workload(device: &Device) -> Result<()> {
         assert_eq!(registered.into_vec()?[0], 100);
     }
     let column = Layout::new([1, 2]).pitch(5);
-    a.copy_rect(RectMut::new(&mut large, column)?, Rect::new(&sent, column)?)?;
+    a.copy_rect(RectMut::new(&mut large, column)?, Rect::new(sent, column)?)?;
     b.foreign().run(|call| Ok(call.write(&mut small).map(drop)?))?;
     drop(small);
-    assert!(b.download(&large)? == sent);
+    assert!(b.download(&large)? == *sent);
 
     a.update_on_host(&mut shared, |all| all[0] = 7)?;
     let end = a.record()?;
@@ -110,12 +114,14 @@ pub const CASES: &[Case] = cases![
 ];
 
 fn any_call_may_fail_with_no_leak_and_the_device_goes_on(target: &Target) -> Result<(), Skip> {
+    target.only_on_request()?;
     target.needs_speed()?;
     sweep(target, ErrorKind::Driver, 1);
     Ok(())
 }
 
 fn any_call_may_run_out_of_memory_or_lose_the_device(target: &Target) -> Result<(), Skip> {
+    target.only_on_request()?;
     target.strict(0).map(drop)?;
     sweep(target, ErrorKind::OutOfMemory, 1);
     sweep(target, ErrorKind::DeviceLost, 1);

@@ -462,6 +462,7 @@ fn shared_arrays_are_apart_and_as_large_as_the_kernel_allows(target: &Target) {
 }
 
 fn a_grid_for_more_than_2_to_the_32_items_reaches_the_last(target: &Target) -> Result<(), Skip> {
+    target.only_on_request()?;
     let device = target.open();
     if target.name != "host" && device.info().kind() != DeviceKind::Gpu {
         return Err(Skip("it takes long on a CPU, so only the host runs it"));

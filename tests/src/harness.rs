@@ -84,11 +84,17 @@ pub fn run(cases: &[Case]) -> ExitCode {
     // The devices stay open, so that a driver does not rebuild its context for every test.
     let opened = targets.map(|target| Device::open(target.selector));
     let mut trials = Vec::new();
-    for (target, device) in targets.into_iter().zip(&opened) {
+    for (mut target, device) in targets.into_iter().zip(&opened) {
         let open_error = device.as_ref().err();
         let skipped = open_error.is_some_and(|it| it.kind() == ErrorKind::NoDevice)
             && !required.contains(&target.name);
+        target.is_requested = arguments.filter.is_some() || required.contains(&target.name);
+        // The variants double the suite's time, so a plain `cargo test` leaves them to CI.
+        let left_out = target.is_variant() && !target.is_requested;
         match device {
+            Ok(_) if left_out => {
+                eprintln!("{}: skipped: name it in a filter or in {REQUIRE} to run it", target.name)
+            }
             Ok(device) => eprintln!("{}: {}", target.name, device.info()),
             Err(error) => eprintln!(
                 "{}: {}: {error}",
@@ -110,7 +116,7 @@ pub fn run(cases: &[Case]) -> ExitCode {
                     |()| Completion::Completed,
                 )),
             });
-            trials.push(trial.with_ignored_flag(skipped));
+            trials.push(trial.with_ignored_flag(skipped || left_out));
         }
     }
     libtest_mimic::run(&arguments, trials).exit_code()

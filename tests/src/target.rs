@@ -16,6 +16,8 @@ pub struct Target {
     pub backend: &'static str,
     /// The selector that opens the device.
     pub selector: &'static str,
+    /// Whether the user asked for this target, with a filter or with `GPU_RUNTIME_TEST_REQUIRE`.
+    pub(crate) is_requested: bool,
 }
 
 impl Target {
@@ -38,7 +40,17 @@ impl Target {
             ("opencl", "opencl", opencl),
             ("nosvm", "opencl", opencl),
         ]
-        .map(|(name, backend, selector)| Self { name, backend, selector })
+        .map(|(name, backend, selector)| Self {
+            name,
+            backend,
+            selector,
+            is_requested: false,
+        })
+    }
+
+    /// Returns whether this target is another target's device with other settings.
+    pub(crate) fn is_variant(&self) -> bool {
+        self.name != self.backend
     }
 
     /// Returns a builder for a private device.
@@ -64,6 +76,11 @@ impl Target {
     /// Skips the test on Oclgrind. A test calls this if its kernels process megabytes.
     pub fn needs_speed(&self) -> Result<(), Skip> {
         if self.is_simulated() { Err(Skip("the simulator would take hours")) } else { Ok(()) }
+    }
+
+    /// Skips the test in a plain `cargo test`, and leaves it to CI. A test calls this if it takes many seconds.
+    pub fn only_on_request(&self) -> Result<(), Skip> {
+        if self.is_requested { Ok(()) } else { Err(Skip("it is slow; name it to run it")) }
     }
 
     /// Returns a builder for a private device, and an injector that counts its backend calls and can make them fail.

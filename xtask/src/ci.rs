@@ -18,9 +18,9 @@ pub enum Step {
     Matrix,
     /// rustdoc, with warnings as errors
     Docs,
-    /// The public Rust and C interfaces, against their snapshots
-    Api,
-    /// The README's test command, which must find the host and PoCL
+    /// actionlint, on the GitHub workflows
+    Workflows,
+    /// The README's test command with its slow cases, on the host and PoCL, and the compile-fail tests
     Test,
     /// The suite on Oclgrind, and AMD's real libraries
     Vendors,
@@ -32,6 +32,10 @@ pub enum Step {
     Examples,
     /// The programs and stored files of the last release, against today's code
     Compat,
+    // This comes last because it sets `RUSTC_BOOTSTRAP`. That reruns the build script of `proc-macro2`, so the next
+    // step would rebuild every procedural macro, and every crate that uses one.
+    /// The public Rust and C interfaces, against their snapshots
+    Api,
 }
 
 pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
@@ -41,13 +45,14 @@ pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
             Step::Clippy => clippy(sh),
             Step::Matrix => matrix(sh),
             Step::Docs => docs(sh),
-            Step::Api => api::run(sh),
+            Step::Workflows => workflows(sh),
             Step::Test => test(sh),
             Step::Vendors => vendors::run(sh),
             Step::Binary => binary(sh),
             Step::C => c_library(sh),
             Step::Examples => examples::run(sh),
             Step::Compat => compat::run(sh),
+            Step::Api => api::run(sh),
         }?;
     }
     Ok(())
@@ -69,8 +74,11 @@ fn fmt(sh: &Shell) -> Result<()> {
 }
 
 fn clippy(sh: &Shell) -> Result<()> {
-    cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
-        .run()?;
+    // `--all-targets` leaves out a test that a plain `cargo test` does not run.
+    for targets in ["--all-targets", "--test=compile_fail"] {
+        cmd!(sh, "cargo clippy --locked --workspace {targets} --all-features -- -D warnings")
+            .run()?;
+    }
     examples::cargo(sh, "clippy")?.args(["--", "-D", "warnings"]).run()?;
     Ok(cmd!(sh, "cargo clippy --locked {BENCH...} --all-targets -- -D warnings").run()?)
 }
@@ -94,8 +102,16 @@ fn docs(sh: &Shell) -> Result<()> {
     Ok(doc.env("RUSTDOCFLAGS", "-D warnings").run()?)
 }
 
+fn workflows(sh: &Shell) -> Result<()> {
+    let tools = vendors::install(sh, "actionlint", &["actionlint=1.7.12"])?;
+    let files = sh.read_dir(".github/workflows")?;
+    Ok(cmd!(sh, "{tools}/bin/actionlint {files...}").run()?)
+}
+
+/// Runs the tests. Requiring a target also runs the cases that a plain `cargo test` skips on it as too slow.
 fn test(sh: &Shell) -> Result<()> {
-    Ok(cmd!(sh, "cargo test").env("GPU_RUNTIME_TEST_REQUIRE", "host,staged,opencl,nosvm").run()?)
+    cmd!(sh, "cargo test").env("GPU_RUNTIME_TEST_REQUIRE", "host,staged,opencl,nosvm").run()?;
+    Ok(cmd!(sh, "cargo test --locked --test compile_fail").run()?)
 }
 
 fn c_library(sh: &Shell) -> Result<()> {
