@@ -1,6 +1,9 @@
 //! Checks against real vendors' libraries that need no GPU.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
@@ -8,11 +11,10 @@ use xshell::{Shell, cmd};
 pub const HIP_FIXTURE: &str = "tests/fixtures/hip_on_cuda.c";
 const FAKE_CUDA: &str = "tests/fixtures/fake_cuda.c";
 
+// The packages on conda-forge. The two OpenCL platforms run on a CPU.
 const ROCM: &str = "hip-runtime-amd=6.3.3";
-
-/// OpenCL platforms that run on a CPU: a folder's name, and the package on conda-forge.
-const OPENCL_PLATFORMS: [(&str, &str); 2] =
-    [("intel-opencl", "intel-opencl-rt=2026.2.0"), ("pocl-7", "pocl-cpu=7.1")];
+const INTEL_OPENCL: &str = "intel-opencl-rt=2026.2.0";
+const POCL: &str = "pocl-cpu=7.1";
 
 /// Each major release of NVRTC, its package on PyPI, and the folder in the package that `CUDA_PATH` would name.
 const NVRTC: [(&str, &str, &str); 3] = [
@@ -21,20 +23,47 @@ const NVRTC: [(&str, &str, &str); 3] = [
     ("13", "nvidia-cuda-nvrtc==13.0.88", "nvidia/cu13"),
 ];
 
+type Check = fn(&Shell) -> Result<()>;
+
+/// The checks and their names. The longest come first, so that the threads finish at about the same time.
+const CHECKS: [(&str, Check); 8] = [
+    ("Oclgrind", oclgrind),
+    ("Intel's OpenCL", |sh| suite_on_platform(sh, "intel-opencl", INTEL_OPENCL)),
+    ("PoCL 7", |sh| suite_on_platform(sh, "pocl-7", POCL)),
+    ("ROCm 6", rocm),
+    ("ROCm 5", rocm_5),
+    ("NVRTC", nvrtc),
+    ("HIP's headers", hip_headers),
+    ("HIP's waits", hip_waits),
+];
+
+/// A check spends most of its time in a download or on one CPU, so this many run at once.
+const THREADS: usize = 3;
+
 pub fn run(sh: &Shell) -> Result<()> {
-    oclgrind(sh)?;
-    for (name, package) in OPENCL_PLATFORMS {
-        suite_on_platform(sh, &install(sh, name, &[package])?)?;
-    }
-    hip_headers(sh)?;
-    hip_waits(sh)?;
-    rocm(sh)?;
-    rocm_5(sh)?;
-    nvrtc(sh)
+    let next = AtomicUsize::new(0);
+    let failures = Mutex::new(Vec::new());
+    let take_checks = |sh: Shell| {
+        while let Some((name, check)) = CHECKS.get(next.fetch_add(1, Relaxed)) {
+            if let Err(error) = check(&sh) {
+                let mut failures = failures.lock().unwrap_or_else(PoisonError::into_inner);
+                failures.push(format!("{name}: {error:#}"));
+            }
+        }
+    };
+    thread::scope(|scope| {
+        for sh in vec![sh.clone(); THREADS] {
+            scope.spawn(|| take_checks(sh));
+        }
+    });
+    let failures = failures.into_inner()?;
+    ensure!(failures.is_empty(), "these checks failed:\n{}", failures.join("\n"));
+    Ok(())
 }
 
-/// Runs the suite with and without SVM, with the OpenCL loader restricted to the platform installed at `root`.
-fn suite_on_platform(sh: &Shell, root: &Path) -> Result<()> {
+/// Installs an OpenCL platform in `target/{folder}`, and runs the suite on it alone, with and without SVM.
+fn suite_on_platform(sh: &Shell, folder: &str, package: &str) -> Result<()> {
+    let root = install(sh, folder, &[package])?;
     for target in ["opencl", "nosvm"] {
         cmd!(sh, "cargo test --locked --test conformance -- --format=terse {target}::")
             .env("OCL_ICD_VENDORS", root.join("etc/OpenCL/vendors"))
@@ -142,6 +171,9 @@ fn unpack(sh: &Shell, packages: &[&str], root: &Path) -> Result<()> {
 
 /// Installs conda-forge packages in `target/{name}`, unless that folder already has them. Returns the folder.
 pub fn install(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
+    // All installations write to micromamba's one package cache.
+    static INSTALLING: Mutex<()> = Mutex::new(());
+    let _guard = INSTALLING.lock().unwrap_or_else(PoisonError::into_inner);
     let root = crate::target_folder(sh).join(name);
     if !root.join("conda-meta").exists() {
         cmd!(
