@@ -32,7 +32,7 @@ pub enum Step {
     Examples,
     /// The programs and stored files of the last release, against today's code
     Compat,
-    // This comes last because it sets `RUSTC_BOOTSTRAP`. That reruns the build script of `proc-macro2`, so the next
+    // This step comes last because it sets `RUSTC_BOOTSTRAP`. That reruns the build script of `proc-macro2`, so the next
     // step would rebuild every procedural macro, and every crate that uses one.
     /// The public Rust and C interfaces, against their snapshots
     Api,
