@@ -290,11 +290,11 @@ fn enqueueing_stays_a_bounded_way_ahead_of_running(target: &Target) -> Result<()
     let follower = device.new_stream().unwrap();
     let mut count = stream.zeros::<u32>(1).unwrap();
     let mut other = follower.zeros::<u32>(1).unwrap();
-    // SAFETY: one item writes the one element.
     let mut enqueue = |times| {
-        (0..times).for_each(|_| {
-            unsafe { stream.launch(&slow, Grid::new([1], [1]), (&mut count,)) }.unwrap()
-        })
+        for _ in 0..times {
+            // SAFETY: one item writes the one element.
+            unsafe { stream.launch(&slow, Grid::new([1], [1]), (&mut count,)) }.unwrap();
+        }
     };
     enqueue(10_000);
     let early = stream.record().unwrap();
