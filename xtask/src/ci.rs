@@ -110,8 +110,24 @@ fn workflows(sh: &Shell) -> Result<()> {
 
 /// Runs the tests. Requiring a target also runs the cases that a plain `cargo test` skips on it as too slow.
 fn test(sh: &Shell) -> Result<()> {
+    conformance_modules(sh)?;
     cmd!(sh, "cargo test").env("GPU_RUNTIME_TEST_REQUIRE", "host,staged,opencl,nosvm").run()?;
     Ok(cmd!(sh, "cargo test --locked --test compile_fail").run()?)
+}
+
+/// Fails if a file of the conformance suite has no `mod` line, since the compiler would never see its cases.
+fn conformance_modules(sh: &Shell) -> Result<()> {
+    let main = sh.read_file("tests/conformance/main.rs")?;
+    for file in sh.read_dir("tests/conformance")? {
+        let name = file.file_stem().unwrap_or_default().to_string_lossy();
+        let is_module = file.extension() == Some("rs".as_ref()) && name != "main";
+        let declaration = format!("mod {name};");
+        ensure!(
+            !is_module || main.lines().any(|line| line == declaration),
+            "tests/conformance/main.rs lacks `{declaration}`, so that file's cases never run"
+        );
+    }
+    Ok(())
 }
 
 fn c_library(sh: &Shell) -> Result<()> {
