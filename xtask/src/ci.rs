@@ -20,9 +20,9 @@ pub enum Step {
     Matrix,
     /// rustdoc, with warnings as errors
     Docs,
-    /// The public Rust and C interfaces, against their snapshots
-    Api,
-    /// The README's test command, which must find the host and PoCL
+    /// actionlint, on the GitHub workflows
+    Workflows,
+    /// The README's test command with its slow cases, on the host and PoCL, and the compile-fail tests
     Test,
     /// The suite on Oclgrind, and AMD's real libraries
     Vendors,
@@ -34,6 +34,10 @@ pub enum Step {
     Examples,
     /// The programs and stored files of the last release, against today's code
     Compat,
+    // This step comes last because it sets `RUSTC_BOOTSTRAP`. That reruns the build script of `proc-macro2`, so the next
+    // step would rebuild every procedural macro, and every crate that uses one.
+    /// The public Rust and C interfaces, against their snapshots
+    Api,
 }
 
 pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
@@ -44,13 +48,14 @@ pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
             Step::Clippy => clippy(sh),
             Step::Matrix => matrix(sh),
             Step::Docs => docs(sh),
-            Step::Api => api::run(sh),
+            Step::Workflows => workflows(sh),
             Step::Test => test(sh),
             Step::Vendors => vendors::run(sh),
             Step::Binary => binary(sh),
             Step::C => c_library(sh),
             Step::Examples => examples::run(sh),
             Step::Compat => compat::run(sh),
+            Step::Api => api::run(sh),
         }?;
     }
     Ok(())
@@ -72,8 +77,11 @@ fn fmt(sh: &Shell) -> Result<()> {
 }
 
 fn clippy(sh: &Shell) -> Result<()> {
-    cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
-        .run()?;
+    // `--all-targets` leaves out a test that a plain `cargo test` does not run.
+    for targets in ["--all-targets", "--test=compile_fail"] {
+        cmd!(sh, "cargo clippy --locked --workspace {targets} --all-features -- -D warnings")
+            .run()?;
+    }
     examples::cargo(sh, "clippy")?.args(["--", "-D", "warnings"]).run()?;
     Ok(cmd!(sh, "cargo clippy --locked {BENCH...} --all-targets -- -D warnings").run()?)
 }
@@ -97,8 +105,32 @@ fn docs(sh: &Shell) -> Result<()> {
     Ok(doc.env("RUSTDOCFLAGS", "-D warnings").run()?)
 }
 
+fn workflows(sh: &Shell) -> Result<()> {
+    let tools = vendors::install(sh, "actionlint", &["actionlint=1.7.12"])?;
+    let files = sh.read_dir(".github/workflows")?;
+    Ok(cmd!(sh, "{tools}/bin/actionlint {files...}").run()?)
+}
+
+/// Runs the tests. Requiring a target also runs the cases that a plain `cargo test` skips on it as too slow.
 fn test(sh: &Shell) -> Result<()> {
-    Ok(cmd!(sh, "cargo test").env("GPU_RUNTIME_TEST_REQUIRE", "host,staged,opencl,nosvm").run()?)
+    conformance_modules(sh)?;
+    cmd!(sh, "cargo test").env("GPU_RUNTIME_TEST_REQUIRE", "host,staged,opencl,nosvm").run()?;
+    Ok(cmd!(sh, "cargo test --locked --test compile_fail").run()?)
+}
+
+/// Fails if a file of the conformance suite has no `mod` line, since the compiler would never see its cases.
+fn conformance_modules(sh: &Shell) -> Result<()> {
+    let main = sh.read_file("tests/conformance/main.rs")?;
+    for file in sh.read_dir("tests/conformance")? {
+        let name = file.file_stem().unwrap_or_default().to_string_lossy();
+        let is_module = file.extension() == Some("rs".as_ref()) && name != "main";
+        let declaration = format!("mod {name};");
+        ensure!(
+            !is_module || main.lines().any(|line| line == declaration),
+            "tests/conformance/main.rs lacks `{declaration}`, so that file's cases never run"
+        );
+    }
+    Ok(())
 }
 
 fn c_library(sh: &Shell) -> Result<()> {
