@@ -5,7 +5,7 @@ pub fn parse(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     crate::driver::Selector::parse(&text);
     crate::compiler::scan_includes(&text);
-    crate::compiler::decode_unsealed(bytes);
+    crate::compiler::decode_without_checksum(bytes);
     for header in [&b""[..], b"gpu-runtime allocation log 1\n"] {
         let _ = crate::adaptors::parse(&[header, bytes].concat()[..]);
     }

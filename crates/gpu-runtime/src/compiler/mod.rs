@@ -6,7 +6,7 @@ mod includes;
 
 pub use self::cache::KernelCache;
 #[cfg(fuzzing)]
-pub(crate) use self::cache::decode_unsealed;
+pub(crate) use self::cache::decode_without_checksum;
 pub(crate) use self::code::Code;
 #[cfg(fuzzing)]
 pub(crate) use self::includes::scan as scan_includes;

@@ -33,7 +33,7 @@ pub(crate) struct Driver {
     pub(crate) backend: &'static str,
     /// The name of the backend that made the context, if it is known. It differs from `backend` if a user's wrapper
     /// reports another name.
-    pub(crate) true_backend: Option<&'static str>,
+    pub(crate) context_backend: Option<&'static str>,
     pub(crate) properties: Properties,
     compiler_identity: OnceLock<String>,
     pub(crate) open_queues: AtomicUsize,
@@ -56,14 +56,14 @@ pub(crate) struct Routines {
 impl Driver {
     pub(crate) fn new(
         backend: &'static str,
-        true_backend: Option<&'static str>,
+        context_backend: Option<&'static str>,
         properties: Properties,
         routines: Routines,
     ) -> Self {
         Self {
             routines: ManuallyDrop::new(routines),
             backend,
-            true_backend,
+            context_backend,
             properties,
             compiler_identity: OnceLock::new(),
             open_queues: AtomicUsize::new(0),
@@ -90,13 +90,13 @@ impl Driver {
     #[inline]
     pub(crate) fn call<T>(&self, call: impl FnOnce(&dyn Context) -> Result<T>) -> Result<T> {
         self.check()?;
-        self.call_regardless(call)
+        self.call_even_if_lost(call)
     }
 
     /// Calls the backend even if `check` would fail. This is for a wait that must happen before borrowed host memory is
     /// returned to its user.
     #[inline]
-    pub(crate) fn call_regardless<T>(
+    pub(crate) fn call_even_if_lost<T>(
         &self,
         call: impl FnOnce(&dyn Context) -> Result<T>,
     ) -> Result<T> {

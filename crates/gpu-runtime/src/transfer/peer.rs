@@ -21,7 +21,7 @@ impl Transfers<'_> {
         let theirs = &peer.engine.driver;
         theirs.check()?;
         let may_have_peer_access = ours.backend == theirs.backend
-            && ours.true_backend == theirs.true_backend
+            && ours.context_backend == theirs.context_backend
             && [dst.kind(), src.kind()] == [MemoryKind::Device; 2];
         if !may_have_peer_access || !ours.call(|context| context.enable_peer(&theirs.properties))? {
             return self.copy_through_host(dst, peer, src);

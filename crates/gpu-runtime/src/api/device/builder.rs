@@ -158,20 +158,24 @@ impl DeviceBuilder {
             None => backend.open(&info.properties),
         };
         let context = context.map_err(|error| error.with_backend(info.backend()))?;
-        let mut true_backend = Some(info.backend());
+        let mut context_backend = Some(info.backend());
         if self.backend.is_some() {
             // A user's backend may misreport the device, so the open context is asked what it really is.
             let actual = context.describe_device().map_err(|it| it.with_backend(info.backend()))?;
             if let Some((_, properties)) = &actual {
                 trust::restrict(&mut info.properties, properties);
             }
-            true_backend = actual.map(|(name, _)| name);
+            context_backend = actual.map(|(name, _)| name);
         }
         let default: Arc<dyn Allocator> = context.clone();
         let allocator = self.allocators.into_iter().fold(default, |inner, wrap| wrap(inner));
         let routines = Routines { allocator, copier: self.copier, context };
-        let driver =
-            Arc::new(Driver::new(info.backend(), true_backend, info.properties.clone(), routines));
+        let driver = Arc::new(Driver::new(
+            info.backend(),
+            context_backend,
+            info.properties.clone(),
+            routines,
+        ));
         Ok(Device(Arc::new(DeviceState::new(driver, info, self.settings)?)))
     }
 }

@@ -223,7 +223,7 @@ impl<'a> ForeignCall<'a> {
         let driver = &stream.device_state().driver;
         crate::platform::process::check()?;
         // SAFETY: this undoes `begin`, once, and a call never leaves its thread.
-        let unbound = driver.call_regardless(|context| unsafe { context.unbind(bound) });
+        let unbound = driver.call_even_if_lost(|context| unsafe { context.unbind(bound) });
         let accesses: Vec<_> = self
             .declared
             .iter()

@@ -94,7 +94,7 @@ impl Pause {
     pub(super) fn resume_once(&mut self) -> Result<()> {
         let Some(resume) = self.resume.take() else { return Ok(()) };
         match process::check() {
-            Ok(()) => self.stream.device_state().driver.call_regardless(|_| resume()),
+            Ok(()) => self.stream.device_state().driver.call_even_if_lost(|_| resume()),
             Err(error) => {
                 // The driver must not be called at exit or after a fork, so `resume` is neither run nor dropped.
                 std::mem::forget(resume);

@@ -130,7 +130,7 @@ fn fits_version_1(param: &Param) -> bool {
 
 /// Decodes a body after adding a valid header and checksum, which a fuzzer could never produce.
 #[cfg(fuzzing)]
-pub(crate) fn decode_unsealed(body: &[u8]) -> Option<Binary> {
+pub(crate) fn decode_without_checksum(body: &[u8]) -> Option<Binary> {
     let key = Key([0; 32]);
     let under = |header| decode(&key, &[header, &checksum(&key, body)[..], body].concat());
     under(VERSION_1).or_else(|| under(VERSION_2))

@@ -14,7 +14,7 @@ use std::time::{Duration, SystemTime};
 use gpu_core::{Binary, Error, ErrorKind, Result};
 
 #[cfg(fuzzing)]
-pub(crate) use self::entry::decode_unsealed;
+pub(crate) use self::entry::decode_without_checksum;
 pub(crate) use self::key::Key;
 
 /// The reason given for not caching when the cache has no folder.
