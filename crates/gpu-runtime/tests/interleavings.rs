@@ -1,10 +1,10 @@
 //! The hand-offs between threads, under shuttle's schedules, on the strict host. `cargo xtask judge shuttle` runs it.
 #![cfg(shuttle)]
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
-use gpu_runtime::{Device, KernelCache};
+use gpu_runtime::{Device, Grid, KernelCache};
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, Runner, thread};
 
@@ -66,13 +66,50 @@ fn a_graph_is_replayed_while_its_buffer_is_written_and_dropped() {
 }
 
 #[test]
-fn two_large_copies_share_the_helpers_and_the_slots() {
+fn two_large_copies_share_the_workers_and_the_slots() {
     explore(300, |device| {
         together(2, move |number| {
             let (stream, bytes) = (device.new_stream().unwrap(), vec![number; 1_000_001]);
             assert!(stream.download(&stream.upload(&bytes).unwrap()).unwrap() == bytes);
         });
     });
+}
+
+#[test]
+fn a_read_of_a_variable_waits_for_a_launch_that_overlapped_its_first_lookup() {
+    explore(150, |device| launch_during_first_lookup(&device, false));
+    explore(150, |device| launch_during_first_lookup(&device, true));
+}
+
+fn launch_during_first_lookup(device: &Device, in_a_graph: bool) {
+    const SOURCE: &str = "VARIABLE u32 flag; KERNEL void set() { flag = 1; }";
+    static BINARY: OnceLock<Vec<u8>> = OnceLock::new();
+    // SAFETY: the binary is this compiler's, and the kernel writes only its variable.
+    unsafe {
+        let module = match BINARY.get() {
+            Some(binary) => device.load_binary(binary).unwrap(),
+            None => device.compile(SOURCE).unwrap(),
+        };
+        BINARY.get_or_init(|| module.binary().to_vec());
+        let kernel = module.kernel("set").unwrap();
+        let stream = device.new_stream().unwrap();
+        let launcher = thread::spawn(move || {
+            let grid = Grid::new([1], [1]);
+            if in_a_graph {
+                let mut builder = stream.new_graph();
+                builder.launch(&kernel, grid, ()).unwrap();
+                stream.replay(&builder.build().unwrap()).unwrap();
+            } else {
+                stream.launch(&kernel, grid, ()).unwrap();
+            }
+            stream
+        });
+        let mut flag = [0_u32];
+        device.stream().read_global(&module, "flag", &mut flag).unwrap();
+        let _stream = launcher.join().unwrap();
+        device.stream().read_global(&module, "flag", &mut flag).unwrap();
+        assert_eq!(flag, [1]);
+    }
 }
 
 #[test]

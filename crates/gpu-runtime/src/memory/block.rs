@@ -111,7 +111,7 @@ impl Block {
     pub(crate) unsafe fn variable(memory: Memory) -> Arc<Self> {
         let block = BlockBox::new(memory, 0..memory.size(), Usage::default(), Origin::Variable);
         // Any thread that has the module can reach the variable, with no borrow.
-        block.tracker.share();
+        block.tracker.mark_aliased();
         Arc::new(block.into_inner())
     }
 

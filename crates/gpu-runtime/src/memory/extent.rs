@@ -53,7 +53,7 @@ impl<'a> Extent<'a> {
     /// Fails if a guard or a loan would make a copy that reads or writes the extent fail.
     pub(crate) fn check_available(&self, write: bool) -> Result<()> {
         let access = self.access(write);
-        if self.is_in_host_ram() { access.check_not_lent() } else { access.check_not_open() }
+        if self.is_in_host_ram() { access.check_not_lent() } else { access.check_no_host_use() }
     }
 
     #[inline]

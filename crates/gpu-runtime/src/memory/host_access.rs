@@ -48,12 +48,12 @@ impl<'a> HostAccess<'a> {
             loan,
             mapped: needs_map,
         };
-        let sharing_lock =
-            tracker.is_shared().then(|| AccessTracker::lock_shared([tracker].into_iter()));
+        let alias_lock =
+            tracker.is_aliased().then(|| AccessTracker::lock_aliased([tracker].into_iter()));
         if !tracker.lock().open_on_host(&host_use) {
             return Err(in_use());
         }
-        drop(sharing_lock);
+        drop(alias_lock);
 
         // From here on, an error drops `opened`, which closes the host use again.
         let open = Some(DetachedHostAccess { host_use, is_mapped: false });

@@ -44,7 +44,7 @@ impl Retained {
             Arc::new(Retainer { block: block.pointer(), orphan: Mutex::new(None) })
         });
         *current = Arc::downgrade(&retainer);
-        block.tracker.share();
+        block.tracker.mark_aliased();
         Self { retainer, offset: extent.span().offset - block.range.start, bytes: extent.bytes }
     }
 
@@ -82,7 +82,7 @@ impl Retained {
     ) -> Option<BlockBox> {
         let retainer = std::mem::take(&mut *block.retainer.lock()).upgrade();
         let Some(retainer) = retainer else {
-            block.tracker.unshare();
+            block.tracker.clear_aliased();
             return Some(block);
         };
         *retainer.orphan.lock() = Some(Orphan { block, free: Box::new(free) });

@@ -31,7 +31,7 @@ pub(crate) struct Work<'a> {
 impl Access<'_> {
     /// Fails if a guard or a loan conflicts with the access, as a submit would. A call that makes several submits checks
     /// this first, so that it is never refused halfway.
-    pub(crate) fn check_not_open(&self) -> Result<()> {
+    pub(crate) fn check_no_host_use(&self) -> Result<()> {
         process::check()?;
         let is_open = self.tracker.lock().conflicts_with_host(&self.range, self.write);
         if is_open { Err(in_use()) } else { Ok(()) }

@@ -175,12 +175,12 @@ impl Timeline {
         let mut state = self.submitting.lock();
         self.check_open()?;
         let trackers = || work.accesses.iter().map(|access| access.tracker);
-        let sharing_locks = trackers()
-            .any(AccessTracker::is_shared)
-            .then(|| AccessTracker::lock_shared(trackers()));
+        let alias_locks = trackers()
+            .any(AccessTracker::is_aliased)
+            .then(|| AccessTracker::lock_aliased(trackers()));
         let seq = self.submitted.load(Relaxed) + 1;
         // Fast path: an access that repeats this stream's last one is recorded now, which saves locking its tracker
-        // twice. No conflicting submit can see it early, because the range is borrowed or its sharing lock is held.
+        // twice. No conflicting submit can see it early, because the range is borrowed or its alias lock is held.
         let renews = |it: &&Access<'_>| it.tracker.lock().renew(self.id, seq, &it.range, it.write);
         let rest = &work.accesses[work.accesses.iter().take_while(renews).count()..];
         let mut record_on_drop =
@@ -191,7 +191,7 @@ impl Timeline {
         }
         self.driver.call(|context| enqueue(context, self.queue))?;
         drop(record_on_drop);
-        drop(sharing_locks);
+        drop(alias_locks);
         let holds_many = state.held.len() > POLL_AFTER;
         drop(state);
         if holds_many {

@@ -10,14 +10,14 @@ pub(crate) struct AccessTracker {
     usage: SpinLock<Usage<Arc<Timeline>>>,
     /// Whether the block can be reached without borrowing its buffer, as through a graph or a loan. If it cannot, the
     /// borrow checker keeps two threads from submitting conflicting accesses at the same moment.
-    shared: AtomicBool,
-    /// Does the same for a shared block. A submit holds it from looking for conflicts until it has recorded its use.
-    sharing_lock: Mutex<()>,
+    aliased: AtomicBool,
+    /// Does the same for an aliased block. A submit holds it from looking for conflicts until it has recorded its use.
+    alias_lock: Mutex<()>,
 }
 
 impl AccessTracker {
     pub(crate) fn new(usage: Usage<Arc<Timeline>>) -> Self {
-        Self { usage: SpinLock::new(usage), shared: false.into(), sharing_lock: Mutex::new(()) }
+        Self { usage: SpinLock::new(usage), aliased: false.into(), alias_lock: Mutex::new(()) }
     }
 
     #[inline]
@@ -34,27 +34,27 @@ impl AccessTracker {
         self.usage.into_inner()
     }
 
-    pub(crate) fn share(&self) {
-        self.shared.store(true, Release);
+    pub(crate) fn mark_aliased(&self) {
+        self.aliased.store(true, Release);
     }
 
-    pub(crate) fn unshare(&mut self) {
-        *self.shared.get_mut() = false;
+    pub(crate) fn clear_aliased(&mut self) {
+        *self.aliased.get_mut() = false;
     }
 
     #[inline]
-    pub(crate) fn is_shared(&self) -> bool {
-        self.shared.load(Acquire)
+    pub(crate) fn is_aliased(&self) -> bool {
+        self.aliased.load(Acquire)
     }
 
-    /// Takes the sharing lock of each tracker that is shared. It goes by address, so that two threads cannot deadlock.
+    /// Takes the alias lock of each tracker that is aliased. It goes by address, so that two threads cannot deadlock.
     #[cold]
-    pub(crate) fn lock_shared<'a>(
+    pub(crate) fn lock_aliased<'a>(
         trackers: impl Iterator<Item = &'a Self>,
     ) -> Vec<MutexGuard<'a, ()>> {
-        let mut shared: Vec<&Self> = trackers.filter(|it| it.is_shared()).collect();
-        shared.sort_unstable_by_key(|it| std::ptr::from_ref(*it));
-        shared.dedup_by_key(|it| std::ptr::from_ref(*it));
-        shared.into_iter().map(|it| it.sharing_lock.lock()).collect()
+        let mut aliased: Vec<&Self> = trackers.filter(|it| it.is_aliased()).collect();
+        aliased.sort_unstable_by_key(|it| std::ptr::from_ref(*it));
+        aliased.dedup_by_key(|it| std::ptr::from_ref(*it));
+        aliased.into_iter().map(|it| it.alias_lock.lock()).collect()
     }
 }

@@ -99,7 +99,7 @@ impl StreamState {
     /// Frees the block of a buffer that is being dropped. Errors go to `Device::take_error`.
     #[inline]
     pub(crate) fn free(self: &Arc<Self>, mut block: BlockBox) {
-        if block.tracker.is_shared() {
+        if block.tracker.is_aliased() {
             let state = self.clone();
             match Retained::defer_free(block, move |block| state.free(block)) {
                 Some(not_retained) => block = not_retained,

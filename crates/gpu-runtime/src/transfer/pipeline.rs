@@ -39,7 +39,7 @@ impl<'a> Pipeline<'a> {
     /// `threads` includes the caller. The others run `copy_stripes`, which must be the ring's method of that name.
     ///
     /// # Safety
-    /// The ring is as long as the device's side, and no one else opens it. The result must be dropped, not leaked.
+    /// The ring is as long as the device's side, and nothing else calls its `make_ready`. The result must be dropped, not leaked.
     pub(super) unsafe fn new(
         device: DeviceSide<'a>,
         ring: &'a StagingRing<'a>,
@@ -78,7 +78,7 @@ impl<'a> Pipeline<'a> {
             {
                 // The threads are running out of stripes. Give them another slot to fill.
                 // SAFETY: a lease is kept until its slot is full, and no more are held than the ring has room for.
-                unsafe { self.ring.open(self.leased, slot) };
+                unsafe { self.ring.make_ready(self.leased, slot) };
                 self.workers.call();
             } else if self.leases.is_empty() {
                 break;
@@ -124,7 +124,7 @@ impl<'a> Pipeline<'a> {
             {
                 // SAFETY: the device has filled the piece. A lease is kept until its slot has been emptied, and no
                 // more are held than the ring has room for.
-                unsafe { self.ring.open(piece.end, piece.slot) };
+                unsafe { self.ring.make_ready(piece.end, piece.slot) };
                 in_flight.pop_front();
                 self.workers.call();
             } else {

@@ -28,7 +28,7 @@ pub(super) struct StagingRing<'a> {
     /// Byte `offset` is staged in `slots[offset / SLOT_BYTES % SLOTS]`.
     slots: [AtomicPtr<u8>; SLOTS],
     /// The stripes before this offset may be claimed.
-    opened: CachePadded<AtomicUsize>,
+    ready: CachePadded<AtomicUsize>,
     /// The start of the first stripe that no thread has claimed.
     claimed: CachePadded<AtomicUsize>,
     /// For each stripe of the ring, the end offset of the last stripe that was copied there.
@@ -52,26 +52,26 @@ impl<'a> StagingRing<'a> {
             total,
             non_temporal,
             slots: Default::default(),
-            opened: CachePadded::new(0.into()),
+            ready: CachePadded::new(0.into()),
             claimed: CachePadded::new(0.into()),
             copied: [const { AtomicUsize::new(0) }; STRIPES],
             failure: OnceLock::new(),
         }
     }
 
-    /// Lets threads claim the stripes up to `end`. The newly opened ones are staged in `slot`.
+    /// Lets threads claim the stripes up to `end`. The new ones are staged in `slot`.
     ///
     /// # Safety
     /// `end` is the end of a stripe, and the new stripes lie in one slot. Nothing else uses their bytes of that slot
     /// until they have been copied, or every thread has stopped. The slot that came `SLOTS` before it has been copied.
-    pub(super) unsafe fn open(&self, end: usize, slot: *mut u8) {
+    pub(super) unsafe fn make_ready(&self, end: usize, slot: *mut u8) {
         self.slots[(end - 1) / SLOT_BYTES % SLOTS].store(slot, Relaxed);
-        self.opened.store(end, Release);
+        self.ready.store(end, Release);
     }
 
-    /// The number of bytes that are open and that no thread has claimed.
+    /// The number of bytes that are ready and that no thread has claimed.
     pub(super) fn backlog(&self) -> usize {
-        self.opened.load(Relaxed).saturating_sub(self.claimed.load(Relaxed))
+        self.ready.load(Relaxed).saturating_sub(self.claimed.load(Relaxed))
     }
 
     /// The offset up to which every stripe has been copied. `known` is an earlier result, from which the search starts.
@@ -87,10 +87,10 @@ impl<'a> StagingRing<'a> {
 
     /// Claims a stripe and copies it. It returns `false` if there is none to claim.
     pub(super) fn copy_one_stripe(&self) -> bool {
-        let claim = |start| (start < self.opened.load(Acquire)).then_some(start + STRIPE_BYTES);
+        let claim = |start| (start < self.ready.load(Acquire)).then_some(start + STRIPE_BYTES);
         let Ok(start) = self.claimed.fetch_update(Relaxed, Relaxed, claim) else { return false };
         let end = self.total.min(start + STRIPE_BYTES);
-        // SAFETY: the stripe is open, so both sides are valid, and no other thread has claimed it.
+        // SAFETY: the stripe is ready, so both sides are valid, and no other thread has claimed it.
         let outcome = unsafe {
             let slot = self.slots[start / SLOT_BYTES % SLOTS].load(Relaxed).add(start % SLOT_BYTES);
             self.host.copy(self.direction, start..end, slot, self.non_temporal)
@@ -106,7 +106,7 @@ impl<'a> StagingRing<'a> {
         true
     }
 
-    /// What a copy worker runs. It returns when all the stripes have been claimed, or none has opened for a while.
+    /// What a copy worker runs. It returns when all the stripes have been claimed, or none has become ready for a while.
     pub(super) fn copy_stripes(&self) {
         let all_claimed = || self.claimed.load(Relaxed) >= self.total;
         loop {

@@ -110,10 +110,11 @@ impl Graph {
             .device_state()
             .check_owns("the graph", &device.0)
             .and_then(|()| executable.driver.check())?;
-        let globals: Vec<_> = modules.iter().flat_map(|module| module.globals.blocks()).collect();
+        let variables: Vec<_> = modules.iter().map(|module| module.globals.blocks()).collect();
         let buffers = footprint.iter().map(|(retained, write)| retained.extent().access(*write));
-        let accesses: Vec<Access<'_>> =
-            buffers.chain(globals.iter().map(|it| Extent::whole(it).access(true))).collect();
+        let accesses: Vec<Access<'_>> = buffers
+            .chain(variables.iter().flatten().map(|it| Extent::whole(it).access(true)))
+            .collect();
         let work = Work { accesses: &accesses, hold: Some(executable), record_event: false };
         // SAFETY: each step was checked as it was recorded, and the caller of `GraphBuilder::launch` promised that
         // every replay is sound. The accesses cover the steps, and the executable is held until they have finished.
@@ -127,7 +128,12 @@ impl Graph {
                 }),
             }
         });
-        submitted.map(drop).map_err(|error| error.with_operation("replay"))
+        let recorded = submitted.and_then(|_| {
+            modules.iter().zip(&variables).try_for_each(|(module, known)| {
+                module.globals.record_late_lookups(known.len(), stream.timeline())
+            })
+        });
+        recorded.map_err(|error| error.with_operation("replay"))
     }
 
     /// Returns whether the driver runs the graph as one command, as CUDA and HIP do. Otherwise a replay enqueues each

@@ -2,21 +2,22 @@
 
 use std::ffi::CString;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::*};
 
 use gpu_core::{Error, ErrorKind, Result};
 
 use super::Module;
 use crate::Device;
-use crate::memory::Block;
+use crate::memory::{Block, Extent};
+use crate::order::{Timeline, Work};
 use crate::platform::sync::Mutex;
+use crate::platform::sync::atomic::{AtomicUsize, Ordering::*, fence};
 
 /// The variables of a module that the host has looked up. A launch counts as writing them all, because the runtime
 /// cannot tell which of them the kernel uses.
 #[derive(Default)]
 pub(crate) struct Globals {
-    /// Whether `variables` has any entry, so that most launches can skip the lock.
-    has_variables: AtomicBool,
+    /// The length of `variables`, which only grows. It lets most launches skip the lock.
+    count: AtomicUsize,
     variables: Mutex<Vec<Variable>>,
 }
 
@@ -32,11 +33,27 @@ impl Globals {
     /// Returns the blocks that a launch from this module counts as writing.
     #[inline]
     pub(crate) fn blocks(&self) -> Vec<Arc<Block>> {
-        if self.has_variables.load(Acquire) {
+        if self.count.load(Acquire) > 0 {
             self.variables.lock().iter().map(|it| it.block.clone()).collect()
         } else {
             Vec::new()
         }
+    }
+
+    /// Must follow the submit of a launch that counted the first `known` variables as written. If another thread has
+    /// looked up more meanwhile, its wait for the device may have missed the launch. An empty operation then records a
+    /// write of those variables, so that later accesses to them wait for the launch.
+    #[inline]
+    pub(crate) fn record_late_lookups(&self, known: usize, timeline: &Arc<Timeline>) -> Result<()> {
+        // Either this thread sees the new variable, or the other thread's wait sees the launch.
+        fence(SeqCst);
+        if self.count.load(Relaxed) == known {
+            return Ok(());
+        }
+        let blocks = self.blocks();
+        let accesses: Vec<_> =
+            blocks[known..].iter().map(|it| Extent::whole(it).access(true)).collect();
+        timeline.submit(Work { accesses: &accesses, ..Work::default() }, |_, _| Ok(())).map(drop)
     }
 }
 
@@ -75,7 +92,9 @@ impl Module {
                     block,
                     earlier_launches_finished: false,
                 });
-                globals.has_variables.store(true, Release);
+                globals.count.store(list.len(), Release);
+                // This pairs with the fence in `record_late_lookups`.
+                fence(SeqCst);
                 list.len() - 1
             }
         };

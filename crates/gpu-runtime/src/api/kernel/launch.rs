@@ -125,7 +125,7 @@ fn erase_type<'a>(
     device.check_owns("the buffer", region.device)?;
     let Some(extent) = region.extent() else { return Ok(()) };
     if !extent.kind().is_device_accessible() {
-        let message = "it was given pinned memory, which kernels cannot reach";
+        let message = "it was given pinned memory, which is for copies only";
         return Err(Error::new(ErrorKind::ArgumentMismatch, message).with_hint("use mapped memory"));
     }
     if let Some(root) = root {

@@ -14,6 +14,9 @@ impl Stream {
     /// These are the portable forms of CUDA's `__device__` and `__constant__` variables. The copy is ordered with the
     /// module's launches. The first access to each name blocks until the whole device is idle.
     ///
+    /// From then on, each launch from the module counts as writing the variable, so launches on different streams are
+    /// ordered too. The runtime does not order launches that share a variable which the host has never accessed.
+    ///
     /// ```
     /// use gpu_runtime::{Device, Grid};
     ///

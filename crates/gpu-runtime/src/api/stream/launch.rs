@@ -78,7 +78,7 @@ impl LaunchTarget for &Stream {
     }
 
     fn check_writable(&self, extent: Extent<'_>) -> Result<()> {
-        extent.access(true).check_not_open()
+        extent.access(true).check_no_host_use()
     }
 
     fn copy(&mut self, dst: Extent<'_>, src: Extent<'_>) -> Result<()> {
@@ -86,10 +86,12 @@ impl LaunchTarget for &Stream {
     }
 
     unsafe fn submit(&mut self, kernel: &Kernel, launch: &Launch<'_>) -> Result<()> {
-        // The runtime does not know which of a module's variables a kernel uses, so a launch counts as writing all.
-        let variables = kernel.module.globals.blocks();
+        // The launch counts as writing every variable of its module that `read_global` or `write_global` has named.
+        let globals = &kernel.module.globals;
+        let variables = globals.blocks();
         let accesses = variables.iter().map(|block| Extent::whole(block).access(true));
         // SAFETY: passed on to the caller.
-        unsafe { launch.submit(self.timeline(), accesses) }
+        unsafe { launch.submit(self.timeline(), accesses) }?;
+        globals.record_late_lookups(variables.len(), self.timeline())
     }
 }

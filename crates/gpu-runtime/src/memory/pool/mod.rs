@@ -257,7 +257,7 @@ impl Pool {
         if self.driver.needs_map(self.kind) {
             // In coarse-grained SVM even a read guard conflicts with the device's reads, and a shared borrow allows
             // both at once.
-            block.tracker.share();
+            block.tracker.mark_aliased();
         }
         Ok(block)
     }
