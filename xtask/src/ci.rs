@@ -167,5 +167,7 @@ fn build(sh: &Shell) -> Result<()> {
 
 /// Naming a test gives each crate the features that `cargo test` does, which has built them, and so every backend.
 pub fn build_command(sh: &Shell) -> Cmd<'_> {
-    cmd!(sh, "cargo build --locked --workspace --lib --bin gpu-runtime --test header")
+    // These run only in the build. Selecting them would add debug info to them, and so rebuild their users.
+    let excluded = ["--exclude=gpu-derive", "--exclude=find_cuda_helper"];
+    cmd!(sh, "cargo build --locked --workspace {excluded...} --lib --bin gpu-runtime --test header")
 }

@@ -97,8 +97,8 @@ fn rustc_flags(sh: &Shell, build: Cmd<'_>, crates: &[&str]) -> Result<Vec<String
     );
     for name in crates {
         let built = messages.iter().filter(|it| it["target"]["name"] == *name);
-        // A crate that a build script uses too has a second, unoptimised build.
-        let built = built.max_by_key(|it| it["profile"]["opt_level"].as_str());
+        // A crate that a build script uses too may have a second build, which has no debug info.
+        let built = built.max_by_key(|it| it["profile"]["debuginfo"] != 0);
         let mut files = built.into_iter().flat_map(|it| strings(&it["filenames"]));
         let library = files.find(|file| file.ends_with(".rlib"));
         let library = library
