@@ -1,4 +1,4 @@
-//! The macros, from outside the crate. `cargo xtask ci` also runs this with no GPU backend.
+//! The macros, from outside the crate. `cargo xtask judge outside` also runs this with no GPU backend.
 
 use std::cell::Cell;
 
