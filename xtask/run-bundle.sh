@@ -6,28 +6,29 @@
 # if Python has them.
 # HISTOGRAM_FILE names the file to count; by default it is the CUDA toolkit's libraries, joined.
 set -uo pipefail
-here=$(cd "$(dirname "$0")" && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+programs=$scratch/programs
+mkdir "$programs" && tar -C "$programs" -xzf "$(dirname "$0")/programs.tar.gz" || exit
 
 # HIP runs on a fixture over CUDA, and NVIDIA's OpenCL is often installed but not registered.
-export LD_LIBRARY_PATH=$here/hip-on-cuda${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}:${CUDA_PATH:-/usr/local/cuda}/lib64
+export LD_LIBRARY_PATH=$programs/hip-on-cuda${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}:${CUDA_PATH:-/usr/local/cuda}/lib64
 export OCL_ICD_FILENAMES=${OCL_ICD_FILENAMES:-libnvidia-opencl.so.1}
 gpus=(cuda hip opencl:gpu)
 
 info() {
-    "$here/gpu-runtime" info || return
+    "$programs/gpu-runtime" info || return
     for device in "${gpus[@]}"; do
-        "$here/gpu-runtime" check --device "$device" | tee "$scratch/check" && ! grep -q skipped "$scratch/check" || return
+        "$programs/gpu-runtime" check --device "$device" | tee "$scratch/check" && ! grep -q skipped "$scratch/check" || return
     done
-    if CUDA_VISIBLE_DEVICES=-1 "$here/gpu-runtime" check --device gpu; then
+    if CUDA_VISIBLE_DEVICES=-1 "$programs/gpu-runtime" check --device gpu; then
         echo "a GPU that CUDA_VISIBLE_DEVICES hides was opened" >&2 && return 1
     fi
     echo "as expected, CUDA_VISIBLE_DEVICES hides the GPU"
 }
 
 tests() {
-    GPU_RUNTIME_TEST_REQUIRE=${GPU_RUNTIME_TEST_REQUIRE:-host,staged,cuda,hip,opencl,nosvm} "$here/tests/conformance" --format terse
+    GPU_RUNTIME_TEST_REQUIRE=${GPU_RUNTIME_TEST_REQUIRE:-host,staged,cuda,hip,opencl,nosvm} "$programs/tests/conformance" --format terse
 }
 
 histogram() {
@@ -43,29 +44,29 @@ with open(sys.argv[1], "rb") as file:
         counts += numpy.bincount(numpy.frombuffer(chunk, numpy.uint8), minlength=256)
 print(*counts, sep="\n")' "$file" >"$scratch/expected" || return
     for device in "${gpus[@]}" host; do
-        GPU_RUNTIME_DEVICE=$device "$here/histogram-under-test" --counts "$file" | cmp - "$scratch/expected" || return
+        GPU_RUNTIME_DEVICE=$device "$programs/histogram-under-test" --counts "$file" | cmp - "$scratch/expected" || return
         echo "$device agrees with NumPy's count"
     done
 }
 
 c() {
-    bash "$here/programs/check.sh" "$here/c" "${gpus[@]}" host
+    bash "$programs/programs/check.sh" "$programs/c" "${gpus[@]}" host
 }
 
 neighbours() {
-    "$here/with_cust" && "$here/with_cudarc" || return
-    GPU_RUNTIME_DEVICE=cuda python3 "$here/dlpack_library.py" "$here/libdlpack_library.so" || return
-    mpirun --allow-run-as-root --oversubscribe -n 2 "$here/heat_mpi" --size 2000 --device cuda:local-rank
+    "$programs/with_cust" && "$programs/with_cudarc" || return
+    GPU_RUNTIME_DEVICE=cuda python3 "$programs/dlpack_library.py" "$programs/libdlpack_library.so" || return
+    mpirun --allow-run-as-root --oversubscribe -n 2 "$programs/heat_mpi" --size 2000 --device cuda:local-rank
 }
 
 soak() {
-    "$here/soak" --device cuda --seconds 120
+    "$programs/soak" --device cuda --seconds 120
 }
 
 # Skips the cases that stall a stream, which would block the sanitizer's own waits, and those that fault on purpose.
 # Each module of the suite gets a process, since kernels run many times slower.
 sanitizer() {
-    local conformance=$here/tests/conformance module
+    local conformance=$programs/tests/conformance module
     for module in $("$conformance" --list cuda:: 2>/dev/null | cut -d: -f3 | sort -u); do
         GPU_RUNTIME_TEST_NO_STALLS=1 timeout "${SANITIZER_SECONDS:-600}" \
             compute-sanitizer --report-api-errors no --target-processes all \
@@ -84,7 +85,7 @@ sanitizer() {
 
 bench() {
     local pools=() cuda=${CUDA_PATH:-/usr/local/cuda} folder
-    local build=(c++ -std=c++20 -O2 -shared -fPIC "$here/pools.cpp" -I"$cuda/include" -L"$cuda/lib64")
+    local build=(c++ -std=c++20 -O2 -shared -fPIC "$programs/pools.cpp" -I"$cuda/include" -L"$cuda/lib64")
     package() { python3 -c "import importlib.util as u; print(u.find_spec('$1').submodule_search_locations[0])" 2>/dev/null; }
     if folder=$(package torch); then
         "${build[@]}" -I"$folder/include" -L"$folder/lib" -Wl,-rpath,"$folder/lib" -lc10 -lc10_cuda -lcudart -o "$scratch/PyTorch.so" || return
@@ -98,7 +99,7 @@ bench() {
     fi
     mkdir -p "${RESULTS:=bench}"
     # shellcheck disable=SC2086 # the variable holds a list of words
-    "$here/gpu-bench" ${BENCH_ARGS:-} "${pools[@]}" --svg "$RESULTS/bandwidth.svg" | tee "$RESULTS/results.md"
+    "$programs/gpu-bench" ${BENCH_ARGS:-} "${pools[@]}" --svg "$RESULTS/bandwidth.svg" | tee "$RESULTS/results.md"
 }
 
 [ $# -gt 0 ] || set -- info tests histogram c neighbours bench

@@ -10,11 +10,14 @@ use crate::vendors::HIP_FIXTURE;
 use crate::{BENCH, examples, install};
 
 const BUNDLE: &str = "target/bundle";
+/// The contents of the bundle's archive, uncompressed.
+const PROGRAMS: &str = "target/bundle-programs";
 const MAX_BYTES: u64 = 60 << 20;
 
 pub fn run(sh: &Shell) -> Result<()> {
     sh.remove_path(BUNDLE)?;
-    let bundle = Path::new(BUNDLE);
+    sh.remove_path(PROGRAMS)?;
+    let programs = Path::new(PROGRAMS);
     let builds = [
         cmd!(
             sh,
@@ -25,32 +28,29 @@ pub fn run(sh: &Shell) -> Result<()> {
     ];
     for build in builds {
         for (name, executable) in executables(build)? {
-            let destination = bundle.join(name);
-            sh.create_dir(destination.parent().unwrap_or(bundle))?;
+            let destination = programs.join(name);
+            sh.create_dir(destination.parent().unwrap_or(programs))?;
             cmd!(sh, "strip -o {destination} {executable}").quiet().run()?;
         }
     }
     // The HIP backend finds these in place of ROCm's, when `run.sh` puts the folder on its path.
-    let fixture = sh.create_dir(bundle.join("hip-on-cuda"))?;
+    let fixture = sh.create_dir(programs.join("hip-on-cuda"))?;
     for name in ["libamdhip64.so.6", "libhiprtc.so.6", "libamd_comgr.so.3"] {
         cmd!(sh, "cc -std=gnu11 -O2 -shared -fPIC {HIP_FIXTURE} -o {fixture}/{name}")
             .quiet()
             .run()?;
     }
     let built = crate::target_folder(sh).join("release");
-    install::lay_out(sh, &built, &bundle.join("c"))?;
-    cmd!(sh, "cp -r crates/gpu-capi/tests/programs crates/gpu-runtime/examples/dlpack_library.py crates/gpu-bench/pools.cpp {bundle}").quiet().run()?;
-    cmd!(sh, "strip -o {bundle}/libdlpack_library.so {built}/examples/libdlpack_library.so")
+    install::lay_out(sh, &built, &programs.join("c"))?;
+    cmd!(sh, "cp -r crates/gpu-capi/tests/programs crates/gpu-runtime/examples/dlpack_library.py crates/gpu-bench/pools.cpp {programs}").quiet().run()?;
+    cmd!(sh, "strip -o {programs}/libdlpack_library.so {built}/examples/libdlpack_library.so")
         .quiet()
         .run()?;
-    sh.copy_file("xtask/run-bundle.sh", bundle.join("run.sh"))?;
-    let bytes: u64 = cmd!(sh, "du -sb {bundle}")
-        .quiet()
-        .read()?
-        .split_whitespace()
-        .next()
-        .unwrap_or_default()
-        .parse()?;
+    sh.create_dir(BUNDLE)?;
+    sh.copy_file("xtask/run-bundle.sh", format!("{BUNDLE}/run.sh"))?;
+    let archive = format!("{BUNDLE}/programs.tar.gz");
+    cmd!(sh, "tar -C {PROGRAMS} -czf {archive} .").quiet().run()?;
+    let bytes = sh.current_dir().join(archive).metadata()?.len();
     ensure!(bytes <= MAX_BYTES, "the bundle has {bytes} bytes, over its limit of {MAX_BYTES}");
     println!(
         "{BUNDLE} has {:.1} MiB; on the GPU host, run {BUNDLE}/run.sh",
