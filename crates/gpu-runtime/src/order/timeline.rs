@@ -368,9 +368,10 @@ impl Timeline {
         let tail = self.submitted.load(Acquire);
         if self.finished.load(Acquire) < tail {
             self.check_open()?;
-            // SAFETY: the queue is open, and is closed only when no one else has the stream.
-            self.driver
-                .call_even_if_lost(|context| unsafe { context.wait_for_queue(self.queue) })?;
+            self.driver.call_even_if_lost(|context| {
+                // SAFETY: the queue is open, and is closed only when no one else has the stream.
+                unsafe { context.wait_for_queue(self.queue) }
+            })?;
             self.advance(tail);
         }
         Ok(())
