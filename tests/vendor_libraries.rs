@@ -67,9 +67,9 @@ fn hiprtc_compiles_the_prelude_and_the_examples() {
         let names: Vec<&str> = kernels.iter().map(|it| it.name.as_str()).collect();
         assert_eq!(
             (&names[..4], names.len()),
-            (&["axpy", "count_bytes", "everything", "batch"][..], 10)
+            (&["axpy", "batch", "count_bytes", "everything"][..], 10)
         );
-        let words = &kernels[1].params.as_ref().unwrap()[0];
+        let words = &kernels[2].params.as_ref().unwrap()[0];
         assert_eq!((words.kind, words.scalar), (ParamKind::ConstPointer, Some(Scalar::U64)));
         assert!(
             String::from_utf8_lossy(&binary.image)
