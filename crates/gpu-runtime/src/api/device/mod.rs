@@ -38,7 +38,8 @@ use crate::{Module, Source, Stream};
 /// ```
 #[doc(alias("CUdevice", "CUcontext", "hipDevice_t", "cl_device_id", "cl_context"))]
 #[derive(Clone)]
-#[repr(transparent)]
+// `from_state` needs this layout. It is not a promise to users, so rustdoc does not see it.
+#[cfg_attr(not(doc), repr(transparent))]
 pub struct Device(pub(crate) Arc<DeviceState>);
 
 impl Device {
