@@ -1,13 +1,12 @@
 //! Gathering release binaries for a GPU host that has no Rust.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
-use xshell::{Cmd, Shell, cmd};
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
 
 use crate::vendors::HIP_FIXTURE;
-use crate::{BENCH, examples, install};
+use crate::{BENCH, examples, executables, install};
 
 const BUNDLE: &str = "target/bundle";
 /// The contents of the bundle's archive, uncompressed.
@@ -27,7 +26,7 @@ pub fn run(sh: &Shell) -> Result<()> {
         examples::cargo(sh, "build")?.arg("--release"),
     ];
     for build in builds {
-        for (name, executable) in executables(build)? {
+        for (name, executable) in executables::build(build)? {
             let destination = programs.join(name);
             sh.create_dir(destination.parent().unwrap_or(programs))?;
             cmd!(sh, "strip -o {destination} {executable}").quiet().run()?;
@@ -57,20 +56,4 @@ pub fn run(sh: &Shell) -> Result<()> {
         bytes as f64 / f64::from(1 << 20)
     );
     Ok(())
-}
-
-/// Runs a build, and returns each executable's path in the bundle and its path under `target`.
-fn executables(build: Cmd<'_>) -> Result<Vec<(String, PathBuf)>> {
-    let mut found = Vec::new();
-    for line in build.arg("--message-format=json-render-diagnostics").read()?.lines() {
-        let message: Value = serde_json::from_str(line)?;
-        if let Some(path) = message["executable"].as_str() {
-            let name = message["target"]["name"]
-                .as_str()
-                .context("Cargo reported a target with no name")?;
-            let folder = if message["target"]["kind"][0] == "test" { "tests/" } else { "" };
-            found.push((format!("{folder}{name}"), path.into()));
-        }
-    }
-    Ok(found)
 }

@@ -5,6 +5,7 @@ mod bundle;
 mod ci;
 mod compat;
 mod examples;
+mod executables;
 mod install;
 mod judges;
 mod layers;

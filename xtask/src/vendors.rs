@@ -8,6 +8,8 @@ use std::thread;
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::executables;
+
 pub const HIP_FIXTURE: &str = "tests/fixtures/hip_on_cuda.c";
 const FAKE_CUDA: &str = "tests/fixtures/fake_cuda.c";
 
@@ -23,17 +25,43 @@ const NVRTC: [(&str, &str, &str); 3] = [
     ("13", "nvidia-cuda-nvrtc==13.0.88", "nvidia/cu13"),
 ];
 
-type Check = fn(&Shell) -> Result<()>;
+/// The test executables, which are built once before any check starts.
+///
+/// A check must not call Cargo. The variables that it sets can start a rebuild, as `ROCM_PATH` does for
+/// `hip-runtime-sys`, and that would replace the executables while other checks are running them.
+struct Tests {
+    conformance: PathBuf,
+    fake_drivers: PathBuf,
+    vendor_libraries: PathBuf,
+}
+
+impl Tests {
+    fn build(sh: &Shell) -> Result<Self> {
+        let mut built = executables::build(cmd!(
+            sh,
+            "cargo test --locked --no-run --test conformance --test fake_drivers --test vendor_libraries"
+        ))?;
+        let mut take =
+            |name: &str| built.remove(name).with_context(|| format!("Cargo did not build {name}"));
+        Ok(Self {
+            conformance: take("tests/conformance")?,
+            fake_drivers: take("tests/fake_drivers")?,
+            vendor_libraries: take("tests/vendor_libraries")?,
+        })
+    }
+}
+
+type Check = fn(&Shell, &Tests) -> Result<()>;
 
 /// The checks and their names. The longest come first, so that the threads finish at about the same time.
 const CHECKS: [(&str, Check); 8] = [
     ("Oclgrind", oclgrind),
-    ("Intel's OpenCL", |sh| suite_on_platform(sh, "intel-opencl", INTEL_OPENCL)),
-    ("PoCL 7", |sh| suite_on_platform(sh, "pocl-7", POCL)),
+    ("Intel's OpenCL", |sh, tests| suite_on_platform(sh, tests, "intel-opencl", INTEL_OPENCL)),
+    ("PoCL 7", |sh, tests| suite_on_platform(sh, tests, "pocl-7", POCL)),
     ("ROCm 6", rocm),
     ("ROCm 5", rocm_5),
     ("NVRTC", nvrtc),
-    ("HIP's headers", hip_headers),
+    ("HIP's headers", |sh, _| hip_headers(sh)),
     ("HIP's waits", hip_waits),
 ];
 
@@ -41,11 +69,12 @@ const CHECKS: [(&str, Check); 8] = [
 const THREADS: usize = 3;
 
 pub fn run(sh: &Shell) -> Result<()> {
+    let tests = Tests::build(sh)?;
     let next = AtomicUsize::new(0);
     let failures = Mutex::new(Vec::new());
     let take_checks = |sh: Shell| {
         while let Some((name, check)) = CHECKS.get(next.fetch_add(1, Relaxed)) {
-            if let Err(error) = check(&sh) {
+            if let Err(error) = check(&sh, &tests) {
                 let mut failures = failures.lock().unwrap_or_else(PoisonError::into_inner);
                 failures.push(format!("{name}: {error:#}"));
             }
@@ -62,10 +91,11 @@ pub fn run(sh: &Shell) -> Result<()> {
 }
 
 /// Installs an OpenCL platform in `target/{folder}`, and runs the suite on it alone, with and without SVM.
-fn suite_on_platform(sh: &Shell, folder: &str, package: &str) -> Result<()> {
+fn suite_on_platform(sh: &Shell, tests: &Tests, folder: &str, package: &str) -> Result<()> {
     let root = install(sh, folder, &[package])?;
     for target in ["opencl", "nosvm"] {
-        cmd!(sh, "cargo test --locked --test conformance -- --format=terse {target}::")
+        sh.cmd(&tests.conformance)
+            .args(["--format=terse", &format!("{target}::")])
             .env("OCL_ICD_VENDORS", root.join("etc/OpenCL/vendors"))
             .env_remove("OCL_ICD_FILENAMES")
             .env("GPU_RUNTIME_TEST_REQUIRE", target)
@@ -75,13 +105,15 @@ fn suite_on_platform(sh: &Shell, folder: &str, package: &str) -> Result<()> {
 }
 
 /// Runs the suite on Oclgrind, a simulator of OpenCL 1.2 with no SVM, which reports every bad access and API misuse.
-fn oclgrind(sh: &Shell) -> Result<()> {
+fn oclgrind(sh: &Shell, tests: &Tests) -> Result<()> {
     let library = ["/usr/lib/oclgrind", "/usr/local/lib"]
         .map(|folder| PathBuf::from(folder).join("liboclgrind-rt-icd.so"))
         .into_iter()
         .find(|path| path.exists())
         .context("Oclgrind is not installed; on Debian, install `oclgrind`")?;
-    let output = cmd!(sh, "cargo test --locked --test conformance -- opencl::")
+    let output = sh
+        .cmd(&tests.conformance)
+        .arg("opencl::")
         .env("OCL_ICD_VENDORS", library)
         .env("GPU_RUNTIME_TEST_REQUIRE", "opencl")
         .ignore_status()
@@ -108,7 +140,7 @@ fn hip_headers(sh: &Shell) -> Result<()> {
 }
 
 /// The suite's cases on waiting need no kernel, so they run on HIP over the fixture and the fake CUDA driver.
-fn hip_waits(sh: &Shell) -> Result<()> {
+fn hip_waits(sh: &Shell, tests: &Tests) -> Result<()> {
     let folder = sh.create_temp_dir()?;
     let libraries = folder.path();
     // The fixture takes the newest library name, so that a machine's own ROCm is not preferred.
@@ -116,21 +148,21 @@ fn hip_waits(sh: &Shell) -> Result<()> {
         cmd!(sh, "cc -std=gnu11 -O2 -shared -fPIC -pthread {source} -o {libraries}/{name}")
             .run()?;
     }
-    Ok(cmd!(sh, "cargo test --locked --test conformance -- hip::waits::")
+    Ok(sh
+        .cmd(&tests.conformance)
+        .arg("hip::waits::")
         .env("LD_LIBRARY_PATH", libraries)
         .env("GPU_RUNTIME_TEST_REQUIRE", "hip")
         .run()?)
 }
 
-fn rocm(sh: &Shell) -> Result<()> {
+fn rocm(sh: &Shell, tests: &Tests) -> Result<()> {
     let root = install(sh, "rocm", &[ROCM])?;
-    Ok(cmd!(sh, "cargo test --locked --test vendor_libraries -- --ignored")
-        .env("ROCM_PATH", &root)
-        .run()?)
+    Ok(sh.cmd(&tests.vendor_libraries).arg("--ignored").env("ROCM_PATH", &root).run()?)
 }
 
 /// Tests the distribution's ROCm 5, which is 5.2 on Debian 12. It is unpacked so that no HIP runtime is installed.
-fn rocm_5(sh: &Shell) -> Result<()> {
+fn rocm_5(sh: &Shell, tests: &Tests) -> Result<()> {
     let packages = ["libamdhip64-5", "libhiprtc-builtins5", "libamd-comgr2"];
     let plan =
         cmd!(sh, "apt-get install --simulate --no-install-recommends {packages...}").read()?;
@@ -138,19 +170,22 @@ fn rocm_5(sh: &Shell) -> Result<()> {
     let folder = sh.create_temp_dir()?;
     unpack(sh, &packages.into_iter().chain(missing).collect::<Vec<_>>(), folder.path())?;
     let architecture = cmd!(sh, "cc -print-multiarch").read()?;
-    Ok(cmd!(sh, "cargo test --locked --test vendor_libraries -- --ignored any_hiprtc")
+    Ok(sh
+        .cmd(&tests.vendor_libraries)
+        .args(["--ignored", "any_hiprtc"])
         .env("LD_LIBRARY_PATH", folder.path().join("usr/lib").join(architecture))
         .run()?)
 }
 
 /// Compiles kernels with each release of NVRTC, which the runtime must find in a folder that is on no search path.
-fn nvrtc(sh: &Shell) -> Result<()> {
+fn nvrtc(sh: &Shell, tests: &Tests) -> Result<()> {
     for (major, package, toolkit) in NVRTC {
         let root = crate::target_folder(sh).join(format!("nvrtc-{major}"));
         if !root.join(toolkit).exists() {
             cmd!(sh, "python3 -m pip install --quiet --no-deps --target {root} {package}").run()?;
         }
-        cmd!(sh, "cargo test --locked --test fake_drivers -- --ignored real_nvrtc::")
+        sh.cmd(&tests.fake_drivers)
+            .args(["--ignored", "real_nvrtc::"])
             .env("CUDA_PATH", root.join(toolkit))
             .env("NVRTC_MAJOR", major)
             .run()?;
