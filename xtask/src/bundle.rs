@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::vendors::HIP_FIXTURE;
-use crate::{BENCH, examples, executables, install};
+use crate::{BENCH, artifacts, examples, install};
 
 const BUNDLE: &str = "target/bundle";
 /// The contents of the bundle's archive, uncompressed.
@@ -26,7 +26,7 @@ pub fn run(sh: &Shell) -> Result<()> {
         examples::cargo(sh, "build")?.arg("--release"),
     ];
     for build in builds {
-        for (name, executable) in executables::build(build)? {
+        for (name, executable) in artifacts::executables(build)? {
             let destination = programs.join(name);
             sh.create_dir(destination.parent().unwrap_or(programs))?;
             cmd!(sh, "strip -o {destination} {executable}").quiet().run()?;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{ci, examples, install};
+use crate::{artifacts, ci, examples, install};
 
 const RELEASE: &str = "tests/released/0.1.0";
 const DEVICES: [&str; 2] = ["host", "opencl"];
@@ -84,9 +84,7 @@ fn stored_files(sh: &Shell) -> Result<()> {
 
 /// Runs a Cargo build, and returns the flags that let rustc link `crates` from its output.
 fn rustc_flags(sh: &Shell, build: Cmd<'_>, crates: &[&str]) -> Result<Vec<String>> {
-    let output = build.arg("--message-format=json-render-diagnostics").read()?;
-    let messages: Vec<Value> =
-        output.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+    let messages = artifacts::messages(build)?;
     let strings = |list: &Value| -> Vec<String> {
         list.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
     };

@@ -1,11 +1,11 @@
 //! The project's automation.
 
 mod api;
+mod artifacts;
 mod bundle;
 mod ci;
 mod compat;
 mod examples;
-mod executables;
 mod install;
 mod judges;
 mod layers;

@@ -8,7 +8,7 @@ use std::thread;
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::executables;
+use crate::artifacts;
 
 pub const HIP_FIXTURE: &str = "tests/fixtures/hip_on_cuda.c";
 const FAKE_CUDA: &str = "tests/fixtures/fake_cuda.c";
@@ -37,7 +37,7 @@ struct Tests {
 
 impl Tests {
     fn build(sh: &Shell) -> Result<Self> {
-        let mut built = executables::build(cmd!(
+        let mut built = artifacts::executables(cmd!(
             sh,
             "cargo test --locked --no-run --test conformance --test fake_drivers --test vendor_libraries"
         ))?;
