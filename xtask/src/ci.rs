@@ -34,6 +34,8 @@ pub enum Step {
     Examples,
     /// The programs and stored files of the last release, against today's code
     Compat,
+    /// The ways in which a project outside this repository gets the C library
+    Cmake,
     // This step comes last because it sets `RUSTC_BOOTSTRAP`. That reruns the build script of `proc-macro2`, so the next
     // step would rebuild every procedural macro, and every crate that uses one.
     /// The public Rust and C interfaces, against their snapshots
@@ -55,6 +57,7 @@ pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
             Step::C => c_library(sh),
             Step::Examples => examples::run(sh),
             Step::Compat => compat::run(sh),
+            Step::Cmake => crate::consumer::run(sh),
             Step::Api => api::run(sh),
         }?;
     }

@@ -5,6 +5,7 @@ mod artifacts;
 mod bundle;
 mod ci;
 mod compat;
+mod consumer;
 mod examples;
 mod install;
 mod judges;
