@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-const CRATE: &str = "crates/gpu-capi";
+pub const CRATE: &str = "crates/gpu-capi";
+
+/// Cargo's flags for the library with every backend.
+pub const PACKAGE: [&str; 2] = ["--package=gpu-capi", "--features=hip"];
 
 /// The files by which pkg-config and CMake find the library, each with its folder under `lib`.
 const PACKAGE_FILES: [(&str, &str); 3] = [
@@ -22,12 +25,17 @@ pub struct Options {
 }
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
-    ensure!(cfg!(target_os = "linux"), "the C library is installed only on Linux");
-    cmd!(sh, "cargo build --locked --release -p gpu-capi --features hip").run()?;
     let prefix = std::path::absolute(&options.prefix)?;
-    lay_out(sh, &crate::target_folder(sh).join("release"), &prefix)?;
+    lay_out(sh, &build(sh)?, &prefix)?;
     println!("installed in {}", prefix.display());
     Ok(())
+}
+
+/// Builds the optimised libraries, and returns their folder.
+pub fn build(sh: &Shell) -> Result<PathBuf> {
+    ensure!(cfg!(target_os = "linux"), "the C library is installed only on Linux");
+    cmd!(sh, "cargo build --locked --release {PACKAGE...}").run()?;
+    Ok(crate::target_folder(sh).join("release"))
 }
 
 /// Installs the headers, and the libraries that Cargo built in the folder `built`, under `prefix`.

@@ -6,6 +6,7 @@ mod bundle;
 mod ci;
 mod compat;
 mod consumer;
+mod dist;
 mod examples;
 mod install;
 mod judges;
@@ -45,6 +46,8 @@ enum Task {
     },
     /// Builds and installs the C library
     Install(install::Options),
+    /// Packs the C library into an archive in target/dist, for use with no Rust
+    Dist,
 }
 
 fn main() -> Result<()> {
@@ -62,6 +65,7 @@ fn main() -> Result<()> {
         }
         Task::Bundle => bundle::run(&sh),
         Task::Install(options) => install::run(&sh, &options),
+        Task::Dist => dist::run(&sh),
     }
 }
 
