@@ -1,0 +1,30 @@
+# A user's project. It fetches gpu-runtime from FROM_GIT or FROM_URL, and finds an installed one if neither is set.
+cmake_minimum_required(VERSION 3.24)
+project(consumer CXX)
+
+include(FetchContent)
+if(FROM_GIT)
+  FetchContent_Declare(gpu-runtime GIT_REPOSITORY "${FROM_GIT}" GIT_TAG main GIT_SUBMODULES "")
+  FetchContent_MakeAvailable(gpu-runtime)
+elseif(FROM_URL)
+  FetchContent_Declare(gpu-runtime URL "${FROM_URL}")
+  FetchContent_MakeAvailable(gpu-runtime)
+else()
+  find_package(gpu-runtime 0.1 REQUIRED)
+  install(IMPORTED_RUNTIME_ARTIFACTS gpu-runtime::shared)
+endif()
+
+include(GNUInstallDirs)
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_EXTENSIONS OFF)
+# Otherwise the library's headers count as system headers, whose warnings are hidden.
+set(CMAKE_NO_SYSTEM_FROM_IMPORTED ON)
+add_compile_options(-Wall -Wextra -Wpedantic -Werror)
+add_link_options(LINKER:--fatal-warnings)
+
+foreach(kind shared static)
+  add_executable(with_${kind} main.cpp)
+  target_link_libraries(with_${kind} PRIVATE gpu-runtime::${kind})
+  install(TARGETS with_${kind})
+endforeach()
