@@ -20,11 +20,11 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_EXTENSIONS OFF)
 # Otherwise the library's headers count as system headers, whose warnings are hidden.
 set(CMAKE_NO_SYSTEM_FROM_IMPORTED ON)
-add_compile_options(-Wall -Wextra -Wpedantic -Werror)
-add_link_options(LINKER:--fatal-warnings)
 
 foreach(kind shared static)
   add_executable(with_${kind} main.cpp)
+  target_compile_options(with_${kind} PRIVATE -Wall -Wextra -Wpedantic -Werror)
+  target_link_options(with_${kind} PRIVATE LINKER:--fatal-warnings)
   target_link_libraries(with_${kind} PRIVATE gpu-runtime::${kind})
   install(TARGETS with_${kind})
 endforeach()
