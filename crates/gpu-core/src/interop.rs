@@ -1,6 +1,6 @@
 //! Exchanging raw driver handles with other libraries.
 
-use crate::{Error, Memory, Properties, QueueHandle, Result};
+use crate::{Error, Memory, Priority, Properties, QueueHandle, Result};
 
 /// A reference to memory in the form that the driver's own API takes.
 #[doc(alias("CUdeviceptr", "hipDeviceptr_t", "cl_mem"))]
@@ -19,7 +19,9 @@ pub enum RawMemory {
 /// - The raw handles that the methods return must be the driver's own handles for this device.
 /// - Adopted queues and memory must meet the conditions of [`Queues`](crate::Queues) and
 ///   [`Allocator`](crate::Allocator), except that the runtime never releases or frees them.
-/// - [`describe_device`](Self::describe_device) must be accurate.
+/// - [`describe_device`](Self::describe_device) and [`find_memory`](Self::find_memory) must be accurate.
+/// - A blocking queue must be ordered with the default queue as [`create_blocking_queue`](Self::create_blocking_queue)
+///   says.
 #[allow(unused_variables, reason = "the names document the provided methods")]
 pub unsafe trait Interop: Send + Sync + 'static {
     /// Returns the name of the backend that created this context, and the properties that the driver reports.
@@ -54,6 +56,15 @@ pub unsafe trait Interop: Send + Sync + 'static {
         None
     }
 
+    /// Creates a queue that the driver orders with the [default queue](Self::default_queue): a command or an event on
+    /// either one waits for the work that is already on the other. Returns `None` if the driver has no such queues.
+    ///
+    /// [`Queues::release_queue`](crate::Queues::release_queue) releases it.
+    #[doc(alias("cudaStreamCreate", "hipStreamCreate"))]
+    fn create_blocking_queue(&self, priority: Priority) -> Result<Option<QueueHandle>> {
+        Ok(None)
+    }
+
     /// Returns a `cl_mem` that covers all of `memory`, and the offset at which `memory` starts in it. The `cl_mem`
     /// stays valid as long as `memory` does.
     ///
@@ -64,6 +75,7 @@ pub unsafe trait Interop: Send + Sync + 'static {
     }
 
     /// Makes the device current on this thread. Returns a value from which `unbind` restores the previous state.
+    /// That value is zero if the thread had chosen no device.
     fn bind(&self) -> Result<usize> {
         Ok(0)
     }
@@ -112,6 +124,17 @@ pub unsafe trait Interop: Send + Sync + 'static {
     /// The handle came from `adopt_queue`, and is not used again.
     unsafe fn disown_queue(&self, queue: QueueHandle) -> Result<()> {
         Ok(())
+    }
+
+    /// Describes the driver allocation that contains `address`, whoever made it. The result ends where the allocation
+    /// ends, and starts earlier if that is needed to align it to [`Memory::ALIGNMENT`]. Returns `None` if the driver does
+    /// not know the address, or cannot be asked.
+    ///
+    /// # Errors
+    /// [`WrongDevice`](crate::ErrorKind::WrongDevice) if it is the device memory of another device.
+    #[doc(alias("cudaPointerGetAttributes", "hipPointerGetAttributes"))]
+    fn find_memory(&self, address: usize) -> Result<Option<Memory>> {
+        Ok(None)
     }
 
     /// Describes the `bytes` of another library's device memory at `raw`. The result ends where those bytes end, and

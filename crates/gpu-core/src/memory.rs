@@ -77,8 +77,13 @@ impl Memory {
     /// Describes the `bytes` of device memory at `address`, extended backwards to start at a multiple of
     /// [`ALIGNMENT`](Self::ALIGNMENT).
     pub fn ending_with(address: usize, bytes: usize) -> Self {
+        Self::covering(address, bytes, MemoryKind::Device)
+    }
+
+    /// Like [`ending_with`](Self::ending_with), for any kind of memory.
+    pub fn covering(address: usize, bytes: usize, kind: MemoryKind) -> Self {
         let lead = address % Self::ALIGNMENT;
-        Self::at_address(address - lead, lead + bytes, MemoryKind::Device)
+        Self::at_address(address - lead, lead + bytes, kind)
     }
 
     /// Sets the pointer through which the host accesses the allocation.

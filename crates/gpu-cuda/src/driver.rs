@@ -56,6 +56,9 @@ gpu_loader::forwarders! {
     fn cuMemAllocManaged(address: *mut CUdeviceptr, bytes: usize, flags: c_uint);
     fn cuMemHostAlloc(pointer: *mut *mut c_void, bytes: usize, flags: c_uint);
     fn cuPointerGetAttribute(value: *mut c_void, attribute: sys::CUpointer_attribute, address: CUdeviceptr);
+    fn cuPointerGetAttributes(
+        count: c_uint, attributes: *mut sys::CUpointer_attribute, values: *mut *mut c_void, address: CUdeviceptr,
+    );
     fn cuMemFree_v2(address: CUdeviceptr);
     fn cuMemFreeHost(pointer: *mut c_void);
     fn cuMemcpyAsync(dst: CUdeviceptr, src: CUdeviceptr, bytes: usize, stream: CUstream);

@@ -2,8 +2,11 @@
 
 use std::ptr::null_mut;
 
-use cust::sys::{self, CUresult};
-use gpu_core::{Error, ErrorKind, Interop, Memory, Properties, QueueHandle, RawMemory, Result};
+use cust::sys::{self, CUmemorytype, CUpointer_attribute::*, CUresult, CUstream_flags};
+use gpu_core::{
+    Error, ErrorKind, Interop, Memory, MemoryKind, Priority, Properties, QueueHandle, RawMemory,
+    Result,
+};
 
 use crate::backend;
 use crate::context::CudaContext;
@@ -34,6 +37,10 @@ unsafe impl Interop for CudaContext {
 
     fn default_queue(&self) -> Option<QueueHandle> {
         Some(QueueHandle(LEGACY_STREAM))
+    }
+
+    fn create_blocking_queue(&self, priority: Priority) -> Result<Option<QueueHandle>> {
+        self.create_stream(priority, CUstream_flags::CU_STREAM_DEFAULT).map(Some)
     }
 
     fn bind(&self) -> Result<usize> {
@@ -82,6 +89,49 @@ unsafe impl Interop for CudaContext {
         })
     }
 
+    fn find_memory(&self, address: usize) -> Result<Option<Memory>> {
+        let mut memory_type = 0_u32;
+        let mut is_managed = 0_u32;
+        let mut ordinal = 0_i32;
+        let mut start = 0_usize;
+        let mut size = 0_usize;
+        let mut attributes = [
+            CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+            CU_POINTER_ATTRIBUTE_IS_MANAGED,
+            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+            CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+            CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        ];
+        let mut values = [
+            (&raw mut memory_type).cast(),
+            (&raw mut is_managed).cast(),
+            (&raw mut ordinal).cast(),
+            (&raw mut start).cast(),
+            (&raw mut size).cast(),
+        ];
+        // Unlike the call for a single attribute, this one succeeds for an unknown address, and gives a type of zero.
+        // SAFETY: each value is a local of its attribute's type.
+        self.bound(|| unsafe {
+            call!(cuPointerGetAttributes(
+                attributes.len() as u32,
+                attributes.as_mut_ptr(),
+                values.as_mut_ptr(),
+                address as u64
+            ))
+        })?;
+        let kind = if memory_type == 0 {
+            return Ok(None);
+        } else if is_managed != 0 {
+            MemoryKind::Managed
+        } else if memory_type == CUmemorytype::CU_MEMORYTYPE_HOST as u32 {
+            MemoryKind::Pinned
+        } else {
+            self.check_ordinal(ordinal)?;
+            MemoryKind::Device
+        };
+        Ok(Some(Memory::covering(start, size, kind)))
+    }
+
     unsafe fn adopt_memory(&self, raw: RawMemory, bytes: usize) -> Result<Memory> {
         let RawMemory::Address(address) = raw else {
             return Err(Error::unsupported("adopt a cl_mem"));
@@ -89,19 +139,24 @@ unsafe impl Interop for CudaContext {
         // Both ends are checked, because one tensor may span several of the driver's mappings.
         for at in [address, address + bytes as u64 - 1] {
             let mut ordinal = 0;
-            let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+            let attribute = CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
             // SAFETY: the attribute is an `int`, and the driver checks the address.
             self.bound(|| unsafe {
                 call!(cuPointerGetAttribute((&raw mut ordinal).cast(), attribute, at))
             })
             .map_err(|error| error.with_context(format_args!("{at:#x} is not a GPU address")))?;
-            if self.device != ordinal {
-                return Err(Error::new(
-                    ErrorKind::WrongDevice,
-                    format!("the memory is on GPU {ordinal}"),
-                ));
-            }
+            self.check_ordinal(ordinal)?;
         }
         Ok(Memory::ending_with(address as usize, bytes))
+    }
+}
+
+impl CudaContext {
+    /// Fails unless memory on the GPU with this ordinal belongs to this device.
+    fn check_ordinal(&self, ordinal: i32) -> Result<()> {
+        if self.device == ordinal {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::WrongDevice, format!("the memory is on GPU {ordinal}")))
     }
 }

@@ -18,17 +18,7 @@ use crate::status::{call, check};
 // context is dead, and a dead context runs no more commands.
 unsafe impl Queues for CudaContext {
     fn create_queue(&self, priority: Priority) -> Result<QueueHandle> {
-        let mut stream = null_mut();
-        let mut least = 0;
-        let mut greatest = 0;
-        // SAFETY: the pointers are to locals.
-        self.bound(|| unsafe {
-            call!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest))?;
-            let level = if priority == Priority::High { greatest } else { 0 };
-            let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-            call!(cuStreamCreateWithPriority(&mut stream, flags, level))
-        })?;
-        Ok(QueueHandle(stream as usize))
+        self.create_stream(priority, CUstream_flags::CU_STREAM_NON_BLOCKING)
     }
 
     unsafe fn release_queue(&self, queue: QueueHandle) -> Result<()> {
@@ -188,6 +178,23 @@ unsafe impl Queues for CudaContext {
 }
 
 impl CudaContext {
+    pub(crate) fn create_stream(
+        &self,
+        priority: Priority,
+        flags: CUstream_flags,
+    ) -> Result<QueueHandle> {
+        let mut stream = null_mut();
+        let mut least = 0;
+        let mut greatest = 0;
+        // SAFETY: the pointers are to locals.
+        self.bound(|| unsafe {
+            call!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest))?;
+            let level = if priority == Priority::High { greatest } else { 0 };
+            call!(cuStreamCreateWithPriority(&mut stream, flags as u32, level))
+        })?;
+        Ok(QueueHandle(stream as usize))
+    }
+
     /// Enqueues a 2D copy, or one copy for each row if the driver does not accept the pitch.
     ///
     /// # Safety

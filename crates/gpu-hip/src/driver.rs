@@ -57,6 +57,8 @@ gpu_loader::forwarders! {
     fn hipMalloc(pointer: *mut *mut c_void, bytes: usize);
     fn hipMallocManaged(pointer: *mut *mut c_void, bytes: usize, flags: c_uint);
     fn hipHostMalloc(pointer: *mut *mut c_void, bytes: usize, flags: c_uint);
+    fn hipPointerGetAttributes(attributes: *mut sys::hipPointerAttribute_t, pointer: *const c_void);
+    fn hipMemGetAddressRange(start: *mut *mut c_void, bytes: *mut usize, pointer: *mut c_void);
     fn hipFree(pointer: *mut c_void);
     fn hipHostFree(pointer: *mut c_void);
     fn hipMemcpyAsync(dst: *mut c_void, src: *const c_void, bytes: usize, kind: hipMemcpyKind, stream: hipStream_t);

@@ -1,6 +1,6 @@
 //! Sharing the device and its streams with other HIP libraries.
 
-use gpu_core::{Interop, Properties, QueueHandle, Result};
+use gpu_core::{Interop, Memory, Priority, Properties, QueueHandle, Result};
 use hip_runtime_sys as sys;
 
 use crate::backend;
@@ -23,6 +23,14 @@ unsafe impl Interop for HipContext {
 
     fn default_queue(&self) -> Option<QueueHandle> {
         Some(QueueHandle(0))
+    }
+
+    fn create_blocking_queue(&self, priority: Priority) -> Result<Option<QueueHandle>> {
+        self.create_stream(priority, sys::hipStreamDefault).map(Some)
+    }
+
+    fn find_memory(&self, address: usize) -> Result<Option<Memory>> {
+        self.bound(|| crate::pointers::find(address, self.ordinal))
     }
 
     fn bind(&self) -> Result<usize> {

@@ -13,6 +13,7 @@ mod hiprtc;
 mod image;
 mod interop;
 mod memory;
+mod pointers;
 mod queues;
 mod sharing;
 mod status;

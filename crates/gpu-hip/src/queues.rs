@@ -34,10 +34,8 @@ const PROMPT_WAIT: Schedule = Schedule {
 const SLEEPING_WAIT: Schedule =
     Schedule { spin: Duration::from_micros(100), divisor: 32, ..PROMPT_WAIT };
 
-// SAFETY: HIP streams and events are ordered as the trait requires. A wait on a live handle fails only once the device
-// is dead, and a dead device runs no more commands.
-unsafe impl Queues for HipContext {
-    fn create_queue(&self, priority: Priority) -> Result<QueueHandle> {
+impl HipContext {
+    pub(crate) fn create_stream(&self, priority: Priority, flags: u32) -> Result<QueueHandle> {
         let mut stream = null_mut();
         let mut least = 0;
         let mut level = 0;
@@ -46,9 +44,17 @@ unsafe impl Queues for HipContext {
             if priority == Priority::High {
                 call!(hipDeviceGetStreamPriorityRange(&mut least, &mut level))?;
             }
-            call!(hipStreamCreateWithPriority(&mut stream, sys::hipStreamNonBlocking, level))
+            call!(hipStreamCreateWithPriority(&mut stream, flags, level))
         })?;
         Ok(QueueHandle(stream as usize))
+    }
+}
+
+// SAFETY: HIP streams and events are ordered as the trait requires. A wait on a live handle fails only once the device
+// is dead, and a dead device runs no more commands.
+unsafe impl Queues for HipContext {
+    fn create_queue(&self, priority: Priority) -> Result<QueueHandle> {
+        self.create_stream(priority, sys::hipStreamNonBlocking)
     }
 
     unsafe fn release_queue(&self, queue: QueueHandle) -> Result<()> {

@@ -120,8 +120,8 @@ mod api;
 
 pub use api::adaptors;
 pub use api::buffer::{
-    AsView, AsViewMut, Buffer, CopyDestination, CopySource, Layout, PitchedBuffer, ReadGuard, Rect,
-    RectMut, SharedBuffer, View, ViewMut, WriteGuard,
+    AsView, AsViewMut, Buffer, CopyDestination, CopySource, Layout, Located, PitchedBuffer,
+    ReadGuard, Rect, RectMut, SharedBuffer, View, ViewMut, WriteGuard,
 };
 pub use api::device::{Device, DeviceBuilder};
 #[cfg(feature = "dlpack")]
@@ -131,7 +131,8 @@ pub use api::foreign::{Foreign, ForeignCall, Loan, RawSpan, tracking};
 pub use api::fuzzing;
 pub use api::graph::{Graph, GraphBuilder};
 pub use api::kernel::{
-    ByValue, Checks, Kernel, KernelArg, KernelArgs, Module, SharedArray, Source, Untyped,
+    ByValue, Checks, ElementType, Kernel, KernelArg, KernelArgs, Module, SharedArray, Source,
+    Typed, Untyped,
 };
 pub use api::macros::OrExit;
 pub use api::mirror::{Mirror, Mirrored};

@@ -10,7 +10,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use gpu_core::MemoryKind;
 
-use super::block::Block;
+use super::block::{Block, Origin};
 use crate::driver::Driver;
 use crate::platform::process;
 
@@ -53,6 +53,8 @@ impl Allocation {
 
 /// Finds the live buffer, on any device, that `address` lies in. It returns `None` for any other address.
 ///
+/// [Adopted](crate::Stream::adopt) buffers are found too. If several share bytes, only the oldest is.
+///
 /// It never allocates and never starts a driver, so a replaced `free` may call it.
 ///
 /// ```
@@ -91,7 +93,7 @@ struct Entry {
 }
 
 impl AddressEntry {
-    /// Returns `None` for memory that has no address.
+    /// Returns `None` for memory that has no address, and for adopted memory that overlaps a block with an entry.
     pub(super) fn new(driver: &Driver, block: &Block) -> Option<Self> {
         let host = block.memory.host_pointer().map(|pointer| pointer.as_ptr() as usize);
         let base = host.or(block.memory.device_address().map(|address| address as usize))?
@@ -104,8 +106,17 @@ impl AddressEntry {
             driver: std::ptr::from_ref(driver).addr(),
         };
         let entry = Arc::new(Entry { whole, offset: 0.into(), size: 0.into() });
-        edit(|entries| drop(entries.insert(base, entry.clone())));
-        Some(Self(entry))
+        let may_alias = matches!(block.origin, Origin::Adopted { .. });
+        let mut is_alias = false;
+        edit(|entries| {
+            let ends_after_base = |(_, it): (_, &Arc<Entry>)| it.whole.base + it.whole.size > base;
+            is_alias = may_alias
+                && entries.range(..base + whole.size).next_back().is_some_and(ends_after_base);
+            if !is_alias {
+                entries.insert(base, entry.clone());
+            }
+        });
+        if is_alias { None } else { Some(Self(entry)) }
     }
 
     /// Records that a buffer has `size` bytes of the block from `offset` on. A size of zero means no buffer.

@@ -37,7 +37,9 @@ pub(crate) enum Origin {
     /// The user's host memory, which the driver has pinned in place and must unpin.
     Registered { owner: ManuallyDrop<Owner>, entry: Option<AddressEntry> },
     /// Another library's device memory.
-    Adopted { owner: ManuallyDrop<Owner> },
+    Adopted { owner: ManuallyDrop<Owner>, entry: Option<AddressEntry> },
+    /// Another library's memory, which the user has named by its address for one call. Its owner waits for the work.
+    Borrowed,
     /// A variable of a module, which is released with the module.
     Variable,
 }
@@ -99,11 +101,25 @@ impl Block {
     ///
     /// # Safety
     /// Those bytes stay valid as long as `owner` lives.
-    pub(crate) unsafe fn adopted(memory: Memory, bytes: usize, owner: Owner) -> BlockBox {
+    pub(crate) unsafe fn adopted(
+        driver: &Driver,
+        memory: Memory,
+        bytes: usize,
+        owner: Owner,
+    ) -> BlockBox {
         assert!(bytes <= memory.size());
         let range = memory.size() - bytes..memory.size();
-        let origin = Origin::Adopted { owner: ManuallyDrop::new(owner) };
-        BlockBox::new(memory, range, Usage::default(), origin)
+        let origin = Origin::Adopted { owner: ManuallyDrop::new(owner), entry: None };
+        BlockBox::new(memory, range, Usage::default(), origin).with_address_entry(driver)
+    }
+
+    /// The part of `memory` from `offset` on.
+    ///
+    /// # Safety
+    /// The memory stays valid until the work on the block has finished.
+    pub(crate) unsafe fn borrowed(memory: Memory, offset: usize) -> BlockBox {
+        assert!(offset < memory.size());
+        BlockBox::new(memory, offset..memory.size(), Usage::default(), Origin::Borrowed)
     }
 
     /// # Safety
@@ -165,8 +181,10 @@ impl Block {
     #[inline]
     fn address_entry(&self) -> Option<&AddressEntry> {
         match &self.origin {
-            Origin::Pool(Pooled { entry, .. }) | Origin::Registered { entry, .. } => entry.as_ref(),
-            Origin::Adopted { .. } | Origin::Variable => None,
+            Origin::Pool(Pooled { entry, .. })
+            | Origin::Registered { entry, .. }
+            | Origin::Adopted { entry, .. } => entry.as_ref(),
+            Origin::Borrowed | Origin::Variable => None,
         }
     }
 }
@@ -189,8 +207,9 @@ impl BlockBox {
     /// An entry holds the block's address, so it can be made only once the block is in its box.
     fn with_address_entry(mut self, driver: &Driver) -> Self {
         let new = AddressEntry::new(driver, &self);
-        if let Origin::Pool(Pooled { entry, .. }) | Origin::Registered { entry, .. } =
-            &mut self.origin
+        if let Origin::Pool(Pooled { entry, .. })
+        | Origin::Registered { entry, .. }
+        | Origin::Adopted { entry, .. } = &mut self.origin
         {
             *entry = new;
         }
@@ -214,10 +233,10 @@ impl BlockBox {
             driver.call(|context| unsafe { context.unregister(self.memory) })?;
         }
         Ok(match self.into_inner().origin {
-            Origin::Registered { owner, .. } | Origin::Adopted { owner } => {
+            Origin::Registered { owner, .. } | Origin::Adopted { owner, .. } => {
                 Some(ManuallyDrop::into_inner(owner))
             }
-            Origin::Pool(_) | Origin::Variable => None,
+            Origin::Pool(_) | Origin::Borrowed | Origin::Variable => None,
         })
     }
 }

@@ -12,7 +12,7 @@ mod scratch;
 pub(crate) use self::adaptor::AdaptorStack;
 pub use self::adaptor::{Adaptor, Request};
 pub use self::address_map::{Allocation, allocation_at};
-pub(crate) use self::block::{Block, BlockBox, Origin, Watched};
+pub(crate) use self::block::{Block, BlockBox, Origin, Owner, Watched};
 pub(crate) use self::extent::Extent;
 pub(crate) use self::host_access::{DetachedHostAccess, HostAccess};
 pub use self::pool::PoolStats;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpu_core::{EventHandle, EventKind, QueueHandle, Result};
+use gpu_core::{Context, EventHandle, EventKind, QueueHandle, Result};
 
 use crate::driver::Driver;
 
@@ -57,5 +57,21 @@ impl Drop for RecordedEvent {
     fn drop(&mut self) {
         // SAFETY: nothing else has the handle, and it is not used again.
         self.driver.release(|context| unsafe { context.release_event(self.handle) });
+    }
+}
+
+/// Makes later work on `second` wait for the work that is on `first` now.
+///
+/// # Safety
+/// Both queues are open.
+pub(crate) unsafe fn chain(
+    context: &dyn Context,
+    first: QueueHandle,
+    second: QueueHandle,
+) -> Result<()> {
+    // SAFETY: passed on to the caller. The event is released after its last use.
+    unsafe {
+        let event = context.record_event(first, EventKind::Plain)?;
+        context.order_after(second, event).and(context.release_event(event))
     }
 }

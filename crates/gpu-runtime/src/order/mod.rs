@@ -3,6 +3,7 @@
 //! | File | What it holds |
 //! |---|---|
 //! | `timeline.rs` | A stream's numbered operations, and [`Timeline::submit`]. |
+//! | `timeline/implicit.rs` | Implicit ordering with work that the runtime is not told about. |
 //! | `access.rs` | What an operation reads, writes and keeps alive. |
 //! | `tracker.rs`, `usage.rs`, `use_index.rs` | A block's unfinished uses by streams. |
 //! | `host_uses.rs` | A block's open guards and loans. |
@@ -21,10 +22,10 @@ mod use_index;
 mod watcher;
 
 pub(crate) use self::access::{Access, Work, in_use};
-pub(crate) use self::event::RecordedEvent;
+pub(crate) use self::event::{RecordedEvent, chain};
 pub(crate) use self::host_uses::HostUse;
 pub(crate) use self::sweep::SweepSchedule;
-pub(crate) use self::timeline::{SyncPoint, Timeline};
+pub(crate) use self::timeline::{ExposedStreams, SyncPoint, Timeline};
 pub(crate) use self::tracker::AccessTracker;
 #[cfg(test)]
 pub(crate) use self::usage::tests::TestClock;

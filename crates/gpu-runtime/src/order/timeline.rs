@@ -3,12 +3,15 @@
 //! `docs/architecture.md` gives the order in which locks are taken. Asking another timeline for an event never takes
 //! that timeline's submit lock, so two streams cannot deadlock each other.
 
+mod implicit;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use gpu_core::{Context, Error, ErrorKind, EventKind, Priority, QueueHandle, Result};
 use smallvec::SmallVec;
 
+pub(crate) use self::implicit::ExposedStreams;
 use super::held::Held;
 use super::{Access, AccessTracker, Clock, RecordedEvent, SweepSchedule, Watcher, Work, in_use};
 use crate::driver::Driver;
@@ -49,8 +52,25 @@ pub(crate) struct Timeline {
     pub(crate) host_functions: Watcher,
     /// Drops the values that host functions captured.
     pub(crate) cleanups: Watcher,
-    /// Whether the queue is another library's, which may put work of its own on it.
-    adopted: bool,
+    kind: QueueKind,
+    /// Set if the device has implicit ordering.
+    exposed_streams: Option<Arc<ExposedStreams>>,
+    has_foreign_work: AtomicBool,
+}
+
+/// Whose the queue is, and how it is ordered with other queues.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum QueueKind {
+    /// The runtime's own, with no implicit ordering of its operations.
+    NonBlocking,
+    /// The runtime's own, which the driver orders with the null stream.
+    Blocking,
+    /// The runtime's own, with implicit ordering on a driver that has no blocking streams.
+    Fenced,
+    /// The driver's null stream.
+    Null,
+    /// Another library's.
+    Adopted,
 }
 
 #[derive(Default)]
@@ -103,22 +123,34 @@ impl SyncPoint {
 }
 
 impl Timeline {
-    pub(crate) fn open(driver: &Arc<Driver>, priority: Priority) -> Result<Arc<Self>> {
-        driver
-            .call(|context| context.create_queue(priority))
-            .map(|queue| Self::new(driver, queue, false))
+    /// Opens a stream whose operations are not fenced. `exposed` is set if the device has implicit ordering.
+    pub(crate) fn open(
+        driver: &Arc<Driver>,
+        priority: Priority,
+        exposed: Option<&Arc<ExposedStreams>>,
+    ) -> Result<Arc<Self>> {
+        let queue = driver.call(|context| context.create_queue(priority))?;
+        Ok(Self::new(driver, queue, QueueKind::NonBlocking, exposed))
     }
 
     /// # Safety
     /// As for `Interop::adopt_queue`.
-    pub(crate) unsafe fn adopt(driver: &Arc<Driver>, raw: usize) -> Result<Arc<Self>> {
+    pub(crate) unsafe fn adopt(
+        driver: &Arc<Driver>,
+        raw: usize,
+        exposed: Option<&Arc<ExposedStreams>>,
+    ) -> Result<Arc<Self>> {
         // SAFETY: passed on to the caller.
-        driver
-            .call(|context| unsafe { context.adopt_queue(raw) })
-            .map(|queue| Self::new(driver, queue, true))
+        let queue = driver.call(|context| unsafe { context.adopt_queue(raw) })?;
+        Ok(Self::new(driver, queue, QueueKind::Adopted, exposed))
     }
 
-    fn new(driver: &Arc<Driver>, queue: QueueHandle, adopted: bool) -> Arc<Self> {
+    fn new(
+        driver: &Arc<Driver>,
+        queue: QueueHandle,
+        kind: QueueKind,
+        exposed: Option<&Arc<ExposedStreams>>,
+    ) -> Arc<Self> {
         static NEXT_ID: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
         driver.open_queues.fetch_add(1, Relaxed);
         Arc::new(Self {
@@ -136,23 +168,15 @@ impl Timeline {
             callbacks: Watcher::default(),
             host_functions: Watcher::default(),
             cleanups: Watcher::default(),
-            adopted,
+            kind,
+            exposed_streams: exposed.cloned(),
+            has_foreign_work: (kind == QueueKind::Adopted).into(),
         })
     }
 
     /// The handle is valid only while the stream is open.
     pub(crate) fn queue(&self) -> QueueHandle {
         self.queue
-    }
-
-    pub(crate) fn is_adopted(&self) -> bool {
-        self.adopted
-    }
-
-    /// On an adopted queue, submits an empty operation, so that a wait also covers the other library's work.
-    #[inline]
-    pub(crate) fn count_foreign_work(self: &Arc<Self>) -> Result<()> {
-        if self.adopted { self.submit(Work::default(), |_, _| Ok(())).map(drop) } else { Ok(()) }
     }
 
     /// The last operation that has been submitted.
@@ -163,10 +187,22 @@ impl Timeline {
     /// The submit path, which every operation takes. It returns the operation's sequence number.
     ///
     /// 1. It makes the queue wait for other streams' unfinished uses that conflict with `work`.
-    /// 2. It calls `enqueue`, which calls the backend.
+    /// 2. It calls `enqueue`, which calls the backend. With implicit ordering, it fences work that uses memory.
     /// 3. It records the operation in the access tracker of each block that it uses.
     #[inline]
     pub(crate) fn submit(
+        self: &Arc<Self>,
+        work: Work<'_>,
+        enqueue: impl FnOnce(&dyn Context, QueueHandle) -> Result<()>,
+    ) -> Result<u64> {
+        let is_fenced = self.is_fenced() && !work.accesses.is_empty();
+        self.submit_unfenced(work, |context, queue| {
+            if is_fenced { self.enqueue_fenced(context, enqueue) } else { enqueue(context, queue) }
+        })
+    }
+
+    #[inline]
+    fn submit_unfenced(
         self: &Arc<Self>,
         work: Work<'_>,
         enqueue: impl FnOnce(&dyn Context, QueueHandle) -> Result<()>,
@@ -425,6 +461,7 @@ impl Timeline {
         if !process::is_running() {
             return;
         }
+        self.end_foreign_work();
         let recorded = self.event_after(self.submitted.load(Acquire)).map(drop);
         if let Err(error) = recorded.or_else(|_| self.synchronize()) {
             self.driver.defer(error);
@@ -437,10 +474,10 @@ impl Timeline {
         self.driver.open_queues.fetch_sub(1, Relaxed);
         // SAFETY: no one submits any more, and `event_after` now sees that the queue is closed.
         self.driver.release(|context| unsafe {
-            if self.adopted {
-                context.disown_queue(self.queue)
-            } else {
-                context.release_queue(self.queue)
+            match self.kind {
+                QueueKind::Null => Ok(()),
+                QueueKind::Adopted => context.disown_queue(self.queue),
+                _ => context.release_queue(self.queue),
             }
         });
     }

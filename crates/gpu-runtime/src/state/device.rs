@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use gpu_core::{Error, ErrorKind, Priority, Result};
 
+use super::settings::DeviceSettings;
 use crate::compiler::KernelCache;
 use crate::driver::{DeviceInfo, Driver};
-use crate::memory::{AdaptorStack, Pools, ScratchSource, StreamCache};
-use crate::order::{SweepSchedule, Timeline};
+use crate::memory::{AdaptorStack, Block, Extent, Pools, ScratchSource, StreamCache};
+use crate::order::{ExposedStreams, SweepSchedule, SyncPoint, Timeline, Work};
+use crate::platform::process;
 use crate::platform::sync::Mutex;
-use crate::transfer::{TransferEngine, TransferSettings, Transfers};
+use crate::transfer::{TransferEngine, Transfers};
 
 /// Dropping it waits for all the device's work, and then frees the device's memory.
 pub(crate) struct DeviceState {
@@ -22,21 +24,11 @@ pub(crate) struct DeviceState {
     /// The number of guard bytes on each side of every buffer.
     pub(super) guard_bytes: usize,
     /// The timeline of the stream that `Device::stream` returns. It stays open as long as the device.
-    pub(super) shared_timeline: Arc<Timeline>,
+    pub(crate) shared_timeline: Arc<Timeline>,
     pub(super) shared_cache: Arc<StreamCache>,
     /// The timelines that are open, or that may have unfinished work.
     timelines: Mutex<Vec<Arc<Timeline>>>,
     timeline_sweeps: Mutex<SweepSchedule>,
-}
-
-/// The choices that the user made in a `DeviceBuilder`.
-#[derive(Default)]
-pub(crate) struct DeviceSettings {
-    pub(crate) adaptors: AdaptorStack,
-    pub(crate) guard_bytes: usize,
-    pub(crate) pool_limit: Option<usize>,
-    pub(crate) kernel_cache: Option<KernelCache>,
-    pub(crate) transfers: TransferSettings,
 }
 
 impl DeviceState {
@@ -45,10 +37,16 @@ impl DeviceState {
         info: DeviceInfo,
         settings: DeviceSettings,
     ) -> Result<Self> {
-        let timeline = Timeline::open(&driver, Priority::Normal)?;
-        let pools = Pools::new(&driver, settings.pool_limit.unwrap_or(usize::MAX));
+        let timeline = if settings.implicit_ordering {
+            Timeline::open_implicit_shared(&driver)
+        } else {
+            Timeline::open(&driver, Priority::Normal, None)
+        }?;
+        let pools =
+            Pools::new(&driver, settings.pool_limit.unwrap_or(usize::MAX), settings.pool_is_off);
         let kernel_cache = settings.kernel_cache.unwrap_or_default();
-        let guard_bytes = settings.guard_bytes.checked_next_multiple_of(pools.device().alignment());
+        let guard_bytes =
+            settings.guard_bytes.unwrap_or(0).checked_next_multiple_of(pools.device().alignment());
         Ok(Self {
             transfer_engine: TransferEngine::new(
                 driver.clone(),
@@ -74,6 +72,36 @@ impl DeviceState {
         !self.adaptors.0.is_empty() || self.guard_bytes > 0
     }
 
+    /// It is `None` unless the device has implicit ordering.
+    #[inline]
+    pub(crate) fn exposed_streams(&self) -> Option<&Arc<ExposedStreams>> {
+        self.shared_timeline.exposed_streams()
+    }
+
+    /// With implicit ordering, notes that a stream may get foreign work from now on. The earlier operations of other
+    /// streams were not fenced with it, so it waits for them.
+    pub(crate) fn expose(&self, timeline: &Arc<Timeline>) -> Result<()> {
+        self.driver.check()?;
+        if !timeline.expose() {
+            return Ok(());
+        }
+        for tail in self.tails().iter().filter(|tail| !Arc::ptr_eq(&tail.timeline, timeline)) {
+            if let Some(event) = tail.timeline.event_after(tail.seq)? {
+                timeline.submit(Work::default(), |context, queue| {
+                    // SAFETY: the submit keeps the queue open, and `event` keeps its handle alive.
+                    unsafe { context.order_after(queue, event.handle) }
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// For implicit ordering: puts all the work so far on `block`, foreign work too, before any later work on it.
+    #[inline(never)]
+    pub(super) fn fence_reuse(&self, block: &Block) -> Result<()> {
+        self.shared_timeline.fence_reuse(Extent::whole(block).access(true))
+    }
+
     /// The transfer engine on the shared stream, for a copy that has no stream of its own.
     pub(crate) fn shared_stream_transfers(&self) -> Transfers<'_> {
         let scratch = ScratchSource { pools: &self.pools, cache: &self.shared_cache };
@@ -97,16 +125,23 @@ impl DeviceState {
         )
     }
 
-    /// Waits for the work so far on every stream, including dropped ones.
+    /// Waits for the work so far on every stream, including dropped ones, and with implicit ordering for foreign work.
     pub(crate) fn synchronize(&self) -> Result<()> {
         self.driver.check()?;
-        let tails: Vec<_> = self.timelines.lock().iter().map(Timeline::tail).collect();
-        for tail in tails {
+        if self.exposed_streams().is_some() {
+            self.driver.call(|context| context.wait_for_device())?;
+            self.shared_timeline.wait_for_exposed_streams()?;
+        }
+        for tail in self.tails() {
             tail.wait()?;
             tail.timeline.retire();
         }
         self.forget_dead_timelines();
         Ok(())
+    }
+
+    fn tails(&self) -> Vec<SyncPoint> {
+        self.timelines.lock().iter().map(Timeline::tail).collect()
     }
 
     /// Makes `synchronize` wait for a new timeline too.
@@ -138,5 +173,8 @@ impl Drop for DeviceState {
             self.driver.defer(error);
         }
         self.shared_timeline.close();
+        if let Some(exposed) = self.exposed_streams().filter(|_| process::is_running()) {
+            exposed.clear();
+        }
     }
 }

@@ -3,9 +3,11 @@
 mod device;
 mod guard_bytes;
 mod region;
+mod settings;
 mod stream;
 
-pub(crate) use self::device::{DeviceSettings, DeviceState};
+pub(crate) use self::device::DeviceState;
 pub(crate) use self::guard_bytes::check as check_guard_bytes;
 pub(crate) use self::region::Region;
+pub(crate) use self::settings::DeviceSettings;
 pub(crate) use self::stream::StreamState;

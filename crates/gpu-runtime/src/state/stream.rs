@@ -30,7 +30,11 @@ impl StreamState {
 
     /// The state of a new stream, which must later be [closed](Self::close).
     pub(crate) fn open(device: &Arc<DeviceState>, timeline: Arc<Timeline>) -> Arc<Self> {
-        let cache = device.pools.device().new_stream_cache(&timeline);
+        // With implicit ordering every free is an operation of the shared stream, so only its cache could hold blocks.
+        let cache = match device.exposed_streams() {
+            Some(_) => device.shared_cache.clone(),
+            None => device.pools.device().new_stream_cache(&timeline),
+        };
         device.add_timeline(timeline.clone());
         Self::from_parts(device, timeline, cache)
     }
@@ -46,7 +50,9 @@ impl StreamState {
     /// Releases the stream's queue, and returns its cached blocks to the heap. It does not wait for the stream's work.
     pub(crate) fn close(&self) {
         self.timeline.close();
-        self.device.pools.device().close_stream_cache(&self.cache);
+        if !Arc::ptr_eq(&self.cache, &self.device.shared_cache) {
+            self.device.pools.device().close_stream_cache(&self.cache);
+        }
     }
 
     /// The transfer engine on this stream.
@@ -73,6 +79,12 @@ impl StreamState {
             }
             Some(_) => device.pools.allocate(kind, &self.cache, bytes)?,
         };
+        // A scratch block returns to the pool with no fence, and a non-blocking stream may still be using it.
+        if device.exposed_streams().is_some()
+            && block.tracker.lock().is_busy_elsewhere(device.shared_timeline.id())
+        {
+            device.fence_reuse(&block)?;
+        }
         block.publish_buffer(bytes);
         Ok(block)
     }
@@ -108,11 +120,20 @@ impl StreamState {
         }
         let device = &*self.device;
         block.withdraw_buffer();
+        if matches!(block.origin, Origin::Borrowed) {
+            return;
+        }
+        // After a failed fence, foreign work may still be using the memory, so it is leaked.
+        let is_fenced = device.exposed_streams().is_none()
+            || device.fence_reuse(&block).map_err(|error| device.driver.defer(error)).is_ok();
         if let Some(watched) = block.watched() {
             if let Err(error) = guard_bytes::check(device, &block) {
                 device.driver.defer(error);
             }
             device.adaptors.freed(&watched.request);
+        }
+        if !is_fenced {
+            return;
         }
         if !block.is_pooled() {
             if let Err(error) = block.into_owner(&device.driver) {

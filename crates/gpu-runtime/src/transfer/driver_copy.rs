@@ -72,7 +72,7 @@ impl Transfers<'_> {
 
     /// Calls `submit` and waits for the stream. It waits even if `submit` fails or panics, because the driver may have
     /// started to use the caller's memory.
-    pub(super) fn submit_and_wait(self, submit: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub(crate) fn submit_and_wait(self, submit: impl FnOnce() -> Result<()>) -> Result<()> {
         struct WaitOnUnwind<'a>(&'a Timeline);
         impl Drop for WaitOnUnwind<'_> {
             fn drop(&mut self) {

@@ -106,6 +106,7 @@ impl Transfers<'_> {
     #[inline(never)]
     unsafe fn copy_on_host(self, request: &CopyRequest<'_>) -> Result<()> {
         let CopyRequest { dst, src, size } = *request;
+        self.timeline.wait_for_exposed_streams()?;
         let open = |storage, write| match storage {
             Storage::Pageable(start) => Ok((start, None)),
             Storage::Tracked(extent) => HostAccess::open(&self.engine.driver, extent, write)

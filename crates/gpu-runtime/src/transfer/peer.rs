@@ -27,6 +27,7 @@ impl Transfers<'_> {
             return self.copy_through_host(dst, peer, src);
         }
 
+        peer.timeline.wait_for_exposed_streams()?;
         let _reading = HostAccess::open(theirs, src, false)?;
         let size = Size::one_row(dst.bytes);
         let to = (dst.endpoint(), size.packed());

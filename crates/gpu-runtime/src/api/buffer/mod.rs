@@ -1,5 +1,6 @@
 //! [`Buffer`] and the other types that hold or borrow typed device memory.
 
+mod located;
 mod operand;
 mod pitched;
 mod rect;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use gpu_core::{Error, ErrorKind, Memory, MemoryKind, Result};
 
+pub use self::located::Located;
 pub(crate) use self::operand::sealed::Side;
 pub use self::operand::{AsView, AsViewMut, CopyDestination, CopySource};
 pub use self::pitched::PitchedBuffer;

@@ -109,6 +109,10 @@ impl Layout {
         Self { layer_pitch: Some(layer_pitch), ..self }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.size.contains(&0)
+    }
+
     /// Checks the layout. Returns its strides in bytes, and the number of elements from its first to its last,
     /// including the padding between them.
     pub(crate) fn measure<T>(&self) -> Result<(Strides, usize)> {
@@ -131,7 +135,7 @@ impl Layout {
             .checked_mul(depth.max(1))
             .and_then(|elements| elements.max(pitch).checked_mul(size_of::<T>()));
         total_bytes.ok_or_else(overflow)?;
-        let reach = if self.size.contains(&0) {
+        let reach = if self.is_empty() {
             0
         } else {
             (depth - 1) * layer_pitch + (height - 1) * pitch + width

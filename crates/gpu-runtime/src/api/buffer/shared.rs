@@ -7,10 +7,10 @@ use std::panic::Location;
 use std::ptr::NonNull;
 
 use bytemuck::Pod;
-use gpu_core::{MemoryKind, Result};
+use gpu_core::{Error, ErrorKind, MemoryKind, Result};
 
 use super::{Buffer, View, ViewMut};
-use crate::memory::{Block, HostAccess, Retained};
+use crate::memory::{Block, HostAccess, Owner, Retained};
 use crate::{Device, Stream};
 
 /// An array in pinned, mapped or managed memory, which the host can access directly.
@@ -79,26 +79,55 @@ impl<T: Pod> SharedBuffer<T> {
 
     /// Pins the vector's memory. It takes the vector out of `elements` only on success.
     pub(crate) fn register(stream: &Stream, elements: &mut Vec<T>) -> Result<Self> {
-        let driver = &stream.device_state().driver;
+        let start = elements.as_mut_ptr();
         let len = elements.len();
-        let bytes = size_of_val(&elements[..]);
-        let block = if bytes == 0 {
-            *elements = Vec::new();
-            None
-        } else {
-            // SAFETY: the vector becomes the block's owner, so it is neither touched nor freed until the memory has
-            // been unregistered.
-            unsafe {
-                let memory =
-                    driver.call(|context| context.register(elements.as_mut_ptr().cast(), bytes))?;
-                Some(Block::registered(
-                    driver,
-                    memory,
-                    Box::new(RegisteredVec(std::mem::take(elements))),
-                ))
+        // SAFETY: the vector becomes the owner, so it is neither touched nor freed until the memory has been
+        // unregistered.
+        unsafe {
+            Self::register_raw(stream, start, len, || {
+                Box::new(RegisteredVec(std::mem::take(elements)))
+            })
+        }
+    }
+
+    /// Pins `len` elements at `start`. It calls `owner` only on success.
+    ///
+    /// # Safety
+    /// As for `Stream::register_raw`, for as long as the owner lives.
+    pub(crate) unsafe fn register_raw(
+        stream: &Stream,
+        start: *mut T,
+        len: usize,
+        owner: impl FnOnce() -> Owner,
+    ) -> Result<Self> {
+        if !stream.device().info().can_register_memory() {
+            return Err(Error::unsupported("register host memory"));
+        }
+        let driver = &stream.device_state().driver;
+        let bytes =
+            len.checked_mul(size_of::<T>()).filter(|&it| start.addr().checked_add(it).is_some());
+        let block = match bytes.ok_or_else(|| super::overflow(len, size_of::<T>()))? {
+            0 => {
+                drop(owner());
+                None
             }
+            _ if start.is_null() => {
+                return Err(Error::new(ErrorKind::InvalidValue, "the memory to register is null"));
+            }
+            // SAFETY: the caller keeps the range allocated for as long as the owner lives.
+            bytes => unsafe {
+                let memory = driver.call(|context| context.register(start.cast(), bytes))?;
+                Some(Block::registered(driver, memory, owner()))
+            },
         };
         Ok(Self { buffer: Buffer::adopt(&stream.state, block, len), kind: MemoryKind::Pinned })
+    }
+
+    /// Returns the host's address of the first element, or null if the buffer is empty. It does not wait.
+    ///
+    /// Use the pointer only while no work and no guard conflicts with the access, as during a [`Loan`](crate::Loan).
+    pub fn as_ptr(&self) -> *mut T {
+        self.as_view().region.extent().map_or(std::ptr::null_mut(), |it| it.host_pointer().cast())
     }
 
     /// Returns whether the memory is pinned, mapped or managed.
@@ -160,6 +189,7 @@ impl<T: Pod> SharedBuffer<T> {
     #[doc(alias("cudaHostUnregister", "cuMemHostUnregister", "hipHostUnregister"))]
     pub fn into_vec(mut self) -> Result<Vec<T>> {
         self.device().0.driver.check()?;
+        self.device().0.shared_timeline.wait_for_exposed_streams()?;
         let registered =
             self.buffer.block.take_if(|block| !block.is_pooled() && !Retained::exists_for(block));
         let owner = registered
@@ -181,6 +211,7 @@ impl<T: Pod> SharedBuffer<T> {
 
     /// Waits for conflicting work, and returns a guard. If `write` is set, the caller must borrow `self` mutably.
     fn access_on_host(&self, write: bool) -> Result<ReadGuard<'_, T>> {
+        self.device().0.shared_timeline.wait_for_exposed_streams()?;
         let extent = self.as_view().region.extent();
         let access = extent
             .map(|extent| HostAccess::open(&self.device().0.driver, extent, write))

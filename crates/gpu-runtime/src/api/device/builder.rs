@@ -18,6 +18,17 @@ type WrapAllocator = Box<dyn FnOnce(Arc<dyn Allocator>) -> Arc<dyn Allocator> + 
 ///
 /// The device shares no pool, stream or buffer with any other `Device`, even one on the same GPU.
 ///
+/// A setting that is not made here is taken from the environment, as it is for [`Device::open`]. A size is in bytes, or
+/// has a unit such as `M` or `GiB`, which is a power of 1024.
+///
+/// | Variable | Effect |
+/// |---|---|
+/// | `GPU_RUNTIME_POOL_LIMIT` | [`pool_limit`](Self::pool_limit) |
+/// | `GPU_RUNTIME_TRANSFER_THREADS` | [`transfer_threads`](Self::transfer_threads) |
+/// | `GPU_RUNTIME_STAGING_LIMIT` | [`staging_limit`](Self::staging_limit) |
+/// | `GPU_RUNTIME_GUARD_BYTES` | [`guard_bytes`](Self::guard_bytes) |
+/// | `GPU_RUNTIME_POOL=off` | Gives each buffer a driver allocation of its own, so that a memory checker sees overruns. Dropping a buffer then waits for its work. |
+///
 /// ```
 /// use gpu_runtime::{Device, ErrorKind};
 ///
@@ -89,7 +100,27 @@ impl DeviceBuilder {
     /// [`Buffer::check_guards`](crate::Buffer::check_guards) checks the guard bytes. Dropping a buffer checks them too,
     /// so the drop waits for the buffer's work, and reports any change through [`Device::take_error`].
     pub fn guard_bytes(mut self, bytes: usize) -> Self {
-        self.settings.guard_bytes = bytes;
+        self.settings.guard_bytes = Some(bytes);
+        self
+    }
+
+    /// Sets whether the device's work is ordered with work that the runtime is not told about, such as a kernel that is
+    /// launched with `<<<…>>>`. The default is `false`, and such work then needs a [foreign call](crate::Stream::foreign).
+    ///
+    /// The other work may be on CUDA's or HIP's null stream, on the [raw handle](crate::Stream::raw_stream) of any stream,
+    /// or on an [adopted stream](Device::adopt_stream). With this setting:
+    ///
+    /// - Every copy, fill and launch runs after the work that is on those streams, and before their later work.
+    /// - A dropped buffer's memory is used again only after that work. The drop still does not wait.
+    /// - Guards, loans and [`Device::synchronize`] wait for that work.
+    /// - On CUDA and HIP, [`Device::stream`] is the null stream itself, and other streams are blocking streams. The device
+    ///   becomes [current](Device::make_current) on the opening thread, unless that has chosen another.
+    ///
+    /// So less work overlaps, and a [pause](crate::Stream::pause) of one stream can hold up the others. For overlap, use
+    /// [non-blocking streams](Device::new_non_blocking_stream). The setting has no effect on the host backend.
+    #[doc(alias("cudaStreamLegacy", "null stream", "default stream"))]
+    pub fn implicit_ordering(mut self, implicit: bool) -> Self {
+        self.settings.implicit_ordering = implicit;
         self
     }
 
@@ -139,7 +170,8 @@ impl DeviceBuilder {
     /// Opens a new device with these settings.
     ///
     /// # Errors
-    /// The same as for [`Device::open`], or for [`Device::open_default`] if there is no selector.
+    /// The same as for [`Device::open`], or for [`Device::open_default`] if there is no selector. It is
+    /// [`InvalidValue`](crate::ErrorKind::InvalidValue) if one of the environment variables has a bad value.
     pub fn open(self) -> Result<Device> {
         let custom =
             self.backend.clone().map(|backend| [Candidate::new(backend.name(), Some(backend))]);
@@ -152,7 +184,8 @@ impl DeviceBuilder {
         self.open_chosen(chosen?)
     }
 
-    pub(super) fn open_chosen(self, (backend, mut info): Chosen) -> Result<Device> {
+    pub(super) fn open_chosen(mut self, (backend, mut info): Chosen) -> Result<Device> {
+        self.settings.fill_from_environment()?;
         let context = match &self.faults {
             Some(faults) => faults.open(&*backend, &info.properties),
             None => backend.open(&info.properties),
@@ -176,7 +209,11 @@ impl DeviceBuilder {
             info.properties.clone(),
             routines,
         ));
-        Ok(Device(Arc::new(DeviceState::new(driver, info, self.settings)?)))
+        let device = Device(Arc::new(DeviceState::new(driver, info, self.settings)?));
+        if device.0.exposed_streams().is_some() {
+            device.make_current_if_none_is()?;
+        }
+        Ok(device)
     }
 }
 

@@ -24,6 +24,23 @@ impl Device {
         self.0.driver.call(|context| Ok(context.raw_device()))
     }
 
+    /// Makes this the calling thread's current CUDA or HIP device, on which `<<<…>>>` and other libraries then work.
+    ///
+    /// The runtime's own calls do not need this. It does nothing on OpenCL and on the host.
+    #[doc(alias("cudaSetDevice", "cuCtxSetCurrent", "hipSetDevice"))]
+    pub fn make_current(&self) -> Result<()> {
+        self.0.driver.call(|context| context.bind().map(drop))
+    }
+
+    /// Like [`make_current`](Self::make_current), but keeps a device that the thread has chosen.
+    pub(super) fn make_current_if_none_is(&self) -> Result<()> {
+        self.0.driver.call(|context| match context.bind()? {
+            0 => Ok(()),
+            // SAFETY: this undoes the `bind` above.
+            earlier => unsafe { context.unbind(earlier) },
+        })
+    }
+
     /// Wraps another library's `CUstream`, `hipStream_t` or in-order `cl_command_queue` as a stream of this device.
     ///
     /// The runtime never destroys the handle. It holds `owner`, the value that keeps the handle valid, and drops it
@@ -45,7 +62,10 @@ impl Device {
     ) -> Result<Stream> {
         // SAFETY: the caller guarantees that `raw` is valid while `owner` lives, and the stream holds `owner` until it
         // has been closed.
-        let timeline = unsafe { Timeline::adopt(&self.0.driver, raw as usize) }?;
-        Ok(Stream::open(self, timeline, Some(Box::new(owner))))
+        let timeline =
+            unsafe { Timeline::adopt(&self.0.driver, raw as usize, self.0.exposed_streams()) }?;
+        let stream = Stream::open(self, timeline, Some(Box::new(owner)));
+        self.0.expose(stream.timeline())?;
+        Ok(stream)
     }
 }

@@ -189,9 +189,23 @@ impl Device {
     #[doc(alias("cudaStreamCreateWithPriority", "cuStreamCreateWithPriority"))]
     #[doc(alias = "hipStreamCreateWithPriority")]
     pub fn new_stream_with_priority(&self, priority: Priority) -> Result<Stream> {
-        let timeline =
-            self.0.pools.trimming_if_short(|| Timeline::open(&self.0.driver, priority))?;
-        Ok(Stream::open(self, timeline, None))
+        let Some(exposed) = self.0.exposed_streams() else {
+            return self.new_non_blocking_stream(priority);
+        };
+        let open = || Timeline::open_implicit(&self.0.driver, priority, exposed);
+        Ok(Stream::open(self, self.0.pools.trimming_if_short(open)?, None))
+    }
+
+    /// Creates a stream whose work may overlap with other libraries' work on other streams, even if the device has
+    /// [implicit ordering](DeviceBuilder::implicit_ordering). Without that setting, every stream is like this.
+    ///
+    /// The runtime still orders its own work across streams. Work on the stream's [raw handle](Stream::raw_stream) is
+    /// still ordered with the stream's own operations and with the reuse of freed memory, and
+    /// [`synchronize`](Self::synchronize) waits for it.
+    #[doc(alias("cudaStreamNonBlocking", "hipStreamNonBlocking"))]
+    pub fn new_non_blocking_stream(&self, priority: Priority) -> Result<Stream> {
+        let open = || Timeline::open(&self.0.driver, priority, self.0.exposed_streams());
+        Ok(Stream::open(self, self.0.pools.trimming_if_short(open)?, None))
     }
 
     /// Compiles kernels into a [`Module`], or loads them from the [cache](crate::KernelCache).

@@ -6,12 +6,12 @@ use std::marker::PhantomData;
 use std::panic::Location;
 
 use bytemuck::Pod;
-use gpu_core::{Context, Error, ErrorKind, EventKind, QueueHandle, Result};
+use gpu_core::{Error, ErrorKind, Result};
 
 use super::RawSpan;
 use super::tracking::{self, Suspension};
 use crate::memory::Retained;
-use crate::order::{Access, Work};
+use crate::order::{Access, Work, chain};
 use crate::{Stream, View, ViewMut};
 
 /// Sets up a call into another GPU library, such as cuBLAS, that is ordered like any other work on a stream.
@@ -211,7 +211,7 @@ impl<'a> ForeignCall<'a> {
             // SAFETY: the stream keeps its queue open, and the null stream is always open.
             context
                 .default_queue()
-                .filter(|_| null_stream)
+                .filter(|&null| null_stream && null.0 != queue.0)
                 .map_or(Ok(()), |null| unsafe { chain(context, queue, null) })
         })?;
         if synchronize || self.raw_stream.is_none() { stream.synchronize() } else { Ok(()) }
@@ -235,7 +235,7 @@ impl<'a> ForeignCall<'a> {
                 // SAFETY: as in `order_library_after`.
                 context
                     .default_queue()
-                    .filter(|_| null_stream)
+                    .filter(|&null| null_stream && null.0 != queue.0)
                     .map_or(Ok(()), |null| unsafe { chain(context, null, queue) })
             },
         );
@@ -249,18 +249,6 @@ impl<'a> ForeignCall<'a> {
             std::mem::forget(std::mem::take(&mut self.declared));
         }
         unbound.and(recorded).and(waited).map_err(|error| self.settings.add_call_site(error))
-    }
-}
-
-/// Makes later work on `second` wait for the work that is on `first` now.
-///
-/// # Safety
-/// Both queues are open.
-unsafe fn chain(context: &dyn Context, first: QueueHandle, second: QueueHandle) -> Result<()> {
-    // SAFETY: passed on to the caller. The event is released after its last use.
-    unsafe {
-        let event = context.record_event(first, EventKind::Plain)?;
-        context.order_after(second, event).and(context.release_event(event))
     }
 }
 

@@ -83,6 +83,7 @@ impl<T: Pod> Loan<T> {
         let driver = &view.region.device.driver;
         let extent = view.region.extent();
         driver.check()?;
+        view.region.device.shared_timeline.wait_for_exposed_streams()?;
         let span = RawSpan::new(driver, extent, view.len())?;
         let retained = extent.map(Retained::new);
         let access =

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 use gpu_core::{NumberFormat, Scalar};
 
-pub(super) use self::sealed::{Given, Passed};
+pub(super) use self::sealed::{Arg, Given, Passed};
 use crate::{Buffer, Mirror, Mirrored, PitchedBuffer, SharedBuffer, View, ViewMut};
 
 /// A value that can be passed to a kernel as one argument.
@@ -21,6 +21,7 @@ use crate::{Buffer, Mirror, Mirrored, PitchedBuffer, SharedBuffer, View, ViewMut
 /// | A reference to a [`Mirrored`] | The mirrored struct, or a pointer to it |
 /// | [`SharedArray<T>`] | `SHARED_ARRAY(T)` |
 /// | [`Untyped`] | Any value of that size, or a pointer to any type |
+/// | [`Typed`](crate::Typed) | A value of that type, or a pointer to it |
 ///
 /// A [`SharedBuffer`] or a [`PitchedBuffer`] is passed like a [`Buffer`].
 pub trait KernelArg: sealed::Arg {}

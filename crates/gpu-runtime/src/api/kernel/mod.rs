@@ -5,6 +5,7 @@ mod globals;
 mod launch;
 mod signature;
 mod source;
+mod typed;
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use self::globals::Globals;
 pub(crate) use self::launch::{LaunchTarget, check_and_launch};
 pub use self::signature::Checks;
 pub use self::source::Source;
+pub use self::typed::{ElementType, Typed};
 use crate::Device;
 use crate::compiler::Code;
 

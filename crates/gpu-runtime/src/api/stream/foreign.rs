@@ -112,7 +112,8 @@ impl Stream {
             .driver
             .call(|context| unsafe { context.adopt_memory(memory, bytes) })?;
         // SAFETY: the owner keeps the memory valid, and is dropped only once the work has finished.
-        let block = unsafe { Block::adopted(memory, bytes, Box::new(owner)) };
+        let block =
+            unsafe { Block::adopted(&self.device_state().driver, memory, bytes, Box::new(owner)) };
         let buffer = Buffer::adopt(&self.state, Some(block), len);
         // Record an empty operation as a write, so that other streams wait for the work that is on this one now.
         let access = buffer.as_view().region.extent().map(|extent| extent.access(true));
@@ -124,9 +125,12 @@ impl Stream {
     /// Returns the driver's handle for this stream: a `CUstream`, a `hipStream_t` or a `cl_command_queue`.
     ///
     /// Use it to set up another library. The handle is valid for as long as the stream lives, and is null on the host
-    /// backend. Enqueue work on it only within a [`foreign`](Self::foreign) call.
+    /// backend. Enqueue work on it only within a [`foreign`](Self::foreign) call, unless the device has
+    /// [implicit ordering](crate::DeviceBuilder::implicit_ordering).
     pub fn raw_stream(&self) -> Result<*mut c_void> {
-        self.raw_queue().map(|raw| raw.unwrap_or(0) as _)
+        let Some(raw) = self.raw_queue()? else { return Ok(std::ptr::null_mut()) };
+        self.device_state().expose(self.timeline())?;
+        Ok(raw as _)
     }
 
     /// Returns the driver's handle for this stream, or `None` if the backend has none.

@@ -132,7 +132,8 @@ impl Stream {
     ))]
     pub fn synchronize(&self) -> Result<()> {
         crate::platform::profile::scope!("synchronize");
-        self.timeline().count_foreign_work()?;
+        process::check()?;
+        self.timeline().count_foreign_work();
         self.timeline().synchronize()
     }
 
@@ -142,7 +143,7 @@ impl Stream {
     /// [`DeviceLost`](crate::ErrorKind::DeviceLost) if a kernel has faulted.
     #[doc(alias("cudaStreamQuery", "cuStreamQuery", "hipStreamQuery"))]
     pub fn is_idle(&self) -> Result<bool> {
-        if self.timeline().is_adopted() {
+        if self.timeline().has_foreign_work() {
             // The timeline does not know of the other library's work on the queue, so ask the driver.
             // SAFETY: `self` keeps the queue open.
             return self

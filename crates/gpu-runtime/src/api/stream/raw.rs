@@ -1,18 +1,21 @@
-//! Copies between raw addresses. Looking the addresses up in the address map gives the direction.
+//! Copies between raw addresses. Looking the addresses up, in the address map or in the driver, gives the direction.
 
 use gpu_core::{Error, ErrorKind, MemcpyKind, MemoryKind, Result};
 
 use crate::api::buffer::Start;
-use crate::memory::Block;
-use crate::state::Region;
-use crate::{Layout, Rect, RectMut, Stream, allocation_at};
+use crate::transfer::Strides;
+use crate::{Layout, Located, Rect, RectMut, Stream};
 
 /// # Copies between raw addresses
 impl Stream {
     /// Copies `bytes` bytes between two raw addresses, and infers the direction from the addresses.
     ///
-    /// An address inside one of this device's buffers refers to that buffer. An address that is in no buffer is taken
-    /// to be pageable host memory. The call blocks in the same cases as [`copy`](Self::copy).
+    /// An address inside one of this device's buffers refers to that buffer. On CUDA and HIP, an address may also be in
+    /// another library's memory, such as from `cudaMalloc`: see [`locate`](Self::locate). Any other address is taken to be
+    /// pageable host memory.
+    ///
+    /// The call blocks in the same cases as [`copy`](Self::copy). It also does so if a side is another library's pinned or
+    /// managed memory, so it has always finished with host memory that is in no buffer when it returns.
     ///
     /// If `kind` is given, it must agree with the addresses. Pinned, mapped and managed memory count as either host or
     /// device memory.
@@ -31,16 +34,17 @@ impl Stream {
     ///
     /// # Errors
     /// - [`InvalidValue`](ErrorKind::InvalidValue) if an address is null, or `kind` does not agree with the addresses.
-    /// - [`OutOfBounds`](ErrorKind::OutOfBounds) if a range starts in a buffer and runs past its end.
+    /// - [`OutOfBounds`](ErrorKind::OutOfBounds) if a range starts in a buffer or in device memory, and runs past its end.
     /// - [`Overlap`](ErrorKind::Overlap) if the two ranges share a byte.
-    /// - [`WrongDevice`](ErrorKind::WrongDevice) if an address is in a buffer of another device.
+    /// - [`WrongDevice`](ErrorKind::WrongDevice) if an address is in the memory of another device.
     ///
     /// Nothing is written in these cases.
     ///
     /// # Safety
     /// - If an address is in a buffer, the buffer lives throughout the call, and no guard or other thread makes a
     ///   conflicting access to those bytes.
-    /// - Any other address is valid for `bytes` bytes: `src` for reading, and `dst` for writing.
+    /// - Any other address is valid for `bytes` bytes: `src` for reading, and `dst` for writing. Device memory stays
+    ///   valid until the copy has finished.
     #[doc(alias("cudaMemcpyDefault", "cuMemcpy", "cuMemcpyAsync", "hipMemcpyDefault"))]
     #[doc(alias = "clEnqueueSVMMemcpy")]
     pub unsafe fn copy_raw(
@@ -89,68 +93,144 @@ impl Stream {
         rows: usize,
         kind: Option<MemcpyKind>,
     ) -> Result<()> {
-        if width == 0 || rows == 0 {
+        let layout = |pitch| Layout::new([width, rows]).pitch(pitch);
+        // SAFETY: passed on to the caller.
+        unsafe { self.copy_raw_rect((dst.0, layout(dst.1)), (src.0, layout(src.1)), kind) }
+    }
+
+    /// Copies a 2D or 3D region between two raw addresses, and infers the direction from the addresses.
+    ///
+    /// `dst` and `src` are each an address and a layout in bytes. In other respects it works as
+    /// [`copy_raw`](Self::copy_raw) does.
+    ///
+    /// # Errors
+    /// - [`LengthMismatch`](ErrorKind::LengthMismatch) if the layouts differ in size.
+    /// - The errors of [`Rect::new`] and of [`copy_raw`](Self::copy_raw).
+    ///
+    /// # Safety
+    /// As for [`copy_raw`](Self::copy_raw), for every row.
+    #[doc(alias("cudaMemcpy3D", "cudaMemcpy3DAsync", "hipMemcpy3D", "hipMemcpy3DAsync"))]
+    pub unsafe fn copy_raw_rect(
+        &self,
+        dst: (*mut u8, Layout),
+        src: (*const u8, Layout),
+        kind: Option<MemcpyKind>,
+    ) -> Result<()> {
+        if dst.1.is_empty() && src.1.is_empty() {
             return Ok(());
         }
-        let to = (dst.0.expose_provenance(), dst.1);
-        let from = (src.0.expose_provenance(), src.1);
         // SAFETY: passed on to the caller.
-        let (dst, dst_kind) = unsafe { self.rect_at(to, width, rows, "the destination") }?;
+        let to =
+            unsafe { RawSide::new(self, dst.0.expose_provenance(), dst.1, "the destination") }?;
         // SAFETY: passed on to the caller.
-        let (src, src_kind) = unsafe { self.rect_at(from, width, rows, "the source") }?;
+        let from = unsafe { RawSide::new(self, src.0.expose_provenance(), src.1, "the source") }?;
+        let dst = to.rect()?;
+        let src = from.rect()?;
         if let Some(kind) = kind {
-            check_kind(kind, dst_kind, src_kind)?;
+            check_kind(kind, to.kind(), from.kind())?;
         }
-        if rows_overlap(to, from, width, rows) {
+        if dst.size == src.size
+            && rows_overlap((to.address, dst.strides), (from.address, src.strides), src.size)
+        {
             return Err(Error::new(
                 ErrorKind::Overlap,
                 "the source and the destination share bytes",
             ));
         }
-        self.copy_rect(RectMut(dst), src)
+        let copy = || self.copy_rect(RectMut(dst), src);
+        if to.is_foreign_host_memory() || from.is_foreign_host_memory() {
+            self.transfers().submit_and_wait(copy)
+        } else {
+            copy()
+        }
     }
 
-    /// Looks an address up, and returns the rows that start there and their kind of memory. The kind is `None` for
-    /// pageable host memory. `what` names the address in an error.
+    /// Finds the memory at `address`, so that fills, launches and other calls that take views can use it. Returns `None`
+    /// for pageable host memory, and for an address that is not valid at all.
+    ///
+    /// It finds this device's buffers. On CUDA and HIP it also finds whatever else the driver has allocated or pinned,
+    /// such as memory from `cudaMalloc` and a module's variables. The runtime keeps no record of the work on such memory,
+    /// so it does not order two streams that use it. For that, [`adopt`](Self::adopt) the memory.
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let buffer = stream.zeros::<u8>(4)?;
+    /// if let Some(address) = buffer.as_view().device_address() {
+    ///     // SAFETY: the buffer outlives `tail`, and nothing else uses it meanwhile.
+    ///     let mut tail = unsafe { stream.locate(address as usize + 2)? }.unwrap();
+    ///     stream.fill(&mut tail.as_view_mut(), 7)?;
+    ///     assert_eq!(stream.download(&buffer)?, [0, 0, 7, 7]);
+    /// }
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`WrongDevice`](ErrorKind::WrongDevice) if the address is in the memory of another device.
     ///
     /// # Safety
-    /// As for `copy_raw`.
-    unsafe fn rect_at(
-        &self,
-        (address, pitch): (usize, usize),
-        width: usize,
-        rows: usize,
-        what: &str,
-    ) -> Result<(Rect<'_, u8>, Option<MemoryKind>)> {
-        let found = allocation_at(address);
-        let (start, len) = match found {
-            None if address == 0 => {
-                return Err(Error::new(ErrorKind::InvalidValue, format!("{what} is null")));
-            }
-            None => (Start::Host(address), usize::MAX - address),
-            Some(it) if it.driver != std::sync::Arc::as_ptr(&self.device_state().driver).addr() => {
-                return Err(Error::new(
-                    ErrorKind::WrongDevice,
-                    format!("{what} belongs to another device than the stream"),
-                ));
-            }
-            Some(it) => {
-                // SAFETY: the caller keeps the buffer alive, and a live buffer's block is boxed and does not move.
-                let block = unsafe { &*std::ptr::with_exposed_provenance::<Block>(it.block) };
-                let offset = address - it.base();
-                let len = it.base() + it.size() - address;
-                (
-                    Start::Device(
-                        Region::new(self.device_state(), Some(block), it.size()).part(offset, len),
-                    ),
-                    len,
-                )
-            }
+    /// - If the address is in a buffer, the buffer outlives the result.
+    /// - Another library's memory stays valid until the work that is submitted through the result has finished.
+    /// - No guard or other thread makes an access that conflicts with that work.
+    #[doc(alias("cudaPointerGetAttributes", "hipPointerGetAttributes"))]
+    pub unsafe fn locate(&self, address: usize) -> Result<Option<Located<'_>>> {
+        // SAFETY: passed on to the caller.
+        unsafe { Located::find(&self.state, address) }
+    }
+}
+
+/// The source or the destination of a copy between raw addresses.
+struct RawSide<'a> {
+    address: usize,
+    layout: Layout,
+    /// `None` for pageable host memory.
+    located: Option<Located<'a>>,
+    /// Names the side in an error.
+    what: &'static str,
+}
+
+impl<'a> RawSide<'a> {
+    /// # Safety
+    /// As for `Stream::copy_raw`, for as long as the result lives.
+    unsafe fn new(
+        stream: &'a Stream,
+        address: usize,
+        layout: Layout,
+        what: &'static str,
+    ) -> Result<Self> {
+        if address == 0 {
+            return Err(Error::new(ErrorKind::InvalidValue, format!("{what} is null")));
+        }
+        // SAFETY: passed on to the caller.
+        let located =
+            unsafe { stream.locate(address) }.map_err(|error| error.with_context(what))?;
+        let mut side = Self { address, layout, located, what };
+        // Another library may have pinned only the start of a larger host array.
+        if side.is_foreign_host_memory()
+            && side.kind() == Some(MemoryKind::Pinned)
+            && side.rect().is_err()
+        {
+            side.located = None;
+        }
+        Ok(side)
+    }
+
+    fn kind(&self) -> Option<MemoryKind> {
+        self.located.as_ref().map(Located::kind)
+    }
+
+    fn is_foreign_host_memory(&self) -> bool {
+        self.located.as_ref().is_some_and(|it| it.is_foreign() && it.kind().is_host_accessible())
+    }
+
+    fn rect(&self) -> Result<Rect<'_, u8>> {
+        let rect = match &self.located {
+            Some(located) => located.as_view().into_rect(self.layout),
+            // SAFETY: the caller of `new` guarantees that the rows are valid.
+            None => unsafe {
+                Rect::over(Start::Host(self.address), usize::MAX - self.address, self.layout)
+            },
         };
-        // SAFETY: a buffer has `len` bytes from `address` on, and the caller guarantees any other address.
-        let rect = unsafe { Rect::over(start, len, Layout::new([width, rows]).pitch(pitch)) }
-            .map_err(|error| error.with_context(what))?;
-        Ok((rect, found.map(|it| it.kind())))
+        rect.map_err(|error| error.with_context(self.what))
     }
 }
 
@@ -172,16 +252,29 @@ fn check_kind(kind: MemcpyKind, dst: Option<MemoryKind>, src: Option<MemoryKind>
     Ok(())
 }
 
-/// Whether any row of `a` shares a byte with a row of `b`. Each is an address and a pitch, and the caller has checked
-/// that its last row does not overflow the address space.
-fn rows_overlap(a: (usize, usize), b: (usize, usize), width: usize, rows: usize) -> bool {
-    let end = |(start, pitch): (usize, usize)| start + (rows - 1) * pitch + width;
-    let touches_b = |start: usize| {
-        // The first row of `b` that ends after `start`.
-        let first_row = (start + 1).saturating_sub(b.0 + width).div_ceil(b.1);
-        first_row < rows && b.0 + first_row * b.1 < start + width
+/// Whether any row of `a` shares a byte with a row of `b`. Each is an address and its strides, and the caller has
+/// checked that its last row does not overflow the address space.
+fn rows_overlap(
+    a: (usize, Strides),
+    b: (usize, Strides),
+    [width, rows, layers]: [usize; 3],
+) -> bool {
+    let layer_bytes = |strides: Strides| (rows - 1) * strides.row + width;
+    let end = |(start, strides): (usize, Strides)| {
+        start + (layers - 1) * strides.layer + layer_bytes(strides)
     };
-    a.0 < end(b) && b.0 < end(a) && (0..rows).any(|row| touches_b(a.0 + row * a.1))
+    let touches_b = |start: usize| {
+        // The first layer of `b` that ends after `start`, and then the first such row of it.
+        let layer = (start + 1).saturating_sub(b.0 + layer_bytes(b.1)).div_ceil(b.1.layer);
+        layer < layers && {
+            let layer_start = b.0 + layer * b.1.layer;
+            let row = (start + 1).saturating_sub(layer_start + width).div_ceil(b.1.row);
+            layer_start + row * b.1.row < start + width
+        }
+    };
+    let layer_touches_b =
+        |layer| (0..rows).any(|row| touches_b(a.0 + layer * a.1.layer + row * a.1.row));
+    a.0 < end(b) && b.0 < end(a) && (0..layers).any(layer_touches_b)
 }
 
 #[cfg(test)]
@@ -192,10 +285,21 @@ mod tests {
 
     proptest! {
         #[test]
-        fn overlap_is_exact(starts in prop::array::uniform2(0..30usize), gaps in prop::array::uniform2(0..7usize), width in 1..4usize, rows in 1..5usize) {
-            let [a, b] = [0, 1].map(|side| (starts[side], width + gaps[side]));
-            let bytes = |(start, pitch): (usize, usize)| (0..rows).flat_map(move |row| start + row * pitch..start + row * pitch + width);
-            prop_assert_eq!(rows_overlap(a, b, width, rows), bytes(a).any(|byte| bytes(b).any(|other| other == byte)));
+        fn overlap_is_exact(
+            starts in prop::array::uniform2(0..60usize),
+            gaps in prop::array::uniform4(0..7usize),
+            size in prop::array::uniform3(1..4usize),
+        ) {
+            let [width, rows, layers] = size;
+            let [a, b] = [0, 1].map(|side| {
+                let row = width + gaps[side];
+                (starts[side], Strides { row, layer: rows * row + gaps[side + 2] })
+            });
+            let bytes = |(start, strides): (usize, Strides)| {
+                let row_starts = (0..layers * rows).map(move |at| start + at / rows * strides.layer + at % rows * strides.row);
+                row_starts.flat_map(move |start| start..start + width)
+            };
+            prop_assert_eq!(rows_overlap(a, b, size), bytes(a).any(|byte| bytes(b).any(|other| other == byte)));
         }
     }
 }

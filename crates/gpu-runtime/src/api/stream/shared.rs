@@ -71,10 +71,30 @@ impl Stream {
     /// [can register memory](crate::DeviceInfo::can_register_memory). After any error, `elements` is unchanged.
     #[doc(alias("cudaHostRegister", "cuMemHostRegister", "hipHostRegister"))]
     pub fn register<T: Pod>(&self, elements: &mut Vec<T>) -> Result<SharedBuffer<T>> {
-        if !self.device().info().can_register_memory() {
-            return Err(Error::unsupported("register host memory"));
-        }
         SharedBuffer::register(self, elements)
+    }
+
+    /// Pins `len` elements of host memory that the caller goes on owning, as [`register`](Self::register) does for a
+    /// `Vec`. Dropping the buffer waits for the work that uses it, and unpins the memory.
+    ///
+    /// # Errors
+    /// - [`Unsupported`](ErrorKind::Unsupported) unless the device
+    ///   [can register memory](crate::DeviceInfo::can_register_memory).
+    /// - [`InvalidValue`](ErrorKind::InvalidValue) if `start` is null.
+    /// - [`SizeOverflow`](ErrorKind::SizeOverflow) if the elements would run past the end of the address space.
+    ///
+    /// # Safety
+    /// - The elements are initialised, and are in no other buffer.
+    /// - They stay allocated until the buffer, and every graph and loan that uses it, has been dropped.
+    /// - Nothing else accesses them in a way that conflicts with the buffer's work or guards.
+    #[doc(alias("cudaHostRegister", "cuMemHostRegister", "hipHostRegister"))]
+    pub unsafe fn register_raw<T: Pod>(
+        &self,
+        start: *mut T,
+        len: usize,
+    ) -> Result<SharedBuffer<T>> {
+        // SAFETY: passed on to the caller.
+        unsafe { SharedBuffer::register_raw(self, start, len, || Box::new(())) }
     }
 
     /// Enqueues a migration of managed memory to the host or to the device, ahead of its use there.

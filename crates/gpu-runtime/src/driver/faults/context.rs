@@ -143,5 +143,12 @@ unsafe impl Interop for Injected {
         fallible unsafe [is_queue_idle](queue: QueueHandle) -> Result<bool>;
         releasing unsafe [disown_queue](queue: QueueHandle) -> Result<()>;
         fallible unsafe [adopt_memory](raw: RawMemory, bytes: usize) -> Result<Memory>;
+        fallible [find_memory](address: usize) -> Result<Option<Memory>>;
+    }
+
+    fn create_blocking_queue(&self, priority: Priority) -> Result<Option<QueueHandle>> {
+        let queue =
+            self.fallible("create_blocking_queue", || self.inner.create_blocking_queue(priority))?;
+        Ok(queue.inspect(|_| self.faults.0.lock().handles += 1))
     }
 }

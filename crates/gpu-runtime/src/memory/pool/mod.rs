@@ -3,6 +3,9 @@
 //! A freed block keeps its unfinished uses, and the next buffer that gets it inherits them. So freeing neither waits
 //! nor records an event. A request tries its stream's [`StreamCache`], then the heap that all streams share, and then
 //! the driver.
+//!
+//! If the pool is *off*, each block is a driver allocation of exactly its size, and is freed at once. A memory checker
+//! such as `compute-sanitizer` then sees overruns and uses after a free.
 
 mod chunk_sizes;
 mod heap;
@@ -64,11 +67,11 @@ impl PoolStats {
 pub(crate) struct Pools([Pool; 4]);
 
 impl Pools {
-    pub(crate) fn new(driver: &Arc<Driver>, limit: usize) -> Self {
+    pub(crate) fn new(driver: &Arc<Driver>, limit: usize, is_off: bool) -> Self {
         use MemoryKind::*;
         Self(
             [(Device, limit), (Pinned, usize::MAX), (Mapped, usize::MAX), (Managed, usize::MAX)]
-                .map(|(kind, limit)| Pool::new(driver.clone(), kind, limit)),
+                .map(|(kind, limit)| Pool::new(driver.clone(), kind, limit, is_off)),
         )
     }
 
@@ -132,6 +135,7 @@ pub(crate) struct Pool {
     driver: Arc<Driver>,
     kind: MemoryKind,
     limit: usize,
+    is_off: bool,
     /// The limit, or the device's memory if that is less.
     capacity: usize,
     chunk_sizes: ChunkSizes,
@@ -148,14 +152,14 @@ struct State {
 }
 
 impl Pool {
-    fn new(driver: Arc<Driver>, kind: MemoryKind, limit: usize) -> Self {
+    fn new(driver: Arc<Driver>, kind: MemoryKind, limit: usize, is_off: bool) -> Self {
         let alignment = driver.properties.argument_alignment.unwrap_or(1).max(Memory::ALIGNMENT);
         let capacity = driver.properties.total_memory.min(limit as u64) as usize;
         // OpenCL leaves it undefined to map a part of a coarse-grained allocation while the device uses another.
-        let chunk_sizes = ChunkSizes::new(capacity, !driver.needs_map(kind));
+        let chunk_sizes = ChunkSizes::new(capacity, !is_off && !driver.needs_map(kind));
         let heap = Heap::new(chunk_sizes.tiers, alignment);
         let state = Mutex::new(State { heap, caches: BTreeMap::new(), reserved: 0 });
-        Self { driver, kind, limit, capacity, chunk_sizes, alignment, state }
+        Self { driver, kind, limit, is_off, capacity, chunk_sizes, alignment, state }
     }
 
     pub(crate) fn new_stream_cache(&self, timeline: &Arc<Timeline>) -> Arc<StreamCache> {
@@ -191,6 +195,13 @@ impl Pool {
         match refused {
             Some(block) => state.free(block),
             None => _ = state.caches.insert(cache.timeline_id, cache.clone()),
+        }
+        // A trim could deadlock on a pause. The next free after the pause releases this block too.
+        if self.is_off
+            && !self.driver.is_paused()
+            && let Err(error) = self.trim_locked(&mut state)
+        {
+            self.driver.defer(error);
         }
     }
 
@@ -234,6 +245,9 @@ impl Pool {
         let clock = if self.kind == MemoryKind::Device { id } else { 0 };
         let fit = |size| Fit { size, largest_chunk: self.chunk_sizes.largest_for(size), clock };
         let mut find = || {
+            if self.is_off {
+                return self.grow(&mut state, bytes, bytes);
+            }
             if let Some(cut) = state.reuse(fit(size))? {
                 return Ok(cut);
             }
@@ -251,7 +265,8 @@ impl Pool {
                 "{bytes} bytes asked for, with {reserved} in the pool and {free} of them free"
             ))
         })?;
-        let class = self.class_of(range.len()).filter(|&(_, size)| size == range.len());
+        let class =
+            self.class_of(range.len()).filter(|&(_, size)| size == range.len() && !self.is_off);
         let class = class.map(|(class, _)| class);
         let block = Block::pooled(&self.driver, memory, range, usage, chunk, class);
         if self.driver.needs_map(self.kind) {

@@ -49,7 +49,7 @@ fn with_device_memory(bytes: usize, test: impl Fn(Transfers<'_>, Extent<'_>)) {
         let context = backend.open(&properties).unwrap();
         let routines = Routines { allocator: context.clone(), copier: None, context };
         let driver = Arc::new(Driver::new("host", None, properties, routines));
-        let timeline = Timeline::open(&driver, Priority::Normal).unwrap();
+        let timeline = Timeline::open(&driver, Priority::Normal, None).unwrap();
         let pools = Pools::new(&driver, usize::MAX);
         let cache = pools.device().new_stream_cache(&timeline);
         let settings =
