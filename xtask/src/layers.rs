@@ -65,6 +65,9 @@ const GPU_RUNTIME: &[&str] = &[
 ];
 
 const GPU_CAPI: &[&str] = &[
+    "version",
+    "system_allocator",
+    "suspension",
     // Errors and conversions.
     "error_codes",
     "arguments",
@@ -75,12 +78,20 @@ const GPU_CAPI: &[&str] = &[
     "handles",
     "chunks",
     "allocations",
-    // The entry points.
+    "operands",
+    // Opening a device.
     "routines",
+    "options",
+    "open_devices",
+    // The other entry points.
     "devices",
     "streams",
+    "callbacks",
+    "raw_handles",
     "memory",
+    "advice",
     "copies",
+    "batches",
     "modules",
     "launch",
     "foreign",

@@ -5,10 +5,11 @@
 // Errors: nearly every function returns GPURT_SUCCESS or an error code, and `gpurt_last_message` describes the
 // failure. Results are stored through output pointers, which must not be null unless the function says otherwise.
 //
-// Pointers: "the library's memory" is memory from `gpurt_malloc` or `gpurt_malloc_pitched`, and "ordinary host memory"
-// is any other. Handles and pointers to the library's memory are checked, so one that is null, has been freed or did
-// not come from this library returns an error. Any other pointer must be null or valid for its use. Strings are UTF-8
-// and NUL-terminated.
+// Pointers: "the library's memory" is memory that this library has allocated, adopted or registered. "The vendor's
+// memory" is anything else that the CUDA or HIP driver knows, such as memory from `cudaMalloc`. "Ordinary host memory" is
+// the rest. Handles and pointers to the library's memory are checked, so one that is null, has been freed or did not come
+// from this library returns an error. Any other pointer must be null or valid for its use, until the work on it has
+// finished. Strings are UTF-8 and NUL-terminated.
 
 #ifndef GPU_RUNTIME_H
 #define GPU_RUNTIME_H
@@ -17,21 +18,95 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// Handles that are always valid, so that a program needs no setup. The default device is opened at its first use, as by
+// `gpurt_device_open_with` with no options. A thread can choose another with `gpurt_set_device` or
+// `gpurt_device_make_current`. The default stream is that device's shared stream.
+#define GPURT_DEFAULT_DEVICE ((gpurt_device_t*)1)
+#define GPURT_DEFAULT_STREAM ((gpurt_stream_t*)2)
+
+// The initialiser for a gpurt_options_t.
+#define GPURT_OPTIONS_DEFAULT {sizeof(gpurt_options_t), NULL, NULL, 0, 0, 0, 0, 0}
+
 // Initialisers for a gpurt_arg_t, one for each GPURT_ARG_* kind. The argument of GPURT_VALUE must be an lvalue.
 #define GPURT_VALUE(variable) {GPURT_ARG_VALUE, &(variable), sizeof(variable)}
 #define GPURT_POINTER(pointer) {GPURT_ARG_POINTER, (pointer), 0}
 #define GPURT_SHARED(bytes) {GPURT_ARG_SHARED, NULL, (bytes)}
 
+// The major version of this header.
+#define GPURT_VERSION_MAJOR 0
+
+// The minor version of this header.
+#define GPURT_VERSION_MINOR 1
+
+// The patch version of this header.
+#define GPURT_VERSION_PATCH 0
+
+// The version of this header as one number, for comparisons.
+#define GPURT_VERSION (((GPURT_VERSION_MAJOR * 1000000) + (GPURT_VERSION_MINOR * 1000)) + GPURT_VERSION_PATCH)
+
+// A flag of `gpurt_options_t`: turn implicit ordering off. Other libraries' work must then be in foreign calls (see
+// `gpurt_foreign_begin`).
+#define GPURT_OPEN_EXPLICIT_ORDERING 1
+
+// A flag of `gpurt_options_t`: pin no memory for staging, and leave every copy to the driver.
+#define GPURT_OPEN_NO_STAGING 2
+
+// A flag for creating a stream: give it the highest priority. It has no effect on a device that has no priorities.
+#define GPURT_STREAM_HIGH_PRIORITY 1
+
+// A flag for creating a stream: let its work overlap with the program's own work on other streams, in spite of implicit
+// ordering. Work on its raw handle is still ordered with its own operations, with frees and with waits for the device.
+#define GPURT_STREAM_NON_BLOCKING 2
+
 // An argument that is passed by value: the `size` bytes at `pointer`. `size` must be the size of the kernel's
 // parameter.
 #define GPURT_ARG_VALUE 0
 
-// A pointer argument: `pointer` is null, or any address inside the library's memory. The kernel may access that
-// allocation from there to its end.
+// A pointer argument: `pointer` is null, or any address inside the library's memory or the vendor's. The kernel may
+// access that allocation from there to its end.
 #define GPURT_ARG_POINTER 1
 
 // An argument that is an array of `size` bytes in each group's shared memory.
 #define GPURT_ARG_SHARED 2
+
+// An element type: `int8_t`.
+#define GPURT_TYPE_I8 256
+
+// An element type: `uint8_t`.
+#define GPURT_TYPE_U8 512
+
+// An element type: `int16_t`.
+#define GPURT_TYPE_I16 768
+
+// An element type: `uint16_t`.
+#define GPURT_TYPE_U16 1024
+
+// An element type: `int32_t`.
+#define GPURT_TYPE_I32 1280
+
+// An element type: `uint32_t`.
+#define GPURT_TYPE_U32 1536
+
+// An element type: `int64_t`.
+#define GPURT_TYPE_I64 1792
+
+// An element type: `uint64_t`.
+#define GPURT_TYPE_U64 2048
+
+// An element type: `half`.
+#define GPURT_TYPE_F16 2304
+
+// An element type: `bfloat16`.
+#define GPURT_TYPE_BF16 2560
+
+// An element type: `float`.
+#define GPURT_TYPE_F32 2816
+
+// An element type: `double`.
+#define GPURT_TYPE_F64 3072
+
+// An element type: a struct or an array. With GPURT_ARG_POINTER, `size` is the size of one element.
+#define GPURT_TYPE_OTHER 3328
 
 // A flag of `gpurt_compile`: the source is CUDA C++, and is compiled without the portable prelude.
 #define GPURT_SOURCE_CUDA 1
@@ -114,8 +189,47 @@ typedef struct gpurt_routines_t {
   gpurt_error_t (*copy)(void *user, const struct gpurt_copy_t *copy);
 } gpurt_routines_t;
 
+// The options of `gpurt_device_open_with`. Start from GPURT_OPTIONS_DEFAULT.
+//
+// A number that is zero is taken from the environment variable that its comment names, if that is set. There a size may
+// have a unit, as in 512M or 2GiB. GPU_RUNTIME_POOL=off gives each allocation a driver allocation of its own, so that
+// compute-sanitizer sees overruns. `gpurt_free` then waits.
+typedef struct gpurt_options_t {
+  // Must be `sizeof(gpurt_options_t)`. It lets later releases add fields.
+  size_t size;
+  // The device, such as "cuda:1", "opencl:0:1", "host", "gpu" or "local-rank". If it is null, the device is the one
+  // that GPU_RUNTIME_DEVICE names, or else the best one.
+  const char *selector;
+  // Replaces the device's allocation and copy routines. It may be null.
+  const struct gpurt_routines_t *routines;
+  // A combination of GPURT_OPEN_* flags.
+  unsigned int flags;
+  // The most device memory that the pool may hold, in bytes (GPU_RUNTIME_POOL_LIMIT). The default is no limit.
+  size_t pool_limit;
+  // The most threads that work on one large copy (GPU_RUNTIME_TRANSFER_THREADS). The default is 12.
+  size_t transfer_threads;
+  // The most pinned memory for staging copies, in bytes (GPU_RUNTIME_STAGING_LIMIT). The default is 96 MiB.
+  size_t staging_limit;
+  // The bytes of a known value to put on each side of every allocation (GPU_RUNTIME_GUARD_BYTES). `gpurt_free` then
+  // waits and checks them, and the next `gpurt_device_synchronize` returns GPURT_ERROR_OVERRUN if they have changed.
+  size_t guard_bytes;
+} gpurt_options_t;
+
 // A property that `gpurt_device_attribute` can query. The GPURT_IS_* and GPURT_HAS_* attributes are 0 or 1.
 typedef int gpurt_attribute_t;
+
+// Where `gpurt_prefetch` moves managed memory.
+typedef int gpurt_location_t;
+
+// A hint for `gpurt_advise`. It affects only speed.
+typedef int gpurt_advice_t;
+
+// One copy of `gpurt_memcpy_batch`.
+typedef struct gpurt_batched_copy_t {
+  void *dst;
+  const void *src;
+  size_t bytes;
+} gpurt_batched_copy_t;
 
 // The shape of a launch. An unused axis has 1 in both arrays.
 typedef struct gpurt_grid_t {
@@ -129,7 +243,8 @@ typedef struct gpurt_grid_t {
 
 // One argument of a launch. Initialise it with GPURT_VALUE, GPURT_POINTER or GPURT_SHARED.
 typedef struct gpurt_arg_t {
-  // One of the GPURT_ARG_* constants, which says how `pointer` and `size` are used.
+  // One of the GPURT_ARG_* constants, which says how `pointer` and `size` are used. It may be combined with one
+  // GPURT_TYPE_* constant, to have the type of the value or of the elements checked.
   int kind;
   const void *pointer;
   size_t size;
@@ -220,6 +335,9 @@ typedef struct gpurt_span_t {
 // The driver or the operating system failed. See `gpurt_last_driver_code`.
 #define GPURT_ERROR_DRIVER 24
 
+// Something has written to the guard bytes around an allocation.
+#define GPURT_ERROR_OVERRUN 25
+
 // Memory on the device, which the host cannot access directly.
 #define GPURT_MEMORY_DEVICE 0
 
@@ -244,7 +362,8 @@ typedef struct gpurt_span_t {
 // A copy from device memory to device memory.
 #define GPURT_DEVICE_TO_DEVICE 3
 
-// The direction is inferred from the addresses. An address outside the library's memory is ordinary host memory.
+// The direction is inferred from the addresses. An address that the library and the driver do not know is ordinary
+// host memory.
 #define GPURT_INFERRED 4
 
 // The size of the device's memory, in bytes.
@@ -286,9 +405,45 @@ typedef struct gpurt_span_t {
 // Whether `gpurt_global_write` and `gpurt_global_read` are supported.
 #define GPURT_HAS_GLOBALS 12
 
+// Whether `gpurt_prefetch` and `gpurt_advise` are supported.
+#define GPURT_HAS_ADVICE 13
+
+// Whether `gpurt_host_register` is supported.
+#define GPURT_HAS_HOST_REGISTER 14
+
+// The bytes of device memory in live allocations, each rounded up to the size of its block.
+#define GPURT_POOL_USED 15
+
+// The bytes of device memory that the pool has allocated from the driver.
+#define GPURT_POOL_RESERVED 16
+
+// The bytes in the pool's largest free range.
+#define GPURT_POOL_LARGEST_FREE 17
+
+// To the host's RAM.
+#define GPURT_TO_HOST 0
+
+// To the memory of the stream's device.
+#define GPURT_TO_DEVICE 1
+
+// Clears earlier advice.
+#define GPURT_ADVISE_RESET 0
+
+// The memory is rarely written, so the host and the device may each keep a copy.
+#define GPURT_ADVISE_READ_MOSTLY 1
+
+// The memory should stay on the host, even when the device accesses it.
+#define GPURT_ADVISE_PREFER_HOST 2
+
+// The memory should stay on the device, even when the host accesses it.
+#define GPURT_ADVISE_PREFER_DEVICE 3
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Returns the GPURT_VERSION of the library that is running, which may be newer than the program's header.
+uint32_t gpurt_version(void);
 
 // Returns the name of an error code, such as "GPURT_ERROR_OUT_OF_MEMORY". The string is static, and never null.
 const char *gpurt_error_name(gpurt_error_t error);
@@ -307,19 +462,45 @@ int gpurt_last_driver_code(void);
 // call fails on this thread.
 const char *gpurt_last_driver_name(void);
 
+// Turns the status of a vendor's call into an error of this library. If `status` is zero, it returns GPURT_SUCCESS.
+// Otherwise it returns GPURT_ERROR_DRIVER, and makes the status, its name and its text this thread's last error. The
+// two strings may be null.
+gpurt_error_t gpurt_vendor_error(int status, const char *name, const char *text);
+
 // Counts the devices of one backend ("hip", "cuda", "opencl" or "host"), or of all backends if `backend` is null. A
 // backend whose driver is missing has zero devices.
 gpurt_error_t gpurt_device_count(const char *backend, size_t *count);
 
-// Opens the device that `selector` names, such as "cuda:1", "opencl:0:1", "host", "gpu" or "local-rank". If `selector`
-// is null, it opens the device that the environment variable GPU_RUNTIME_DEVICE names, or the best device if that is
-// not set. `routines` replaces the device's allocation and copy routines, and may be null.
+// Opens a device. `options` may be null.
+//
+// The device has implicit ordering, unless a flag turns it off. The library's work is then ordered with the program's
+// own, such as kernels launched with <<<>>>, on the vendor's null stream, on the raw handle of any of the device's
+// streams, and on adopted streams:
+//
+// - Every copy, fill and launch runs after the work that is on those streams, and before their later work.
+// - Freed memory is used again only after that work, and `gpurt_map` and `gpurt_device_synchronize` wait for it.
+// - On CUDA and HIP, the device's shared stream is the null stream itself. The device becomes the calling thread's
+//   current one, unless the thread has chosen another.
+gpurt_error_t gpurt_device_open_with(const struct gpurt_options_t *options, struct gpurt_device_t **device);
+
+// Opens a device with GPURT_OPEN_EXPLICIT_ORDERING. The two arguments are those of `gpurt_options_t`, and may be null.
+//
+// WARNING: this device's copies, frees and waits ignore a kernel that is launched with <<<>>> outside a foreign call,
+// which gives wrong results with no error. A program that launches its own kernels should use
+// `gpurt_device_open_with`.
 gpurt_error_t gpurt_device_open(const char *selector,
                                 const struct gpurt_routines_t *routines,
                                 struct gpurt_device_t **device);
 
+// Makes the device the calling thread's GPURT_DEFAULT_DEVICE, and its current CUDA or HIP device.
+gpurt_error_t gpurt_device_make_current(struct gpurt_device_t *device);
+
+// Like `gpurt_device_make_current`, for the device with that number on the default device's backend. Every thread that
+// passes the same number gets the same device, which is opened at the first call.
+gpurt_error_t gpurt_set_device(int number);
+
 // Waits for the device's work, then releases the device with all its memory, streams, events, modules and kernels. A
-// null device is ignored.
+// null device is ignored. The default device can be closed too, and its next use opens it again.
 gpurt_error_t gpurt_device_close(struct gpurt_device_t *device);
 
 // Gets the device's product name. The string is valid until the device is closed.
@@ -334,14 +515,19 @@ gpurt_error_t gpurt_device_attribute(struct gpurt_device_t *device, gpurt_attrib
 // Gets the device's shared stream. Every call returns the same stream, which is valid until the device is closed.
 gpurt_error_t gpurt_device_stream(struct gpurt_device_t *device, struct gpurt_stream_t **stream);
 
-// Waits for all the device's streams. It also returns the first error, if any, that has occurred while releasing a
-// resource since the previous call.
+// Waits for all the device's streams, and with implicit ordering for the program's own work too. It also returns the
+// first error, if any, that has occurred while releasing a resource since the previous call.
 gpurt_error_t gpurt_device_synchronize(struct gpurt_device_t *device);
 
 // Returns the unused memory of the device's pool to the driver.
 gpurt_error_t gpurt_device_trim(struct gpurt_device_t *device);
 
-// Creates a stream. `high_priority` has no effect on a device that has no stream priorities.
+// Creates a stream. `flags` is zero or a combination of GPURT_STREAM_* flags.
+gpurt_error_t gpurt_stream_create_with(struct gpurt_device_t *device,
+                                       unsigned int flags,
+                                       struct gpurt_stream_t **stream);
+
+// Creates a stream, with GPURT_STREAM_HIGH_PRIORITY or with no flag.
 gpurt_error_t gpurt_stream_create(struct gpurt_device_t *device, bool high_priority, struct gpurt_stream_t **stream);
 
 // Releases a stream. Work that was already submitted to it still runs. A null stream is ignored. Passing a device's
@@ -364,6 +550,9 @@ gpurt_error_t gpurt_event_record(struct gpurt_stream_t *stream, struct gpurt_eve
 // Waits until the event has completed.
 gpurt_error_t gpurt_event_synchronize(struct gpurt_event_t *event);
 
+// Checks, without waiting, whether the event has completed.
+gpurt_error_t gpurt_event_is_complete(struct gpurt_event_t *event, bool *complete);
+
 // Gets the time from `start` to `end`, as measured on the device. It returns GPURT_ERROR_NOT_READY until both events
 // have completed, and GPURT_ERROR_INVALID_VALUE if `start` is the later one.
 gpurt_error_t gpurt_event_elapsed(struct gpurt_event_t *start, struct gpurt_event_t *end, double *seconds);
@@ -371,10 +560,78 @@ gpurt_error_t gpurt_event_elapsed(struct gpurt_event_t *start, struct gpurt_even
 // Releases an event. A null event is ignored.
 gpurt_error_t gpurt_event_destroy(struct gpurt_event_t *event);
 
-// Copies `bytes` bytes from `src` to `dst`, in stream order. Either may point into the middle of an allocation.
+// Calls `callback` once, on a thread of the library, when the work that is on the stream now has finished or failed.
+// The stream does not wait for the callback, which may call any function. If `status` is an error,
+// `gpurt_last_message` describes it there.
+gpurt_error_t gpurt_stream_on_complete(struct gpurt_stream_t *stream,
+                                       void (*callback)(void *user, gpurt_error_t status),
+                                       void *user);
+
+// Runs `function` as one operation of the stream, on a thread of the library. Later work on the stream waits for it, so
+// it must not call this library or the vendor's runtime. It is not called if the stream's earlier work has failed.
+gpurt_error_t gpurt_stream_run_on_host(struct gpurt_stream_t *stream, void (*function)(void *user), void *user);
+
+// Allocates `bytes` bytes from the pool of the stream's device. The address is a multiple of 256, or null if `bytes`
+// is zero. Pinned, mapped and managed memory starts out zeroed and accessible to the host, as after `gpurt_map`.
+gpurt_error_t gpurt_malloc(struct gpurt_stream_t *stream, gpurt_memory_kind_t kind, size_t bytes, void **pointer);
+
+// Allocates device memory for `rows` rows of `width` bytes each. `pitch` receives the distance in bytes from the start
+// of one row to the start of the next.
+gpurt_error_t gpurt_malloc_pitched(struct gpurt_stream_t *stream,
+                                   size_t width,
+                                   size_t rows,
+                                   void **pointer,
+                                   size_t *pitch);
+
+// Makes the program's own device memory, such as from `cudaMalloc` or `clSVMAlloc`, count as the library's. Streams that
+// use it are then ordered with each other. The program's earlier work on it must have finished, or be on the stream.
 //
-// If one side is ordinary host memory, the call has finished with that side when it returns: a source may be reused,
-// and a destination holds the data. Otherwise the call does not wait for the copy.
+// `gpurt_free` waits for the work on the memory and ends that, but does not free it. It must stay valid until then.
+gpurt_error_t gpurt_memory_adopt(struct gpurt_stream_t *stream,
+                                 void *pointer,
+                                 size_t bytes);
+
+// Pins the program's own host memory in place, after which it counts as the library's pinned memory.
+//
+// `gpurt_free` waits for the work on the memory and unpins it, but does not free it. It must stay valid until then.
+gpurt_error_t gpurt_host_register(struct gpurt_stream_t *stream, void *pointer, size_t bytes);
+
+// Frees an allocation of any kind. `pointer` must be its start, and a null pointer is ignored. The call does not wait
+// for unfinished work on the memory: if the memory is allocated again, the new work on it is ordered after the old.
+//
+// Never pass the library's memory to `cudaFree`, or the vendor's memory to this function.
+gpurt_error_t gpurt_free(void *pointer);
+
+// Makes pinned, mapped or managed memory accessible to the host. It waits for the work on the allocation that contains
+// the `bytes` bytes at `pointer`, and maps that whole allocation. The host may access it until it is passed to
+// `gpurt_unmap`, a launch, `gpurt_foreign_use`, or a copy or a fill that does not wait for it.
+gpurt_error_t gpurt_map(void *pointer, size_t bytes);
+
+// Ends the host's access to the allocation that contains `pointer`. It does nothing if `pointer` is null or the
+// allocation is not mapped. Passing device memory returns an error.
+gpurt_error_t gpurt_unmap(void *pointer);
+
+// Sets `bytes` bytes at `dst` to `value`, in stream order. `dst` must point into the library's memory or the vendor's.
+// It waits in the same cases as `gpurt_memcpy` does for the library's memory.
+gpurt_error_t gpurt_memset(struct gpurt_stream_t *stream, void *dst, uint8_t value, size_t bytes);
+
+// Returns whether `address` lies inside a live allocation. If it does, `base`, `bytes` and `kind` receive the
+// allocation's start, size and kind. Any of the three may be null. This function never allocates or starts a driver,
+// so a program's replacement for `free` may call it.
+bool gpurt_allocation_at(const void *address, void **base, size_t *bytes, gpurt_memory_kind_t *kind);
+
+// Moves the `bytes` bytes of managed memory at `pointer`, in stream order. See GPURT_HAS_ADVICE.
+gpurt_error_t gpurt_prefetch(struct gpurt_stream_t *stream, const void *pointer, size_t bytes, gpurt_location_t to);
+
+// Gives advice on the `bytes` bytes of managed memory at `pointer`, for the stream's device. See GPURT_HAS_ADVICE.
+gpurt_error_t gpurt_advise(struct gpurt_stream_t *stream, const void *pointer, size_t bytes, gpurt_advice_t advice);
+
+// Copies `bytes` bytes from `src` to `dst`, in stream order. Either may point into the middle of an allocation, and
+// may be the library's memory, the vendor's memory or ordinary host memory.
+//
+// When the call returns, it has finished with host memory that is not the library's: a source may be reused, and a
+// destination holds the data. On the shared stream of a device with implicit ordering, the same goes for the library's
+// pinned, mapped and managed memory, as with `cudaMemcpy`. Otherwise the call does not wait for the copy.
 gpurt_error_t gpurt_memcpy(struct gpurt_stream_t *stream,
                            void *dst,
                            const void *src,
@@ -392,44 +649,41 @@ gpurt_error_t gpurt_memcpy_2d(struct gpurt_stream_t *stream,
                               size_t rows,
                               gpurt_memcpy_kind_t kind);
 
-// Allocates `bytes` bytes from the pool of the stream's device. The address is a multiple of 256, or null if `bytes`
-// is zero. Pinned, mapped and managed memory starts out zeroed and accessible to the host, as after `gpurt_map`.
-gpurt_error_t gpurt_malloc(struct gpurt_stream_t *stream, gpurt_memory_kind_t kind, size_t bytes, void **pointer);
+// Copies `layers` layers of `rows` rows of `width` bytes each. A layer pitch is the distance in bytes from the start of
+// one layer to the start of the next. In other respects it is like `gpurt_memcpy_2d`.
+gpurt_error_t gpurt_memcpy_3d(struct gpurt_stream_t *stream,
+                              void *dst,
+                              size_t dst_pitch,
+                              size_t dst_layer_pitch,
+                              const void *src,
+                              size_t src_pitch,
+                              size_t src_layer_pitch,
+                              size_t width,
+                              size_t rows,
+                              size_t layers,
+                              gpurt_memcpy_kind_t kind);
 
-// Allocates device memory for `rows` rows of `width` bytes each. `pitch` receives the distance in bytes from the start
-// of one row to the start of the next.
-gpurt_error_t gpurt_malloc_pitched(struct gpurt_stream_t *stream,
-                                   size_t width,
-                                   size_t rows,
-                                   void **pointer,
-                                   size_t *pitch);
+// Copies `bytes` bytes from `src`, which belongs to `src_device`, to `dst`, which belongs to the stream's device. The
+// devices may have different backends. If they are two devices, the call returns when `src` has been read.
+gpurt_error_t gpurt_memcpy_peer(struct gpurt_stream_t *stream,
+                                void *dst,
+                                struct gpurt_device_t *src_device,
+                                const void *src,
+                                size_t bytes);
 
-// Frees an allocation of any kind. `pointer` must be its start, and a null pointer is ignored. The call does not wait
-// for unfinished work on the memory: if the memory is allocated again, the new work on it is ordered after the old.
-gpurt_error_t gpurt_free(void *pointer);
-
-// Makes pinned, mapped or managed memory accessible to the host. It waits for the work on the allocation that contains
-// the `bytes` bytes at `pointer`, and maps that whole allocation. The host may access it until it is passed to
-// `gpurt_unmap`, a copy, `gpurt_memset`, a launch or `gpurt_foreign_use`.
-gpurt_error_t gpurt_map(void *pointer, size_t bytes);
-
-// Ends the host's access to the allocation that contains `pointer`. It does nothing if `pointer` is null or the
-// allocation is not mapped. Passing device memory returns an error.
-gpurt_error_t gpurt_unmap(void *pointer);
-
-// Sets `bytes` bytes at `dst` to `value`, in stream order. `dst` must point into the library's memory.
-gpurt_error_t gpurt_memset(struct gpurt_stream_t *stream, void *dst, uint8_t value, size_t bytes);
-
-// Returns whether `address` lies inside a live allocation. If it does, `base`, `bytes` and `kind` receive the
-// allocation's start, size and kind. Any of the three may be null. This function never allocates or starts a driver,
-// so a program's replacement for `free` may call it.
-bool gpurt_allocation_at(const void *address, void **base, size_t *bytes, gpurt_memory_kind_t *kind);
+// Does `count` copies, each as `gpurt_memcpy` with GPURT_INFERRED would, in any order. Small copies from and to ordinary
+// host memory are packed together, which is far faster than a call for each.
+//
+// No destination may share a byte with another destination or with a source. If any copy is invalid, none is done.
+gpurt_error_t gpurt_memcpy_batch(struct gpurt_stream_t *stream,
+                                 const struct gpurt_batched_copy_t *copies,
+                                 size_t count);
 
 // Launches a kernel on the stream, without waiting for it.
 //
-// The call checks the number of arguments, that pointers are passed for exactly the pointer parameters, and the size
-// of each value. It cannot check that the kernel stays within its arguments' memory. For ordering between streams, a
-// pointer argument counts as written unless its parameter points to const.
+// The call checks the number of arguments, that pointers are passed for exactly the pointer parameters, the size of
+// each value, and each type that is given. It cannot check that the kernel stays within its arguments' memory. For
+// ordering between streams, a pointer argument counts as written unless its parameter points to const.
 gpurt_error_t gpurt_launch(struct gpurt_stream_t *stream,
                            struct gpurt_kernel_t *kernel,
                            const struct gpurt_grid_t *grid,
@@ -492,9 +746,24 @@ gpurt_error_t gpurt_raw_context(struct gpurt_device_t *device, void **context);
 // Gets the device's `CUdevice`, HIP device number or `cl_device_id`.
 gpurt_error_t gpurt_raw_device(struct gpurt_device_t *device, size_t *raw);
 
-// Gets the stream's `CUstream`, `hipStream_t` or `cl_command_queue`. It is null on the host. Submit work to it only
-// between `gpurt_foreign_begin` and `gpurt_foreign_end`.
-gpurt_error_t gpurt_raw_stream(struct gpurt_stream_t *stream, void **raw);
+// Gets the stream's `cudaStream_t`, `hipStream_t` or `cl_command_queue`. It is null on the host. With explicit ordering,
+// submit work to it only between `gpurt_foreign_begin` and `gpurt_foreign_end`.
+gpurt_error_t gpurt_raw_stream(struct gpurt_stream_t *stream,
+                               void **raw);
+
+// Creates a stream as `gpurt_stream_create_with` does, and gives its raw handle, for a program that keeps its streams as
+// `cudaStream_t`. Pass `gpurt_stream_of(raw)` to the functions of this library. The host has no raw streams.
+gpurt_error_t gpurt_raw_stream_create(struct gpurt_device_t *device,
+                                      unsigned int flags,
+                                      void **raw);
+
+// Wraps the program's own `cudaStream_t`, `hipStream_t` or in-order `cl_command_queue` as a stream of the device. It
+// must stay valid until `gpurt_stream_destroy`, which does not destroy it.
+gpurt_error_t gpurt_stream_adopt(struct gpurt_device_t *device, void *raw, struct gpurt_stream_t **stream);
+
+// Returns the stream whose raw handle is `raw`, or GPURT_DEFAULT_STREAM for one of the vendor's default streams. If the
+// library has neither given out nor adopted `raw`, any call with the result returns an error.
+struct gpurt_stream_t *gpurt_stream_of(void *raw);
 
 // Begins a foreign call: a section of this thread's code in which another library, such as cuBLAS, submits work. It
 // makes the device current and suspends tracking (see `gpurt_tracking_is_suspended`). Foreign calls may nest.
@@ -511,10 +780,6 @@ gpurt_error_t gpurt_foreign_use(void *pointer, size_t bytes, bool write, struct 
 // Ends this thread's innermost foreign call, and returns any error that the driver reports.
 gpurt_error_t gpurt_foreign_end(void);
 
-// Returns whether this thread is inside a foreign call or a function of this library. A program that replaces
-// `malloc`, for example to put large arrays in managed memory, should make ordinary allocations while this is true.
-bool gpurt_tracking_is_suspended(void);
-
 // Allocates memory with the device's own allocator. Only an `allocate` or `release` routine may call this.
 gpurt_error_t gpurt_default_malloc(gpurt_memory_kind_t kind, size_t bytes, void **pointer);
 
@@ -525,8 +790,25 @@ gpurt_error_t gpurt_default_free(void *pointer);
 // Enqueues the current copy with the device's own routine. Only a `copy` routine may call this.
 gpurt_error_t gpurt_default_copy(void);
 
+// Returns whether this thread is inside a foreign call or a function of this library. A program that replaces
+// `malloc`, for example to put large arrays in managed memory, should make ordinary allocations while this is true.
+bool gpurt_tracking_is_suspended(void);
+
+// For a replacement for `malloc` that has a switch of its own. The library calls `suspend` as a thread enters one of
+// its functions or a foreign call, and `resume` as it leaves. The calls may nest. If either is null, there are no hooks.
+void gpurt_tracking_set_hooks(void (*suspend)(void),
+                              void (*resume)(void));
+
+extern uint8_t *__libc_memalign(size_t alignment, size_t bytes);
+
+extern uint8_t *__libc_malloc(size_t bytes);
+
+extern void __libc_free(uint8_t *pointer);
+
 // This function and the `gpurt_shim_*` functions after it implement runtime.h, which documents their behaviour.
 gpurt_error_t gpurt_shim_init(int platform, int device);
+
+gpurt_error_t gpurt_shim_init_on(const char *backend, int platform, int device);
 
 gpurt_error_t gpurt_shim_fini(void);
 
@@ -544,8 +826,56 @@ gpurt_error_t gpurt_shim_call_end(void);
 
 void gpurt_shim_exit_on(gpurt_error_t error, const char *domain);
 
+bool gpurt_shim_has_returned(gpurt_error_t error);
+
+const char *gpurt_shim_opencl_error_name(int status);
+
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus
 
 #endif  /* GPU_RUNTIME_H */
+
+#ifndef GPU_RUNTIME_VENDOR_H
+#define GPU_RUNTIME_VENDOR_H
+
+// Some state is in the program's own copy of the CUDA or HIP runtime, which the library cannot reach. So the functions
+// below are inline. They use weak references, which are null unless the program links that runtime.
+#if defined(__GNUC__) && defined(__ELF__)
+#define GPURT_WEAK(result, name, parameters) static result gpurt_weak_##name parameters __attribute__((weakref(#name)))
+#else
+#define GPURT_WEAK(result, name, parameters) static result(*const gpurt_weak_##name) parameters = 0
+#endif
+
+GPURT_WEAK(int, cudaGetLastError, (void));
+GPURT_WEAK(const char*, cudaGetErrorName, (int));
+GPURT_WEAK(const char*, cudaGetErrorString, (int));
+GPURT_WEAK(int, cudaGetSymbolAddress, (void**, const void*));
+GPURT_WEAK(int, hipGetLastError, (void));
+GPURT_WEAK(const char*, hipGetErrorName, (int));
+GPURT_WEAK(const char*, hipGetErrorString, (int));
+GPURT_WEAK(int, hipGetSymbolAddress, (void**, const void*));
+
+// Returns and clears the error of this thread's last failed <<<>>> launch or other call of the CUDA or HIP runtime, as
+// `cudaGetLastError` does. A failure is GPURT_ERROR_DRIVER, and `gpurt_last_message` has the runtime's own words.
+static inline gpurt_error_t gpurt_launch_error(void) {
+    int status;
+    if (gpurt_weak_hipGetLastError && (status = gpurt_weak_hipGetLastError()) != 0) {
+        return gpurt_vendor_error(status, gpurt_weak_hipGetErrorName(status), gpurt_weak_hipGetErrorString(status));
+    }
+    if (gpurt_weak_cudaGetLastError && (status = gpurt_weak_cudaGetLastError()) != 0) {
+        return gpurt_vendor_error(status, gpurt_weak_cudaGetErrorName(status), gpurt_weak_cudaGetErrorString(status));
+    }
+    return GPURT_SUCCESS;
+}
+
+// Given `&variable` for a `__constant__` or `__device__` variable that nvcc or hipcc has linked, returns its address on
+// the current device, which copies and fills accept. For any other address it returns null.
+static inline void* gpurt_symbol_address(const void* variable) {
+    void* address = NULL;
+    if (gpurt_weak_hipGetSymbolAddress && gpurt_weak_hipGetSymbolAddress(&address, variable) == 0) return address;
+    if (gpurt_weak_cudaGetSymbolAddress && gpurt_weak_cudaGetSymbolAddress(&address, variable) == 0) return address;
+    return NULL;
+}
+
+#endif  // GPU_RUNTIME_VENDOR_H

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use gpu_runtime::{
 };
 use parking_lot::{Mutex, RwLock};
 
+use crate::chunks;
 use crate::error_codes::invalid;
 
 /// One buffer that C has allocated and not yet freed.
@@ -26,6 +28,8 @@ pub(crate) struct Allocation {
 pub(crate) enum Storage {
     Device(Buffer<u8>),
     Shared(SharedBuffer<u8>),
+    /// The program's own host memory, which is pinned in place.
+    Registered(SharedBuffer<u8>),
 }
 
 /// Every live allocation, by its start address.
@@ -44,10 +48,37 @@ pub(crate) fn allocate(stream: &Stream, kind: MemoryKind, bytes: usize) -> Resul
             .ok_or_else(|| Error::unsupported("return device pointers, since it has no SVM"))?;
         (address as usize, Storage::Device(buffer))
     } else {
-        let mut buffer = stream.alloc_shared::<u8>(kind, bytes)?;
-        let address = buffer.write()?.as_mut_ptr().expose_provenance();
-        (address, Storage::Shared(buffer))
+        let buffer = stream.alloc_shared::<u8>(kind, bytes)?;
+        (buffer.as_ptr().expose_provenance(), Storage::Shared(buffer))
     };
+    insert(stream, storage, base, kind)?;
+    Ok(std::ptr::with_exposed_provenance_mut(base))
+}
+
+/// Fails if the `bytes` at `pointer`, which the program wants to adopt or register, are none or overlap the library's.
+pub(crate) fn check_unknown(pointer: *const c_void, bytes: usize) -> Result<()> {
+    if bytes == 0 {
+        return Err(invalid("the range is empty"));
+    }
+    let start = pointer.addr();
+    let live = LIVE.read();
+    let nearest = live.range(..start.saturating_add(bytes)).next_back();
+    if nearest.is_some_and(|(_, it)| it.addresses.end > start) || chunks::contains(start) {
+        return Err(invalid(format!(
+            "the {bytes} bytes at {pointer:p} overlap memory that the library already has"
+        )));
+    }
+    Ok(())
+}
+
+/// Adds a buffer that starts at the address `base`, and is not empty.
+pub(crate) fn insert(
+    stream: &Stream,
+    storage: Storage,
+    base: usize,
+    kind: MemoryKind,
+) -> Result<()> {
+    let bytes = storage.view().len();
     let allocation = Allocation {
         mapping: Mutex::new(None),
         storage: RwLock::new(storage),
@@ -59,7 +90,7 @@ pub(crate) fn allocate(stream: &Stream, kind: MemoryKind, bytes: usize) -> Resul
         allocation.map()?;
     }
     LIVE.write().insert(base, Arc::new(allocation));
-    Ok(std::ptr::with_exposed_provenance_mut(base))
+    Ok(())
 }
 
 pub(crate) fn free(pointer: *mut c_void) -> Result<()> {
@@ -79,6 +110,17 @@ pub(crate) fn free_all_of(device: &Device) {
         LIVE.write().extract_if(.., |_, allocation| allocation.device == *device).collect();
     // The buffers are dropped after the table's lock has been released.
     drop(removed);
+}
+
+/// Forgets the device's host-accessible allocations without freeing them, so that the host may use them for ever.
+pub(crate) fn leak_shared_of(device: &Device) -> Result<()> {
+    let is_leaked = |allocation: &Allocation| {
+        allocation.device == *device && matches!(*allocation.storage.read(), Storage::Shared(_))
+    };
+    let leaked: Vec<_> =
+        LIVE.write().extract_if(.., |_, allocation| is_leaked(allocation)).collect();
+    let leaked = ManuallyDrop::new(leaked);
+    leaked.iter().filter(|(_, it)| it.needs_mapping()).try_for_each(|(_, it)| it.map())
 }
 
 /// Returns the device's allocations that the host can access only while they are mapped.
@@ -110,16 +152,28 @@ pub(crate) fn find_range(
         invalid(format!("{pointer:p} is not this library's memory, or has been freed"))
     })?;
     let offset = pointer.addr() - allocation.addresses.start;
-    let size = allocation.addresses.len();
-    if bytes > size - offset {
-        let message =
-            format!("{bytes} bytes at offset {offset} do not fit in an allocation of {size} bytes");
-        return Err(Error::new(ErrorKind::OutOfBounds, message));
-    }
+    allocation.check_fits(pointer, bytes)?;
     Ok((allocation, offset..offset + bytes))
 }
 
 impl Allocation {
+    /// Fails unless the `bytes` at `pointer`, which lies in the allocation, end within it.
+    pub(crate) fn check_fits(&self, pointer: *const c_void, bytes: usize) -> Result<()> {
+        let offset = pointer.addr() - self.addresses.start;
+        let size = self.addresses.len();
+        if bytes > size - offset {
+            let message = format!(
+                "{bytes} bytes at offset {offset} do not fit in an allocation of {size} bytes"
+            );
+            return Err(Error::new(ErrorKind::OutOfBounds, message));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_host_accessible(&self) -> bool {
+        self.kind.is_host_accessible()
+    }
+
     /// Waits for the device's work on the allocation, and makes it accessible to the host.
     pub(crate) fn map(&self) -> Result<()> {
         self.check_host_accessible()?;
@@ -141,7 +195,7 @@ impl Allocation {
     }
 
     pub(crate) fn check_host_accessible(&self) -> Result<()> {
-        if !self.kind.is_host_accessible() {
+        if !self.is_host_accessible() {
             return Err(invalid("the host cannot access device memory"));
         }
         Ok(())
@@ -157,14 +211,14 @@ impl Storage {
     pub(crate) fn view(&self) -> View<'_, u8> {
         match self {
             Self::Device(buffer) => buffer.into(),
-            Self::Shared(buffer) => buffer.into(),
+            Self::Shared(buffer) | Self::Registered(buffer) => buffer.into(),
         }
     }
 
     pub(crate) fn view_mut(&mut self) -> ViewMut<'_, u8> {
         match self {
             Self::Device(buffer) => buffer.into(),
-            Self::Shared(buffer) => buffer.into(),
+            Self::Shared(buffer) | Self::Registered(buffer) => buffer.into(),
         }
     }
 }

@@ -4,13 +4,13 @@ use std::ffi::{c_char, c_int};
 
 use gpu_runtime::{Device, DeviceKind, Error, MemoryKind, Result};
 
-use crate::allocations;
-use crate::arguments::{read_optional_str, to_c_string, write_output};
+use crate::arguments::{read_optional_str, write_output};
 use crate::error_codes::{gpurt_error_t, invalid};
-use crate::handle_table::{self, Handle};
-use crate::handles::{DeviceObject, StreamObject, gpurt_device_t, gpurt_stream_t};
+use crate::handles::{gpurt_device_t, gpurt_stream_t};
 use crate::last_error::entry_point;
-use crate::routines::{self, gpurt_routines_t};
+use crate::open_devices::{self, get_device};
+use crate::options::{GPURT_OPEN_EXPLICIT_ORDERING, Settings, gpurt_options_t};
+use crate::routines::gpurt_routines_t;
 
 /// A property that `gpurt_device_attribute` can query. The GPURT_IS_* and GPURT_HAS_* attributes are 0 or 1.
 pub type gpurt_attribute_t = c_int;
@@ -41,6 +41,16 @@ pub const GPURT_HAS_MAPPED_MEMORY: gpurt_attribute_t = 10;
 pub const GPURT_HAS_MANAGED_MEMORY: gpurt_attribute_t = 11;
 /// Whether `gpurt_global_write` and `gpurt_global_read` are supported.
 pub const GPURT_HAS_GLOBALS: gpurt_attribute_t = 12;
+/// Whether `gpurt_prefetch` and `gpurt_advise` are supported.
+pub const GPURT_HAS_ADVICE: gpurt_attribute_t = 13;
+/// Whether `gpurt_host_register` is supported.
+pub const GPURT_HAS_HOST_REGISTER: gpurt_attribute_t = 14;
+/// The bytes of device memory in live allocations, each rounded up to the size of its block.
+pub const GPURT_POOL_USED: gpurt_attribute_t = 15;
+/// The bytes of device memory that the pool has allocated from the driver.
+pub const GPURT_POOL_RESERVED: gpurt_attribute_t = 16;
+/// The bytes in the pool's largest free range.
+pub const GPURT_POOL_LARGEST_FREE: gpurt_attribute_t = 17;
 
 /// Counts the devices of one backend ("hip", "cuda", "opencl" or "host"), or of all backends if `backend` is null. A
 /// backend whose driver is missing has zero devices.
@@ -55,28 +65,70 @@ pub unsafe extern "C" fn gpurt_device_count(
     })
 }
 
-/// Opens the device that `selector` names, such as "cuda:1", "opencl:0:1", "host", "gpu" or "local-rank". If `selector`
-/// is null, it opens the device that the environment variable GPU_RUNTIME_DEVICE names, or the best device if that is
-/// not set. `routines` replaces the device's allocation and copy routines, and may be null.
+/// Opens a device. `options` may be null.
+///
+/// The device has implicit ordering, unless a flag turns it off. The library's work is then ordered with the program's
+/// own, such as kernels launched with <<<>>>, on the vendor's null stream, on the raw handle of any of the device's
+/// streams, and on adopted streams:
+///
+/// - Every copy, fill and launch runs after the work that is on those streams, and before their later work.
+/// - Freed memory is used again only after that work, and `gpurt_map` and `gpurt_device_synchronize` wait for it.
+/// - On CUDA and HIP, the device's shared stream is the null stream itself. The device becomes the calling thread's
+///   current one, unless the thread has chosen another.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpurt_device_open_with(
+    options: *const gpurt_options_t,
+    device: *mut *mut gpurt_device_t,
+) -> gpurt_error_t {
+    // SAFETY: the header requires each pointer to be null or valid.
+    entry_point(|| unsafe { write_output(device, || open_devices::open(Settings::read(options)?)) })
+}
+
+/// Opens a device with GPURT_OPEN_EXPLICIT_ORDERING. The two arguments are those of `gpurt_options_t`, and may be null.
+///
+/// WARNING: this device's copies, frees and waits ignore a kernel that is launched with <<<>>> outside a foreign call,
+/// which gives wrong results with no error. A program that launches its own kernels should use
+/// `gpurt_device_open_with`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_device_open(
     selector: *const c_char,
     routines: *const gpurt_routines_t,
     device: *mut *mut gpurt_device_t,
 ) -> gpurt_error_t {
+    let options = gpurt_options_t {
+        size: size_of::<gpurt_options_t>(),
+        selector,
+        routines,
+        flags: GPURT_OPEN_EXPLICIT_ORDERING,
+        ..Default::default()
+    };
     // SAFETY: the header requires each pointer to be null or valid.
-    entry_point(|| unsafe {
-        write_output(device, || {
-            open(read_optional_str(selector, "the selector")?, routines::read(routines)?)
-        })
+    unsafe { gpurt_device_open_with(&options, device) }
+}
+
+/// Makes the device the calling thread's GPURT_DEFAULT_DEVICE, and its current CUDA or HIP device.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpurt_device_make_current(device: *mut gpurt_device_t) -> gpurt_error_t {
+    entry_point(|| open_devices::make_current(device))
+}
+
+/// Like `gpurt_device_make_current`, for the device with that number on the default device's backend. Every thread that
+/// passes the same number gets the same device, which is opened at the first call.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpurt_set_device(number: c_int) -> gpurt_error_t {
+    entry_point(|| {
+        if number < 0 {
+            return Err(invalid(format!("{number} is not a device's number")));
+        }
+        open_devices::make_number_current(number).map(drop)
     })
 }
 
 /// Waits for the device's work, then releases the device with all its memory, streams, events, modules and kernels. A
-/// null device is ignored.
+/// null device is ignored. The default device can be closed too, and its next use opens it again.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_device_close(device: *mut gpurt_device_t) -> gpurt_error_t {
-    entry_point(|| close(device))
+    entry_point(|| open_devices::close(device))
 }
 
 /// Gets the device's product name. The string is valid until the device is closed.
@@ -86,7 +138,7 @@ pub unsafe extern "C" fn gpurt_device_name(
     name: *mut *const c_char,
 ) -> gpurt_error_t {
     // SAFETY: the header requires each pointer to be null or valid.
-    entry_point(|| unsafe { write_output(name, || Ok(gpurt_device_t::get(device)?.name.as_ptr())) })
+    entry_point(|| unsafe { write_output(name, || Ok(get_device(device)?.name.as_ptr())) })
 }
 
 /// Gets the selector that opens this device, such as "cuda:0". The string is valid until the device is closed.
@@ -96,9 +148,7 @@ pub unsafe extern "C" fn gpurt_device_selector(
     selector: *mut *const c_char,
 ) -> gpurt_error_t {
     // SAFETY: the header requires each pointer to be null or valid.
-    entry_point(|| unsafe {
-        write_output(selector, || Ok(gpurt_device_t::get(device)?.selector.as_ptr()))
-    })
+    entry_point(|| unsafe { write_output(selector, || Ok(get_device(device)?.selector.as_ptr())) })
 }
 
 /// Gets one attribute of the device.
@@ -110,7 +160,7 @@ pub unsafe extern "C" fn gpurt_device_attribute(
 ) -> gpurt_error_t {
     // SAFETY: the header requires each pointer to be null or valid.
     entry_point(|| unsafe {
-        write_output(value, || attribute_of(&gpurt_device_t::get(device)?.device, attribute))
+        write_output(value, || attribute_of(&get_device(device)?.device, attribute))
     })
 }
 
@@ -122,16 +172,16 @@ pub unsafe extern "C" fn gpurt_device_stream(
 ) -> gpurt_error_t {
     // SAFETY: the header requires each pointer to be null or valid.
     entry_point(|| unsafe {
-        write_output(stream, || Ok(gpurt_device_t::get(device)?.shared_stream_handle()))
+        write_output(stream, || Ok(get_device(device)?.shared_stream_handle()))
     })
 }
 
-/// Waits for all the device's streams. It also returns the first error, if any, that has occurred while releasing a
-/// resource since the previous call.
+/// Waits for all the device's streams, and with implicit ordering for the program's own work too. It also returns the
+/// first error, if any, that has occurred while releasing a resource since the previous call.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_device_synchronize(device: *mut gpurt_device_t) -> gpurt_error_t {
     entry_point(|| {
-        let device = &gpurt_device_t::get(device)?.device;
+        let device = &get_device(device)?.device;
         device.synchronize()?;
         device.take_error().map_or(Ok(()), Err)
     })
@@ -140,35 +190,7 @@ pub extern "C" fn gpurt_device_synchronize(device: *mut gpurt_device_t) -> gpurt
 /// Returns the unused memory of the device's pool to the driver.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_device_trim(device: *mut gpurt_device_t) -> gpurt_error_t {
-    entry_point(|| gpurt_device_t::get(device)?.device.trim_pool())
-}
-
-pub(crate) fn open(
-    selector: Option<&str>,
-    routines: gpurt_routines_t,
-) -> Result<*mut gpurt_device_t> {
-    let mut builder = Device::builder();
-    if let Some(selector) = selector {
-        builder = builder.select(selector);
-    }
-    let device = routines.install(builder).open()?;
-    let shared_stream = StreamObject { stream: device.stream(), is_shared: true };
-    let object = DeviceObject {
-        device: device.clone(),
-        shared_stream: gpurt_stream_t::insert(&device, shared_stream).addr(),
-        name: to_c_string(device.info().name()),
-        selector: to_c_string(device.info().selector()),
-    };
-    Ok(gpurt_device_t::insert(&device, object))
-}
-
-pub(crate) fn close(handle: *mut gpurt_device_t) -> Result<()> {
-    let Some(device) = gpurt_device_t::remove(handle)?.map(|object| object.device.clone()) else {
-        return Ok(());
-    };
-    handle_table::remove_all_of(&device);
-    allocations::free_all_of(&device);
-    device.close()
+    entry_point(|| get_device(device)?.device.trim_pool())
 }
 
 fn count_devices(backend_name: Option<&str>) -> Result<usize> {
@@ -201,6 +223,11 @@ fn attribute_of(device: &Device, attribute: gpurt_attribute_t) -> Result<u64> {
         GPURT_HAS_MAPPED_MEMORY => info.has_memory_kind(MemoryKind::Mapped).into(),
         GPURT_HAS_MANAGED_MEMORY => info.has_memory_kind(MemoryKind::Managed).into(),
         GPURT_HAS_GLOBALS => info.has_globals().into(),
+        GPURT_HAS_ADVICE => info.takes_memory_advice().into(),
+        GPURT_HAS_HOST_REGISTER => info.can_register_memory().into(),
+        GPURT_POOL_USED => device.pool_stats()?.used() as u64,
+        GPURT_POOL_RESERVED => device.pool_stats()?.reserved() as u64,
+        GPURT_POOL_LARGEST_FREE => device.pool_stats()?.largest_free() as u64,
         _ => return Err(invalid(format!("{attribute} is not a valid attribute"))),
     })
 }

@@ -1,8 +1,8 @@
 //! The error codes, with their names, their descriptions and the Rust error kinds that they stand for.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int, c_uint};
 
-use gpu_runtime::{Error, ErrorKind};
+use gpu_runtime::{Error, ErrorKind, Result};
 
 /// The status that nearly every function returns: GPURT_SUCCESS or a GPURT_ERROR_* code. A later release may add codes.
 pub type gpurt_error_t = c_int;
@@ -57,6 +57,8 @@ pub const GPURT_ERROR_FORKED: gpurt_error_t = 22;
 pub const GPURT_ERROR_FOREIGN: gpurt_error_t = 23;
 /// The driver or the operating system failed. See `gpurt_last_driver_code`.
 pub const GPURT_ERROR_DRIVER: gpurt_error_t = 24;
+/// Something has written to the guard bytes around an allocation.
+pub const GPURT_ERROR_OVERRUN: gpurt_error_t = 25;
 
 struct Code {
     number: gpurt_error_t,
@@ -101,6 +103,7 @@ codes! {
     GPURT_ERROR_FORKED Forked c"the process was forked after it had used a device"
     GPURT_ERROR_FOREIGN Foreign c"a routine or another library failed"
     GPURT_ERROR_DRIVER Driver c"the driver or the system failed"
+    GPURT_ERROR_OVERRUN Overrun c"something wrote past the end of an allocation, or before its start"
 }
 
 /// Returns the name of an error code, such as "GPURT_ERROR_OUT_OF_MEMORY". The string is static, and never null.
@@ -138,6 +141,15 @@ pub(crate) fn to_kind(error: gpurt_error_t) -> Option<ErrorKind> {
 /// Makes the error that C sees as `GPURT_ERROR_INVALID_VALUE`.
 pub(crate) fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidValue, message.into())
+}
+
+/// Fails if `flags` has a bit that is not in `known`.
+pub(crate) fn check_flags(flags: c_uint, known: c_uint) -> Result<()> {
+    if flags & !known == 0 {
+        Ok(())
+    } else {
+        Err(invalid(format!("the flags {flags:#x} are unknown")))
+    }
 }
 
 fn find(error: gpurt_error_t) -> Option<&'static Code> {

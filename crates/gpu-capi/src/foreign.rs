@@ -1,17 +1,18 @@
-//! Entry points for calling other GPU libraries: the driver's raw handles, and foreign calls.
+//! Entry points for foreign calls, in which another GPU library submits work.
 
 use std::cell::RefCell;
 use std::ffi::{c_uint, c_void};
 use std::mem::transmute;
 
-use gpu_runtime::{Error, ForeignCall, Result, Stream, View, ViewMut, tracking};
+use gpu_runtime::{Error, ForeignCall, Result, Stream, View, ViewMut};
 
 use crate::allocations;
 use crate::arguments::write_output;
-use crate::error_codes::{gpurt_error_t, invalid};
-use crate::handle_table::Handle;
-use crate::handles::{get_stream, gpurt_device_t, gpurt_stream_t};
+use crate::error_codes::{check_flags, gpurt_error_t, invalid};
+use crate::handles::gpurt_stream_t;
 use crate::last_error::entry_point;
+use crate::open_devices::get_stream;
+use crate::suspension::Suspension;
 
 /// A flag of `gpurt_foreign_begin`: order the foreign call as one operation of its stream, instead of waiting before
 /// and after it.
@@ -37,6 +38,7 @@ struct ActiveCall {
     /// Borrows from `stream`, so it is declared first in order to be dropped first.
     call: ForeignCall<'static>,
     stream: BoxedStream,
+    _suspension: Suspension,
 }
 
 /// A `Box<Stream>` that is held as a raw pointer, so that moving it does not invalidate a borrow of the stream.
@@ -52,41 +54,6 @@ impl Drop for BoxedStream {
 thread_local! {
     /// This thread's nested foreign calls, with the innermost last.
     static ACTIVE: RefCell<Vec<ActiveCall>> = const { RefCell::new(Vec::new()) };
-}
-
-/// Gets the device's `CUcontext`, which is the primary context, or its `cl_context`. It is null on HIP and on the host.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn gpurt_raw_context(
-    device: *mut gpurt_device_t,
-    context: *mut *mut c_void,
-) -> gpurt_error_t {
-    // SAFETY: the header requires each pointer to be null or valid.
-    entry_point(|| unsafe {
-        write_output(context, || gpurt_device_t::get(device)?.device.raw_context())
-    })
-}
-
-/// Gets the device's `CUdevice`, HIP device number or `cl_device_id`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn gpurt_raw_device(
-    device: *mut gpurt_device_t,
-    raw: *mut usize,
-) -> gpurt_error_t {
-    // SAFETY: the header requires each pointer to be null or valid.
-    entry_point(|| unsafe {
-        write_output(raw, || gpurt_device_t::get(device)?.device.raw_device())
-    })
-}
-
-/// Gets the stream's `CUstream`, `hipStream_t` or `cl_command_queue`. It is null on the host. Submit work to it only
-/// between `gpurt_foreign_begin` and `gpurt_foreign_end`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn gpurt_raw_stream(
-    stream: *mut gpurt_stream_t,
-    raw: *mut *mut c_void,
-) -> gpurt_error_t {
-    // SAFETY: the header requires each pointer to be null or valid.
-    entry_point(|| unsafe { write_output(raw, || get_stream(stream)?.raw_stream()) })
 }
 
 /// Begins a foreign call: a section of this thread's code in which another library, such as cuBLAS, submits work. It
@@ -119,17 +86,8 @@ pub extern "C" fn gpurt_foreign_end() -> gpurt_error_t {
     entry_point(end)
 }
 
-/// Returns whether this thread is inside a foreign call or a function of this library. A program that replaces
-/// `malloc`, for example to put large arrays in managed memory, should make ordinary allocations while this is true.
-#[unsafe(no_mangle)]
-pub extern "C" fn gpurt_tracking_is_suspended() -> bool {
-    tracking::is_suspended()
-}
-
 pub(crate) fn begin(stream: Stream, flags: c_uint) -> Result<()> {
-    if flags & !(GPURT_FOREIGN_ASYNC | GPURT_FOREIGN_NO_NULL_STREAM) != 0 {
-        return Err(invalid(format!("the flags {flags:#x} are unknown")));
-    }
+    check_flags(flags, GPURT_FOREIGN_ASYNC | GPURT_FOREIGN_NO_NULL_STREAM)?;
     let stream = BoxedStream(Box::into_raw(Box::new(stream)));
     // SAFETY: the stream stays at this heap address until the call has been dropped.
     let settings = unsafe { &*stream.0 }.foreign();
@@ -137,12 +95,14 @@ pub(crate) fn begin(stream: Stream, flags: c_uint) -> Result<()> {
         .synchronize(flags & GPURT_FOREIGN_ASYNC == 0)
         .null_stream(flags & GPURT_FOREIGN_NO_NULL_STREAM == 0)
         .begin()?;
-    ACTIVE.with_borrow_mut(|calls| calls.push(ActiveCall { call, stream }));
+    ACTIVE.with_borrow_mut(|calls| {
+        calls.push(ActiveCall { call, stream, _suspension: Suspension::begin() })
+    });
     Ok(())
 }
 
 pub(crate) fn end() -> Result<()> {
-    let ActiveCall { call, stream: _stream } =
+    let ActiveCall { call, stream: _stream, _suspension } =
         ACTIVE.with_borrow_mut(Vec::pop).ok_or_else(no_active_call)?;
     call.finish()
 }

@@ -35,6 +35,14 @@ pub(crate) trait Handle: Sized {
         object.ok_or_else(|| invalid(format!("{handle:p} is not a live {}", Self::NAME)))
     }
 
+    fn is_live(handle: *mut Self) -> bool {
+        !handle.is_null()
+            && LIVE
+                .read()
+                .get(&handle.addr())
+                .is_some_and(|entry| entry.object.is::<Self::Object>())
+    }
+
     /// Returns `None` if the handle is null, or if another thread removes it during this call.
     fn remove(handle: *mut Self) -> Result<Option<Arc<Self::Object>>> {
         if handle.is_null() {

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use gpu_runtime::{Device, Event, Kernel, Module, Result, Stream};
+use gpu_runtime::{Device, Event, Kernel, Module, Stream};
 
 use crate::handle_table::Handle;
 
@@ -41,10 +41,19 @@ pub(crate) struct StreamObject {
     pub(crate) stream: Stream,
     /// Whether this is the device's shared stream, which C may not destroy.
     pub(crate) is_shared: bool,
+    /// Whether a copy or a fill of host-accessible memory waits, as `cudaMemcpy` does.
+    pub(crate) waits_for_host_memory: bool,
 }
 
-pub(crate) fn get_stream(handle: *mut gpurt_stream_t) -> Result<Stream> {
-    Ok(gpurt_stream_t::get(handle)?.stream.clone())
+impl StreamObject {
+    /// Returns a handle to a stream other than the shared one.
+    pub(crate) fn insert(stream: Stream) -> *mut gpurt_stream_t {
+        let device = stream.device().clone();
+        gpurt_stream_t::insert(
+            &device,
+            Self { stream, is_shared: false, waits_for_host_memory: false },
+        )
+    }
 }
 
 macro_rules! handle {

@@ -30,7 +30,8 @@ pub const GPURT_HOST_TO_DEVICE: gpurt_memcpy_kind_t = 1;
 pub const GPURT_DEVICE_TO_HOST: gpurt_memcpy_kind_t = 2;
 /// A copy from device memory to device memory.
 pub const GPURT_DEVICE_TO_DEVICE: gpurt_memcpy_kind_t = 3;
-/// The direction is inferred from the addresses. An address outside the library's memory is ordinary host memory.
+/// The direction is inferred from the addresses. An address that the library and the driver do not know is ordinary
+/// host memory.
 pub const GPURT_INFERRED: gpurt_memcpy_kind_t = 4;
 
 const MEMORY_KINDS: [(gpurt_memory_kind_t, MemoryKind); 4] = [

@@ -1,12 +1,14 @@
 //! The C library. cbindgen generates `include/gpu_runtime.h` from its public items and their doc comments. It lists
 //! the functions in the order in which the modules are declared here. `xtask/src/layers.rs` says which module may
-//! import which.
+//! import which. `vendor_runtime.h` is appended to the header.
 //!
 //! # Safety
 //! Every function has the same requirement, which the header states once. Handles and pointers to the library's own
 //! memory are checked. Any other pointer must be null or valid for its use, and a string must end with a NUL.
 #![allow(non_camel_case_types, reason = "these are the names in C")]
 #![allow(clippy::missing_safety_doc, reason = "the one requirement is stated above")]
+
+mod version;
 
 // Errors.
 mod error_codes;
@@ -19,20 +21,35 @@ mod chunks;
 mod handle_table;
 mod handles;
 mod kinds;
+mod open_devices;
+mod operands;
+mod options;
 
 // Devices and their streams.
 mod devices;
 mod streams;
 
+mod callbacks;
+
 // Memory.
-mod copies;
 mod memory;
+
+mod advice;
+
+mod copies;
+
+mod batches;
 
 // Kernels.
 mod launch;
 mod modules;
 
 // Working with the program's own code and with other libraries.
+mod raw_handles;
+
 mod foreign;
 mod routines;
+mod suspension;
+mod system_allocator;
+
 mod shim;

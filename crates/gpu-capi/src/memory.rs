@@ -1,15 +1,17 @@
-//! Entry points that allocate, free, map and fill memory.
+//! Entry points that allocate, adopt, free, map and fill memory.
 
 use std::ffi::c_void;
 
-use gpu_runtime::{Error, ErrorKind, MemoryKind};
+use gpu_runtime::{Error, ErrorKind, MemoryKind, RawMemory};
 
-use crate::allocations;
+use crate::allocations::{self, Storage};
 use crate::arguments::write_output;
-use crate::error_codes::gpurt_error_t;
-use crate::handles::{get_stream, gpurt_stream_t};
+use crate::error_codes::{gpurt_error_t, invalid};
+use crate::handles::gpurt_stream_t;
 use crate::kinds::{gpurt_memory_kind_t, memory_kind_from_c, memory_kind_to_c};
 use crate::last_error::entry_point;
+use crate::open_devices::{get_stream, get_stream_object};
+use crate::operands::Operands;
 
 /// Allocates `bytes` bytes from the pool of the stream's device. The address is a multiple of 256, or null if `bytes`
 /// is zero. Pinned, mapped and managed memory starts out zeroed and accessible to the host, as after `gpurt_map`.
@@ -52,8 +54,58 @@ pub unsafe extern "C" fn gpurt_malloc_pitched(
     })
 }
 
+/// Makes the program's own device memory, such as from `cudaMalloc` or `clSVMAlloc`, count as the library's. Streams that
+/// use it are then ordered with each other. The program's earlier work on it must have finished, or be on the stream.
+///
+/// `gpurt_free` waits for the work on the memory and ends that, but does not free it. It must stay valid until then.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpurt_memory_adopt(
+    stream: *mut gpurt_stream_t,
+    pointer: *mut c_void,
+    bytes: usize,
+) -> gpurt_error_t {
+    // SAFETY: the header requires the memory to be valid until it is passed to `gpurt_free`.
+    entry_point(|| unsafe {
+        let stream = get_stream(stream)?;
+        allocations::check_unknown(pointer, bytes)?;
+        let kind = Operands::default().try_locate(&stream, pointer, bytes)?.map(|it| it.kind());
+        if let Some(kind) = kind.filter(|kind| kind.is_host_accessible()) {
+            return Err(invalid(format!("{pointer:p} is {kind:?} memory, not device memory"))
+                .with_hint("copies, fills and launches take it as it is"));
+        }
+        let address = pointer.expose_provenance();
+        let buffer = stream.adopt(RawMemory::Address(address as u64), bytes, ())?;
+        allocations::insert(&stream, Storage::Device(buffer), address, MemoryKind::Device)
+    })
+}
+
+/// Pins the program's own host memory in place, after which it counts as the library's pinned memory.
+///
+/// `gpurt_free` waits for the work on the memory and unpins it, but does not free it. It must stay valid until then.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpurt_host_register(
+    stream: *mut gpurt_stream_t,
+    pointer: *mut c_void,
+    bytes: usize,
+) -> gpurt_error_t {
+    // SAFETY: the header requires the memory to be valid until it is passed to `gpurt_free`.
+    entry_point(|| unsafe {
+        let stream = get_stream(stream)?;
+        allocations::check_unknown(pointer, bytes)?;
+        let buffer = stream.register_raw(pointer.cast::<u8>(), bytes)?;
+        allocations::insert(
+            &stream,
+            Storage::Registered(buffer),
+            pointer.addr(),
+            MemoryKind::Pinned,
+        )
+    })
+}
+
 /// Frees an allocation of any kind. `pointer` must be its start, and a null pointer is ignored. The call does not wait
 /// for unfinished work on the memory: if the memory is allocated again, the new work on it is ordered after the old.
+///
+/// Never pass the library's memory to `cudaFree`, or the vendor's memory to this function.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_free(pointer: *mut c_void) -> gpurt_error_t {
     entry_point(|| allocations::free(pointer))
@@ -61,7 +113,7 @@ pub extern "C" fn gpurt_free(pointer: *mut c_void) -> gpurt_error_t {
 
 /// Makes pinned, mapped or managed memory accessible to the host. It waits for the work on the allocation that contains
 /// the `bytes` bytes at `pointer`, and maps that whole allocation. The host may access it until it is passed to
-/// `gpurt_unmap`, a copy, `gpurt_memset`, a launch or `gpurt_foreign_use`.
+/// `gpurt_unmap`, a launch, `gpurt_foreign_use`, or a copy or a fill that does not wait for it.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_map(pointer: *mut c_void, bytes: usize) -> gpurt_error_t {
     entry_point(|| {
@@ -87,22 +139,25 @@ pub extern "C" fn gpurt_unmap(pointer: *mut c_void) -> gpurt_error_t {
     })
 }
 
-/// Sets `bytes` bytes at `dst` to `value`, in stream order. `dst` must point into the library's memory.
+/// Sets `bytes` bytes at `dst` to `value`, in stream order. `dst` must point into the library's memory or the vendor's.
+/// It waits in the same cases as `gpurt_memcpy` does for the library's memory.
 #[unsafe(no_mangle)]
-pub extern "C" fn gpurt_memset(
+pub unsafe extern "C" fn gpurt_memset(
     stream: *mut gpurt_stream_t,
     dst: *mut c_void,
     value: u8,
     bytes: usize,
 ) -> gpurt_error_t {
     entry_point(|| {
-        let stream = get_stream(stream)?;
+        let object = get_stream_object(stream)?;
         if bytes == 0 {
             return Ok(());
         }
-        let (allocation, range) = allocations::find_range(dst, bytes)?;
-        allocation.unmap();
-        stream.fill(&mut allocation.storage.write().view_mut().slice_mut(range)?, value)
+        Operands::transfer(&object, |operands| {
+            // SAFETY: `operands` outlives the result, and the header requires any other memory to be valid.
+            let mut memory = unsafe { operands.locate(&object.stream, dst, bytes) }?;
+            object.stream.fill(&mut memory.as_view_mut().slice_mut(..bytes)?, value)
+        })
     })
 }
 

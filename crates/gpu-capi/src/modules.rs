@@ -7,8 +7,9 @@ use gpu_runtime::{Language, Result, Source};
 use crate::arguments::{read_slice, read_str, write_output};
 use crate::error_codes::{gpurt_error_t, invalid};
 use crate::handle_table::Handle;
-use crate::handles::{get_stream, gpurt_device_t, gpurt_kernel_t, gpurt_module_t, gpurt_stream_t};
+use crate::handles::{gpurt_device_t, gpurt_kernel_t, gpurt_module_t, gpurt_stream_t};
 use crate::last_error::entry_point;
+use crate::open_devices::{get_device, get_stream};
 
 /// A flag of `gpurt_compile`: the source is CUDA C++, and is compiled without the portable prelude.
 pub const GPURT_SOURCE_CUDA: c_uint = 1;
@@ -42,7 +43,7 @@ pub unsafe extern "C" fn gpurt_compile(
             for &option in read_slice(options, option_count, "the list of options")? {
                 source = source.option(read_str(option, "an option")?);
             }
-            let device = &gpurt_device_t::get(device)?.device;
+            let device = &get_device(device)?.device;
             Ok(gpurt_module_t::insert(device, device.compile(source)?))
         })
     })
@@ -60,7 +61,7 @@ pub unsafe extern "C" fn gpurt_module_load(
     // SAFETY: the header requires each pointer to be null or valid, and the binary to be as a compiler produced it.
     entry_point(|| unsafe {
         write_output(module, || {
-            let device = &gpurt_device_t::get(device)?.device;
+            let device = &get_device(device)?.device;
             Ok(gpurt_module_t::insert(
                 device,
                 device.load_binary(read_slice(binary.cast(), bytes, "the binary")?)?,

@@ -6,16 +6,18 @@ use std::io::Write;
 use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 
 use gpu_runtime::{Error, ErrorKind, MemoryKind, Result, Stream};
+use parking_lot::Mutex;
 
-use crate::arguments::write_output;
+use crate::arguments::{read_optional_str, write_output};
 use crate::error_codes::{GPURT_SUCCESS, gpurt_error_name, gpurt_error_t, invalid};
 use crate::handle_table::Handle;
 use crate::handles::{gpurt_device_t, gpurt_stream_t};
 use crate::kinds::gpurt_memcpy_kind_t;
 use crate::last_error::{self, entry_point};
-use crate::routines::gpurt_routines_t;
-use crate::{allocations, copies, devices, foreign};
+use crate::{allocations, copies, foreign, open_devices, streams};
 
+/// Held by `runtime_init` and `runtime_fini`.
+static CHANGING: Mutex<()> = Mutex::new(());
 /// The device that `runtime_init` opened. The handle is stale if the program has passed it to `gpurt_device_close`.
 static DEVICE: AtomicPtr<gpurt_device_t> = AtomicPtr::new(std::ptr::null_mut());
 
@@ -27,21 +29,25 @@ thread_local! {
 /// This function and the `gpurt_shim_*` functions after it implement runtime.h, which documents their behaviour.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_shim_init(platform: c_int, device: c_int) -> gpurt_error_t {
+    // SAFETY: the backend may be null.
+    unsafe { gpurt_shim_init_on(std::ptr::null(), platform, device) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpurt_shim_init_on(
+    backend: *const c_char,
+    platform: c_int,
+    device: c_int,
+) -> gpurt_error_t {
     entry_point(|| {
-        let already_called = || invalid("runtime_init has been called already");
+        let _changing = CHANGING.lock();
         if shared_stream().is_ok() {
-            return Err(already_called());
+            return Err(invalid("runtime_init has been called already"));
         }
-        let selector = selector_for(platform, device)?;
-        let opened = devices::open(Some(&selector), gpurt_routines_t::default())?;
-        // Replace a null or stale handle. A live one means that another thread has initialised the shim meanwhile.
-        let stored = DEVICE.try_update(SeqCst, SeqCst, |current| {
-            if gpurt_device_t::get(current).is_ok() { None } else { Some(opened) }
-        });
-        if stored.is_err() {
-            devices::close(opened)?;
-            return Err(already_called());
-        }
+        // SAFETY: the header requires each pointer to be null or valid.
+        let backend = unsafe { read_optional_str(backend, "the backend") }?;
+        let selector = open_devices::selector_for(backend, platform, device)?;
+        DEVICE.store(open_devices::open_process_default(Some(&selector))?, SeqCst);
         Ok(())
     })
 }
@@ -49,8 +55,16 @@ pub extern "C" fn gpurt_shim_init(platform: c_int, device: c_int) -> gpurt_error
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_shim_fini() -> gpurt_error_t {
     entry_point(|| {
-        shared_stream()?; // Fails if no device is open.
-        devices::close(DEVICE.swap(std::ptr::null_mut(), SeqCst))
+        let _changing = CHANGING.lock();
+        let device = shared_stream()?.device().clone();
+        let leaked = allocations::leak_shared_of(&device);
+        let closed = open_devices::close(DEVICE.swap(std::ptr::null_mut(), SeqCst));
+        // Leaked memory keeps the device open, so its pool is emptied here.
+        match leaked.and(closed).and(device.trim_pool()).and(device.close()) {
+            // A destructor may call this after the exit has begun, and the system then releases everything.
+            Err(error) if error.kind() == ErrorKind::ShuttingDown => Ok(()),
+            outcome => outcome,
+        }
     })
 }
 
@@ -87,23 +101,15 @@ pub unsafe extern "C" fn gpurt_shim_memcpy(
     bytes: usize,
     kind: gpurt_memcpy_kind_t,
 ) -> gpurt_error_t {
+    let stream = gpurt_shim_stream();
+    if stream.is_null() {
+        return entry_point(|| Err(not_open()));
+    }
     // SAFETY: the header requires each pointer to be null or valid.
-    entry_point(|| unsafe {
-        let stream = shared_stream()?;
-        // Mapped memory is unmapped for the copy, and mapped again afterwards even if the copy fails.
-        let were_mapped: Vec<_> = [dst.cast_const(), src]
-            .into_iter()
-            .filter_map(allocations::find)
-            .filter(|allocation| allocation.unmap())
-            .collect();
-        // An empty foreign call orders the copy after kernels on the null stream, as `cudaMemcpy` would be.
-        let copied = stream
-            .foreign()
-            .run(|_| Ok(()))
-            .and_then(|()| copies::copy(&stream, (dst, bytes), (src, bytes), [bytes, 1], kind))
-            .and_then(|()| stream.synchronize());
-        copied.and(were_mapped.iter().try_for_each(|allocation| allocation.map()))
-    })
+    match unsafe { copies::gpurt_memcpy(stream, dst, src, bytes, kind) } {
+        GPURT_SUCCESS => streams::gpurt_stream_synchronize(stream),
+        error => error,
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -157,24 +163,34 @@ pub unsafe extern "C" fn gpurt_shim_exit_on(error: gpurt_error_t, domain: *const
     std::process::exit(1);
 }
 
-/// Returns the selector for `runtime_init`'s numbers, on the default device's backend. A negative number is unset.
-fn selector_for(platform: c_int, device: c_int) -> Result<String> {
-    let default = gpu_runtime::default_device()?;
-    Ok(match default.backend() {
-        _ if platform < 0 && device < 0 => default.selector().to_owned(),
-        "opencl" if platform < 0 => {
-            let (default_platform, _) = default.selector().rsplit_once(':').unwrap_or_default();
-            format!("{default_platform}:{device}")
+#[unsafe(no_mangle)]
+pub extern "C" fn gpurt_shim_has_returned(error: gpurt_error_t) -> bool {
+    last_error::has_returned(error)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn gpurt_shim_opencl_error_name(status: c_int) -> *const c_char {
+    cfg_select! {
+        feature = "opencl" => {
+            /// The names that C has borrowed. There are few, since every unknown status has the same one.
+            static NAMES: Mutex<Vec<std::ffi::CString>> = Mutex::new(Vec::new());
+            let name = crate::arguments::to_c_string(cl3::error_codes::error_text(status));
+            let mut names = NAMES.lock();
+            match names.iter().find(|known| **known == name) {
+                Some(known) => known.as_ptr(),
+                None => names.push_mut(name).as_ptr(),
+            }
         }
-        "opencl" => format!("opencl:{platform}:{}", device.max(0)),
-        backend => format!("{backend}:{}", device.max(0)),
-    })
+        _ => gpurt_error_name(status),
+    }
 }
 
 fn shared_stream() -> Result<Stream> {
-    let Ok(object) = gpurt_device_t::get(DEVICE.load(SeqCst)) else {
-        let message = "runtime_init has not been called, or runtime_fini has closed the device";
-        return Err(Error::new(ErrorKind::NoDevice, message));
-    };
+    let object = gpurt_device_t::get(DEVICE.load(SeqCst)).map_err(|_| not_open())?;
     Ok(object.device.stream())
+}
+
+fn not_open() -> Error {
+    let message = "runtime_init has not been called, or runtime_fini has closed the device";
+    Error::new(ErrorKind::NoDevice, message)
 }

@@ -7,6 +7,7 @@ fn the_header_is_up_to_date() {
     cbindgen::Builder::new()
         .with_config(config)
         .with_src("src/lib.rs")
+        .with_trailer(include_str!("../src/vendor_runtime.h").trim_end())
         .generate()
         .unwrap()
         .write(&mut generated);
