@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Runs the bundle on a host with an NVIDIA GPU.
-# usage: run.sh [info] [tests] [histogram] [c] [neighbours] [bench] [soak] [sanitizer]
+# usage: run.sh [info] [tests] [histogram] [c] [neighbours] [bench] [c_bench] [soak] [sanitizer]
 # All but the last two run by default.
-# bench writes to the folder RESULTS and passes BENCH_ARGS to gpu-bench. It also measures the pools of torch and librmm
-# if Python has them.
+# bench and c_bench write to the folder RESULTS. bench passes BENCH_ARGS to gpu-bench, and also measures the pools of
+# torch and librmm if Python has them.
 # HISTOGRAM_FILE names the file to count; by default it is the CUDA toolkit's libraries, joined.
 set -uo pipefail
 scratch=$(mktemp -d)
@@ -50,7 +50,29 @@ print(*counts, sep="\n")' "$file" >"$scratch/expected" || return
 }
 
 c() {
-    bash "$programs/programs/check.sh" "$programs/c" "${gpus[@]}" host
+    local PATH=$PATH:${CUDA_PATH:-/usr/local/cuda}/bin status=0
+    bash "$programs/c-tests/programs/check.sh" "$programs/c" "${gpus[@]}" host || status=1
+    bash "$programs/c-tests/beside/check.sh" "$programs/c" cuda cuda hip || status=1
+    bash "$programs/c-tests/cpp/check.sh" "$programs/c" "${gpus[@]}" || status=1
+    overrun || status=1
+    return $status
+}
+
+# Builds a CUDA source of the bundle against the C library, as $scratch/program.
+nvcc_program() {
+    "${CUDA_PATH:-/usr/local/cuda}/bin/nvcc" -O2 "$programs/$1" -I"$programs/c/include/gpu-runtime" \
+        -L"$programs/c/lib" -lgpu_runtime -Xlinker -rpath="$programs/c/lib" -o "$scratch/program"
+}
+
+overrun() {
+    nvcc_program c-tests/beside/overrun.cu || return
+    GPU_RUNTIME_POOL=off compute-sanitizer "$scratch/program" >"$scratch/report" 2>&1
+    grep 'Invalid __global__ write of size 4' "$scratch/report" || { cat "$scratch/report" && return 1; }
+}
+
+c_bench() {
+    mkdir -p "${RESULTS:=bench}"
+    nvcc_program c_library.cu && GPU_RUNTIME_DEVICE=cuda "$scratch/program" | tee "$RESULTS/c-library.md"
 }
 
 neighbours() {
@@ -102,12 +124,12 @@ bench() {
     "$programs/gpu-bench" ${BENCH_ARGS:-} "${pools[@]}" --svg "$RESULTS/bandwidth.svg" | tee "$RESULTS/results.md"
 }
 
-[ $# -gt 0 ] || set -- info tests histogram c neighbours bench
+[ $# -gt 0 ] || set -- info tests histogram c neighbours bench c_bench
 failed=()
 for step in "$@"; do
     echo "== $step"
     case $step in
-        info | tests | histogram | c | neighbours | bench | soak | sanitizer) "$step" || failed+=("$step") ;;
+        info | tests | histogram | c | neighbours | bench | c_bench | soak | sanitizer) "$step" || failed+=("$step") ;;
         *) echo "run.sh: no step '$step'; the top of this file lists them" >&2 && exit 2 ;;
     esac
 done

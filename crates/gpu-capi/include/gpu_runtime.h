@@ -198,7 +198,7 @@ typedef struct gpurt_options_t {
   // Must be `sizeof(gpurt_options_t)`. It lets later releases add fields.
   size_t size;
   // The device, such as "cuda:1", "opencl:0:1", "host", "gpu" or "local-rank". If it is null, the device is the one
-  // that GPU_RUNTIME_DEVICE names, or else the best one.
+  // that GPU_RUNTIME_DEVICE names, or else the best one (see `gpurt_set_default_backend`).
   const char *selector;
   // Replaces the device's allocation and copy routines. It may be null.
   const struct gpurt_routines_t *routines;
@@ -492,7 +492,13 @@ gpurt_error_t gpurt_device_open(const char *selector,
                                 const struct gpurt_routines_t *routines,
                                 struct gpurt_device_t **device);
 
-// Makes the device the calling thread's GPURT_DEFAULT_DEVICE, and its current CUDA or HIP device.
+// Names the backend on which a device with implicit ordering is opened if neither a selector nor GPU_RUNTIME_DEVICE
+// names one. Opening then fails if that backend has no device. Null lets the library choose again. In a file that nvcc or
+// hipcc compiles, this header makes the call as the program starts.
+gpurt_error_t gpurt_set_default_backend(const char *backend);
+
+// Makes the device the calling thread's GPURT_DEFAULT_DEVICE, and its current CUDA or HIP device. Passing
+// GPURT_DEFAULT_DEVICE goes back to the process's default.
 gpurt_error_t gpurt_device_make_current(struct gpurt_device_t *device);
 
 // Like `gpurt_device_make_current`, for the device with that number on the default device's backend. Every thread that
@@ -799,12 +805,6 @@ bool gpurt_tracking_is_suspended(void);
 void gpurt_tracking_set_hooks(void (*suspend)(void),
                               void (*resume)(void));
 
-extern uint8_t *__libc_memalign(size_t alignment, size_t bytes);
-
-extern uint8_t *__libc_malloc(size_t bytes);
-
-extern void __libc_free(uint8_t *pointer);
-
 // This function and the `gpurt_shim_*` functions after it implement runtime.h, which documents their behaviour.
 gpurt_error_t gpurt_shim_init(int platform, int device);
 
@@ -850,11 +850,25 @@ const char *gpurt_shim_opencl_error_name(int status);
 GPURT_WEAK(int, cudaGetLastError, (void));
 GPURT_WEAK(const char*, cudaGetErrorName, (int));
 GPURT_WEAK(const char*, cudaGetErrorString, (int));
-GPURT_WEAK(int, cudaGetSymbolAddress, (void**, const void*));
 GPURT_WEAK(int, hipGetLastError, (void));
 GPURT_WEAK(const char*, hipGetErrorName, (int));
 GPURT_WEAK(const char*, hipGetErrorString, (int));
 GPURT_WEAK(int, hipGetSymbolAddress, (void**, const void*));
+#ifndef __NVCC__  // nvcc allows no weak reference to a function that it overloads.
+GPURT_WEAK(int, cudaGetSymbolAddress, (void**, const void*));
+#endif
+
+// Kernels that nvcc or hipcc has compiled run only on that vendor's devices, so the default device must be one of them.
+#if (defined(__CUDACC__) || defined(__HIPCC__)) && defined(__ELF__)
+GPURT_WEAK(gpurt_error_t, gpurt_set_default_backend, (const char*));
+__attribute__((constructor(101))) static void gpurt_choose_backend(void) {
+#ifdef __CUDACC__
+    if (gpurt_weak_gpurt_set_default_backend) gpurt_weak_gpurt_set_default_backend("cuda");
+#else
+    if (gpurt_weak_gpurt_set_default_backend) gpurt_weak_gpurt_set_default_backend("hip");
+#endif
+}
+#endif
 
 // Returns and clears the error of this thread's last failed <<<>>> launch or other call of the CUDA or HIP runtime, as
 // `cudaGetLastError` does. A failure is GPURT_ERROR_DRIVER, and `gpurt_last_message` has the runtime's own words.
@@ -870,11 +884,16 @@ static inline gpurt_error_t gpurt_launch_error(void) {
 }
 
 // Given `&variable` for a `__constant__` or `__device__` variable that nvcc or hipcc has linked, returns its address on
-// the current device, which copies and fills accept. For any other address it returns null.
+// the current device, which copies and fills accept. For any other address it returns null, and
+// `gpurt_launch_error` says why.
 static inline void* gpurt_symbol_address(const void* variable) {
     void* address = NULL;
     if (gpurt_weak_hipGetSymbolAddress && gpurt_weak_hipGetSymbolAddress(&address, variable) == 0) return address;
+#ifdef __NVCC__
+    if (cudaGetSymbolAddress(&address, variable) == cudaSuccess) return address;
+#else
     if (gpurt_weak_cudaGetSymbolAddress && gpurt_weak_cudaGetSymbolAddress(&address, variable) == 0) return address;
+#endif
     return NULL;
 }
 

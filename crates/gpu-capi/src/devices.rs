@@ -9,7 +9,7 @@ use crate::error_codes::{gpurt_error_t, invalid};
 use crate::handles::{gpurt_device_t, gpurt_stream_t};
 use crate::last_error::entry_point;
 use crate::open_devices::{self, get_device};
-use crate::options::{GPURT_OPEN_EXPLICIT_ORDERING, Settings, gpurt_options_t};
+use crate::options::{self, GPURT_OPEN_EXPLICIT_ORDERING, Settings, gpurt_options_t};
 use crate::routines::gpurt_routines_t;
 
 /// A property that `gpurt_device_attribute` can query. The GPURT_IS_* and GPURT_HAS_* attributes are 0 or 1.
@@ -106,7 +106,21 @@ pub unsafe extern "C" fn gpurt_device_open(
     unsafe { gpurt_device_open_with(&options, device) }
 }
 
-/// Makes the device the calling thread's GPURT_DEFAULT_DEVICE, and its current CUDA or HIP device.
+/// Names the backend on which a device with implicit ordering is opened if neither a selector nor GPU_RUNTIME_DEVICE
+/// names one. Opening then fails if that backend has no device. Null lets the library choose again. In a file that nvcc or
+/// hipcc compiles, this header makes the call as the program starts.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpurt_set_default_backend(backend: *const c_char) -> gpurt_error_t {
+    entry_point(|| {
+        // SAFETY: the header requires each pointer to be null or valid.
+        let name = unsafe { read_optional_str(backend, "the backend") }?;
+        options::set_default_backend(name.map(backend_named).transpose()?);
+        Ok(())
+    })
+}
+
+/// Makes the device the calling thread's GPURT_DEFAULT_DEVICE, and its current CUDA or HIP device. Passing
+/// GPURT_DEFAULT_DEVICE goes back to the process's default.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_device_make_current(device: *mut gpurt_device_t) -> gpurt_error_t {
     entry_point(|| open_devices::make_current(device))
@@ -193,14 +207,17 @@ pub extern "C" fn gpurt_device_trim(device: *mut gpurt_device_t) -> gpurt_error_
     entry_point(|| get_device(device)?.device.trim_pool())
 }
 
+fn backend_named(name: &str) -> Result<&'static str> {
+    let known = ["hip", "cuda", "opencl", "host"]
+        .into_iter()
+        .find(|it| name.trim().eq_ignore_ascii_case(it));
+    known.ok_or_else(|| invalid(format!("`{name}` is not hip, cuda, opencl or host")))
+}
+
 fn count_devices(backend_name: Option<&str>) -> Result<usize> {
+    let wanted = backend_name.map(backend_named).transpose()?;
     let mut backends = gpu_runtime::backends();
-    if let Some(name) = backend_name {
-        backends.retain(|backend| name.trim().eq_ignore_ascii_case(backend.name()));
-        if backends.is_empty() {
-            return Err(invalid(format!("`{name}` is not hip, cuda, opencl or host")));
-        }
-    }
+    backends.retain(|backend| wanted.is_none_or(|name| name == backend.name()));
     Ok(backends.iter().map(|backend| backend.devices().len()).sum())
 }
 

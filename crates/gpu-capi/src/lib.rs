@@ -50,6 +50,7 @@ mod raw_handles;
 mod foreign;
 mod routines;
 mod suspension;
+/// cbindgen:ignore
 mod system_allocator;
 
 mod shim;

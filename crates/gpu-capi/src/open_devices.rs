@@ -15,7 +15,7 @@ use crate::arguments::to_c_string;
 use crate::error_codes::invalid;
 use crate::handle_table::{self, Handle};
 use crate::handles::{DeviceObject, StreamObject, gpurt_device_t, gpurt_stream_t};
-use crate::options::Settings;
+use crate::options::{self, Settings};
 
 /// `GPURT_DEFAULT_DEVICE`.
 const DEFAULT_DEVICE: *mut gpurt_device_t = without_provenance_mut(1);
@@ -84,16 +84,18 @@ pub(crate) fn get_stream(handle: *mut gpurt_stream_t) -> Result<Stream> {
 
 /// Makes a device this thread's default, and its current device in the vendor's runtime.
 pub(crate) fn make_current(handle: *mut gpurt_device_t) -> Result<()> {
-    get_device(handle)?.device.make_current()?;
-    if handle != DEFAULT_DEVICE {
-        CHOSEN.set((handle, None));
+    if handle == DEFAULT_DEVICE {
+        CHOSEN.set((null_mut(), None));
+        return get_device(handle)?.device.make_current();
     }
+    get_device(handle)?.device.make_current()?;
+    CHOSEN.set((handle, None));
     Ok(())
 }
 
 /// Like [`make_current`], for the process's shared device with that number.
 pub(crate) fn make_number_current(number: c_int) -> Result<*mut gpurt_device_t> {
-    let handle = open_shared(Some(&selector_for(None, -1, number)?))?;
+    let handle = open_shared(Some(&selector_for(options::default_backend(), -1, number)?))?;
     make_current(handle)?;
     CHOSEN.set((handle, Some(number)));
     Ok(handle)
@@ -111,8 +113,7 @@ pub(crate) fn selector_for(
     platform: c_int,
     device: c_int,
 ) -> Result<String> {
-    let is_named = std::env::var("GPU_RUNTIME_DEVICE").is_ok_and(|name| !name.trim().is_empty());
-    let default = match backend.filter(|_| !is_named) {
+    let default = match backend.filter(|_| !options::environment_names_device()) {
         Some(backend) => backend.to_owned(),
         None => gpu_runtime::default_device()?.selector().to_owned(),
     };

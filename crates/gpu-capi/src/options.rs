@@ -3,6 +3,7 @@
 use std::ffi::{c_char, c_uint};
 
 use gpu_runtime::{Device, DeviceBuilder, Result};
+use parking_lot::Mutex;
 
 use crate::arguments::{read_optional_str, read_slice};
 use crate::error_codes::{check_flags, invalid};
@@ -25,7 +26,7 @@ pub struct gpurt_options_t {
     /// Must be `sizeof(gpurt_options_t)`. It lets later releases add fields.
     pub size: usize,
     /// The device, such as "cuda:1", "opencl:0:1", "host", "gpu" or "local-rank". If it is null, the device is the one
-    /// that GPU_RUNTIME_DEVICE names, or else the best one.
+    /// that GPU_RUNTIME_DEVICE names, or else the best one (see `gpurt_set_default_backend`).
     pub selector: *const c_char,
     /// Replaces the device's allocation and copy routines. It may be null.
     pub routines: *const gpurt_routines_t,
@@ -40,6 +41,22 @@ pub struct gpurt_options_t {
     /// The bytes of a known value to put on each side of every allocation (GPU_RUNTIME_GUARD_BYTES). `gpurt_free` then
     /// waits and checks them, and the next `gpurt_device_synchronize` returns GPURT_ERROR_OVERRUN if they have changed.
     pub guard_bytes: usize,
+}
+
+/// The backend that `gpurt_set_default_backend` has named.
+static DEFAULT_BACKEND: Mutex<Option<&str>> = Mutex::new(None);
+
+pub(crate) fn set_default_backend(backend: Option<&'static str>) {
+    *DEFAULT_BACKEND.lock() = backend;
+}
+
+pub(crate) fn default_backend() -> Option<&'static str> {
+    *DEFAULT_BACKEND.lock()
+}
+
+/// Returns whether the user has named a device, which overrides any backend that the program prefers.
+pub(crate) fn environment_names_device() -> bool {
+    std::env::var("GPU_RUNTIME_DEVICE").is_ok_and(|name| !name.trim().is_empty())
 }
 
 /// Options that have been checked.
@@ -85,7 +102,9 @@ impl Settings {
 
     fn new(selector: Option<&str>, routines: gpurt_routines_t, implicit_ordering: bool) -> Self {
         let mut builder = Device::builder().implicit_ordering(implicit_ordering);
-        if let Some(selector) = selector {
+        let backend =
+            default_backend().filter(|_| implicit_ordering && !environment_names_device());
+        if let Some(selector) = selector.or(backend) {
             builder = builder.select(selector);
         }
         Self { builder: routines.install(builder), implicit_ordering }

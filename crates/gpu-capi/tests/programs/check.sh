@@ -10,8 +10,11 @@ trap 'rm -rf "$out"' EXIT
 
 read -ra flags <<<"-Wall -Wextra -Werror -pedantic $(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs gpu-runtime)"
 flags+=("-Wl,-rpath,$prefix/lib")
-cc -std=c99 "$here/api.c" "${flags[@]}" -o "$out/api"
-cc -std=c99 "$here/shim.c" "${flags[@]}" -o "$out/shim"
+for program in api options operations shim; do
+    cc -std=c99 "$here/$program.c" "${flags[@]}" -pthread -o "$out/$program"
+done
+cc -std=c11 -shared -fPIC "$here/replaced_malloc.c" "${flags[@]}" -o "$out/replaced_malloc.so"
+cc -std=c99 "$here/prints.c" -Wall -Wextra -Werror -o "$out/prints"
 c++ -std=c++11 -x c++ "$here/shim.c" "${flags[@]}" -o "$out/shim_cpp"
 cmake -S "$here" -B "$out" -DCMAKE_PREFIX_PATH="$prefix" >/dev/null
 cmake --build "$out" >/dev/null
@@ -25,7 +28,10 @@ if output=$("$out/shim" "my domain" 2>&1) || [[ $output != "my domain: GPURT_ERR
     echo "runtime_fatal_errmsg did not print and exit: $output" >&2 && exit 1
 fi
 for device in "$@"; do
-    for program in api api_static shim shim_cpp threads; do
+    for program in api api_static options operations shim shim_cpp threads; do
         GPU_RUNTIME_DEVICE=$device "$out/$program"
     done
+    output=$(timeout 60 env GPU_RUNTIME_DEVICE="$device" LD_PRELOAD="$out/replaced_malloc.so" "$out/prints")
+    [ "$output" = printed ] || { echo "under a replaced malloc, the program printed: $output" >&2 && exit 1; }
+    echo "a replaced malloc: ok"
 done

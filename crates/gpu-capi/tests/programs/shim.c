@@ -68,8 +68,10 @@ int main(int count, char** arguments) {
     HOLDS(!strcmp(runtime_error_name(error), "GPURT_ERROR_INVALID_VALUE") && strstr(runtime_error_string(error), "freed"));
     FAILS(runtime_memcpy_dtoh(host, x, 4), INVALID_VALUE, "freed");
 
-    OK(runtime_fini());
+    OK(runtime_svm_unmap(y) | runtime_fini());
     without_a_device(y);
+    y[1] = y[0];
+    HOLDS(y[1] == 6);
     info.device = 0;
     OK(runtime_init(info));
     OK(runtime_malloc_shared((void**)&y, 4));

@@ -7,7 +7,7 @@ use gpu_core::{Error, ErrorKind, Priority, Result};
 use super::settings::DeviceSettings;
 use crate::compiler::KernelCache;
 use crate::driver::{DeviceInfo, Driver};
-use crate::memory::{AdaptorStack, Block, Extent, Pools, ScratchSource, StreamCache};
+use crate::memory::{AdaptorStack, Block, Extent, PoolSettings, Pools, ScratchSource, StreamCache};
 use crate::order::{ExposedStreams, SweepSchedule, SyncPoint, Timeline, Work};
 use crate::platform::process;
 use crate::platform::sync::Mutex;
@@ -42,8 +42,12 @@ impl DeviceState {
         } else {
             Timeline::open(&driver, Priority::Normal, None)
         }?;
-        let pools =
-            Pools::new(&driver, settings.pool_limit.unwrap_or(usize::MAX), settings.pool_is_off);
+        let pool_settings = PoolSettings {
+            limit: settings.pool_limit.unwrap_or(usize::MAX),
+            is_off: settings.pool_is_off,
+            hides_chunks: timeline.is_null_stream(),
+        };
+        let pools = Pools::new(&driver, pool_settings);
         let kernel_cache = settings.kernel_cache.unwrap_or_default();
         let guard_bytes =
             settings.guard_bytes.unwrap_or(0).checked_next_multiple_of(pools.device().alignment());

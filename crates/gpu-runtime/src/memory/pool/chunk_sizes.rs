@@ -46,6 +46,12 @@ impl ChunkSizes {
         roomy.checked_next_multiple_of(PAGE).filter(|_| self.are_shared).unwrap_or(size)
     }
 
+    /// Adjusts the size of a new `chunk` for a block of `size`, so that it fills whole pages together with `lead` unused
+    /// bytes.
+    pub(super) fn after_lead(chunk: usize, size: usize, lead: usize) -> usize {
+        if chunk - size >= lead { chunk - lead } else { chunk.saturating_add(PAGE - lead) }
+    }
+
     fn tier_of(&self, size: usize) -> usize {
         let roomy_enough = self.tiers.into_iter().find(|tier| tier / BLOCKS_IN_A_CHUNK >= size);
         roomy_enough.unwrap_or(self.tiers[TIERS - 1])
@@ -68,6 +74,10 @@ mod tests {
             let [size, used, capacity] = bits.map(|bits| seed % (1 << bits) + 1);
             let sizes = ChunkSizes::new(capacity, shared);
             prop_assert!((size..=sizes.largest_for(size)).contains(&sizes.new_chunk(size, used)));
+            if shared {
+                let usable = ChunkSizes::after_lead(sizes.new_chunk(size, used), size, 256);
+                prop_assert!((size..=sizes.largest_for(size)).contains(&usable) && (usable + 256).is_multiple_of(PAGE));
+            }
             prop_assert!(sizes.largest_for(size) <= (4 * size).max(capacity / 16).max(PAGE));
             prop_assert!(size > 64 << 10 || sizes.largest_for(size) <= PAGE);
         }

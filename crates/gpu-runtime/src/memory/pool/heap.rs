@@ -45,6 +45,8 @@ pub(super) struct Heap<C, M> {
     idle: BTreeSet<ChunkId>,
     /// Every range that is handed out starts at a multiple of this.
     alignment: usize,
+    /// The bytes at the start of each chunk's memory that are never handed out. A chunk's size does not include them.
+    lead: usize,
     next_serial: u64,
     /// The bytes in all the free ranges.
     free: usize,
@@ -66,7 +68,21 @@ pub(super) struct Cut<C, M> {
 impl<C: Clock, M: Copy> Heap<C, M> {
     pub(super) fn new(tiers: [usize; TIERS], alignment: usize) -> Self {
         let (chunks, by_size, by_offset, idle) = Default::default();
-        Self { chunks, tiers, by_size, by_offset, idle, alignment, next_serial: 0, free: 0 }
+        Self {
+            chunks,
+            tiers,
+            by_size,
+            by_offset,
+            idle,
+            alignment,
+            lead: 0,
+            next_serial: 0,
+            free: 0,
+        }
+    }
+
+    pub(super) fn with_lead(self, lead: usize) -> Self {
+        Self { lead, ..self }
     }
 
     pub(super) fn free_bytes(&self) -> usize {
@@ -82,8 +98,9 @@ impl<C: Clock, M: Copy> Heap<C, M> {
         let chunk = ChunkId { serial: self.next_serial, size };
         self.next_serial += 1;
         self.chunks.insert(chunk, Chunk { memory, usage: Usage::default() });
-        self.link(chunk, taken..size);
-        Cut { chunk, memory, range: 0..taken, usage: Usage::default() }
+        let Range { start, end } = self.whole(chunk);
+        self.link(chunk, start + taken..end);
+        Cut { chunk, memory, range: start..start + taken, usage: Usage::default() }
     }
 
     /// Takes the best-fitting range that no other clock is still using.
@@ -145,7 +162,7 @@ impl<C: Clock, M: Copy> Heap<C, M> {
 
     /// The unfinished uses of the idle chunks.
     pub(super) fn idle_uses(&self) -> impl Iterator<Item = &Use<C>> {
-        self.idle().flat_map(|id| self.chunks[&id].usage.conflicts(0..id.size, true))
+        self.idle().flat_map(|id| self.chunks[&id].usage.conflicts(self.whole(id), true))
     }
 
     /// Removes the idle chunks whose uses have finished and whose size `picks` accepts, and returns each with its size.
@@ -153,7 +170,7 @@ impl<C: Clock, M: Copy> Heap<C, M> {
         let is_finished = |id: &ChunkId| !self.chunks[id].usage.is_busy_elsewhere(0);
         let picked: Vec<_> = self.idle().filter(|id| picks(id.size)).filter(is_finished).collect();
         let remove = |id: ChunkId| {
-            self.unlink(id, 0..id.size);
+            self.unlink(id, self.whole(id));
             Some((self.chunks.remove(&id)?.memory, id.size))
         };
         picked.into_iter().filter_map(remove).collect()
@@ -205,6 +222,10 @@ impl<C: Clock, M: Copy> Heap<C, M> {
     ) -> impl Iterator<Item = &'a Use<C>> + use<'a, C, M> {
         let uses = self.chunks[chunk].usage.conflicts(range.clone(), true);
         uses.filter(move |it| it.clock.id() != clock)
+    }
+
+    fn whole(&self, id: ChunkId) -> Range<usize> {
+        self.lead..self.lead + id.size
     }
 
     fn tier(&self, chunk_size: usize) -> usize {

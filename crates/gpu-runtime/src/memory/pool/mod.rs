@@ -63,15 +63,25 @@ impl PoolStats {
     }
 }
 
+/// The choices that apply to the pools of one device.
+#[derive(Clone, Copy)]
+pub(crate) struct PoolSettings {
+    /// The most device memory that the pool may hold.
+    pub(crate) limit: usize,
+    pub(crate) is_off: bool,
+    /// Whether no block may start where its driver allocation does. If the program passes a block's address to `cudaFree`,
+    /// that call then fails, and does not free the whole chunk.
+    pub(crate) hides_chunks: bool,
+}
+
 /// One pool for each kind of memory. Only the pool of device memory has stream caches and a limit.
 pub(crate) struct Pools([Pool; 4]);
 
 impl Pools {
-    pub(crate) fn new(driver: &Arc<Driver>, limit: usize, is_off: bool) -> Self {
+    pub(crate) fn new(driver: &Arc<Driver>, settings: PoolSettings) -> Self {
         use MemoryKind::*;
         Self(
-            [(Device, limit), (Pinned, usize::MAX), (Mapped, usize::MAX), (Managed, usize::MAX)]
-                .map(|(kind, limit)| Pool::new(driver.clone(), kind, limit, is_off)),
+            [Device, Pinned, Mapped, Managed].map(|kind| Pool::new(driver.clone(), kind, settings)),
         )
     }
 
@@ -141,6 +151,8 @@ pub(crate) struct Pool {
     chunk_sizes: ChunkSizes,
     /// Every block starts at a multiple of this, so that a kernel can always take a whole buffer with no copy.
     alignment: usize,
+    /// The unused bytes before each chunk. They count towards neither the limit nor the statistics.
+    lead: usize,
     state: Mutex<State>,
 }
 
@@ -152,14 +164,17 @@ struct State {
 }
 
 impl Pool {
-    fn new(driver: Arc<Driver>, kind: MemoryKind, limit: usize, is_off: bool) -> Self {
+    fn new(driver: Arc<Driver>, kind: MemoryKind, settings: PoolSettings) -> Self {
+        let is_off = settings.is_off;
+        let limit = if kind == MemoryKind::Device { settings.limit } else { usize::MAX };
         let alignment = driver.properties.argument_alignment.unwrap_or(1).max(Memory::ALIGNMENT);
         let capacity = driver.properties.total_memory.min(limit as u64) as usize;
         // OpenCL leaves it undefined to map a part of a coarse-grained allocation while the device uses another.
         let chunk_sizes = ChunkSizes::new(capacity, !is_off && !driver.needs_map(kind));
-        let heap = Heap::new(chunk_sizes.tiers, alignment);
+        let lead = if settings.hides_chunks && chunk_sizes.are_shared { alignment } else { 0 };
+        let heap = Heap::new(chunk_sizes.tiers, alignment).with_lead(lead);
         let state = Mutex::new(State { heap, caches: BTreeMap::new(), reserved: 0 });
-        Self { driver, kind, limit, is_off, capacity, chunk_sizes, alignment, state }
+        Self { driver, kind, limit, is_off, capacity, chunk_sizes, alignment, lead, state }
     }
 
     pub(crate) fn new_stream_cache(&self, timeline: &Arc<Timeline>) -> Arc<StreamCache> {
@@ -281,6 +296,7 @@ impl Pool {
     fn grow_with_room(&self, state: &mut MutexGuard<'_, State>, size: usize) -> Result<Cut> {
         self.release_surplus(state, size);
         let roomy = self.chunk_sizes.new_chunk(size, state.reserved - state.heap.free_bytes());
+        let roomy = ChunkSizes::after_lead(roomy, size, self.lead);
         let largest = usize::try_from(self.driver.properties.max_allocation).unwrap_or(usize::MAX);
         let allowed =
             roomy.min(largest).min(self.limit - state.reserved) / self.alignment * self.alignment;
@@ -321,7 +337,7 @@ impl Pool {
         if chunk > self.limit - state.reserved {
             return Err(self.over_limit());
         }
-        let memory = self.driver.allocate(self.kind, chunk)?;
+        let memory = self.driver.allocate(self.kind, chunk + self.lead)?;
         state.reserved += chunk;
         Ok(state.heap.grow(memory, chunk, taken))
     }

@@ -66,6 +66,10 @@ impl Timeline {
         Ok(Self::new(driver, queue, kind, Some(exposed)))
     }
 
+    pub(crate) fn is_null_stream(&self) -> bool {
+        self.kind == QueueKind::Null
+    }
+
     /// It is `None` unless the device has implicit ordering.
     #[inline]
     pub(crate) fn exposed_streams(&self) -> Option<&Arc<ExposedStreams>> {
@@ -133,7 +137,7 @@ impl Timeline {
             let others = self.other_exposed_streams();
             self.fence(context, &others, || {
                 // The driver orders two blocking streams only if something on the null stream comes between them.
-                if self.kind == QueueKind::Null && others.len() > 1 {
+                if self.is_null_stream() && others.len() > 1 {
                     // SAFETY: the queue is open, and nothing uses the event.
                     unsafe {
                         context.release_event(context.record_event(queue, EventKind::Plain)?)
