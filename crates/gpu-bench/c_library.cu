@@ -1,4 +1,5 @@
-// Measures the C library, with implicit ordering, against the CUDA runtime in the same process. Prints a Markdown table.
+// Measures the C library, with implicit ordering, against the CUDA runtime in the same process. Prints a Markdown
+// table.
 #include <runtime.h>
 
 #include <algorithm>
@@ -79,6 +80,12 @@ int main() {
     std::puts("| Work | gpu-runtime, µs | CUDA runtime, µs | Speed-up |\n|---|--:|--:|--:|");
     compare_copies("Upload 256 MiB", "Download 256 MiB", ours, large, 2, false);
     compare_copies("Upload 256 MiB to `cudaMalloc` memory", "Download 256 MiB from `cudaMalloc` memory", theirs, large, 2, true);
+    void* pinned;
+    check(cudaMallocHost(&pinned, large));
+    compare("Upload 256 MiB, against pinned memory", 2, copy(ours, sent.data(), large, GPURT_HOST_TO_DEVICE),
+            cuda_copy(theirs, pinned, large, GPURT_HOST_TO_DEVICE));
+    compare("Download 256 MiB, against pinned memory", 2, copy(back.data(), ours, large, GPURT_DEVICE_TO_HOST),
+            cuda_copy(pinned, theirs, large, GPURT_DEVICE_TO_HOST));
     compare_copies("Upload 4 bytes", "Download 4 bytes", ours, 4, 1000, false);
     compare_copies("Upload 4 bytes, direction inferred", "Download 4 bytes, direction inferred", ours, 4, 1000, true);
     compare("Upload 4 bytes with `runtime_memcpy_htod`", 1000, [&] { check(runtime_memcpy_htod(ours, sent.data(), 4)); },

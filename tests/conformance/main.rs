@@ -25,6 +25,7 @@ mod hazards;
 mod histogram;
 mod host_access;
 mod host_backend;
+mod implicit;
 mod kernels;
 mod mirrors;
 mod ordering;
@@ -74,6 +75,7 @@ fn main() -> ExitCode {
         adaptors::CASES,
         mirrors::CASES,
         foreign::CASES,
+        implicit::CASES,
         blas::CASES,
         quirks::CASES,
         features::CASES,

@@ -6,10 +6,10 @@
 // failure. Results are stored through output pointers, which must not be null unless the function says otherwise.
 //
 // Pointers: "the library's memory" is memory that this library has allocated, adopted or registered. "The vendor's
-// memory" is anything else that the CUDA or HIP driver knows, such as memory from `cudaMalloc`. "Ordinary host memory" is
-// the rest. Handles and pointers to the library's memory are checked, so one that is null, has been freed or did not come
-// from this library returns an error. Any other pointer must be null or valid for its use, until the work on it has
-// finished. Strings are UTF-8 and NUL-terminated.
+// memory" is anything else that the CUDA or HIP driver knows, such as memory from `cudaMalloc`. "Ordinary host memory"
+// is the rest. Handles and pointers to the library's memory are checked, so one that is null, has been freed or did not
+// come from this library returns an error. Any other pointer must be null or valid for its use, until the work on it
+// has finished. Strings are UTF-8 and NUL-terminated.
 
 #ifndef GPU_RUNTIME_H
 #define GPU_RUNTIME_H
@@ -54,8 +54,9 @@
 // A flag for creating a stream: give it the highest priority. It has no effect on a device that has no priorities.
 #define GPURT_STREAM_HIGH_PRIORITY 1
 
-// A flag for creating a stream: let its work overlap with the program's own work on other streams, in spite of implicit
-// ordering. Work on its raw handle is still ordered with its own operations, with frees and with waits for the device.
+// A flag for creating a stream: let its work overlap with the program's own work on other streams, in spite of
+// implicit ordering. Work on its raw handle is still ordered with its own operations, with frees and with waits for
+// the device.
 #define GPURT_STREAM_NON_BLOCKING 2
 
 // An argument that is passed by value: the `size` bytes at `pointer`. `size` must be the size of the kernel's
@@ -191,9 +192,9 @@ typedef struct gpurt_routines_t {
 
 // The options of `gpurt_device_open_with`. Start from GPURT_OPTIONS_DEFAULT.
 //
-// A number that is zero is taken from the environment variable that its comment names, if that is set. There a size may
-// have a unit, as in 512M or 2GiB. GPU_RUNTIME_POOL=off gives each allocation a driver allocation of its own, so that
-// compute-sanitizer sees overruns. `gpurt_free` then waits.
+// A number that is zero is taken from the environment variable that its comment names, if that is set. There a size
+// may have a unit, as in 512M or 2GiB. GPU_RUNTIME_POOL=off gives each allocation a driver allocation of its own, so
+// that compute-sanitizer sees overruns. `gpurt_free` then waits.
 typedef struct gpurt_options_t {
   // Must be `sizeof(gpurt_options_t)`. It lets later releases add fields.
   size_t size;
@@ -493,8 +494,8 @@ gpurt_error_t gpurt_device_open(const char *selector,
                                 struct gpurt_device_t **device);
 
 // Names the backend on which a device with implicit ordering is opened if neither a selector nor GPU_RUNTIME_DEVICE
-// names one. Opening then fails if that backend has no device. Null lets the library choose again. In a file that nvcc or
-// hipcc compiles, this header makes the call as the program starts.
+// names one. Opening then fails if that backend has no device. Null lets the library choose again. In a file that nvcc
+// or hipcc compiles, this header makes the call as the program starts.
 gpurt_error_t gpurt_set_default_backend(const char *backend);
 
 // Makes the device the calling thread's GPURT_DEFAULT_DEVICE, and its current CUDA or HIP device. Passing
@@ -573,8 +574,8 @@ gpurt_error_t gpurt_stream_on_complete(struct gpurt_stream_t *stream,
                                        void (*callback)(void *user, gpurt_error_t status),
                                        void *user);
 
-// Runs `function` as one operation of the stream, on a thread of the library. Later work on the stream waits for it, so
-// it must not call this library or the vendor's runtime. It is not called if the stream's earlier work has failed.
+// Runs `function` as one operation of the stream, on a thread of the library. Later work on the stream waits for it,
+// so it must not call this library or the vendor's runtime. It is not called if the stream's earlier work has failed.
 gpurt_error_t gpurt_stream_run_on_host(struct gpurt_stream_t *stream, void (*function)(void *user), void *user);
 
 // Allocates `bytes` bytes from the pool of the stream's device. The address is a multiple of 256, or null if `bytes`
@@ -589,13 +590,12 @@ gpurt_error_t gpurt_malloc_pitched(struct gpurt_stream_t *stream,
                                    void **pointer,
                                    size_t *pitch);
 
-// Makes the program's own device memory, such as from `cudaMalloc` or `clSVMAlloc`, count as the library's. Streams that
-// use it are then ordered with each other. The program's earlier work on it must have finished, or be on the stream.
+// Makes the program's own device memory, such as from `cudaMalloc` or `clSVMAlloc`, count as the library's. Streams
+// that use it are then ordered with each other. The program's earlier work on it must have finished, or be on the
+// stream.
 //
 // `gpurt_free` waits for the work on the memory and ends that, but does not free it. It must stay valid until then.
-gpurt_error_t gpurt_memory_adopt(struct gpurt_stream_t *stream,
-                                 void *pointer,
-                                 size_t bytes);
+gpurt_error_t gpurt_memory_adopt(struct gpurt_stream_t *stream, void *pointer, size_t bytes);
 
 // Pins the program's own host memory in place, after which it counts as the library's pinned memory.
 //
@@ -655,8 +655,8 @@ gpurt_error_t gpurt_memcpy_2d(struct gpurt_stream_t *stream,
                               size_t rows,
                               gpurt_memcpy_kind_t kind);
 
-// Copies `layers` layers of `rows` rows of `width` bytes each. A layer pitch is the distance in bytes from the start of
-// one layer to the start of the next. In other respects it is like `gpurt_memcpy_2d`.
+// Copies `layers` layers of `rows` rows of `width` bytes each. A layer pitch is the distance in bytes from the start
+// of one layer to the start of the next. In other respects it is like `gpurt_memcpy_2d`.
 gpurt_error_t gpurt_memcpy_3d(struct gpurt_stream_t *stream,
                               void *dst,
                               size_t dst_pitch,
@@ -677,8 +677,8 @@ gpurt_error_t gpurt_memcpy_peer(struct gpurt_stream_t *stream,
                                 const void *src,
                                 size_t bytes);
 
-// Does `count` copies, each as `gpurt_memcpy` with GPURT_INFERRED would, in any order. Small copies from and to ordinary
-// host memory are packed together, which is far faster than a call for each.
+// Does `count` copies, each as `gpurt_memcpy` with GPURT_INFERRED would, in any order. Small copies from and to
+// ordinary host memory are packed together, which is far faster than a call for each.
 //
 // No destination may share a byte with another destination or with a source. If any copy is invalid, none is done.
 gpurt_error_t gpurt_memcpy_batch(struct gpurt_stream_t *stream,
@@ -752,23 +752,20 @@ gpurt_error_t gpurt_raw_context(struct gpurt_device_t *device, void **context);
 // Gets the device's `CUdevice`, HIP device number or `cl_device_id`.
 gpurt_error_t gpurt_raw_device(struct gpurt_device_t *device, size_t *raw);
 
-// Gets the stream's `cudaStream_t`, `hipStream_t` or `cl_command_queue`. It is null on the host. With explicit ordering,
-// submit work to it only between `gpurt_foreign_begin` and `gpurt_foreign_end`.
-gpurt_error_t gpurt_raw_stream(struct gpurt_stream_t *stream,
-                               void **raw);
+// Gets the stream's `cudaStream_t`, `hipStream_t` or `cl_command_queue`. It is null on the host. With explicit
+// ordering, submit work to it only between `gpurt_foreign_begin` and `gpurt_foreign_end`.
+gpurt_error_t gpurt_raw_stream(struct gpurt_stream_t *stream, void **raw);
 
-// Creates a stream as `gpurt_stream_create_with` does, and gives its raw handle, for a program that keeps its streams as
-// `cudaStream_t`. Pass `gpurt_stream_of(raw)` to the functions of this library. The host has no raw streams.
-gpurt_error_t gpurt_raw_stream_create(struct gpurt_device_t *device,
-                                      unsigned int flags,
-                                      void **raw);
+// Creates a stream as `gpurt_stream_create_with` does, and gives its raw handle, for a program that keeps its streams
+// as `cudaStream_t`. Pass `gpurt_stream_of(raw)` to the functions of this library. The host has no raw streams.
+gpurt_error_t gpurt_raw_stream_create(struct gpurt_device_t *device, unsigned int flags, void **raw);
 
 // Wraps the program's own `cudaStream_t`, `hipStream_t` or in-order `cl_command_queue` as a stream of the device. It
 // must stay valid until `gpurt_stream_destroy`, which does not destroy it.
 gpurt_error_t gpurt_stream_adopt(struct gpurt_device_t *device, void *raw, struct gpurt_stream_t **stream);
 
-// Returns the stream whose raw handle is `raw`, or GPURT_DEFAULT_STREAM for one of the vendor's default streams. If the
-// library has neither given out nor adopted `raw`, any call with the result returns an error.
+// Returns the stream whose raw handle is `raw`, or GPURT_DEFAULT_STREAM for one of the vendor's default streams. If
+// the library has neither given out nor adopted `raw`, any call with the result returns an error.
 struct gpurt_stream_t *gpurt_stream_of(void *raw);
 
 // Begins a foreign call: a section of this thread's code in which another library, such as cuBLAS, submits work. It
@@ -801,9 +798,9 @@ gpurt_error_t gpurt_default_copy(void);
 bool gpurt_tracking_is_suspended(void);
 
 // For a replacement for `malloc` that has a switch of its own. The library calls `suspend` as a thread enters one of
-// its functions or a foreign call, and `resume` as it leaves. The calls may nest. If either is null, there are no hooks.
-void gpurt_tracking_set_hooks(void (*suspend)(void),
-                              void (*resume)(void));
+// its functions or a foreign call, and `resume` as it leaves. The calls may nest. If either is null, there are no
+// hooks.
+void gpurt_tracking_set_hooks(void (*suspend)(void), void (*resume)(void));
 
 // This function and the `gpurt_shim_*` functions after it implement runtime.h, which documents their behaviour.
 gpurt_error_t gpurt_shim_init(int platform, int device);

@@ -7,8 +7,8 @@
 // - OpenCL, if USE_OPENCL is defined;
 // - otherwise that of the best device.
 //
-// The program may replace malloc with one that calls runtime_malloc_shared. If it defines obj_tracker_internal_enter and
-// obj_tracker_internal_leave, they are called around call_kernel and around every function of the library.
+// The program may replace malloc with one that calls runtime_malloc_shared. If it defines obj_tracker_internal_enter
+// and obj_tracker_internal_leave, they are called around call_kernel and around every function of the library.
 #ifndef GPU_RUNTIME_SHIM_H
 #define GPU_RUNTIME_SHIM_H
 
@@ -89,8 +89,8 @@ static inline bool gpurt_shim_backend_is(const char* name) {
     return !*name;
 }
 
-// runtime_init opens the process's device, which also becomes GPURT_DEFAULT_DEVICE. runtime_fini closes it, and frees the
-// device memory that is still allocated. Shared memory that is still allocated stays valid for the host until the
+// runtime_init opens the process's device, which also becomes GPURT_DEFAULT_DEVICE. runtime_fini closes it, and frees
+// the device memory that is still allocated. Shared memory that is still allocated stays valid for the host until the
 // process exits, and can no longer be freed.
 //
 // Calling either twice in a row returns an error. runtime_init may be called again after runtime_fini.

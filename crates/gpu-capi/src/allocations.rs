@@ -191,7 +191,7 @@ impl Allocation {
 
     /// Makes the allocation accessible to the device. Returns whether there was a mapping to end.
     pub(crate) fn unmap(&self) -> bool {
-        self.mapping.lock().take().is_some()
+        self.needs_mapping() && self.mapping.lock().take().is_some()
     }
 
     pub(crate) fn check_host_accessible(&self) -> Result<()> {

@@ -27,8 +27,8 @@ struct Checked<'a> {
     src: Option<Located<'a>>,
 }
 
-/// Does `count` copies, each as `gpurt_memcpy` with GPURT_INFERRED would, in any order. Small copies from and to ordinary
-/// host memory are packed together, which is far faster than a call for each.
+/// Does `count` copies, each as `gpurt_memcpy` with GPURT_INFERRED would, in any order. Small copies from and to
+/// ordinary host memory are packed together, which is far faster than a call for each.
 ///
 /// No destination may share a byte with another destination or with a source. If any copy is invalid, none is done.
 #[unsafe(no_mangle)]

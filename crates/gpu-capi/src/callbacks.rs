@@ -28,8 +28,8 @@ pub unsafe extern "C" fn gpurt_stream_on_complete(
     })
 }
 
-/// Runs `function` as one operation of the stream, on a thread of the library. Later work on the stream waits for it, so
-/// it must not call this library or the vendor's runtime. It is not called if the stream's earlier work has failed.
+/// Runs `function` as one operation of the stream, on a thread of the library. Later work on the stream waits for it,
+/// so it must not call this library or the vendor's runtime. It is not called if the stream's earlier work has failed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_stream_run_on_host(
     stream: *mut gpurt_stream_t,

@@ -51,8 +51,8 @@ pub unsafe extern "C" fn gpurt_memcpy_2d(
     })
 }
 
-/// Copies `layers` layers of `rows` rows of `width` bytes each. A layer pitch is the distance in bytes from the start of
-/// one layer to the start of the next. In other respects it is like `gpurt_memcpy_2d`.
+/// Copies `layers` layers of `rows` rows of `width` bytes each. A layer pitch is the distance in bytes from the start
+/// of one layer to the start of the next. In other respects it is like `gpurt_memcpy_2d`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_memcpy_3d(
     stream: *mut gpurt_stream_t,
@@ -131,7 +131,8 @@ unsafe fn copy(
                 None => operands.hold_inferred(&stream.stream, pointer),
             }?;
         }
-        // SAFETY: `operands` keeps the library's buffers alive, and the caller guarantees that any other address is valid.
+        // SAFETY: `operands` keeps the library's buffers alive, and the caller guarantees that any other address is
+        // valid.
         unsafe {
             stream.stream.copy_raw_rect((dst.cast(), dst_layout), (src.cast(), src_layout), kind)
         }

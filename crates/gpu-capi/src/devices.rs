@@ -107,8 +107,8 @@ pub unsafe extern "C" fn gpurt_device_open(
 }
 
 /// Names the backend on which a device with implicit ordering is opened if neither a selector nor GPU_RUNTIME_DEVICE
-/// names one. Opening then fails if that backend has no device. Null lets the library choose again. In a file that nvcc or
-/// hipcc compiles, this header makes the call as the program starts.
+/// names one. Opening then fails if that backend has no device. Null lets the library choose again. In a file that nvcc
+/// or hipcc compiles, this header makes the call as the program starts.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_set_default_backend(backend: *const c_char) -> gpurt_error_t {
     entry_point(|| {

@@ -30,17 +30,16 @@ pub(crate) trait Handle: Sized {
 
     /// Fails if the handle is null, has been removed, or is of another type.
     fn get(handle: *mut Self) -> Result<Arc<Self::Object>> {
-        let object =
-            LIVE.read().get(&handle.addr()).and_then(|entry| entry.object.clone().downcast().ok());
-        object.ok_or_else(|| invalid(format!("{handle:p} is not a live {}", Self::NAME)))
+        Self::find(handle)
+            .ok_or_else(|| invalid(format!("{handle:p} is not a live {}", Self::NAME)))
     }
 
-    fn is_live(handle: *mut Self) -> bool {
-        !handle.is_null()
-            && LIVE
-                .read()
-                .get(&handle.addr())
-                .is_some_and(|entry| entry.object.is::<Self::Object>())
+    /// Like [`get`](Self::get), with no error.
+    fn find(handle: *mut Self) -> Option<Arc<Self::Object>> {
+        if handle.is_null() {
+            return None;
+        }
+        LIVE.read().get(&handle.addr())?.object.clone().downcast().ok()
     }
 
     /// Returns `None` if the handle is null, or if another thread removes it during this call.

@@ -1,6 +1,7 @@
 //! The opaque C types, and the Rust object that each stands for.
 
 use std::ffi::CString;
+use std::sync::Arc;
 
 use gpu_runtime::{Device, Event, Kernel, Module, Stream};
 
@@ -26,6 +27,7 @@ pub(crate) struct DeviceObject {
     pub(crate) device: Device,
     /// The handle of the device's shared stream, kept as a number because a pointer is not `Send`.
     pub(crate) shared_stream: usize,
+    pub(crate) shared_stream_object: Arc<StreamObject>,
     /// C borrows this string and the next for as long as the device is open.
     pub(crate) name: CString,
     pub(crate) selector: CString,

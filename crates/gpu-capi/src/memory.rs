@@ -54,8 +54,9 @@ pub unsafe extern "C" fn gpurt_malloc_pitched(
     })
 }
 
-/// Makes the program's own device memory, such as from `cudaMalloc` or `clSVMAlloc`, count as the library's. Streams that
-/// use it are then ordered with each other. The program's earlier work on it must have finished, or be on the stream.
+/// Makes the program's own device memory, such as from `cudaMalloc` or `clSVMAlloc`, count as the library's. Streams
+/// that use it are then ordered with each other. The program's earlier work on it must have finished, or be on the
+/// stream.
 ///
 /// `gpurt_free` waits for the work on the memory and ends that, but does not free it. It must stay valid until then.
 #[unsafe(no_mangle)]

@@ -41,9 +41,11 @@ pub(crate) fn open(settings: Settings) -> Result<*mut gpurt_device_t> {
         is_shared: true,
         waits_for_host_memory: settings.implicit_ordering,
     };
+    let shared_stream = gpurt_stream_t::insert(&device, shared_stream);
     let object = DeviceObject {
         device: device.clone(),
-        shared_stream: gpurt_stream_t::insert(&device, shared_stream).addr(),
+        shared_stream: shared_stream.addr(),
+        shared_stream_object: gpurt_stream_t::get(shared_stream)?,
         name: to_c_string(device.info().name()),
         selector: to_c_string(device.info().selector()),
     };
@@ -51,8 +53,10 @@ pub(crate) fn open(settings: Settings) -> Result<*mut gpurt_device_t> {
 }
 
 pub(crate) fn close(handle: *mut gpurt_device_t) -> Result<()> {
-    let handle =
-        if handle == DEFAULT_DEVICE { default_if_open().unwrap_or(null_mut()) } else { handle };
+    let handle = match handle {
+        DEFAULT_DEVICE => default_if_open().map_or(null_mut(), |(handle, _)| handle),
+        _ => handle,
+    };
     let Some(device) = gpurt_device_t::remove(handle)?.map(|object| object.device.clone()) else {
         return Ok(());
     };
@@ -62,12 +66,12 @@ pub(crate) fn close(handle: *mut gpurt_device_t) -> Result<()> {
 }
 
 pub(crate) fn get_device(handle: *mut gpurt_device_t) -> Result<Arc<DeviceObject>> {
-    gpurt_device_t::get(if handle == DEFAULT_DEVICE { default()? } else { handle })
+    if handle == DEFAULT_DEVICE { default() } else { gpurt_device_t::get(handle) }
 }
 
 pub(crate) fn get_stream_object(handle: *mut gpurt_stream_t) -> Result<Arc<StreamObject>> {
     if handle == DEFAULT_STREAM {
-        return gpurt_stream_t::get(get_device(DEFAULT_DEVICE)?.shared_stream_handle());
+        return Ok(default()?.shared_stream_object.clone());
     }
     if handle == UNKNOWN_STREAM {
         return Err(invalid("the stream that was passed to gpurt_stream_of is not this library's")
@@ -127,26 +131,26 @@ pub(crate) fn selector_for(
 }
 
 /// Returns this thread's default device, and opens it if need be.
-fn default() -> Result<*mut gpurt_device_t> {
+fn default() -> Result<Arc<DeviceObject>> {
     match (default_if_open(), CHOSEN.get()) {
-        (Some(handle), _) => Ok(handle),
-        (None, (_, Some(number))) => make_number_current(number),
-        (None, (_, None)) => open_process_default(None),
+        (Some((_, object)), _) => Ok(object),
+        (None, (_, Some(number))) => gpurt_device_t::get(make_number_current(number)?),
+        (None, (_, None)) => gpurt_device_t::get(open_process_default(None)?),
     }
 }
 
 /// Returns this thread's default device, if that is open.
-fn default_if_open() -> Option<*mut gpurt_device_t> {
+fn default_if_open() -> Option<(*mut gpurt_device_t, Arc<DeviceObject>)> {
+    let find = |handle| Some((handle, gpurt_device_t::find(handle)?));
     match CHOSEN.get() {
-        (chosen, _) if gpurt_device_t::is_live(chosen) => Some(chosen),
-        (_, Some(_)) => None,
-        (_, None) => Some(PROCESS_DEFAULT.load(SeqCst)).filter(|&it| gpurt_device_t::is_live(it)),
+        (chosen, Some(_)) => find(chosen),
+        (chosen, None) => find(chosen).or_else(|| find(PROCESS_DEFAULT.load(SeqCst))),
     }
 }
 
 fn open_shared(selector: Option<&str>) -> Result<*mut gpurt_device_t> {
     let mut shared = SHARED.lock();
-    shared.retain(|&handle| gpurt_device_t::is_live(without_provenance_mut(handle)));
+    shared.retain(|&handle| gpurt_device_t::find(without_provenance_mut(handle)).is_some());
     let find = |shared: &[usize], selector: &[u8]| {
         let mut handles = shared.iter().map(|&handle| without_provenance_mut(handle));
         handles

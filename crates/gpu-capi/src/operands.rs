@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use gpu_runtime::{Error, ErrorKind, Located, Result, Stream};
+use smallvec::SmallVec;
 
 use crate::allocations::{self, Allocation};
 use crate::chunks;
@@ -14,7 +15,7 @@ use crate::handles::StreamObject;
 #[derive(Default)]
 pub(crate) struct Operands {
     /// Each with whether it was mapped.
-    held: Vec<(Arc<Allocation>, bool)>,
+    held: SmallVec<[(Arc<Allocation>, bool); 2]>,
 }
 
 impl Operands {
@@ -48,11 +49,13 @@ impl Operands {
             return Ok(None);
         };
         let was_mapped = allocation.unmap();
-        Ok(Some(&self.held.push_mut((allocation, was_mapped)).0))
+        self.held.push((allocation, was_mapped));
+        Ok(self.held.last().map(|(allocation, _)| &**allocation))
     }
 
-    /// Like [`hold`](Self::hold), for a side of a copy whose direction is inferred. It also fails for a pointer that would
-    /// be taken for host memory, but that the host cannot read. Device memory that has gone back to the driver is like that.
+    /// Like [`hold`](Self::hold), for a side of a copy whose direction is inferred. It also fails for a pointer that
+    /// would be taken for host memory, but that the host cannot read. Device memory that has gone back to the driver is
+    /// like that.
     pub(crate) fn hold_inferred(&mut self, stream: &Stream, pointer: *const c_void) -> Result<()> {
         let is_known = self.hold(pointer)?.is_some() || pointer.is_null() || is_readable(pointer);
         // SAFETY: the result is dropped at once.
@@ -110,18 +113,30 @@ impl Operands {
     }
 }
 
-/// Asks the kernel whether the host can read the byte at `pointer`, which costs about 100 ns.
+/// Asks the kernel whether the host can read the byte at `pointer`. That would add a thirtieth to a small copy, so a
+/// thread does not ask about the same page twice in a row.
 #[cfg(target_os = "linux")]
 fn is_readable(pointer: *const c_void) -> bool {
+    const SMALLEST_PAGE: usize = 4096;
     const SIGNAL_SET_BYTES: usize = 8;
     const INVALID_HOW: libc::c_int = -1;
-    let set = pointer.addr() / SIGNAL_SET_BYTES * SIGNAL_SET_BYTES;
+    thread_local! {
+        static LAST_READABLE: std::cell::Cell<Option<usize>> = const { std::cell::Cell::new(None) };
+    }
+
+    let page = pointer.addr() / SMALLEST_PAGE * SMALLEST_PAGE;
+    if LAST_READABLE.get() == Some(page) {
+        return true;
+    }
     // The kernel copies the set in before it looks at `how`, so the call fails with EFAULT or with EINVAL.
     // SAFETY: with an invalid `how` the call changes nothing, and the kernel checks the address.
     let status = unsafe {
-        libc::syscall(libc::SYS_rt_sigprocmask, INVALID_HOW, set, 0_usize, SIGNAL_SET_BYTES)
+        libc::syscall(libc::SYS_rt_sigprocmask, INVALID_HOW, page, 0_usize, SIGNAL_SET_BYTES)
     };
-    status != 0 && std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT)
+    let is_readable =
+        status != 0 && std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT);
+    LAST_READABLE.set(is_readable.then_some(page));
+    is_readable
 }
 
 #[cfg(not(target_os = "linux"))]

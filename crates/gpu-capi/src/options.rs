@@ -17,9 +17,9 @@ pub const GPURT_OPEN_NO_STAGING: c_uint = 2;
 
 /// The options of `gpurt_device_open_with`. Start from GPURT_OPTIONS_DEFAULT.
 ///
-/// A number that is zero is taken from the environment variable that its comment names, if that is set. There a size may
-/// have a unit, as in 512M or 2GiB. GPU_RUNTIME_POOL=off gives each allocation a driver allocation of its own, so that
-/// compute-sanitizer sees overruns. `gpurt_free` then waits.
+/// A number that is zero is taken from the environment variable that its comment names, if that is set. There a size
+/// may have a unit, as in 512M or 2GiB. GPU_RUNTIME_POOL=off gives each allocation a driver allocation of its own, so
+/// that compute-sanitizer sees overruns. `gpurt_free` then waits.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct gpurt_options_t {

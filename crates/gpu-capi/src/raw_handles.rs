@@ -41,8 +41,8 @@ pub unsafe extern "C" fn gpurt_raw_device(
     entry_point(|| unsafe { write_output(raw, || get_device(device)?.device.raw_device()) })
 }
 
-/// Gets the stream's `cudaStream_t`, `hipStream_t` or `cl_command_queue`. It is null on the host. With explicit ordering,
-/// submit work to it only between `gpurt_foreign_begin` and `gpurt_foreign_end`.
+/// Gets the stream's `cudaStream_t`, `hipStream_t` or `cl_command_queue`. It is null on the host. With explicit
+/// ordering, submit work to it only between `gpurt_foreign_begin` and `gpurt_foreign_end`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_raw_stream(
     stream: *mut gpurt_stream_t,
@@ -52,8 +52,8 @@ pub unsafe extern "C" fn gpurt_raw_stream(
     entry_point(|| unsafe { write_output(raw, || publish(stream)) })
 }
 
-/// Creates a stream as `gpurt_stream_create_with` does, and gives its raw handle, for a program that keeps its streams as
-/// `cudaStream_t`. Pass `gpurt_stream_of(raw)` to the functions of this library. The host has no raw streams.
+/// Creates a stream as `gpurt_stream_create_with` does, and gives its raw handle, for a program that keeps its streams
+/// as `cudaStream_t`. Pass `gpurt_stream_of(raw)` to the functions of this library. The host has no raw streams.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_raw_stream_create(
     device: *mut gpurt_device_t,
@@ -93,8 +93,8 @@ pub unsafe extern "C" fn gpurt_stream_adopt(
     })
 }
 
-/// Returns the stream whose raw handle is `raw`, or GPURT_DEFAULT_STREAM for one of the vendor's default streams. If the
-/// library has neither given out nor adopted `raw`, any call with the result returns an error.
+/// Returns the stream whose raw handle is `raw`, or GPURT_DEFAULT_STREAM for one of the vendor's default streams. If
+/// the library has neither given out nor adopted `raw`, any call with the result returns an error.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_stream_of(raw: *mut c_void) -> *mut gpurt_stream_t {
     if raw.addr() <= LAST_DEFAULT_STREAM {

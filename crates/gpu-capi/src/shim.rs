@@ -12,7 +12,7 @@ use crate::arguments::{read_optional_str, write_output};
 use crate::error_codes::{GPURT_SUCCESS, gpurt_error_name, gpurt_error_t, invalid};
 use crate::handle_table::Handle;
 use crate::handles::{gpurt_device_t, gpurt_stream_t};
-use crate::kinds::gpurt_memcpy_kind_t;
+use crate::kinds::{GPURT_DEVICE_TO_HOST, gpurt_memcpy_kind_t};
 use crate::last_error::{self, entry_point};
 use crate::{allocations, copies, foreign, open_devices, streams};
 
@@ -107,8 +107,9 @@ pub unsafe extern "C" fn gpurt_shim_memcpy(
     }
     // SAFETY: the header requires each pointer to be null or valid.
     match unsafe { copies::gpurt_memcpy(stream, dst, src, bytes, kind) } {
-        GPURT_SUCCESS => streams::gpurt_stream_synchronize(stream),
-        error => error,
+        // A copy to the host has waited already.
+        GPURT_SUCCESS if kind != GPURT_DEVICE_TO_HOST => streams::gpurt_stream_synchronize(stream),
+        status => status,
     }
 }
 

@@ -13,8 +13,9 @@ use crate::open_devices::{get_device, get_stream, get_stream_object};
 
 /// A flag for creating a stream: give it the highest priority. It has no effect on a device that has no priorities.
 pub const GPURT_STREAM_HIGH_PRIORITY: c_uint = 1;
-/// A flag for creating a stream: let its work overlap with the program's own work on other streams, in spite of implicit
-/// ordering. Work on its raw handle is still ordered with its own operations, with frees and with waits for the device.
+/// A flag for creating a stream: let its work overlap with the program's own work on other streams, in spite of
+/// implicit ordering. Work on its raw handle is still ordered with its own operations, with frees and with waits for
+/// the device.
 pub const GPURT_STREAM_NON_BLOCKING: c_uint = 2;
 
 /// Creates a stream. `flags` is zero or a combination of GPURT_STREAM_* flags.

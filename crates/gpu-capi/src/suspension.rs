@@ -26,7 +26,8 @@ pub extern "C" fn gpurt_tracking_is_suspended() -> bool {
 }
 
 /// For a replacement for `malloc` that has a switch of its own. The library calls `suspend` as a thread enters one of
-/// its functions or a foreign call, and `resume` as it leaves. The calls may nest. If either is null, there are no hooks.
+/// its functions or a foreign call, and `resume` as it leaves. The calls may nest. If either is null, there are no
+/// hooks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_tracking_set_hooks(
     suspend: Option<unsafe extern "C" fn()>,

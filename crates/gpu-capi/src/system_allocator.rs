@@ -1,8 +1,8 @@
 //! Keeps the library's own host allocations out of a program's replacement for `malloc`.
 //!
 //! Such a replacement may allocate from this library. It would then be re-entered while it holds a lock, also from the
-//! library's own threads, for which no entry point has suspended tracking. So the library calls glibc's allocator by the
-//! names that a replacement leaves alone.
+//! library's own threads, for which no entry point has suspended tracking. So the library calls glibc's allocator by
+//! the names that a replacement leaves alone.
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
 use std::alloc::{GlobalAlloc, Layout};

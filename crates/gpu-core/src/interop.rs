@@ -127,8 +127,8 @@ pub unsafe trait Interop: Send + Sync + 'static {
     }
 
     /// Describes the driver allocation that contains `address`, whoever made it. The result ends where the allocation
-    /// ends, and starts earlier if that is needed to align it to [`Memory::ALIGNMENT`]. Returns `None` if the driver does
-    /// not know the address, or cannot be asked.
+    /// ends, and starts earlier if that is needed to align it to [`Memory::ALIGNMENT`]. Returns `None` if the driver
+    /// does not know the address, or cannot be asked.
     ///
     /// # Errors
     /// [`WrongDevice`](crate::ErrorKind::WrongDevice) if it is the device memory of another device.

@@ -107,6 +107,20 @@ static void the_host_waits(void* raw) {
     OK(gpurt_free(x));
 }
 
+// `writer` is a stream of ours that fills the memory, or null for a kernel on `raw`.
+static void a_small_upload_waits_for_its_source(void* raw, gpurt_stream_t* writer, gpurt_stream_t* stream) {
+    const gpurt_memory_kind_t kinds[] = {GPURT_MEMORY_MAPPED, GPURT_MEMORY_MANAGED};
+    for (int i = 0; i < 2; i++) {
+        int *x = allocate(SHARED, GPURT_MEMORY_DEVICE), *source = allocate(SHARED, kinds[i]);
+        OK(gpurt_device_synchronize(DEVICE));
+        vendor_slow_store(raw, writer ? x + 1 : source, 7);
+        if (writer) OK(gpurt_memcpy(writer, source, x + 1, sizeof(int), GPURT_INFERRED));
+        OK(gpurt_memcpy(stream, x, source, sizeof(int), GPURT_INFERRED));
+        HOLDS(settled(x) == 7);
+        OK(gpurt_free(x) | gpurt_free(source));
+    }
+}
+
 static void a_stream_and_its_events_cover_its_raw_work(Place place) {
     int* x = allocate(SHARED, GPURT_MEMORY_MAPPED);
     gpurt_event_t* event;
@@ -177,9 +191,13 @@ static void run_on(const Place* places, int count, gpurt_stream_t* unexposed) {
         the_shared_stream_waits_for_pinned_memory(places[i].raw);
         if (vendor_is_like_cuda) a_stream_and_its_events_cover_its_raw_work(places[i]);
         copies_and_fills_are_ordered(places[i].raw, unexposed);
+        if (vendor_is_like_cuda) a_small_upload_waits_for_its_source(places[i].raw, NULL, unexposed);
         for (int j = 0; j < count; j++) {
             copies_and_fills_are_ordered(places[i].raw, places[j].stream);
             device_memory_is_reused_in_order(places[i].raw, places[j].raw, places[j].stream);
+            if (!vendor_is_like_cuda) continue;
+            a_small_upload_waits_for_its_source(places[i].raw, NULL, places[j].stream);
+            a_small_upload_waits_for_its_source(places[i].raw, unexposed, places[j].stream);
         }
     }
 }

@@ -31,7 +31,7 @@ for device in "$@"; do
     for program in api api_static options operations shim shim_cpp threads; do
         GPU_RUNTIME_DEVICE=$device "$out/$program"
     done
-    output=$(timeout 60 env GPU_RUNTIME_DEVICE="$device" LD_PRELOAD="$out/replaced_malloc.so" "$out/prints")
+    output=$(timeout 60 env GPU_RUNTIME_DEVICE="$device" LD_PRELOAD="$out/replaced_malloc.so" "$out/prints" || echo "status $?")
     [ "$output" = printed ] || { echo "under a replaced malloc, the program printed: $output" >&2 && exit 1; }
     echo "a replaced malloc: ok"
 done

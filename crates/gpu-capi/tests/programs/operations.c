@@ -1,4 +1,5 @@
-// Tests 3D, batched and peer copies, registered and managed memory, typed arguments and callbacks, on the default device.
+// Tests 3D, batched and peer copies, registered and managed memory, typed arguments and callbacks, on the default
+// device.
 #define _DEFAULT_SOURCE
 #include <gpu_runtime.h>
 #include <semaphore.h>

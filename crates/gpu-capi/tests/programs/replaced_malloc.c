@@ -1,5 +1,5 @@
-// A library to preload. It replaces malloc with one that uses shared memory, as a BLAS offloader does, and so tests that
-// runtime.h neither re-enters it nor frees memory that the C library still uses.
+// A library to preload. It replaces malloc with one that uses shared memory, as a BLAS offloader does, and so tests
+// that runtime.h neither re-enters it nor frees memory that the C library still uses.
 #define _DEFAULT_SOURCE
 #include <runtime.h>
 #include <stdio.h>
@@ -11,7 +11,8 @@ void *__libc_malloc(size_t), *__libc_realloc(void*, size_t), __libc_free(void*);
 
 enum { LARGE = 16 << 20 };
 static bool is_tracking;
-static __thread int suspensions;
+// glibc requires this model in a replacement for malloc, since reading any other kind may call malloc or free.
+static __thread int suspensions __attribute__((tls_model("initial-exec")));
 static _Atomic size_t tracked;
 
 void obj_tracker_internal_enter(void) { suspensions++; }

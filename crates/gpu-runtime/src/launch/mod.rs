@@ -65,7 +65,7 @@ impl<'a> Launch<'a> {
         for access in other_accesses {
             accesses.push(access);
         }
-        let work = Work { accesses: &accesses, hold: Some(self.code), record_event: false };
+        let work = Work { accesses: &accesses, hold: Some(self.code), ..Work::default() };
         let submitted = timeline.submit(work, |context, queue| {
             // SAFETY: the caller vouches for the kernel and its arguments, and the geometry is within the limits. The
             // submit path keeps the module loaded and the blocks from reuse until the kernel has finished.

@@ -69,10 +69,16 @@ impl Allocation {
 /// ```
 #[doc(alias("cudaPointerGetAttributes", "cuMemGetAddressRange", "hipPointerGetAttributes"))]
 pub fn allocation_at(address: usize) -> Option<Allocation> {
-    if EDITING.get() || !process::is_running() {
+    if address == 0 || !process::is_running() {
         return None;
     }
-    let entries = ENTRIES.read().unwrap_or_else(PoisonError::into_inner);
+    // The thread-local variable is read only if it must be. In a shared library, glibc 2.39 calls `free` to bring a
+    // thread's variables up to date after a `dlopen`, so a replaced `free` that reads one recurses for ever.
+    let entries = match ENTRIES.try_read() {
+        Ok(entries) => entries,
+        Err(_) if EDITING.get() => return None,
+        Err(_) => ENTRIES.read().unwrap_or_else(PoisonError::into_inner),
+    };
     let entry = entries.range(..=address).next_back()?.1;
     let size = entry.size.load(Acquire);
     let base = entry.whole.base + entry.offset.load(Relaxed);

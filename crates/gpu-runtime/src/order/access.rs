@@ -26,11 +26,15 @@ pub(crate) struct Work<'a> {
     pub(crate) hold: Option<&'a dyn Hold>,
     /// Whether to record an event straight after the operation, because the caller is sure to wait for it.
     pub(crate) record_event: bool,
+    /// Whether it is a copy from host-accessible memory. CUDA reads a small source during the call if the stream is
+    /// idle, even if the stream should first wait for the null stream. So with implicit ordering, that wait is made
+    /// explicit.
+    pub(crate) reads_host_memory: bool,
 }
 
 impl Access<'_> {
-    /// Fails if a guard or a loan conflicts with the access, as a submit would. A call that makes several submits checks
-    /// this first, so that it is never refused halfway.
+    /// Fails if a guard or a loan conflicts with the access, as a submit would. A call that makes several submits
+    /// checks this first, so that it is never refused halfway.
     pub(crate) fn check_no_host_use(&self) -> Result<()> {
         process::check()?;
         let is_open = self.tracker.lock().conflicts_with_host(&self.range, self.write);

@@ -196,8 +196,13 @@ impl Timeline {
         enqueue: impl FnOnce(&dyn Context, QueueHandle) -> Result<()>,
     ) -> Result<u64> {
         let is_fenced = self.is_fenced() && !work.accesses.is_empty();
+        let trusts_driver = !work.reads_host_memory;
         self.submit_unfenced(work, |context, queue| {
-            if is_fenced { self.enqueue_fenced(context, enqueue) } else { enqueue(context, queue) }
+            if is_fenced {
+                self.enqueue_fenced(context, trusts_driver, enqueue)
+            } else {
+                enqueue(context, queue)
+            }
         })
     }
 

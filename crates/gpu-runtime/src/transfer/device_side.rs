@@ -36,12 +36,14 @@ impl DeviceSide<'_> {
         let (dst, src) = self.direction.dst_and_src(on_device, in_slot);
         // Each piece is recorded as an access to the whole extent, so the block's tracker keeps one use, not hundreds.
         let accesses = &[self.extent.access(self.direction.writes_device())];
-        let seq =
-            timeline.submit(Work { accesses, hold: None, record_event }, |context, queue| {
+        let seq = timeline.submit(
+            Work { accesses, record_event, ..Work::default() },
+            |context, queue| {
                 // SAFETY: both ranges were checked above. The access keeps the block from reuse until the copy has
                 // finished, and the lease does the same for the slot.
                 unsafe { engine.driver.copy(context, &Transfer::linear(queue, dst, src, bytes)) }
-            })?;
+            },
+        )?;
         lease.set_last_use(seq);
         Ok(seq)
     }

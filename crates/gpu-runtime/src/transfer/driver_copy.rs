@@ -56,18 +56,23 @@ impl Transfers<'_> {
             dst_pitch: dst_strides.row,
             src_pitch: src_strides.row,
         };
-        self.timeline.submit(Work { accesses, ..Work::default() }, |context, queue| {
-            // SAFETY: passed on to the caller.
-            let enqueue = |transfer| unsafe { self.engine.driver.copy(context, &transfer) };
-            if size.is_one_row() {
-                return enqueue(Transfer::linear(queue, dst, src, size.width));
-            }
-            (0..size.layers).try_for_each(|layer| {
-                let dst = dst.advanced(layer * dst_strides.layer);
-                let src = src.advanced(layer * src_strides.layer);
-                enqueue(Transfer::pitched(queue, dst, src, rows))
-            })
-        })
+        let reads_host_memory =
+            matches!(src, Endpoint::Memory(memory, _) if memory.kind().is_host_accessible());
+        self.timeline.submit(
+            Work { accesses, reads_host_memory, ..Work::default() },
+            |context, queue| {
+                // SAFETY: passed on to the caller.
+                let enqueue = |transfer| unsafe { self.engine.driver.copy(context, &transfer) };
+                if size.is_one_row() {
+                    return enqueue(Transfer::linear(queue, dst, src, size.width));
+                }
+                (0..size.layers).try_for_each(|layer| {
+                    let dst = dst.advanced(layer * dst_strides.layer);
+                    let src = src.advanced(layer * src_strides.layer);
+                    enqueue(Transfer::pitched(queue, dst, src, rows))
+                })
+            },
+        )
     }
 
     /// Calls `submit` and waits for the stream. It waits even if `submit` fails or panics, because the driver may have

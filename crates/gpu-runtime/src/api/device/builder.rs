@@ -105,19 +105,20 @@ impl DeviceBuilder {
     }
 
     /// Sets whether the device's work is ordered with work that the runtime is not told about, such as a kernel that is
-    /// launched with `<<<…>>>`. The default is `false`, and such work then needs a [foreign call](crate::Stream::foreign).
+    /// launched with `<<<…>>>`. The default is `false`, and such work then needs a [foreign
+    /// call](crate::Stream::foreign).
     ///
-    /// The other work may be on CUDA's or HIP's null stream, on the [raw handle](crate::Stream::raw_stream) of any stream,
-    /// or on an [adopted stream](Device::adopt_stream). With this setting:
+    /// The other work may be on CUDA's or HIP's null stream, on the [raw handle](crate::Stream::raw_stream) of any
+    /// stream, or on an [adopted stream](Device::adopt_stream). With this setting:
     ///
     /// - Every copy, fill and launch runs after the work that is on those streams, and before their later work.
     /// - A dropped buffer's memory is used again only after that work. The drop still does not wait.
     /// - Guards, loans and [`Device::synchronize`] wait for that work.
-    /// - On CUDA and HIP, [`Device::stream`] is the null stream itself, and other streams are blocking streams. The device
-    ///   becomes [current](Device::make_current) on the opening thread, unless that has chosen another.
+    /// - On CUDA and HIP, [`Device::stream`] is the null stream itself, and other streams are blocking streams. The
+    ///   device becomes [current](Device::make_current) on the opening thread, unless that has chosen another.
     ///
-    /// So less work overlaps, and a [pause](crate::Stream::pause) of one stream can hold up the others. For overlap, use
-    /// [non-blocking streams](Device::new_non_blocking_stream). The setting has no effect on the host backend.
+    /// So less work overlaps, and a [pause](crate::Stream::pause) of one stream can hold up the others. For overlap,
+    /// use [non-blocking streams](Device::new_non_blocking_stream). The setting has no effect on the host backend.
     #[doc(alias("cudaStreamLegacy", "null stream", "default stream"))]
     pub fn implicit_ordering(mut self, implicit: bool) -> Self {
         self.settings.implicit_ordering = implicit;

@@ -115,7 +115,7 @@ impl Graph {
         let accesses: Vec<Access<'_>> = buffers
             .chain(variables.iter().flatten().map(|it| Extent::whole(it).access(true)))
             .collect();
-        let work = Work { accesses: &accesses, hold: Some(executable), record_event: false };
+        let work = Work { accesses: &accesses, hold: Some(executable), ..Work::default() };
         // SAFETY: each step was checked as it was recorded, and the caller of `GraphBuilder::launch` promised that
         // every replay is sound. The accesses cover the steps, and the executable is held until they have finished.
         let submitted = stream.timeline().submit(work, |context, queue| unsafe {

@@ -11,11 +11,11 @@ impl Stream {
     /// Copies `bytes` bytes between two raw addresses, and infers the direction from the addresses.
     ///
     /// An address inside one of this device's buffers refers to that buffer. On CUDA and HIP, an address may also be in
-    /// another library's memory, such as from `cudaMalloc`: see [`locate`](Self::locate). Any other address is taken to be
-    /// pageable host memory.
+    /// another library's memory, such as from `cudaMalloc`: see [`locate`](Self::locate). Any other address is taken to
+    /// be pageable host memory.
     ///
-    /// The call blocks in the same cases as [`copy`](Self::copy). It also does so if a side is another library's pinned or
-    /// managed memory, so it has always finished with host memory that is in no buffer when it returns.
+    /// The call blocks in the same cases as [`copy`](Self::copy). It also does so if a side is another library's pinned
+    /// or managed memory, so it has always finished with host memory that is in no buffer when it returns.
     ///
     /// If `kind` is given, it must agree with the addresses. Pinned, mapped and managed memory count as either host or
     /// device memory.
@@ -34,7 +34,8 @@ impl Stream {
     ///
     /// # Errors
     /// - [`InvalidValue`](ErrorKind::InvalidValue) if an address is null, or `kind` does not agree with the addresses.
-    /// - [`OutOfBounds`](ErrorKind::OutOfBounds) if a range starts in a buffer or in device memory, and runs past its end.
+    /// - [`OutOfBounds`](ErrorKind::OutOfBounds) if a range starts in a buffer or in device memory, and runs past its
+    ///   end.
     /// - [`Overlap`](ErrorKind::Overlap) if the two ranges share a byte.
     /// - [`WrongDevice`](ErrorKind::WrongDevice) if an address is in the memory of another device.
     ///
@@ -145,12 +146,12 @@ impl Stream {
         }
     }
 
-    /// Finds the memory at `address`, so that fills, launches and other calls that take views can use it. Returns `None`
-    /// for pageable host memory, and for an address that is not valid at all.
+    /// Finds the memory at `address`, so that fills, launches and other calls that take views can use it. Returns
+    /// `None` for pageable host memory, and for an address that is not valid at all.
     ///
     /// It finds this device's buffers. On CUDA and HIP it also finds whatever else the driver has allocated or pinned,
-    /// such as memory from `cudaMalloc` and a module's variables. The runtime keeps no record of the work on such memory,
-    /// so it does not order two streams that use it. For that, [`adopt`](Self::adopt) the memory.
+    /// such as memory from `cudaMalloc` and a module's variables. The runtime keeps no record of the work on such
+    /// memory, so it does not order two streams that use it. For that, [`adopt`](Self::adopt) the memory.
     ///
     /// ```
     /// # let stream = gpu_runtime::Device::open_default()?.stream();

@@ -46,8 +46,8 @@ impl ChunkSizes {
         roomy.checked_next_multiple_of(PAGE).filter(|_| self.are_shared).unwrap_or(size)
     }
 
-    /// Adjusts the size of a new `chunk` for a block of `size`, so that it fills whole pages together with `lead` unused
-    /// bytes.
+    /// Adjusts the size of a new `chunk` for a block of `size`, so that it fills whole pages together with `lead`
+    /// unused bytes.
     pub(super) fn after_lead(chunk: usize, size: usize, lead: usize) -> usize {
         if chunk - size >= lead { chunk - lead } else { chunk.saturating_add(PAGE - lead) }
     }

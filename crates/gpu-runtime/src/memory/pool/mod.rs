@@ -69,8 +69,8 @@ pub(crate) struct PoolSettings {
     /// The most device memory that the pool may hold.
     pub(crate) limit: usize,
     pub(crate) is_off: bool,
-    /// Whether no block may start where its driver allocation does. If the program passes a block's address to `cudaFree`,
-    /// that call then fails, and does not free the whole chunk.
+    /// Whether no block may start where its driver allocation does. If the program passes a block's address to
+    /// `cudaFree`, that call then fails, and does not free the whole chunk.
     pub(crate) hides_chunks: bool,
 }
 
@@ -256,7 +256,8 @@ impl Pool {
         };
         let size = size_class::of(exact).map_or(exact, |(_, size)| size);
         let mut state = self.state.lock();
-        // The CPU zeroes the other kinds of memory, so it would have to wait even for this stream's own work on a block.
+        // The CPU zeroes the other kinds of memory, so it would have to wait even for this stream's own work on a
+        // block.
         let clock = if self.kind == MemoryKind::Device { id } else { 0 };
         let fit = |size| Fit { size, largest_chunk: self.chunk_sizes.largest_for(size), clock };
         let mut find = || {
@@ -346,7 +347,8 @@ impl Pool {
         Error::new(ErrorKind::OutOfMemory, format!("the pool's limit is {}", self.limit))
     }
 
-    /// Before the pool grows for a block of `size`, frees the idle chunks that cannot serve it, if they hold much memory.
+    /// Before the pool grows for a block of `size`, frees the idle chunks that cannot serve it, if they hold much
+    /// memory.
     fn release_surplus(&self, state: &mut MutexGuard<'_, State>, size: usize) {
         // A driver's free may wait for the whole device, so it could deadlock on a pause.
         if state.heap.free_bytes() < MAX_IDLE || self.driver.is_paused() {
@@ -400,7 +402,8 @@ impl State {
         blocks.into_iter().for_each(|block| self.free(block));
     }
 
-    /// Finds a block without growing the pool, or returns `None` if growing is better. It tries the cheapest ways first.
+    /// Finds a block without growing the pool, or returns `None` if growing is better. It tries the cheapest ways
+    /// first.
     fn reuse(&mut self, fit: Fit) -> Result<Option<Cut>> {
         if let Some(cut) = self.heap.take_ready(fit) {
             return Ok(Some(cut));

@@ -29,11 +29,11 @@ impl ExposedStreams {
         drop(timelines);
     }
 
-    fn all(&self) -> Timelines {
+    fn all_but(&self, id: u64) -> Timelines {
         let is_dead = |it: &mut Arc<Timeline>| !it.is_open() && it.tail().is_finished();
         let mut list = self.0.lock();
         let dead: Timelines = list.extract_if(.., is_dead).collect();
-        let all = list.iter().cloned().collect();
+        let all = list.iter().filter(|it| it.id != id).cloned().collect();
         drop(list);
         drop(dead);
         all
@@ -121,21 +121,27 @@ impl Timeline {
     /// touches memory that foreign work can reach. This timeline must be open.
     #[inline]
     pub(crate) fn wait_for_exposed_streams(&self) -> Result<()> {
-        let Some(exposed) = &self.exposed_streams else { return Ok(()) };
+        if self.exposed_streams.is_none() {
+            return Ok(());
+        }
         self.driver.check()?;
-        exposed.all().iter().try_for_each(|timeline| {
-            timeline.count_foreign_work();
-            if timeline.id == self.id { self.drain() } else { timeline.tail().wait() }
+        if self.has_foreign_work() {
+            self.count_foreign_work();
+            self.drain()?;
+        }
+        self.other_exposed_streams().iter().try_for_each(|other| {
+            other.count_foreign_work();
+            other.tail().wait()
         })
     }
 
-    /// Submits an empty operation that writes a range as it changes hands. Foreign work on the old buffer, on any exposed
-    /// stream, then comes before all work on the next one. This must be the shared stream.
+    /// Submits an empty operation that writes a range as it changes hands. Foreign work on the old buffer, on any
+    /// exposed stream, then comes before all work on the next one. This must be the shared stream.
     pub(crate) fn fence_reuse(self: &Arc<Self>, access: Access<'_>) -> Result<()> {
         let work = Work { accesses: &[access], ..Work::default() };
         let submitted = self.submit_unfenced(work, |context, queue| {
             let others = self.other_exposed_streams();
-            self.fence(context, &others, || {
+            self.fence(context, &others, true, || {
                 // The driver orders two blocking streams only if something on the null stream comes between them.
                 if self.is_null_stream() && others.len() > 1 {
                     // SAFETY: the queue is open, and nothing uses the event.
@@ -160,30 +166,31 @@ impl Timeline {
     pub(super) fn enqueue_fenced(
         &self,
         context: &dyn Context,
+        trusts_driver: bool,
         enqueue: impl FnOnce(&dyn Context, QueueHandle) -> Result<()>,
     ) -> Result<()> {
         let mut others = self.other_exposed_streams();
         others.retain(|other| other.kind != QueueKind::NonBlocking);
-        self.fence(context, &others, || enqueue(context, self.queue))
+        self.fence(context, &others, trusts_driver, || enqueue(context, self.queue))
     }
 
     fn other_exposed_streams(&self) -> Timelines {
-        let mut all = self.exposed_streams.as_ref().map(|it| it.all()).unwrap_or_default();
-        all.retain(|other| other.id != self.id);
-        all
+        self.exposed_streams.as_ref().map(|it| it.all_but(self.id)).unwrap_or_default()
     }
 
     /// Makes this queue wait for `others`, calls `enqueue`, and makes them wait for this queue. The caller holds this
-    /// timeline's submit lock.
+    /// timeline's submit lock. Unless `trusts_driver` is set, the first waits are made even where the driver implies
+    /// them.
     fn fence(
         &self,
         context: &dyn Context,
         others: &[Arc<Self>],
+        trusts_driver: bool,
         enqueue: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let unordered =
-            || others.iter().filter(|other| !other.is_open() || !self.driver_orders(other));
-        for other in unordered() {
+        for other in
+            others.iter().filter(|it| !(trusts_driver && it.is_open() && self.driver_orders(it)))
+        {
             // SAFETY: both queues are open.
             let chained =
                 other.while_open(|| unsafe { chain(context, other.queue, self.queue) })?;
@@ -197,7 +204,7 @@ impl Timeline {
             }
         }
         enqueue()?;
-        for other in unordered() {
+        for other in others.iter().filter(|it| !self.driver_orders(it)) {
             // SAFETY: both queues are open.
             other.while_open(|| unsafe { chain(context, self.queue, other.queue) })?;
         }
