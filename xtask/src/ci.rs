@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{BENCH, api, compat, examples, install, layers, vendors};
+use crate::{BENCH, api, c_library, compat, examples, layers, vendors};
 
 const BACKENDS: [&str; 4] = ["host", "cuda", "hip", "opencl"];
 
@@ -36,8 +36,8 @@ pub enum Step {
     Compat,
     /// The ways in which a project outside this repository gets the C library
     Cmake,
-    // This step comes last because it sets `RUSTC_BOOTSTRAP`. That reruns the build script of `proc-macro2`, so the next
-    // step would rebuild every procedural macro, and every crate that uses one.
+    // This step comes last because it sets `RUSTC_BOOTSTRAP`. That reruns the build script of `proc-macro2`, so the
+    // next step would rebuild every procedural macro, and every crate that uses one.
     /// The public Rust and C interfaces, against their snapshots
     Api,
 }
@@ -54,7 +54,7 @@ pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
             Step::Test => test(sh),
             Step::Vendors => vendors::run(sh),
             Step::Binary => binary(sh),
-            Step::C => c_library(sh),
+            Step::C => c_library::run(sh),
             Step::Examples => examples::run(sh),
             Step::Compat => compat::run(sh),
             Step::Cmake => crate::consumer::run(sh),
@@ -136,23 +136,8 @@ fn conformance_modules(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-fn c_library(sh: &Shell) -> Result<()> {
-    build(sh)?;
-    let folder = sh.create_temp_dir()?;
-    let prefix = folder.path();
-    install::lay_out(sh, &crate::target_folder(sh).join("debug"), prefix)?;
-    let page = sh.read_file("docs/c-api.md")?;
-    sh.write_file(
-        prefix.join("manual.c"),
-        page.split("```").find_map(|it| it.strip_prefix("c\n")).unwrap_or_default(),
-    )?;
-    cmd!(sh, "cc -Wall -Werror {prefix}/manual.c -I{prefix}/include/gpu-runtime {prefix}/lib/libgpu_runtime.a -lm -o {prefix}/manual").run()?;
-    sh.cmd(prefix.join("manual")).run()?;
-    Ok(cmd!(sh, "crates/gpu-capi/tests/programs/check.sh {prefix} host opencl").run()?)
-}
-
 fn binary(sh: &Shell) -> Result<()> {
-    build(sh)?;
+    build_command(sh).run()?;
     let needed = cmd!(sh, "readelf --dynamic target/debug/gpu-runtime target/debug/libgpu_capi.so")
         .read()?;
     for driver in ["libcuda", "libnvrtc", "libamdhip64", "libhiprtc", "libOpenCL"] {
@@ -165,10 +150,6 @@ fn binary(sh: &Shell) -> Result<()> {
             .run()?;
     }
     Ok(())
-}
-
-fn build(sh: &Shell) -> Result<()> {
-    Ok(build_command(sh).run()?)
 }
 
 /// Naming a test gives each crate the features that `cargo test` does, which has built them, and so every backend.

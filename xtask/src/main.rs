@@ -3,6 +3,7 @@
 mod api;
 mod artifacts;
 mod bundle;
+mod c_library;
 mod ci;
 mod compat;
 mod consumer;

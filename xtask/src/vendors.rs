@@ -8,7 +8,7 @@ use std::thread;
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::artifacts;
+use crate::{artifacts, c_library};
 
 pub const HIP_FIXTURE: &str = "tests/fixtures/hip_on_cuda.c";
 const FAKE_CUDA: &str = "tests/fixtures/fake_cuda.c";
@@ -17,6 +17,11 @@ const FAKE_CUDA: &str = "tests/fixtures/fake_cuda.c";
 const ROCM: &str = "hip-runtime-amd=6.3.3";
 const INTEL_OPENCL: &str = "intel-opencl-rt=2026.2.0";
 const POCL: &str = "pocl-cpu=7.1";
+const NVCC: [&str; 2] = ["cuda-nvcc-impl=13.0", "cuda-version=13.0"];
+
+const C_HEADERS: &str = "crates/gpu-capi/include";
+/// It uses the C++ header beside its own kernels, and is both CUDA and HIP.
+const KERNELS: &str = "crates/gpu-capi/tests/cpp/kernels.cu";
 
 /// Each major release of NVRTC, its package on PyPI, and the folder in the package that `CUDA_PATH` would name.
 const NVRTC: [(&str, &str, &str); 3] = [
@@ -54,13 +59,14 @@ impl Tests {
 type Check = fn(&Shell, &Tests) -> Result<()>;
 
 /// The checks and their names. The longest come first, so that the threads finish at about the same time.
-const CHECKS: [(&str, Check); 8] = [
+const CHECKS: [(&str, Check); 9] = [
     ("Oclgrind", oclgrind),
     ("Intel's OpenCL", |sh, tests| suite_on_platform(sh, tests, "intel-opencl", INTEL_OPENCL)),
     ("PoCL 7", |sh, tests| suite_on_platform(sh, tests, "pocl-7", POCL)),
     ("ROCm 6", rocm),
     ("ROCm 5", rocm_5),
     ("NVRTC", nvrtc),
+    ("nvcc", |sh, _| nvcc(sh)),
     ("HIP's headers", |sh, _| hip_headers(sh)),
     ("HIP's waits", hip_waits),
 ];
@@ -129,25 +135,65 @@ fn oclgrind(sh: &Shell, tests: &Tests) -> Result<()> {
     Ok(())
 }
 
-/// Checks the HIP fixture's definitions against AMD's declarations. The headers are unpacked rather than
-/// installed, which would bring a HIP runtime onto the machine.
+/// Checks the HIP fixture's definitions against AMD's declarations, and the C++ header with Clang in HIP mode, which is
+/// what hipcc runs. The headers are unpacked rather than installed, which would bring a HIP runtime onto the machine.
 fn hip_headers(sh: &Shell) -> Result<()> {
     let folder = sh.create_temp_dir()?;
     let root = folder.path();
     unpack(sh, &["libamdhip64-dev"], root)?;
     let flags = ["-std=gnu11", "-Wall", "-Werror", "-DREAL_HEADERS", "-D__HIP_PLATFORM_AMD__"];
-    Ok(cmd!(sh, "cc -fsyntax-only {flags...} -isystem {root}/usr/include {HIP_FIXTURE}").run()?)
+    cmd!(sh, "cc -fsyntax-only {flags...} -isystem {root}/usr/include {HIP_FIXTURE}").run()?;
+    let hip = [
+        "-x",
+        "hip",
+        "--offload-arch=gfx90a",
+        "-nogpulib",
+        "-std=c++17",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+    ];
+    Ok(cmd!(sh, "clang++ -fsyntax-only {hip...} --rocm-path={root}/usr -I{C_HEADERS} {KERNELS}")
+        .run()?)
+}
+
+/// Compiles the CUDA sources that only a GPU host can run, and the docs' CUDA examples.
+fn nvcc(sh: &Shell) -> Result<()> {
+    let root = install(sh, "nvcc", &NVCC)?;
+    let folder = sh.create_temp_dir()?;
+    let scratch = folder.path();
+    let mut sources: Vec<PathBuf> = [
+        KERNELS,
+        "crates/gpu-capi/tests/beside/vendor_cuda.cu",
+        "crates/gpu-capi/tests/beside/overrun.cu",
+        "crates/gpu-bench/c_library.cu",
+    ]
+    .map(PathBuf::from)
+    .into();
+    for (index, example) in c_library::examples(sh, "cuda")?.iter().enumerate() {
+        sh.write_file(sources.push_mut(scratch.join(format!("example{index}.cu"))), example)?;
+    }
+    let flags = ["-std=c++17", "-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"];
+    Ok(cmd!(sh, "{root}/bin/nvcc {flags...} -I{C_HEADERS} -c {sources...} -odir {scratch}")
+        .run()?)
+}
+
+/// Builds the fake CUDA driver in `folder`, and over it the HIP fixture, which reports that major version of ROCm.
+pub fn build_fake_drivers(sh: &Shell, folder: &Path, rocm: u32) -> Result<()> {
+    let version = format!("-DROCM_MAJOR={rocm}");
+    // The fixture takes the newest library name, so that a machine's own ROCm is not preferred.
+    for (name, source) in [("libamdhip64.so.7", HIP_FIXTURE), ("libcuda.so.1", FAKE_CUDA)] {
+        cmd!(sh, "cc -std=gnu11 -O2 -shared -fPIC -pthread {version} {source} -o {folder}/{name}")
+            .run()?;
+    }
+    Ok(())
 }
 
 /// The suite's cases on waiting need no kernel, so they run on HIP over the fixture and the fake CUDA driver.
 fn hip_waits(sh: &Shell, tests: &Tests) -> Result<()> {
     let folder = sh.create_temp_dir()?;
     let libraries = folder.path();
-    // The fixture takes the newest library name, so that a machine's own ROCm is not preferred.
-    for (name, source) in [("libamdhip64.so.7", HIP_FIXTURE), ("libcuda.so.1", FAKE_CUDA)] {
-        cmd!(sh, "cc -std=gnu11 -O2 -shared -fPIC -pthread {source} -o {libraries}/{name}")
-            .run()?;
-    }
+    build_fake_drivers(sh, libraries, 6)?;
     Ok(sh
         .cmd(&tests.conformance)
         .arg("hip::waits::")
