@@ -3,8 +3,8 @@
 // The device has implicit ordering (see gpurt_device_open_with). Its backend is that of the device that the environment
 // variable GPU_RUNTIME_DEVICE names. If that is not set, the backend is:
 //
-// - CUDA, if USE_CUDA is defined and the program links the CUDA runtime;
 // - OpenCL, if USE_OPENCL is defined;
+// - CUDA, if the program links the CUDA runtime. Without USE_CUDA, that holds only if there is a CUDA device;
 // - otherwise that of the best device.
 //
 // The program may replace malloc with one that calls runtime_malloc_shared. If it defines obj_tracker_internal_enter
@@ -15,16 +15,14 @@
 #include "gpu_runtime.h"
 
 #if defined(USE_CUDA) && USE_CUDA + 0
-#define GPURT_SHIM_BACKEND (gpurt_weak_cudaGetLastError ? "cuda" : NULL)
-#define GPURT_SHIM_CUDA_CODES (gpurt_weak_cudaGetErrorName != NULL)
+#define GPURT_SHIM_USES_CUDA (gpurt_weak_cudaGetErrorName != NULL)
 #if __has_include(<cuda_runtime.h>)
 #include <cuda.h>
 #include <cuda_runtime.h>
 #endif
 
 #elif defined(USE_OPENCL) && USE_OPENCL + 0 && __has_include(<CL/cl.h>)
-#define GPURT_SHIM_BACKEND "opencl"
-#define GPURT_SHIM_CUDA_CODES false
+#define GPURT_SHIM_USES_CUDA false
 #define GPURT_SHIM_OPENCL
 #include <CL/cl.h>
 // The device's context and its shared queue. They are null before runtime_init, after runtime_fini, and on another
@@ -33,8 +31,7 @@ __attribute__((weak)) cl_context opencl_ctx;
 __attribute__((weak)) cl_command_queue opencl_cmd_queue;
 
 #else
-#define GPURT_SHIM_BACKEND NULL
-#define GPURT_SHIM_CUDA_CODES false
+#define GPURT_SHIM_USES_CUDA false
 #endif
 
 GPURT_WEAK(void, obj_tracker_internal_enter, (void));
@@ -61,7 +58,7 @@ static inline bool runtime_is_error(runtime_error_t error) { return error != RUN
 // The functions on errors also take the vendor's codes. A negative code is OpenCL's. With USE_CUDA, a code that this
 // library has not returned is the CUDA runtime's.
 static inline bool gpurt_shim_is_cuda_code(runtime_error_t error) {
-    return GPURT_SHIM_CUDA_CODES && error > 0 && !gpurt_shim_has_returned(error);
+    return GPURT_SHIM_USES_CUDA && error > 0 && !gpurt_shim_has_returned(error);
 }
 static inline const char* runtime_error_name(runtime_error_t error) {
     if (error < 0) return gpurt_shim_opencl_error_name(error);
@@ -99,8 +96,14 @@ static inline runtime_error_t runtime_init(runtime_init_info_t info) {
     if (gpurt_weak_obj_tracker_internal_enter) {
         gpurt_tracking_set_hooks(gpurt_weak_obj_tracker_internal_enter, gpurt_weak_obj_tracker_internal_leave);
     }
-    error = gpurt_shim_init_on(GPURT_SHIM_BACKEND, info.platform, info.device);
-#ifdef GPURT_SHIM_OPENCL
+#ifndef GPURT_SHIM_OPENCL
+    // Naming the backend also keeps the library from loading another vendor's runtime to look for devices.
+    error = gpurt_shim_init_on(gpurt_weak_cudaGetLastError ? "cuda" : NULL, info.platform, info.device);
+    if (error && gpurt_weak_cudaGetLastError && !GPURT_SHIM_USES_CUDA) {
+        error = gpurt_shim_init(info.platform, info.device);
+    }
+#else
+    error = gpurt_shim_init_on("opencl", info.platform, info.device);
     if (!error && gpurt_shim_backend_is("opencl")) {
         void *context = NULL, *queue = NULL;
         error = gpurt_raw_context(gpurt_shim_device(), &context);

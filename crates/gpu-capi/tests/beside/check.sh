@@ -29,6 +29,10 @@ done
 
 unset GPU_RUNTIME_DEVICE
 "$out/switches"
+if [ "$vendor" != opencl ]; then
+    # HIP would otherwise be preferred.
+    [ "$("$out/pointers" selector)" = cuda:0 ] || { echo "a program that links CUDA got another device" >&2 && exit 1; }
+fi
 if output=$("$out/switches" domain 2>&1) || [[ $output != domain:*@(cudaErrorInvalidConfiguration|CL_INVALID_BUFFER_SIZE)* ]]; then
     echo "runtime_fatal_errmsg did not exit and name the vendor's code: $output" >&2 && exit 1
 fi

@@ -120,6 +120,11 @@ int main(int count, char** arguments) {
     OK(runtime_init(RUNTIME_INIT_INFO_DEFAULT));
     OK(gpurt_raw_context(runtime_device(), &context) | gpurt_raw_device(runtime_device(), &raw_device));
     vendor_open(context, raw_device);
+    if (count > 1 && !strcmp(arguments[1], "selector")) {
+        const char* selector;
+        OK(gpurt_device_selector(runtime_device(), &selector));
+        return puts(selector) < 0;
+    }
     if (count > 1 && !strcmp(arguments[1], "refused")) {
         call_kernel(vendor_bad_launch());
         return 0;

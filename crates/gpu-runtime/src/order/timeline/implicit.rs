@@ -47,6 +47,9 @@ impl Timeline {
         let Some(null) = driver.call(|context| Ok(context.default_queue()))? else {
             return Self::open_implicit(driver, Priority::Normal, &exposed);
         };
+        // HIP sets a device up at its first use, and starts threads then. That belongs to opening the device, which is
+        // before a program replaces `malloc` with one that allocates from it.
+        driver.call(|context| context.memory_info())?;
         let timeline = Self::new(driver, null, QueueKind::Null, Some(&exposed));
         timeline.expose();
         Ok(timeline)
