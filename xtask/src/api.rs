@@ -34,7 +34,17 @@ pub fn run(sh: &Shell) -> Result<()> {
         sh.read_file("crates/gpu-capi/include/gpu_runtime.h")?,
         sh.read_file("crates/gpu-capi/include/runtime.h")?,
     ];
-    compare(sh, "c", declarations(&headers.concat()))
+    let mut public = declarations(&headers.concat());
+    public.retain(|declaration| !is_header_helper(declaration));
+    compare(sh, "c", public)
+}
+
+/// Returns whether only the headers' own inline code uses the declaration. That is compiled into programs, so it may
+/// change.
+fn is_header_helper(declaration: &str) -> bool {
+    let is_inline = declaration.starts_with("static inline");
+    ["GPURT_WEAK", "GPURT_SHIM_", "GPU_RUNTIME_VENDOR_H"].iter().any(|it| declaration.contains(it))
+        || (is_inline && declaration.contains(" gpurt_shim_"))
 }
 
 fn compare(sh: &Shell, name: &str, now: BTreeSet<String>) -> Result<()> {
@@ -84,6 +94,7 @@ fn declarations(headers: &str) -> BTreeSet<String> {
         if is_body
             || line.is_empty()
             || line.starts_with("extern")
+            || line.starts_with("__attribute__((constructor")
             || (line.starts_with('#') && !line.starts_with("#define"))
         {
             continue;

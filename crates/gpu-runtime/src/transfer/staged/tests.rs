@@ -8,7 +8,7 @@ use gpu_core::{Backend, Error, ErrorKind, Priority};
 use super::*;
 use crate::compiler::KernelCache;
 use crate::driver::{Driver, Routines};
-use crate::memory::{Extent, Pools, ScratchSource};
+use crate::memory::{Extent, PoolSettings, Pools, ScratchSource};
 use crate::transfer::plan::staging;
 use crate::transfer::{TransferEngine, TransferSettings, Transfers};
 
@@ -50,7 +50,10 @@ fn with_device_memory(bytes: usize, test: impl Fn(Transfers<'_>, Extent<'_>)) {
         let routines = Routines { allocator: context.clone(), copier: None, context };
         let driver = Arc::new(Driver::new("host", None, properties, routines));
         let timeline = Timeline::open(&driver, Priority::Normal, None).unwrap();
-        let pools = Pools::new(&driver, usize::MAX);
+        let pools = Pools::new(
+            &driver,
+            PoolSettings { limit: usize::MAX, is_off: false, hides_chunks: false },
+        );
         let cache = pools.device().new_stream_cache(&timeline);
         let settings =
             TransferSettings { staging_limit: Some(staging_limit), ..Default::default() };
