@@ -12,7 +12,9 @@ void *__libc_malloc(size_t), *__libc_realloc(void*, size_t), __libc_free(void*);
 enum { LARGE = 16 << 20 };
 static bool is_tracking;
 // glibc requires this model in a replacement for malloc, since reading any other kind may call malloc or free.
-static __thread int suspensions __attribute__((tls_model("initial-exec")));
+#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+static THREAD_LOCAL int suspensions;
+static THREAD_LOCAL bool is_main_thread;
 static _Atomic size_t tracked;
 
 void obj_tracker_internal_enter(void) { suspensions++; }
@@ -28,6 +30,8 @@ void* malloc(size_t bytes) {
     void* memory;
     if (!is_tracking || suspensions || !bytes) return __libc_malloc(bytes);
     require(!gpurt_tracking_is_suspended(), "the library called malloc without suspending the tracker\n");
+    // An OpenCL driver's thread that allocated shared memory would wait for itself to map it.
+    if (!is_main_thread) return __libc_malloc(bytes);
     require(!runtime_malloc_shared(&memory, bytes), "runtime_malloc_shared failed\n");
     tracked++;
     return memory;
@@ -53,7 +57,7 @@ __attribute__((constructor)) static void start(void) {
     // A compiler that the driver starts must not load this library too.
     unsetenv("LD_PRELOAD");
     runtime_fatal_errmsg(runtime_init(RUNTIME_INIT_INFO_DEFAULT), "runtime_init");
-    is_tracking = true;
+    is_tracking = is_main_thread = true;
     setvbuf(stdout, malloc(BUFSIZ), _IOFBF, BUFSIZ);
 
     // A large copy starts the library's own threads.
