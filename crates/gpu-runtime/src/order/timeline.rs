@@ -3,14 +3,16 @@
 //! `docs/architecture.md` gives the order in which locks are taken. Asking another timeline for an event never takes
 //! that timeline's submit lock, so two streams cannot deadlock each other.
 
+mod events;
 mod implicit;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gpu_core::{Context, Error, ErrorKind, EventKind, Priority, QueueHandle, Result};
+use gpu_core::{Context, Error, ErrorKind, Priority, QueueHandle, Result};
 use smallvec::SmallVec;
 
+use self::events::Events;
 pub(crate) use self::implicit::ExposedStreams;
 use super::held::Held;
 use super::{Access, AccessTracker, Clock, RecordedEvent, SweepSchedule, Watcher, Work, in_use};
@@ -21,9 +23,6 @@ use crate::platform::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 
 /// Once a timeline has this many events or held resources, adding one first polls for finished work.
 const POLL_AFTER: usize = 32;
-/// Once this many events are unfinished, every second one is dropped unless the user holds it. A later event serves in
-/// its place.
-const MAX_EVENTS: usize = 256;
 /// A timeline that has waited for fewer others than this does not sweep the finished ones out of its list.
 const MIN_WAITS_TO_SWEEP: usize = 4;
 
@@ -79,12 +78,6 @@ struct Submitting {
     waited_for: BTreeMap<u64, SyncPoint>,
     waited_for_sweeps: SweepSchedule,
     held: Held,
-}
-
-#[derive(Default)]
-struct Events {
-    unfinished: VecDeque<Arc<RecordedEvent>>,
-    sweeps: SweepSchedule,
 }
 
 /// One operation of a timeline, which can be polled or waited for.
@@ -306,95 +299,6 @@ impl Timeline {
         Ok(())
     }
 
-    /// Records an event as an operation of its own.
-    pub(crate) fn record(self: &Arc<Self>, kind: EventKind) -> Result<Arc<RecordedEvent>> {
-        process::check()?;
-        let _state = self.submitting.lock();
-        let mut events = self.events.lock();
-        self.check_open()?;
-        let seq = self.submitted.load(Relaxed) + 1;
-        // SAFETY: the lock keeps the queue open, and the event is itself operation `seq`.
-        let event = unsafe { RecordedEvent::record(&self.driver, self.queue, seq, kind) }?;
-        self.submitted.store(seq, Release);
-        self.add_event(&mut events, event.clone());
-        Ok(event)
-    }
-
-    /// Returns the earliest event after operation `seq`, and records one if there is none. It returns `None` if the
-    /// operation is known to have finished.
-    pub(crate) fn event_after(&self, seq: u64) -> Result<Option<Arc<RecordedEvent>>> {
-        self.driver.check()?;
-        let mut events = self.events.lock();
-        if self.finished.load(Acquire) >= seq {
-            return Ok(None);
-        }
-        let first_after = events.unfinished.partition_point(|event| event.seq < seq);
-        if let Some(event) = events.unfinished.get(first_after) {
-            return Ok(Some(event.clone()));
-        }
-        if !self.is_open() {
-            return Err(Error::new(
-                ErrorKind::Driver,
-                "a stream failed as it was dropped, with work unfinished",
-            ));
-        }
-        // SAFETY: the lock keeps the queue open, and `submitted` counts an operation only once it is enqueued.
-        let event = unsafe {
-            RecordedEvent::record(
-                &self.driver,
-                self.queue,
-                self.submitted.load(Acquire),
-                EventKind::Plain,
-            )
-        }?;
-        self.add_event(&mut events, event.clone());
-        Ok(Some(event))
-    }
-
-    fn add_event(&self, events: &mut Events, event: Arc<RecordedEvent>) {
-        let list = &mut events.unfinished;
-        while list.len() >= POLL_AFTER && list[0].query().unwrap_or(false) {
-            self.raise_finished(list[0].seq);
-            list.pop_front();
-        }
-        if events.sweeps.is_due(list.len(), MAX_EVENTS) {
-            let mut is_even = false;
-            list.retain(|event| {
-                is_even = !is_even;
-                is_even || event.is_awaitable()
-            });
-            events.sweeps.swept(list.len());
-        }
-        list.push_back(event);
-        self.has_events.store(true, Relaxed);
-    }
-
-    /// The earliest unfinished event before operation `seq` that the user could still await.
-    pub(super) fn first_awaitable_before(&self, seq: u64) -> Option<Arc<RecordedEvent>> {
-        let events = self.events.lock();
-        let finished = self.finished.load(Acquire);
-        let mut earlier = events.unfinished.iter().take_while(|event| event.seq < seq);
-        earlier.find(|event| event.seq > finished && event.is_awaitable()).cloned()
-    }
-
-    pub(crate) fn poll(&self, event: &RecordedEvent) -> Result<bool> {
-        event.query().inspect(|&done| self.advance(if done { event.seq } else { 0 }))
-    }
-
-    fn poll_oldest(&self) -> Result<bool> {
-        let oldest = self.events.lock().unfinished.front().cloned();
-        oldest.map_or(Ok(true), |event| self.poll(&event))
-    }
-
-    pub(crate) fn wait(&self, event: &RecordedEvent) -> Result<()> {
-        event.wait().map(|()| self.advance(event.seq))
-    }
-
-    /// Waits without keeping a CPU busy.
-    pub(crate) fn sleep(&self, event: &RecordedEvent) -> Result<()> {
-        event.sleep().map(|()| self.advance(event.seq))
-    }
-
     /// Waits for all the work submitted so far, and releases what it held.
     pub(crate) fn synchronize(&self) -> Result<()> {
         self.driver.check()?;
@@ -416,23 +320,6 @@ impl Timeline {
             self.advance(tail);
         }
         Ok(())
-    }
-
-    /// Returns whether `finished` changed. It avoids `fetch_max`, whose ordering ThreadSanitizer cannot see.
-    fn raise_finished(&self, seq: u64) -> bool {
-        self.finished.fetch_update(Release, Relaxed, |known| (known < seq).then_some(seq)).is_ok()
-    }
-
-    /// Notes that the operations up to `seq` have finished, and releases their events.
-    fn advance(&self, seq: u64) {
-        if self.raise_finished(seq) && self.has_events.load(Relaxed) {
-            let mut events = self.events.lock();
-            let done = events.unfinished.partition_point(|event| event.seq <= seq);
-            let done: SmallVec<[_; 4]> = events.unfinished.drain(..done).collect();
-            self.has_events.store(!events.unfinished.is_empty(), Relaxed);
-            drop(events);
-            drop(done);
-        }
     }
 
     /// Releases the modules and graphs of finished work. The driver may block in that, so no lock is held meanwhile.
