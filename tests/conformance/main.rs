@@ -38,6 +38,7 @@ mod shared;
 mod stored;
 mod streams;
 mod transfers;
+mod unpooled;
 mod user_traits;
 mod waits;
 
@@ -76,6 +77,7 @@ fn main() -> ExitCode {
         mirrors::CASES,
         foreign::CASES,
         implicit::CASES,
+        unpooled::CASES,
         blas::CASES,
         quirks::CASES,
         features::CASES,

@@ -29,6 +29,8 @@ pub fn run_if_child() {
             "exit-in-endless-host-function" => leave_an_endless_host_function_for_exit(selector),
             #[cfg(target_os = "linux")]
             "copy-workers" => watch_the_copy_workers(selector),
+            "drop-in-callback" => crate::unpooled::drop_in_a_callback(selector),
+            "random-programs" => crate::unpooled::run_random_programs(selector),
             "fault" => crate::hazards::fault_a_kernel(selector),
             "or-exit" => drop(too_much(selector).or_exit("my domain")),
             "check" => drop(gpu_runtime::check!(
@@ -49,7 +51,11 @@ pub fn child(target: &Target, scenario: &str) -> process::Command {
 }
 
 pub fn assert_silent_success(target: &Target, scenario: &str) {
-    let output = child(target, scenario).output().unwrap();
+    assert_prints_done(&mut child(target, scenario));
+}
+
+pub fn assert_prints_done(child: &mut process::Command) {
+    let output = child.output().unwrap();
     let printed =
         (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert_eq!((output.status.code(), &*printed.0, &*printed.1), (Some(0), "done\n", ""));

@@ -4,6 +4,7 @@
 //! A sleep in the driver cannot be interrupted. If the thread slept until a late event, a task that was then added for
 //! an earlier event would run late. So on its way the thread wakes at every event that the user still holds.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -17,6 +18,8 @@ use crate::platform::sync::{Condvar, Mutex, MutexGuard, thread};
 
 /// How long a thread with no task waits for one before it exits.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(200);
+
+thread_local!(static IS_WATCHER: Cell<bool> = const { Cell::new(false) });
 
 pub(crate) type Action = Box<dyn FnOnce(Result<()>) + Send>;
 
@@ -104,6 +107,11 @@ impl Wait {
 }
 
 impl Watcher {
+    /// Whether the calling thread is a watcher's. A stream may be waiting for that thread's next task.
+    pub(crate) fn is_current_thread() -> bool {
+        IS_WATCHER.get()
+    }
+
     /// On an error it returns the task, so that the caller can drop it when it holds no lock.
     pub(crate) fn add(&self, task: Task) -> Result<(), (Error, Task)> {
         let mut state = self.0.state.lock();
@@ -132,6 +140,7 @@ impl Watcher {
 
 impl Queue {
     fn serve(&self) {
+        IS_WATCHER.set(true);
         let mut state = self.state.lock();
         loop {
             self.added.wait_while_for(&mut state, |state| state.tasks.is_empty(), IDLE_TIMEOUT);

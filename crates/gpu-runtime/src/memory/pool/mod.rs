@@ -23,7 +23,7 @@ use self::heap::{Fit, Heap};
 pub(crate) use self::stream_cache::StreamCache;
 use super::block::{Block, BlockBox, Origin};
 use crate::driver::Driver;
-use crate::order::{Clock, SyncPoint, Timeline};
+use crate::order::{Clock, SyncPoint, Timeline, Watcher};
 use crate::platform::sync::{Mutex, MutexGuard};
 
 /// The pool prefers growing to making one stream wait for another. It stops doing so once the free memory that other
@@ -211,9 +211,10 @@ impl Pool {
             Some(block) => state.free(block),
             None => _ = state.caches.insert(cache.timeline_id, cache.clone()),
         }
-        // A trim could deadlock on a pause. The next free after the pause releases this block too.
+        // A trim could deadlock during a pause, or on a watcher's thread. A later free then releases this block too.
         if self.is_off
             && !self.driver.is_paused()
+            && !Watcher::is_current_thread()
             && let Err(error) = self.trim_locked(&mut state)
         {
             self.driver.defer(error);
