@@ -23,7 +23,7 @@ fn a_callback_that_drops_a_buffer_does_not_wait(target: &Target) -> Result<(), S
 
 /// The buffer's last work is behind a host function, which waits for the callback.
 pub fn drop_in_a_callback(selector: &str) {
-    let device = Device::open(selector).unwrap();
+    let device = Device::builder().select(selector).pool_limit(150).open().unwrap();
     let (busy, idle) = (device.new_stream().unwrap(), device.new_stream().unwrap());
     let mut buffer = busy.zeros::<u8>(100).unwrap();
     let (dropped, has_dropped) = channel();
@@ -39,8 +39,9 @@ pub fn drop_in_a_callback(selector: &str) {
     busy.synchronize().unwrap();
     assert!(device.take_error().is_none());
 
-    drop(busy.alloc::<u8>(1).unwrap());
-    assert_eq!(device.pool_stats().unwrap().reserved(), 0, "the next free releases both");
+    // This fits under the limit only once the first buffer's memory has been released.
+    drop(busy.alloc::<u8>(120).unwrap());
+    assert_eq!(device.pool_stats().unwrap().reserved(), 0);
 }
 
 fn random_programs_match_a_sequential_model(target: &Target) -> Result<(), Skip> {

@@ -262,15 +262,16 @@ impl Pool {
         let clock = if self.kind == MemoryKind::Device { id } else { 0 };
         let fit = |size| Fit { size, largest_chunk: self.chunk_sizes.largest_for(size), clock };
         let mut find = || {
-            if self.is_off {
-                return self.grow(&mut state, bytes, bytes);
-            }
-            if let Some(cut) = state.reuse(fit(size))? {
+            let (grown, least) = if self.is_off {
+                (self.grow(&mut state, bytes, bytes), bytes)
+            } else if let Some(cut) = state.reuse(fit(size))? {
                 return Ok(cut);
-            }
-            match self.grow_with_room(&mut state, size) {
+            } else {
+                (self.grow_with_room(&mut state, size), exact)
+            };
+            match grown {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                    self.find_when_short(pools, &mut state, fit(exact))
+                    self.find_when_short(pools, &mut state, fit(least))
                 }
                 outcome => outcome,
             }
