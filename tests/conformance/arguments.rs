@@ -80,6 +80,8 @@ struct Complex {
 }
 
 pub const CASES: &[Case] = cases![
+    a_bool_and_a_size_t_are_arguments,
+    a_raw_address_is_checked_and_ordered_as_a_view_is,
     half_is_told_from_bfloat16,
     cudas_small_floats_take_only_their_own_format_or_bits,
     a_vector_refuses_floats_of_another_format,
@@ -285,5 +287,68 @@ fn a_buffer_is_no_pipe(target: &Target) -> Result<(), Skip> {
         .option("-cl-std=CL2.0");
     let module = device.compile(source).map_err(|_| Skip("the platform has no pipes"))?;
     assert_refuses::<i32>(&device, &module.kernel("k").unwrap(), "pipe");
+    Ok(())
+}
+
+fn a_bool_and_a_size_t_are_arguments(target: &Target) {
+    let device = target.open();
+    let stream = device.stream();
+    let source = "#include <stddef.h>
+        KERNEL void k(const bool negate, size_t n, ptrdiff_t step, GLOBAL i64* out) { *out = negate ? -n : n + step; }";
+    let kernel = crate::kernels::kernel(&device, source);
+    let one = Grid::new([1], [1]);
+    let mut out = stream.zeros::<i64>(1).unwrap();
+    // SAFETY: the one item writes the one element.
+    unsafe {
+        for (negate, expected) in [(true, -5 << 32), (false, (5 << 32) - 1)] {
+            stream.launch(&kernel, one, (negate, 5usize << 32, -1isize, &mut out)).unwrap();
+            assert_eq!(stream.get(&out, 0).unwrap(), expected);
+        }
+        refused(
+            stream.launch(&kernel, one, (1u32, 5usize, 1isize, &mut out)),
+            ErrorKind::ArgumentMismatch,
+            &["parameter 1 is `bool`"],
+        );
+        refused(
+            stream.launch(&kernel, one, (true, true, 1isize, &mut out)),
+            ErrorKind::ArgumentMismatch,
+            &["parameter 2", "value of bool"],
+        );
+    }
+}
+
+fn a_raw_address_is_checked_and_ordered_as_a_view_is(target: &Target) -> Result<(), Skip> {
+    let device = target.open();
+    let stream = device.stream();
+    let other = device.new_stream().unwrap();
+    let copy = crate::kernels::kernel(
+        &device,
+        "KERNEL void k(GLOBAL const u32* from, GLOBAL u32* to) { *to = from ? *from : 9; }",
+    );
+    let mut words = stream.zeros::<u32>(4).unwrap();
+    let start =
+        words.as_view().device_address().ok_or(Skip("its buffers have no addresses"))? as *mut u32;
+    let at = |index: usize| start.wrapping_add(index);
+    let one = Grid::new([1], [1]);
+    let stall = gpu_tests::Stall::new(&stream);
+    stream.fill(&mut words, 7).unwrap();
+    // SAFETY: each address that is launched is null or an element of `words`, which outlives the launches.
+    unsafe {
+        other.launch(&copy, one, (std::ptr::null::<u32>(), at(1))).unwrap();
+        other.launch(&copy, one, (at(1).cast_const(), Untyped(at(3).cast::<u8>()))).unwrap();
+        refused(
+            other.launch(&copy, one, (at(0).cast::<f32>(), at(1))),
+            ErrorKind::ArgumentMismatch,
+            &["parameter 1", "f32"],
+        );
+        let mut on_the_host = 0u32;
+        refused(
+            other.launch(&copy, one, (at(0), &raw mut on_the_host)),
+            ErrorKind::InvalidValue,
+            &["parameter 2", "not in this device's memory"],
+        );
+    }
+    drop(stall);
+    assert_eq!(stream.download(&words).unwrap(), [7, 9, 7, 9]);
     Ok(())
 }

@@ -27,6 +27,7 @@ pub const CASES: &[Case] = cases![
     saxpy_is_right_for_any_grid,
     views_at_any_offset_are_arguments,
     every_item_of_three_axes_runs_once,
+    a_grid_for_an_extent_covers_it_with_little_to_spare,
     a_group_shares_memory_across_barriers,
     numbers_structs_and_null_arrive,
     subroutines_are_not_taken_for_kernels,
@@ -303,4 +304,34 @@ fn a_launch_keeps_its_module_loaded(target: &Target) -> Result<(), Skip> {
     stream.synchronize().unwrap();
     assert_eq!((probe.calls("unload"), stream.download(&y).unwrap()), (1, vec![7.0]));
     Ok(())
+}
+
+fn a_grid_for_an_extent_covers_it_with_little_to_spare(target: &Target) {
+    let device = target.open();
+    let stream = device.stream();
+    let source = "
+        KERNEL void count(GLOBAL u32* visits, GLOBAL u64* items, u64 width, u64 height, u64 depth) {
+            const u64 x = global_id(0), y = global_id(1), z = global_id(2);
+            if (x < width && y < height && z < depth) visits[(z * height + y) * width + x]++;
+            if (x + y + z == 0) *items = global_size(0) * global_size(1) * global_size(2);
+        }";
+    let count = kernel(&device, source);
+    // The last has more rows than a grid may have groups.
+    let tall = if target.is_simulated() { 700 } else { 70_000 };
+    for extent in [[301, 29, 1], [3, 5, 70], [5, 0, 2], [33, tall, 1]] {
+        let len = extent.iter().product();
+        let mut visits = stream.zeros::<u32>(len).unwrap();
+        let mut items = stream.zeros::<u64>(1).unwrap();
+        // SAFETY: the kernel writes only the elements inside the extent.
+        unsafe {
+            stream.launch(
+                &count,
+                Grid::for_extent(extent),
+                (&mut visits, &mut items, extent[0], extent[1], extent[2]),
+            )
+        }
+        .unwrap();
+        assert!(stream.download(&visits).unwrap() == vec![1; len], "{extent:?}");
+        assert!(stream.get(&items, 0).unwrap() <= 4 * len as u64, "{extent:?}");
+    }
 }

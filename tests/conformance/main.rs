@@ -10,11 +10,13 @@ mod addresses;
 mod arguments;
 mod blas;
 mod buffers;
+mod c99;
 mod cache;
 mod compiler_inputs;
 mod compiling;
 mod contract;
 mod devices;
+mod differential;
 mod examples;
 mod faults;
 mod features;
@@ -22,6 +24,7 @@ mod foreign;
 mod futures;
 mod graphs;
 mod hazards;
+mod headers;
 mod histogram;
 mod host_access;
 mod host_backend;
@@ -59,6 +62,9 @@ fn main() -> ExitCode {
         streams::CASES,
         kernels::CASES,
         prelude::CASES,
+        c99::CASES,
+        differential::CASES,
+        headers::CASES,
         compiling::CASES,
         arguments::CASES,
         compiler_inputs::CASES,

@@ -78,6 +78,11 @@ impl Target {
         if self.is_simulated() { Err(Skip("the simulator would take hours")) } else { Ok(()) }
     }
 
+    /// Skips the test on a variant. A test calls this if it depends only on the compiler, and compiles much.
+    pub fn needs_own_compiler(&self) -> Result<(), Skip> {
+        if self.is_variant() { Err(Skip("its compiler is another target's")) } else { Ok(()) }
+    }
+
     /// Skips the test in a plain `cargo test`, and leaves it to CI. A test calls this if it takes many seconds.
     pub fn only_on_request(&self) -> Result<(), Skip> {
         if self.is_requested { Ok(()) } else { Err(Skip("it is slow; name it to run it")) }

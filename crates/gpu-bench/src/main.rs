@@ -14,6 +14,7 @@ mod report;
 mod rows;
 mod sampling;
 mod scaling;
+mod scans;
 mod start;
 mod transfer;
 mod waiting;
@@ -90,7 +91,7 @@ enum Suite {
     Start,
     /// The CPU time that waiting for the GPU uses
     Waiting,
-    /// A kernel on the host backend, compared with rayon
+    /// Kernels on the host backend, compared with rayon and PoCL
     Host,
     /// The cost per operation at 100 times the count; fails if time or memory grows faster than the count
     Scaling,
@@ -186,7 +187,7 @@ impl Suite {
             Self::Launches => launches::run(peers()?, rounds),
             Self::Start => start::run(rounds),
             Self::Waiting => waiting::run(&peers()?.ours),
-            Self::Host => host::run(rounds),
+            Self::Host => host::run(rounds).and_then(|()| scans::run(rounds)),
             Self::Scaling => scaling::run(&options.device, rounds),
         }
     }

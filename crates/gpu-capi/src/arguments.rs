@@ -49,12 +49,21 @@ pub(crate) unsafe fn read_slice<'a, T>(start: *const T, len: usize, what: &str) 
 /// # Safety
 /// `start` must be null, or point to a NUL-terminated string that lives for `'a`.
 pub(crate) unsafe fn read_str<'a>(start: *const c_char, what: &str) -> Result<&'a str> {
+    // SAFETY: passed on to the caller.
+    let string = unsafe { read_c_string(start, what) }?;
+    string.to_str().map_err(|error| invalid(format!("{what} is not UTF-8: {error}")))
+}
+
+/// Like [`read_str`], but accepts any bytes.
+///
+/// # Safety
+/// The same as for [`read_str`].
+pub(crate) unsafe fn read_c_string<'a>(start: *const c_char, what: &str) -> Result<&'a CStr> {
     if start.is_null() {
         return Err(invalid(format!("{what} is null")));
     }
     // SAFETY: `start` is not null, so the caller guarantees that it points to a string.
-    let string = unsafe { CStr::from_ptr(start) };
-    string.to_str().map_err(|error| invalid(format!("{what} is not UTF-8: {error}")))
+    Ok(unsafe { CStr::from_ptr(start) })
 }
 
 /// Like [`read_str`], but returns `None` for a null pointer.

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_uint, c_void};
 
 use gpu_runtime::{Language, Result, Source};
 
-use crate::arguments::{read_slice, read_str, write_output};
+use crate::arguments::{read_c_string, read_slice, read_str, write_output};
 use crate::error_codes::{gpurt_error_t, invalid};
 use crate::handle_table::Handle;
 use crate::handles::{gpurt_device_t, gpurt_kernel_t, gpurt_module_t, gpurt_stream_t};
@@ -19,11 +19,14 @@ pub const GPURT_SOURCE_HIP: c_uint = 2;
 pub const GPURT_SOURCE_OPENCL: c_uint = 4;
 /// A flag of `gpurt_compile`: never fuse a multiplication and an addition, except where the source calls `fma`.
 pub const GPURT_NO_CONTRACTION: c_uint = 8;
+/// A flag of `gpurt_compile`: `float` division and `sqrt` may be approximate, which is faster on a GPU.
+pub const GPURT_FAST_DIVIDE_SQRT: c_uint = 16;
 
 /// Compiles `source` for the device, or loads the result from the kernel cache.
 ///
-/// `flags` combines at most one GPURT_SOURCE_* flag with GPURT_NO_CONTRACTION. Without a GPURT_SOURCE_* flag, the
-/// source is portable C, which runs on every backend. `options`, such as "-DN=4", are passed to the backend's compiler.
+/// `flags` combines at most one GPURT_SOURCE_* flag with GPURT_NO_CONTRACTION and GPURT_FAST_DIVIDE_SQRT. Without a
+/// GPURT_SOURCE_* flag, the source is portable C, which runs on every backend. `options`, such as "-DN=4", are passed
+/// to the backend's compiler.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpurt_compile(
     device: *mut gpurt_device_t,
@@ -37,9 +40,10 @@ pub unsafe extern "C" fn gpurt_compile(
     entry_point(|| unsafe {
         write_output(module, || {
             let language = language_of(flags)?;
-            let mut source = Source::new(read_str(source, "the source")?)
+            let mut source = Source::new(read_c_string(source, "the source")?.to_string_lossy())
                 .language(language)
-                .contract_fma(flags & GPURT_NO_CONTRACTION == 0);
+                .contract_fma(flags & GPURT_NO_CONTRACTION == 0)
+                .fast_divide_sqrt(flags & GPURT_FAST_DIVIDE_SQRT != 0);
             for &option in read_slice(options, option_count, "the list of options")? {
                 source = source.option(read_str(option, "an option")?);
             }
@@ -144,7 +148,7 @@ pub unsafe extern "C" fn gpurt_global_read(
 }
 
 fn language_of(flags: c_uint) -> Result<Language> {
-    match flags & !GPURT_NO_CONTRACTION {
+    match flags & !(GPURT_NO_CONTRACTION | GPURT_FAST_DIVIDE_SQRT) {
         0 => Ok(Language::Portable),
         GPURT_SOURCE_CUDA => Ok(Language::Cuda),
         GPURT_SOURCE_HIP => Ok(Language::Hip),

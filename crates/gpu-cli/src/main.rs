@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod compile;
 mod info;
 mod plot;
 mod replay;
@@ -26,6 +27,9 @@ enum Command {
     },
     /// Tests a device's memory, copies, streams and kernels; exits non-zero on a failure
     Check(DeviceOption),
+    /// Tries a kernel file on every compiler that is installed, and prints the kernels' signatures or the errors; needs
+    /// no GPU, and exits non-zero on an error
+    Compile(compile::Options),
     /// Measures a device's transfers, allocations and launches
     Bench {
         #[command(flatten)]
@@ -88,6 +92,7 @@ fn run(command: Command, out: &mut impl Write) -> Result<()> {
         Command::Replay { device, log } => replay::run(&device.open()?, &log, out),
         Command::Cache { clear } => show_cache(clear, out),
         Command::Check(device) => check::run(&device.open()?, out),
+        Command::Compile(options) => compile::run(&options, out),
         Command::Bench { device, json, svg, max_size } => {
             let report = bench::Report::measure(&device.open()?, u64::from(max_size) << 20)?;
             if json {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{Allocator, Compiler, Error, Interop, Language, Queues, Result, Sharing};
+use crate::{
+    Allocator, Binary, Compiler, Error, Interop, Language, Queues, Result, Sharing, Source,
+};
 
 /// The entry point of one driver API, such as CUDA. It lists devices and opens them.
 ///
@@ -21,6 +23,24 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Opens one of the devices that [`discover`](Self::discover) listed.
     fn open(&self, device: &Properties) -> Result<Arc<dyn Context>>;
+
+    /// Returns a compiler that works on a machine with no device, if the backend has one.
+    #[doc(hidden)]
+    fn offline_compiler(&self) -> Option<OfflineCompiler> {
+        None
+    }
+}
+
+/// Compiles for a typical device of one backend, which need not be present.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct OfflineCompiler {
+    /// The architecture that it compiles for.
+    pub architecture: &'static str,
+    /// As in [`Properties::languages`].
+    pub languages: &'static [Language],
+    /// Works as [`Compiler::compile`] does.
+    pub compile: fn(&Source) -> Result<Binary>,
 }
 
 /// An open device. Dropping it closes the device. The runtime releases everything created from it first.

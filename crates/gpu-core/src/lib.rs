@@ -181,6 +181,8 @@ mod environment;
 mod error;
 mod graph;
 mod handle;
+#[doc(hidden)]
+pub mod headers;
 mod interop;
 mod kernel;
 mod memory;
@@ -191,9 +193,13 @@ mod queue;
 pub mod scratch;
 mod sharing;
 mod source;
+#[doc(hidden)]
+pub mod tokens;
 mod transfer;
 
-pub use backend::{Backend, Context, DeviceKind, Inventory, MemoryInfo, Properties};
+pub use backend::{
+    Backend, Context, DeviceKind, Inventory, MemoryInfo, OfflineCompiler, Properties,
+};
 pub use environment::CompilerEnvironment;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::Command;

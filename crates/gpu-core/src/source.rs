@@ -8,6 +8,10 @@ use crate::{Error, ErrorKind};
 /// The part of the prelude that is the same on every backend. It follows the backend's own part.
 pub const PORTABLE_PRELUDE: &str = include_str!("prelude.h");
 
+/// How GCC, Clang and NVRTC say that they cannot find a header.
+const MISSING_HEADER: [&str; 3] =
+    [": No such file or directory", "' file not found", "open source file"];
+
 /// The language of a kernel source.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -41,6 +45,9 @@ pub struct Source {
     /// Copies of the included files that have a byte-order mark, without the mark. A compiler that rejects the mark
     /// uses them instead of the files.
     pub stand_ins: Vec<(String, String)>,
+    /// Such copies of all the included files, for a backend that has to rewrite them.
+    #[doc(hidden)]
+    pub all_stand_ins: Vec<(String, String)>,
     /// Absolute paths of the folders to search for other headers.
     pub include_paths: Vec<PathBuf>,
     /// Options that are passed to the compiler unchanged.
@@ -49,6 +56,8 @@ pub struct Source {
     pub instances: Vec<String>,
     /// Whether the compiler may contract a multiplication and an addition into a fused multiply-add.
     pub contracts: bool,
+    /// Whether `float` division and `sqrt` may be approximate, where that is faster than rounding them correctly.
+    pub fast_divide_sqrt: bool,
 }
 
 impl Source {
@@ -61,10 +70,12 @@ impl Source {
             defines: Vec::new(),
             headers: Vec::new(),
             stand_ins: Vec::new(),
+            all_stand_ins: Vec::new(),
             include_paths: Vec::new(),
             options: Vec::new(),
             instances: Vec::new(),
             contracts: true,
+            fast_divide_sqrt: false,
         }
     }
 
@@ -95,12 +106,28 @@ impl Source {
         })
     }
 
-    /// Creates the error to return when the compiler rejects this source and prints `log`.
+    /// Returns whether the source brings its own header of that name, in memory or in an include path. Such a header
+    /// takes precedence over one that the runtime supplies.
+    #[doc(hidden)]
+    pub fn has_header(&self, name: &str) -> bool {
+        self.headers.iter().any(|(own, _)| own == name)
+            || self.include_paths.iter().any(|folder| folder.join(name).is_file())
+    }
+
+    /// Creates the error to return when the compiler rejects this source and prints `log`. If the log says that a header
+    /// is missing, the error's hint lists the include paths.
     pub fn rejected(&self, log: &str) -> Error {
-        Error::new(
-            ErrorKind::Compile,
-            format!("{} does not compile:\n{}", self.name, log.trim_end()),
-        )
+        let message = format!("{} does not compile:\n{}", self.name, log.trim_end());
+        let error = Error::new(ErrorKind::Compile, message);
+        if !MISSING_HEADER.iter().any(|words| log.contains(words)) {
+            return error;
+        }
+        let folders = self.include_paths.iter().map(|folder| format!(", {}", folder.display()));
+        error.with_hint(format!(
+            "the header was looked for in the source's in-memory headers{}, and the headers of \
+             the runtime and the compiler; add its folder as an include path",
+            folders.collect::<String>()
+        ))
     }
 }
 

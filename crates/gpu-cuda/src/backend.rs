@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use cust::sys::{CUdevice, CUdevice_attribute, CUdevice_attribute::*, CUuuid};
 use gpu_core::{
-    Backend, Context, DeviceKind, Error, ErrorKind, Inventory, Language, Properties, Result,
+    Backend, Context, DeviceKind, Error, ErrorKind, Inventory, Language, OfflineCompiler,
+    Properties, Result,
 };
 
 use crate::context::CudaContext;
 use crate::driver::DRIVER;
 use crate::status::call;
+
+const LANGUAGES: &[Language] = &[Language::Cuda];
 
 /// CUDA 11.2, the first release whose NVRTC lists the architectures that it supports.
 const OLDEST_DRIVER: i32 = 11_020;
@@ -26,6 +29,11 @@ pub struct Cuda;
 impl Backend for Cuda {
     fn name(&self) -> &'static str {
         crate::NAME
+    }
+
+    fn offline_compiler(&self) -> Option<OfflineCompiler> {
+        let compile = |source: &_| crate::compiler::compile_for(80, u32::MAX, source);
+        Some(OfflineCompiler { architecture: "sm_80", languages: LANGUAGES, compile })
     }
 
     fn discover(&self) -> Result<Inventory> {
@@ -108,7 +116,7 @@ pub(crate) fn describe(ordinal: u32, driver_version: &str) -> Result<Properties>
     properties.preferred_group_size = 256;
     properties.shared_memory = get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?.into();
     properties.lane_count = LANE_COUNT;
-    properties.languages = &[Language::Cuda];
+    properties.languages = LANGUAGES;
     properties.has_double = true;
     properties.max_fill_pattern = 4;
     properties.has_mapped_memory = get(CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY)? != 0;

@@ -10,34 +10,55 @@ use gpu_cxx::{Rtc, Target};
 use crate::backend::LANE_COUNT;
 use crate::context::CudaContext;
 use crate::image::Image;
-use crate::nvrtc;
 use crate::status::call;
+use crate::{nvrtc, toolkit};
+
+/// Compiles `source` for a compute `capability`, as 10 x major + minor, with an NVRTC of at most that major version.
+pub(crate) fn compile_for(capability: u32, newest: u32, source: &Source) -> Result<Binary> {
+    let nvrtc = nvrtc::for_capability(capability, newest)?;
+    let supported = nvrtc.capability;
+    // A cubin needs no JIT, so it also loads on a driver that is a little older than NVRTC.
+    let (architecture, output) = if supported == capability {
+        (format!("-arch=sm_{supported}"), "CUBIN")
+    } else {
+        (format!("-arch=compute_{supported}"), "PTX")
+    };
+    let target = Target {
+        architecture,
+        no_contraction: "--fmad=false",
+        fast_divide_sqrt: &["--prec-div=false", "--prec-sqrt=false"],
+        toolkit_headers: toolkit::header_folders(&nvrtc.path),
+        output,
+        lane_count: LANE_COUNT,
+    };
+    nvrtc.compiler.compile(source, &target).map_err(toolkit::with_installation_hint)
+}
+
+/// Returns the driver's major version. It cannot load the output of a newer NVRTC.
+fn driver_major() -> Result<u32> {
+    Ok(crate::backend::driver_version()?.unsigned_abs() / 1000)
+}
 
 // SAFETY: NVRTC produces only device code, and the signatures are read from that code's symbols.
 unsafe impl Compiler for CudaContext {
     fn compile(&self, source: &Source) -> Result<Binary> {
-        let (nvrtc, supported) = nvrtc::for_capability(self.compute_capability)?;
-        // A cubin needs no JIT, so it also loads on a driver that is a little older than NVRTC.
-        let (architecture, output) = if supported == self.compute_capability {
-            (format!("-arch=sm_{supported}"), "CUBIN")
-        } else {
-            (format!("-arch=compute_{supported}"), "PTX")
-        };
-        let no_contraction = "--fmad=false";
-        nvrtc.compile(
-            source,
-            &Target { architecture, no_contraction, output, lane_count: LANE_COUNT },
-        )
+        compile_for(self.compute_capability, driver_major()?, source)
     }
 
     // NVRTC is identified by its files. Loading it to ask for its version would take longer than all the rest of
     // starting a program whose kernels are cached.
     fn identity(&self) -> Option<String> {
-        Some(gpu_loader::fingerprint(&nvrtc::candidates().ok()?) + &Rtc::fixed_inputs())
+        Some(
+            gpu_loader::fingerprint(&nvrtc::candidates(driver_major().ok()?))
+                + &Rtc::fixed_inputs(),
+        )
     }
 
     fn environment(&self) -> Result<gpu_core::CompilerEnvironment> {
-        Ok(gpu_core::CompilerEnvironment::with_options_from(&["NVRTC_APPEND_FLAGS"]))
+        let mut environment =
+            gpu_core::CompilerEnvironment::with_options_from(&["NVRTC_APPEND_FLAGS"]);
+        environment.system_paths = toolkit::all_header_folders(&nvrtc::candidates(driver_major()?));
+        Ok(environment)
     }
 
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {

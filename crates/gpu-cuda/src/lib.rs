@@ -15,6 +15,7 @@ mod nvrtc;
 mod queues;
 mod sharing;
 mod status;
+mod toolkit;
 
 pub use backend::Cuda;
 #[doc(hidden)]

@@ -19,18 +19,27 @@ struct Nvrtc {
     architectures: Vec<u32>,
 }
 
-/// Returns the newest NVRTC that supports `capability` or an earlier one, with the highest such capability that it
-/// supports. Each major release drops old GPUs, so two devices in one machine may get different compilers.
-pub(crate) fn for_capability(capability: u32) -> Result<(Rtc, u32)> {
+/// An NVRTC that can compile for a device.
+pub(crate) struct Chosen {
+    pub(crate) compiler: Rtc,
+    /// The path or the bare name that it was loaded by.
+    pub(crate) path: PathBuf,
+    /// The highest capability that it supports, up to the device's.
+    pub(crate) capability: u32,
+}
+
+/// Returns the newest NVRTC, up to the major version `newest`, that supports `capability` or an earlier one. Each major
+/// release drops old GPUs, so two devices in one machine may get different compilers.
+pub(crate) fn for_capability(capability: u32, newest: u32) -> Result<Chosen> {
     let mut rejected = Vec::new();
-    for path in candidates()? {
+    for path in candidates(newest) {
         match Nvrtc::load(&path) {
             Err(reason) => rejected.push(reason),
             Ok(Nvrtc { compiler, architectures }) => {
                 if let Some(&best) =
                     architectures.iter().filter(|&&supported| supported <= capability).max()
                 {
-                    return Ok((compiler, best));
+                    return Ok(Chosen { compiler, path, capability: best });
                 }
                 let oldest = architectures.iter().min().unwrap_or(&0);
                 rejected.push(format!("{} (it starts at sm_{oldest})", path.display()));
@@ -45,22 +54,20 @@ pub(crate) fn for_capability(capability: u32) -> Result<(Rtc, u32)> {
     ))
 }
 
-/// Lists the paths at which to look for an NVRTC whose output the driver can load, newest version first.
-pub(crate) fn candidates() -> Result<Vec<PathBuf>> {
+/// Lists the paths at which to look for an NVRTC of at most the major version `newest`, newest version first.
+pub(crate) fn candidates(newest: u32) -> Vec<PathBuf> {
     let versions = [
         (13, "libnvrtc.so.13", "nvrtc64_130_0.dll"),
         (12, "libnvrtc.so.12", "nvrtc64_120_0.dll"),
         (11, "libnvrtc.so.11.2", "nvrtc64_112_0.dll"),
         (0, "libnvrtc.so", "nvrtc.dll"),
     ];
-    // The driver cannot load the output of an NVRTC with a newer major version.
-    let driver = crate::backend::driver_version()? / 1000;
     let names: Vec<&str> = versions
         .into_iter()
-        .filter(|&(major, ..)| major <= driver)
+        .filter(|&(major, ..)| major <= newest)
         .map(|(_, unix, windows)| if cfg!(windows) { windows } else { unix })
         .collect();
-    Ok(gpu_loader::under_roots(&names, &["CUDA_PATH", "CUDA_HOME"], "/usr/local/cuda"))
+    gpu_loader::in_roots(&names, &crate::toolkit::roots())
 }
 
 impl Nvrtc {

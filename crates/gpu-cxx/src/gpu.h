@@ -22,12 +22,11 @@ DEVICE u8* gpu_shared_start() { return gpu_shared_memory; }
 DEVICE void group_barrier() { __syncthreads(); }
 DEVICE void memory_fence() { __threadfence(); }
 #ifdef __CUDACC_RTC__
+#define GPU_TAKES_PTX 1
 DEVICE u32 gpu_exchange(Lanes, u32 value, u32 lane) { return __shfl_sync(~0u, value, lane); }
 #else
 DEVICE u32 gpu_exchange(Lanes, u32 value, u32 lane) { return __shfl(value, lane); }
-// hiprtc has it only for double. A template gives way to a release that has both.
-template <class = void> DEVICE float rsqrt(float value) { return rsqrtf(value); }
-// Before ROCm 5.7 it has these only for other types. They are templates for the same reason.
+// Before ROCm 5.7, hiprtc has these only for other types. A template gives way to a release that has them.
 #define GPU_SIGNED_LIMIT(name, beats)                                    \
     template <class = void> DEVICE i64 name(i64* at, i64 value) {        \
         u64 seen = 0, expected;                                          \
@@ -69,3 +68,6 @@ DEVICE u32 clz(u32 value) { return __clz((i32)value); }
 DEVICE u64 clz(u64 value) { return __clzll((i64)value); }
 DEVICE u32 mul_hi(u32 a, u32 b) { return __umulhi(a, b); }
 DEVICE u64 mul_hi(u64 a, u64 b) { return __umul64hi(a, b); }
+
+// Names the C library's function for floats or for doubles.
+#define __GPU_LIBM(name) name

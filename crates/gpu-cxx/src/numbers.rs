@@ -24,6 +24,9 @@ impl Numbers {
         if let Some((element, count)) = name.split_once(" __vector(") {
             return Self::single(element)?.times(count.strip_suffix(')')?);
         }
+        if let Some(own) = name.strip_prefix("gpu_") {
+            return Self::supplied(own);
+        }
         Self::single(name).or_else(|| Self::small_floats(name)).or_else(|| Self::cuda_vector(name))
     }
 
@@ -43,6 +46,22 @@ impl Numbers {
             _ => scalar(name).map(|scalar| (scalar.format(), scalar.size()))?,
         };
         Some(Self { format, number_size, count: 1 })
+    }
+
+    /// Parses the names in `<gpu/half.h>` and `<gpu/vector.h>`, such as `bf16` and `f32x4`.
+    fn supplied(name: &str) -> Option<Self> {
+        let (element, count) = name.split_once('x').unwrap_or((name, "1"));
+        let (format, number_size) = match element {
+            "f16" => (NumberFormat::F16, 2),
+            "bf16" => (NumberFormat::Bf16, 2),
+            "f32" => (NumberFormat::F32, 4),
+            "f64" => (NumberFormat::F64, 8),
+            _ => (NumberFormat::Integer, {
+                let bits = element.strip_prefix(['i', 'u'])?;
+                1 << ["8", "16", "32", "64"].iter().position(|&known| known == bits)?
+            }),
+        };
+        Self { format, number_size, count: 1 }.times(count)
     }
 
     /// Parses names such as `__half2`, `__nv_bfloat162` and `__hip_fp8x4_e4m3_fnuz`.

@@ -13,20 +13,52 @@ use crate::spelling::{split_list, template_arguments};
 /// before them.
 pub const DECLARATIONS: &str = include_str!("probe.h");
 
+/// How the appended code refers to a kernel.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Naming {
+    /// By its name alone, which must not be overloaded.
+    Name,
+    /// By its name and its parameters, which tells a kernel named `max` from the built-in function. The source's macros
+    /// can break this form, so it is the second choice.
+    Signature,
+}
+
+impl Naming {
+    /// Returns an expression for the address of `kernel`, which is one of `all`.
+    pub fn address(self, kernel: &KernelInfo, all: &[KernelInfo]) -> String {
+        let name = &kernel.name;
+        match &kernel.params {
+            Some(params) if self == Self::Signature && is_nameable(kernel, all) => {
+                let types: Vec<&str> = params.iter().map(|it| it.spelling.as_str()).collect();
+                format!("static_cast<void (*)({})>(&{name})", types.join(", "))
+            }
+            _ => format!("&{name}"),
+        }
+    }
+}
+
 /// Returns the code to append to the source: one question for each of the `kernels` that `wanted` selects.
-pub fn questions(kernels: &[KernelInfo], wanted: impl Fn(&KernelInfo) -> bool) -> String {
-    // An overloaded kernel, or one in an anonymous namespace, cannot be named.
-    let nameable = |kernel: &KernelInfo| {
-        !kernel.name.contains("(anonymous")
-            && kernels.iter().filter(|other| other.name == kernel.name).count() == 1
-    };
-    let asked = kernels.iter().enumerate().filter(|(_, kernel)| wanted(kernel) && nameable(kernel));
+pub fn questions(
+    kernels: &[KernelInfo],
+    naming: Naming,
+    wanted: impl Fn(&KernelInfo) -> bool,
+) -> String {
+    let asked = kernels
+        .iter()
+        .enumerate()
+        .filter(|(_, kernel)| wanted(kernel) && is_nameable(kernel, kernels));
     asked
-        .map(|(index, KernelInfo { name, .. })| {
-            let params = format!("decltype(gpu_params(&{name}))");
+        .map(|(index, kernel)| {
+            let params = format!("decltype(gpu_params({}))", naming.address(kernel, kernels));
             format!("template GPU_PROBE_KERNEL void gpu_signature<{index}, {params}>();\n")
         })
         .collect()
+}
+
+/// A kernel that shares its name with another, or is in an anonymous namespace, cannot be named.
+fn is_nameable(kernel: &KernelInfo, all: &[KernelInfo]) -> bool {
+    !kernel.name.contains("(anonymous")
+        && all.iter().filter(|other| other.name == kernel.name).count() == 1
 }
 
 /// Sets the parameters of each kernel that has an answer among `symbols`.

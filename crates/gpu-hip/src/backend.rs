@@ -5,13 +5,16 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use gpu_core::{
-    Backend, Context, DeviceKind, Error, ErrorKind, Inventory, Language, Properties, Result,
+    Backend, Context, DeviceKind, Error, ErrorKind, Inventory, Language, OfflineCompiler,
+    Properties, Result,
 };
 use hip_runtime_sys::{hipDeviceProp_t, hipUUID};
 
 use crate::context::HipContext;
 use crate::driver::DRIVER;
 use crate::status::call;
+
+const LANGUAGES: &[Language] = &[Language::Hip, Language::Cuda];
 
 /// The HIP backend.
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,6 +24,11 @@ pub struct Hip;
 impl Backend for Hip {
     fn name(&self) -> &'static str {
         crate::NAME
+    }
+
+    fn offline_compiler(&self) -> Option<OfflineCompiler> {
+        let compile = |source: &_| crate::compile_for("gfx90a", source);
+        Some(OfflineCompiler { architecture: "gfx90a", languages: LANGUAGES, compile })
     }
 
     fn discover(&self) -> Result<Inventory> {
@@ -106,7 +114,7 @@ pub(crate) fn describe(ordinal: i32, driver_version: String) -> Result<Propertie
     properties.preferred_group_size = 256;
     properties.shared_memory = raw.sharedMemPerBlock as u64;
     properties.lane_count = lane_count(&properties.architecture);
-    properties.languages = &[Language::Hip, Language::Cuda];
+    properties.languages = LANGUAGES;
     properties.has_double = true;
     properties.max_fill_pattern = 4;
     properties.unified_memory = raw.integrated != 0;

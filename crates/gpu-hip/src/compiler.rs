@@ -12,6 +12,7 @@ use gpu_cxx::{Rtc, Target};
 use hip_runtime_sys::{self as sys, hipFunction_attribute::*, hipModule_t};
 
 use crate::context::HipContext;
+use crate::driver::header_folders;
 use crate::hiprtc;
 use crate::status::call;
 
@@ -33,6 +34,8 @@ pub fn compile_for(architecture: &str, source: &Source) -> Result<Binary> {
     let target = Target {
         architecture: format!("--gpu-architecture={architecture}"),
         no_contraction: "-ffp-contract=off",
+        fast_divide_sqrt: &["-fno-hip-fp32-correctly-rounded-divide-sqrt"],
+        toolkit_headers: header_folders(),
         output: "Code",
         lane_count: crate::backend::lane_count(architecture),
     };
@@ -64,9 +67,11 @@ unsafe impl Compiler for HipContext {
             "AMD_COMGR_DRIVER_OPTIONS_APPEND",
         ];
         let settings = ["HIPRTC_", "HIP_PATH", "HIP_DEVICE_LIB_PATH", "ROCM_PATH", "LLVM_PATH"];
-        Ok(gpu_core::CompilerEnvironment::with_options_from(&options)
+        let mut environment = gpu_core::CompilerEnvironment::with_options_from(&options)
             .with_settings_from(&settings)
-            .with_clangs_paths())
+            .with_clangs_paths();
+        environment.system_paths.extend(header_folders());
+        Ok(environment)
     }
 
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {

@@ -1,76 +1,46 @@
-//! Running a kernel's groups on the worker threads.
+//! Sharing a launch's groups among threads.
 //!
-//! A group's first item runs on a fiber. All items of a group reach the same barriers and shuffles, so if the first
-//! item finishes without reaching one, the rest run as a plain loop. Otherwise each item gets its own fiber, and the
-//! fibers take turns on one thread.
+//! The stream's own thread runs groups too, so a small launch does not wait for a worker to wake. Each thread starts on
+//! its own range of groups, which keeps a repeated launch's data in that CPU's cache, and then helps with the others.
 
-use std::ptr::null;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 
-use corosensei::stack::{DefaultStack, Stack};
-use corosensei::{Coroutine, Yielder};
-use gpu_core::{Argument, Error, ErrorKind, Geometry, Result};
+use gpu_core::{Argument, Error, Geometry, Result};
+use parking_lot::Mutex;
 use rayon::ThreadPool;
-use rayon::prelude::*;
 use smallvec::SmallVec;
 
+use crate::group::{self, Place, Runner};
 use crate::stacks::Stacks;
+use crate::version_1;
 
-/// A kernel's entry point, which runs a range of one group's items.
-pub(crate) type Entry = unsafe extern "C" fn(*mut Items);
-/// A fiber that runs one item. It returns [`Items::one_each`].
-type Fiber = Coroutine<(), Suspension, bool, DefaultStack>;
+/// How long the stream's thread polls for the workers' last groups before it sleeps.
+const POLL_TIME: Duration = Duration::from_micros(50);
+/// The most groups that a thread takes at once.
+const LARGEST_BATCH: u64 = 16;
 
-/// The value that an item yields at a barrier or a shuffle: its stack pointer, with the low bit set for a shuffle. It
-/// is one word so that a fiber switch can pass it in a register.
+/// A kernel's entry point, in either version of the libraries' interface.
 #[derive(Clone, Copy)]
-struct Suspension(usize);
-
-impl Suspension {
-    fn new(shuffling: bool, stack_pointer: usize) -> Self {
-        Self(stack_pointer & !1 | usize::from(shuffling))
-    }
-
-    fn is_shuffle(self) -> bool {
-        self.0 & 1 != 0
-    }
-
-    /// Returns how many bytes the item has used of its stack, which grows down from `base`.
-    fn depth(self, base: usize) -> usize {
-        base.wrapping_sub(self.0)
-    }
+pub(crate) enum Entry {
+    Current(group::Entry),
+    Version1(version_1::Entry),
 }
 
-/// A range of consecutive items of one group. The layout must match `Items` in prelude.h.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(crate) struct Items {
-    arguments: *const *const u8,
-    suspend: unsafe extern "C" fn(*mut Items, bool),
-    /// The running item's fiber, or null if the items run as a plain loop.
-    fiber: *const Yielder<(), Suspension>,
-    shared: *mut SharedLine,
-    groups: [u32; 3],
-    group_size: [u32; 3],
-    group: [u32; 3],
-    /// The index of the first item in the range.
-    first: u32,
-    /// The index after the last item in the range.
-    end: u32,
-    /// Whether every `GRID_LOOP` runs exactly one iteration for each item of the group. If it is set on entry, a
-    /// version of the kernel without bounds tests runs. On return, it says whether the condition held.
-    one_each: bool,
-    /// Set if an item that has no fiber reaches a barrier or a shuffle.
-    strayed: bool,
+/// A loaded kernel, and what running it needs.
+pub(crate) struct Program {
+    pub(crate) entry: Entry,
+    pub(crate) stack_size: usize,
+    /// Whether the kernel may write to C's standard output.
+    pub(crate) prints: bool,
 }
-
-/// The unit in which dynamic shared memory is allocated, which gives it its alignment.
-#[derive(Clone, Copy)]
-#[repr(C, align(256))]
-struct SharedLine([u8; 256]);
 
 /// A launch that owns its arguments.
 pub(crate) struct Launch {
-    entry: Entry,
+    program: Program,
     geometry: Geometry,
     /// The bytes of all the arguments, one after another.
     values: SmallVec<[u8; 64]>,
@@ -78,36 +48,33 @@ pub(crate) struct Launch {
     starts: SmallVec<[usize; 8]>,
 }
 
-/// The state that a worker thread reuses for a batch of groups.
-struct WorkerState {
-    arguments: Vec<*const u8>,
-    shared: Vec<SharedLine>,
-    stacks: Stacks,
+/// The unit in which dynamic shared memory is allocated, which gives it its alignment.
+#[derive(Clone, Copy)]
+#[repr(C, align(256))]
+struct SharedLine([u8; 256]);
+
+/// A launch that several threads are running. A worker may start after the launch has ended. It then finds no group
+/// left, and touches neither the kernel nor its memory.
+struct Job {
+    launch: Launch,
+    /// One range for each thread.
+    ranges: Vec<Range>,
+    batch: u64,
+    /// The number of workers that may be running groups.
+    active: AtomicUsize,
+    stream_thread: Thread,
+    error: Mutex<Option<Error>>,
 }
 
-/// The fiber of an item that has not finished.
-struct ItemFiber {
-    fiber: Fiber,
-    state: ItemState,
-    /// Whether this is the group's first item, whose stack is kept apart from the others.
-    is_first: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum ItemState {
-    NotStarted,
-    InShuffle,
-    AtBarrier,
-}
-
-impl From<Suspension> for ItemState {
-    fn from(suspension: Suspension) -> Self {
-        if suspension.is_shuffle() { Self::InShuffle } else { Self::AtBarrier }
-    }
+/// The groups from `next` up to `end`, which no thread has taken. It has a cache line to itself.
+#[repr(align(128))]
+struct Range {
+    next: AtomicU64,
+    end: u64,
 }
 
 impl Launch {
-    pub(crate) fn new(entry: Entry, geometry: Geometry, arguments: &[Argument<'_>]) -> Self {
+    pub(crate) fn new(program: Program, geometry: Geometry, arguments: &[Argument<'_>]) -> Self {
         let mut values = SmallVec::new();
         let mut starts = SmallVec::new();
         for argument in arguments {
@@ -121,138 +88,145 @@ impl Launch {
                 Argument::Null => values.extend_from_slice(&0_usize.to_ne_bytes()),
             }
         }
-        Self { entry, geometry, values, starts }
+        Self { program, geometry, values, starts }
     }
 
     /// Runs all the groups, and returns when they have finished.
     ///
     /// # Safety
     /// The kernel is loaded, and running it with these arguments is sound.
-    pub(crate) unsafe fn run(&self, workers: &ThreadPool) -> Result<()> {
-        let Geometry { groups, group_size, shared_bytes, .. } = self.geometry;
-        let [x, y, z] = groups.map(u64::from);
-        let new_state = || WorkerState {
-            arguments: self.starts.iter().map(|&start| self.values[start..].as_ptr()).collect(),
-            shared: vec![
-                SharedLine([0; 256]);
-                (shared_bytes as usize).div_ceil(size_of::<SharedLine>())
-            ],
-            stacks: Stacks::default(),
+    pub(crate) unsafe fn run(self, workers: &ThreadPool) -> Result<()> {
+        let prints = self.program.prints;
+        let count: u64 = self.geometry.groups.map(u64::from).iter().product();
+        let threads = count.min(workers.current_num_threads() as u64);
+        // SAFETY: passed on to the caller.
+        let outcome = unsafe {
+            if threads == 1 {
+                self.run_groups(0..count)
+            } else {
+                Job::run(self, count, threads, workers)
+            }
         };
-        let run_one = |state: &mut WorkerState, index: u64| {
+        if prints {
+            flush_c_output();
+        }
+        outcome
+    }
+
+    /// Runs the groups with the given indices on this thread, up to the first that fails.
+    ///
+    /// # Safety
+    /// The conditions of `run` apply, if there is any index.
+    unsafe fn run_groups(&self, indices: impl Iterator<Item = u64>) -> Result<()> {
+        let mut indices = indices.peekable();
+        if indices.peek().is_none() {
+            return Ok(());
+        }
+        let Geometry { groups, group_size, shared_bytes, .. } = self.geometry;
+        let [x, y, _] = groups.map(u64::from);
+        let arguments: SmallVec<[*const u8; 16]> =
+            self.starts.iter().map(|&start| self.values[start..].as_ptr()).collect();
+        let mut shared =
+            vec![SharedLine([0; 256]); (shared_bytes as usize).div_ceil(size_of::<SharedLine>())];
+        let mut place = Place {
+            arguments: arguments.as_ptr(),
+            shared: shared.as_mut_ptr().cast(),
+            groups,
+            group_size,
+            group: [0; 3],
+        };
+        let mut stacks = Stacks::new(self.program.stack_size);
+        let mut runner = Runner::new();
+        indices.try_for_each(|index| {
             let group =
                 if index < x { [index, 0, 0] } else { [index % x, index / x % y, index / x / y] };
-            let items = Items {
-                arguments: state.arguments.as_ptr(),
-                suspend,
-                fiber: null(),
-                shared: state.shared.as_mut_ptr(),
-                groups,
-                group_size,
-                group: group.map(|id| id as u32),
-                first: 0,
-                end: group_size.iter().product(),
-                one_each: false,
-                strayed: false,
-            };
-            // SAFETY: passed on to the caller. `items` points into `state`, which outlives the call.
-            unsafe { self.run_group(items, &mut state.stacks) }
-        };
-        match x * y * z {
-            1 => run_one(&mut new_state(), 0),
-            count => {
-                let count = usize::try_from(count).unwrap_or(usize::MAX);
-                // Each batch allocates a `WorkerState` and may wake a thread, which costs more than one small group.
-                let min_batch = (count / workers.current_num_threads()).div_ceil(2).clamp(1, 16);
-                let groups = (0..count).into_par_iter().with_min_len(min_batch);
-                workers.install(|| {
-                    groups.try_for_each_init(new_state, |state, index| run_one(state, index as u64))
-                })
+            place.group = group.map(|id| id as u32);
+            // SAFETY: passed on to the caller. `place` points into locals that outlive the call.
+            unsafe {
+                match self.program.entry {
+                    Entry::Current(entry) => runner.run(entry, &place, &mut stacks),
+                    Entry::Version1(entry) => version_1::run_group(entry, &place, &mut stacks),
+                }
             }
-        }
+        })
     }
+}
 
+impl Job {
     /// # Safety
-    /// The conditions of `run` apply.
-    unsafe fn run_group(&self, items: Items, stacks: &mut Stacks) -> Result<()> {
-        let entry = self.entry;
-        let start = |item: u32, stack: DefaultStack| -> Fiber {
-            Coroutine::with_stack(stack, move |fiber: &Yielder<(), Suspension>, ()| {
-                let mut one = Items { fiber, first: item, end: item + 1, ..items };
-                // SAFETY: the fiber ends before `run_group` returns, so the arguments are still alive.
-                unsafe { entry(&mut one) };
-                one.one_each
+    /// The conditions of `Launch::run` apply.
+    unsafe fn run(launch: Launch, count: u64, threads: u64, workers: &ThreadPool) -> Result<()> {
+        let start =
+            |thread: u64| (u128::from(count) * u128::from(thread) / u128::from(threads)) as u64;
+        let range = |thread| Range { next: start(thread).into(), end: start(thread + 1) };
+        let job = Arc::new(Self {
+            launch,
+            ranges: (0..threads).map(range).collect(),
+            batch: (count / threads / 8).clamp(1, LARGEST_BATCH),
+            active: AtomicUsize::new(0),
+            stream_thread: thread::current(),
+            error: Mutex::new(None),
+        });
+        let first_worker = job.clone();
+        // SAFETY: this function returns only when no group is left and no worker is running one.
+        unsafe {
+            workers.spawn(move || first_worker.help(1));
+            job.work(0);
+        }
+        let started = Instant::now();
+        while job.active.load(SeqCst) > 0 {
+            if started.elapsed() < POLL_TIME { thread::yield_now() } else { thread::park() }
+        }
+        job.error.lock().take().map_or(Ok(()), Err)
+    }
+
+    /// Runs on a worker. Each worker wakes two more, so that no thread has to wake them all.
+    ///
+    /// # Safety
+    /// The conditions of `Launch::run` apply for as long as a group is left or `active` is not zero.
+    unsafe fn help(self: Arc<Self>, thread: usize) {
+        if self.ranges.iter().all(|range| range.next.load(Relaxed) >= range.end) {
+            return;
+        }
+        for next in [2 * thread, 2 * thread + 1].into_iter().filter(|&it| it < self.ranges.len()) {
+            let job = self.clone();
+            // SAFETY: passed on to the caller.
+            rayon::spawn(move || unsafe { job.help(next) });
+        }
+        self.active.fetch_add(1, SeqCst);
+        // SAFETY: passed on to the caller.
+        unsafe { self.work(thread) };
+        if self.active.fetch_sub(1, SeqCst) == 1 {
+            self.stream_thread.unpark();
+        }
+    }
+
+    /// Runs groups until none is left. The stream's thread takes them in ascending order, so a group that waits for an
+    /// earlier one's result gets it.
+    ///
+    /// # Safety
+    /// The conditions of `Launch::run` apply for as long as a group is left.
+    unsafe fn work(&self, thread: usize) {
+        let (earlier, own_and_later) = self.ranges.split_at(thread);
+        let batches = own_and_later.iter().chain(earlier).flat_map(|range| {
+            std::iter::from_fn(|| {
+                let first = range.next.fetch_add(self.batch, SeqCst);
+                (first < range.end).then(|| first..range.end.min(first + self.batch))
             })
-        };
-        let stack = stacks.take_first()?;
-        let base = stack.base().get();
-        let mut first = start(0, stack);
-        let suspension = match first.resume(()) {
-            corosensei::CoroutineResult::Yield(suspension) => suspension,
-            corosensei::CoroutineResult::Return(one_each) => {
-                stacks.first = Some(first.into_stack());
-                let mut rest = Items { first: 1, one_each, ..items };
-                // SAFETY: passed on to the caller.
-                unsafe { entry(&mut rest) };
-                return if rest.strayed { Err(diverged()) } else { Ok(()) };
-            }
-        };
-
-        stacks.borrow_others(items.end as usize - 1, suspension.depth(base)).inspect_err(|_| {
-            // SAFETY: the fiber's frames belong to the kernel. They own no resources, and cannot be unwound.
-            unsafe { first.force_reset() }
-        })?;
-        let mut fibers = vec![ItemFiber { fiber: first, state: suspension.into(), is_first: true }];
-        fibers.extend((1..).zip(stacks.others.drain(..)).map(|(item, stack)| ItemFiber {
-            fiber: start(item, stack),
-            state: ItemState::NotStarted,
-            is_first: false,
-        }));
-        // Each round resumes all the items that are in one state. A barrier is passed only when no item is in another
-        // state, because the items at the barrier may be waiting for those in a shuffle.
-        while let Some(next) = [ItemState::NotStarted, ItemState::InShuffle, ItemState::AtBarrier]
-            .into_iter()
-            .find(|&state| fibers.iter().any(|item| item.state == state))
-        {
-            let finished = fibers.extract_if(.., |item| {
-                if item.state != next {
-                    return false;
-                }
-                if let Some(suspension) = item.fiber.resume(()).as_yield() {
-                    item.state = suspension.into();
-                }
-                item.fiber.done()
-            });
-            for ItemFiber { fiber, is_first, .. } in finished {
-                if is_first {
-                    stacks.first = Some(fiber.into_stack());
-                } else {
-                    stacks.others.push(fiber.into_stack());
-                }
-            }
+        });
+        // SAFETY: passed on to the caller.
+        if let Err(error) = unsafe { self.launch.run_groups(batches.flatten()) } {
+            self.ranges.iter().for_each(|range| range.next.store(range.end, SeqCst));
+            self.error.lock().get_or_insert(error);
         }
-        Ok(())
     }
 }
 
-fn diverged() -> Error {
-    Error::new(
-        ErrorKind::DeviceLost,
-        "an item reached a barrier or a shuffle that the first item of its group did not",
-    )
-    .with_hint("every item of a group must reach each of them")
-}
-
-/// Called by a kernel at a barrier or a shuffle, to switch to the group's other items.
-///
-/// # Safety
-/// `items` belongs to the running item, and its `fiber` is null or the running fiber.
-unsafe extern "C" fn suspend(items: *mut Items, shuffling: bool) {
-    // SAFETY: passed on to the caller.
+/// Makes what a kernel printed appear by the time that the kernel has finished, as it does on a GPU.
+fn flush_c_output() {
+    // SAFETY: a null stream asks the C library to flush all of its output streams.
+    #[cfg(unix)]
     unsafe {
-        match (*items).fiber.as_ref() {
-            Some(fiber) => fiber.suspend(Suspension::new(shuffling, (&raw const shuffling).addr())),
-            None => (*items).strayed = true,
-        }
-    }
+        libc::fflush(std::ptr::null_mut())
+    };
 }

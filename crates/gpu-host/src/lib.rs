@@ -12,6 +12,8 @@ mod cxx;
 mod device;
 mod error;
 mod execute;
+mod frames;
+mod group;
 mod memory;
 mod module;
 mod queue_thread;
@@ -20,5 +22,6 @@ mod scratch;
 mod stacks;
 mod strict;
 mod toolchain;
+mod version_1;
 
 pub use backend::Host;

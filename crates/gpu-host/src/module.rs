@@ -13,11 +13,13 @@ use parking_lot::Mutex;
 
 use crate::device::{MAX_GROUP_SIZE, MAX_SHARED_BYTES};
 use crate::error::system_error;
-use crate::execute::{Entry, Launch};
+use crate::execute::{Entry, Launch, Program};
 use crate::scratch::{private_folder, scratch_error};
+use crate::{frames, group, version_1};
 
-/// The name under which a library exports its table of kernels.
-pub(crate) const TABLE_SYMBOL: &str = "gpu_host_kernels";
+/// The name under which a library exports its table of kernels. It has the version of the entry points' interface.
+pub(crate) const TABLE_SYMBOL: &str = "gpu_host_kernels_2";
+const VERSION_1_TABLE_SYMBOL: &str = "gpu_host_kernels";
 
 pub(crate) struct Module {
     image: Arc<Image>,
@@ -35,18 +37,28 @@ pub(crate) struct Kernel {
 
 struct Image {
     bytes: Vec<u8>,
-    /// The library, and the address of its table.
-    opened: OnceLock<(Library, usize)>,
+    /// The size of the stack that each item needs.
+    stack_size: usize,
+    opened: OnceLock<Opened>,
     /// Held while the library is being opened, so that its constructors run once. After a failure, the next call tries
     /// again.
     opening: Mutex<()>,
+}
+
+struct Opened {
+    library: Library,
+    /// The address of the table of kernels.
+    table: usize,
+    is_version_1: bool,
+    /// Whether the library writes to C's standard output.
+    prints: bool,
 }
 
 /// One row of a library's table of kernels. The layout must match `Export` in prelude.h.
 #[repr(C)]
 struct Export {
     /// `None` in the row that ends the table.
-    call: Option<Entry>,
+    call: Option<group::Entry>,
     name: *const c_char,
 }
 
@@ -54,8 +66,10 @@ impl Module {
     /// # Safety
     /// The conditions of `Compiler::load` apply.
     pub(crate) unsafe fn new(binary: &Binary) -> Result<(Self, Vec<LoadedKernel>)> {
+        let (library, stack_size) = frames::split_note(&binary.image);
         let image = Arc::new(Image {
-            bytes: binary.image.clone(),
+            bytes: library.to_vec(),
+            stack_size,
             opened: OnceLock::new(),
             opening: Mutex::new(()),
         });
@@ -83,13 +97,13 @@ impl Module {
     /// The library's constructors are sound to run.
     pub(crate) unsafe fn global(&self, name: &str) -> Result<Memory> {
         let absent = || Error::new(ErrorKind::NotFound, "the module exports no such variable");
-        if name == TABLE_SYMBOL {
+        if [TABLE_SYMBOL, VERSION_1_TABLE_SYMBOL].contains(&name) {
             return Err(absent());
         }
         let bytes = gpu_cxx::variable_size(&self.image.bytes, name).ok_or_else(absent)?;
         // SAFETY: the caller guarantees that the constructors are sound, and the symbol is read as a plain address.
         let address =
-            unsafe { *self.image.opened()?.0.get::<*mut u8>(name).map_err(|_| absent())? };
+            unsafe { *self.image.opened()?.library.get::<*mut u8>(name).map_err(|_| absent())? };
         Ok(Memory::at_address(address.expose_provenance(), bytes, MemoryKind::Device))
     }
 }
@@ -102,11 +116,19 @@ impl Kernel {
         geometry: &Geometry,
         arguments: &[Argument<'_>],
     ) -> Result<Launch> {
-        // SAFETY: the caller guarantees that the constructors are sound. The table has a row for each kernel.
-        let entry = unsafe { (*(self.image.opened()?.1 as *const Export).add(self.index)).call };
-        let entry = entry
+        let stack_size = frames::checked(self.image.stack_size)?;
+        // SAFETY: passed on to the caller.
+        let &Opened { table, is_version_1, prints, .. } = unsafe { self.image.opened() }?;
+        // SAFETY: the table has a row for each kernel.
+        let call = unsafe { (*(table as *const Export).add(self.index)).call }
             .ok_or_else(|| Error::new(ErrorKind::InvalidBinary, "the library lacks the kernel"))?;
-        Ok(Launch::new(entry, *geometry, arguments))
+        let entry = if is_version_1 {
+            // SAFETY: that is the type of the entry points in a table of version 1.
+            Entry::Version1(unsafe { std::mem::transmute::<group::Entry, version_1::Entry>(call) })
+        } else {
+            Entry::Current(call)
+        };
+        Ok(Launch::new(Program { entry, stack_size, prints }, *geometry, arguments))
     }
 }
 
@@ -115,7 +137,7 @@ impl Image {
     /// The library's constructors are sound to run.
     unsafe fn kernels(&self) -> Result<Vec<KernelInfo>> {
         let symbols = gpu_cxx::symbols_in_object(&self.bytes)?;
-        if !symbols.iter().any(|symbol| symbol.ends_with(TABLE_SYMBOL)) {
+        if !symbols.iter().any(|symbol| symbol.contains(VERSION_1_TABLE_SYMBOL)) {
             return Err(Error::new(
                 ErrorKind::InvalidBinary,
                 "the binary is not one that the host backend compiled",
@@ -123,7 +145,7 @@ impl Image {
         }
         // SAFETY: passed on to the caller. Each row before the one that ends the table has a name.
         let mut kernels: Vec<KernelInfo> = unsafe {
-            let table = self.opened()?.1 as *const Export;
+            let table = self.opened()?.table as *const Export;
             let rows = (0..).map(|index| &*table.add(index)).take_while(|row| row.call.is_some());
             let names = rows.map(|row| CStr::from_ptr(row.name).to_string_lossy().into_owned());
             names.map(|name| KernelInfo::new(name.clone(), name, None)).collect()
@@ -132,11 +154,11 @@ impl Image {
         Ok(kernels)
     }
 
-    /// Returns the library and the address of its table, opening the library on first use.
+    /// Returns the library, which it opens on first use.
     ///
     /// # Safety
     /// The library's constructors are sound to run.
-    unsafe fn opened(&self) -> Result<&(Library, usize)> {
+    unsafe fn opened(&self) -> Result<&Opened> {
         if let Some(opened) = self.opened.get() {
             return Ok(opened);
         }
@@ -151,17 +173,24 @@ impl Image {
 
     /// # Safety
     /// The library's constructors are sound to run.
-    unsafe fn open(&self) -> Result<(Library, usize)> {
+    unsafe fn open(&self) -> Result<Opened> {
         let folder = private_folder()?;
         let path = folder.path().join(libloading::library_filename("kernels"));
         std::fs::write(&path, gpu_cxx::without_unique_symbols(&self.bytes))
             .map_err(scratch_error)?;
         let failed = |error| system_error("cannot load the compiled kernels", &error);
+        let is_output =
+            |symbol: &&str| ["printf", "puts", "putchar"].iter().any(|name| symbol.contains(name));
+        let prints =
+            gpu_cxx::symbols_in_object(&self.bytes).is_ok_and(|all| all.iter().any(is_output));
         // SAFETY: the caller guarantees that the constructors are sound, and the symbol is read as a plain address.
         unsafe {
             let library = Library::new(&path).map_err(failed)?;
-            let table = *library.get::<*const Export>(TABLE_SYMBOL).map_err(failed)? as usize;
-            Ok((library, table))
+            let find = |name: &str| library.get::<*const Export>(name).map(|table| *table as usize);
+            let current = find(TABLE_SYMBOL);
+            let is_version_1 = current.is_err();
+            let table = current.or_else(|_| find(VERSION_1_TABLE_SYMBOL)).map_err(failed)?;
+            Ok(Opened { library, table, is_version_1, prints })
         }
     }
 }

@@ -11,9 +11,11 @@ use corosensei::stack::DefaultStack;
 use gpu_core::{Error, ErrorKind, Result};
 use parking_lot::{Condvar, Mutex};
 
+use crate::device::read_memory;
+
 /// The normal size of a stack. CUDA gives a thread at most 512 KiB of local memory. Only pages that are touched use
 /// RAM.
-const FULL_SIZE: usize = 1 << 20;
+pub(crate) const FULL_SIZE: usize = 1 << 20;
 /// The minimum room on a reduced stack, beyond what the group's first item had used at its first barrier.
 const HEADROOM: usize = 48 << 10;
 /// The maximum number of stacks that are lent at once. Each worker's stack for first items does not count.
@@ -39,8 +41,9 @@ struct Store {
 }
 
 /// The stacks that one worker uses for groups of one size.
-#[derive(Default)]
 pub(crate) struct Stacks {
+    /// The size that the kernel asks for. If it is more than `FULL_SIZE`, the stacks are neither reduced nor kept.
+    size: usize,
     /// The stack for each group's first item. It is `None` while an item runs on it.
     pub(crate) first: Option<DefaultStack>,
     /// The stacks for the other items, except those that items are running on.
@@ -50,22 +53,38 @@ pub(crate) struct Stacks {
 }
 
 impl Stacks {
+    pub(crate) fn new(size: usize) -> Self {
+        Self { size, first: None, others: Vec::new(), loan: None }
+    }
+
     pub(crate) fn take_first(&mut self) -> Result<DefaultStack> {
-        let kept = self.first.take().or_else(|| FIRST.take());
-        kept.map_or_else(|| DefaultStack::new(FULL_SIZE), Ok)
-            .map_err(|error| no_memory(1, FULL_SIZE, &error))
+        let size = self.size;
+        let kept =
+            self.first.take().or_else(|| if size == FULL_SIZE { FIRST.take() } else { None });
+        kept.map_or_else(|| DefaultStack::new(size), Ok).map_err(|error| no_memory(1, size, &error))
     }
 
     /// Puts `count` stacks in `others`, and blocks if the store has no room. `depth` is the number of stack bytes that
-    /// the group's first item has used, which sets the minimum size.
-    pub(crate) fn borrow_others(&mut self, count: usize, depth: usize) -> Result<()> {
-        let least = depth.saturating_add(HEADROOM).min(FULL_SIZE).next_power_of_two();
+    /// the group's first item has used, which sets the minimum size. It returns false if the stacks that it already
+    /// had will do.
+    pub(crate) fn borrow_others(&mut self, count: usize, depth: usize) -> Result<bool> {
+        let least = match self.size {
+            FULL_SIZE => depth.saturating_add(HEADROOM).min(FULL_SIZE).next_power_of_two(),
+            large => large,
+        };
         if count == 0 || self.loan.is_some_and(|(lent, size)| lent == count && size >= least) {
-            return Ok(());
+            return Ok(false);
         }
         self.return_others();
-        let budget = budget();
-        let mut size = FULL_SIZE;
+        let mut budget = budget();
+        let mut size = self.size;
+        if size > FULL_SIZE {
+            // The kernel probably touches what it asked for, so it must fit in RAM.
+            budget = budget.min(usize::try_from(read_memory().total() / 2).unwrap_or(usize::MAX));
+            if count.saturating_mul(size) > budget {
+                return Err(no_memory(count, size, &io::ErrorKind::OutOfMemory.into()));
+            }
+        }
         while size > least && count * size > budget {
             size /= 2;
         }
@@ -81,7 +100,7 @@ impl Stacks {
                 Ok(stacks) => {
                     self.others = stacks;
                     self.loan = Some((count, size));
-                    return Ok(());
+                    return Ok(true);
                 }
                 Err(_) if store.lent > 0 => RETURNED.wait(&mut store),
                 Err(_) if size > least => size /= 2,
@@ -93,7 +112,7 @@ impl Stacks {
     fn return_others(&mut self) {
         let Some((count, size)) = self.loan.take() else { return };
         let mut store = STORE.lock();
-        if store.spare_size == size {
+        if store.spare_size == size && size <= FULL_SIZE {
             store.spare.append(&mut self.others);
         }
         self.others.clear();
@@ -122,7 +141,7 @@ impl Store {
 
 impl Drop for Stacks {
     fn drop(&mut self) {
-        if let Some(first) = self.first.take() {
+        if let Some(first) = self.first.take().filter(|_| self.size == FULL_SIZE) {
             FIRST.set(Some(first));
         }
         self.return_others();
@@ -150,5 +169,6 @@ fn budget() -> usize {
 fn no_memory(count: usize, size: usize, error: &io::Error) -> Error {
     let message =
         format!("no memory for {count} stacks of {} KiB for a kernel's items: {error}", size >> 10);
-    Error::new(ErrorKind::DeviceLost, message).with_hint("use smaller groups, or raise `ulimit -v`")
+    Error::new(ErrorKind::DeviceLost, message)
+        .with_hint("use smaller groups or private arrays, or raise `ulimit -v`")
 }

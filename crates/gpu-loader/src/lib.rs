@@ -7,6 +7,6 @@ mod pause;
 mod placeholder;
 
 pub use forward::{Driver, Failure};
-pub use library::{Library, fingerprint, under_roots};
+pub use library::{Library, fingerprint, in_roots, on_search_path, roots, under_roots};
 pub use pause::{block_until_resumed, pause_with};
 pub use placeholder::link_placeholder_unless_found;

@@ -78,6 +78,11 @@ pub(crate) fn missing(symbol: &str) -> Error {
 /// Lists the paths at which to look for a library. Each of `names` is followed by the files of that name that exist in
 /// an SDK's library folders. The SDK roots are the values of the environment `variables`, then `default_root`.
 pub fn under_roots(names: &[&str], variables: &[&str], default_root: &str) -> Vec<PathBuf> {
+    in_roots(names, &roots(variables, default_root))
+}
+
+/// Lists an SDK's roots: the values of the environment `variables`, then `default_root`.
+pub fn roots(variables: &[&str], default_root: &str) -> Vec<PathBuf> {
     let mut roots: Vec<PathBuf> = variables
         .iter()
         .filter_map(std::env::var_os)
@@ -87,6 +92,11 @@ pub fn under_roots(names: &[&str], variables: &[&str], default_root: &str) -> Ve
         .filter(|root| root.is_absolute())
         .collect();
     roots.dedup();
+    roots
+}
+
+/// Lists each of `names`, followed by the files of that name that exist in the library folders of `roots`.
+pub fn in_roots(names: &[&str], roots: &[PathBuf]) -> Vec<PathBuf> {
     let mut candidates = Vec::new();
     for name in names {
         candidates.push(PathBuf::from(name));
@@ -98,13 +108,17 @@ pub fn under_roots(names: &[&str], variables: &[&str], default_root: &str) -> Ve
     candidates
 }
 
-/// Returns text that changes whenever loading `candidates` may load different code. It loads none of them.
-pub fn fingerprint(candidates: &[PathBuf]) -> String {
+/// Lists the paths that the system's search path gives for `candidate`, if it is a bare name.
+pub fn on_search_path(candidate: &Path) -> Vec<PathBuf> {
     let variable = if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" };
     let searched = std::env::var_os(variable).unwrap_or_default();
-    let folders: Vec<PathBuf> = std::env::split_paths(&searched).collect();
-    let bare_names = candidates.iter().filter(|path| path.is_relative());
-    let on_path = bare_names.flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
+    let paths = std::env::split_paths(&searched).map(|folder| folder.join(candidate));
+    paths.filter(|path| path.is_absolute() && candidate.is_relative()).collect()
+}
+
+/// Returns text that changes whenever loading `candidates` may load different code. It loads none of them.
+pub fn fingerprint(candidates: &[PathBuf]) -> String {
+    let on_path = candidates.iter().flat_map(|name| on_search_path(name));
     // Installing a library into the system's folders rewrites `ld.so.cache`.
     let files = on_path.chain(candidates.iter().cloned()).chain(["/etc/ld.so.cache".into()]);
     let found = files.filter(|path| path.is_absolute()).filter_map(|path| {

@@ -1,22 +1,23 @@
 //! Compiling and loading OpenCL programs.
 //!
-//! The text of `prelude.cl` is part of the kernel cache's key, so even editing a comment in it makes every cached
-//! kernel miss.
+//! The text of `prelude.cl` and of the `c99` module is part of the kernel cache's key, so even editing a comment there
+//! makes every cached kernel miss.
 
 use std::ffi::CString;
-use std::path::Path;
 
 use gpu_core::{
-    Binary, Compiler, Error, ErrorKind, KernelHandle, KernelInfo, Language, LoadedKernel,
-    ModuleHandle, Result, Source,
+    Binary, Compiler, DeviceKind, Error, ErrorKind, KernelHandle, KernelInfo, Language,
+    LoadedKernel, ModuleHandle, Result, Source,
 };
 use opencl3::kernel::{
     CL_KERNEL_COMPILE_WORK_GROUP_SIZE, CL_KERNEL_LOCAL_MEM_SIZE, CL_KERNEL_WORK_GROUP_SIZE,
 };
 use parking_lot::Mutex;
 
+use crate::c99::{self, Level, Translated, Translation};
 use crate::context::ClContext;
-use crate::device::takes_ptx;
+use crate::device::{Device, takes_ptx};
+use crate::includes::Includes;
 use crate::kernel::Kernel;
 use crate::pocl_cache::CacheLock;
 use crate::program::Program;
@@ -51,56 +52,43 @@ unsafe impl Compiler for ClContext {
         }
         let _platform = self.lock_platform();
         let _cache = self.lock_pocl_cache();
-        let includes = Includes::new(source).map_err(|error| {
-            Error::new(
-                ErrorKind::Io,
-                format!("cannot put the headers in a temporary folder: {error}"),
-            )
-        })?;
-        let options =
-            [&["-cl-kernel-arg-info".to_owned()], &includes.options[..], &source.options].concat();
-        let mut options = options.join(" ");
-        let setup = if source.contracts { "" } else { "#pragma OPENCL FP_CONTRACT OFF" };
-        let prelude = self.prelude();
-        let skipped = source.preamble(setup, &prelude).lines().count();
-        let build = |options: &str, appendix: &str| {
-            let options = CString::new(options).unwrap_or_default();
-            Program::from_source(self, &(source.unit(setup, &prelude) + appendix))?.built(
-                &options,
-                |log| {
-                    source.rejected(&includes.restore_names(&renumber(log, &source.name, skipped)))
-                },
-            )
-        };
+        if source.language != Language::Portable {
+            let unchanged = Translated {
+                source: source.clone(),
+                definitions: String::new(),
+                files: Vec::new(),
+            };
+            return self.build(unchanged, &[""]);
+        }
 
+        let translation = Translation::of(source);
         // A device-scope fence may need a newer version of OpenCL C, but newer versions reserve more names. If the
         // source does not compile as the newer version, it is built as the default one.
-        let mut program = None;
-        if let Some(standard) = self.device.fence_standard
-            && wants_device_fence(source)
-        {
-            let newer = format!("{standard} {options}");
-            match build(&newer, "") {
-                Ok(built) => {
-                    program = Some(built);
-                    options = newer;
-                }
-                Err(error) if error.kind() == ErrorKind::Compile => {}
-                Err(error) => return Err(error),
+        let newer = self.device.fence_standard.filter(|_| wants_device_fence(source, &translation));
+        let standards: Vec<&str> = newer.into_iter().chain([""]).collect();
+        let at = |level| {
+            self.build(translation.at(level, self.device.properties.has_double), &standards)
+        };
+        let mut rejections = Vec::new();
+        for level in [Level::TypesAndNames, Level::Types, Level::Unchanged] {
+            match at(level) {
+                Err(error) if error.kind() == ErrorKind::Compile => rejections.push(error),
+                outcome => return outcome,
             }
         }
-        let program = program.map_or_else(|| build(&options, ""), Ok)?;
-        let mut kernels = describe(&program, source.language == Language::Portable)?;
-        signature::probe(&mut kernels, |appendix| build(&options, appendix));
-        let image = if kernels.is_empty() { Vec::new() } else { program.image()? };
-        Ok(Binary::new(image, Some(kernels)))
+        // Every log has the source's real errors. A longer one also has some that only its level causes.
+        let shortest =
+            rejections.into_iter().take(2).min_by_key(|error| error.message().lines().count());
+        Err(shortest.unwrap_or_else(|| source.rejected("")))
     }
 
     fn identity(&self) -> Option<String> {
         // A platform may read these variables only once, so the key needs their first values as well as the current
         // ones from `environment`.
         let first_values = OPTION_VARIABLES.map(std::env::var_os);
-        Some(format!("{first_values:?} {:?}\n{}", self.device.fence_standard, self.prelude()))
+        let Device { fence_standard, rounds_correctly, .. } = self.device;
+        let texts = self.prelude() + &c99::RULES.concat();
+        Some(format!("{first_values:?} {fence_standard:?} {rounds_correctly}\n{texts}"))
     }
 
     fn environment(&self) -> Result<gpu_core::CompilerEnvironment> {
@@ -152,6 +140,49 @@ unsafe impl Compiler for ClContext {
 }
 
 impl ClContext {
+    /// Compiles with the first of the `-cl-std` options in `standards` that works.
+    fn build(&self, mut translated: Translated, standards: &[&str]) -> Result<Binary> {
+        let includes = Includes::new(&mut translated).map_err(|error| {
+            Error::new(
+                ErrorKind::Io,
+                format!("cannot put the headers in a temporary folder: {error}"),
+            )
+        })?;
+        let Translated { source, definitions, .. } = &translated;
+        let mut options = vec!["-cl-kernel-arg-info".to_owned()];
+        if self.device.rounds_correctly && wants_correct_rounding(source) {
+            options.push("-cl-fp32-correctly-rounded-divide-sqrt".to_owned());
+        }
+        let options = [&options[..], &includes.options, &source.options].concat().join(" ");
+        let setup = if source.contracts { "" } else { "#pragma OPENCL FP_CONTRACT OFF" };
+        let prelude = self.prelude() + definitions;
+        let skipped = source.preamble(setup, &prelude).lines().count();
+        let build = |standard: &str, appendix: &str| {
+            let options =
+                CString::new(format!("{standard} {options}").trim_start()).unwrap_or_default();
+            Program::from_source(self, &(source.unit(setup, &prelude) + appendix))?.built(
+                &options,
+                |log| {
+                    let log = includes.restore_names(&renumber(log, &source.name, skipped));
+                    source.rejected(&c99::without_prefixes(&log))
+                },
+            )
+        };
+
+        let mut standards = standards.iter().peekable();
+        let (program, standard) = loop {
+            let standard = standards.next().unwrap_or(&"");
+            match build(standard, "") {
+                Err(error) if error.kind() == ErrorKind::Compile && standards.peek().is_some() => {}
+                outcome => break (outcome?, standard),
+            }
+        };
+        let mut kernels = describe(&program, source.language == Language::Portable)?;
+        signature::probe(&mut kernels, |appendix| build(standard, appendix));
+        let image = if kernels.is_empty() { Vec::new() } else { program.image()? };
+        Ok(Binary::new(image, Some(kernels)))
+    }
+
     fn lock_pocl_cache(&self) -> Option<CacheLock> {
         if self.device.races_on_its_cache { CacheLock::take() } else { None }
     }
@@ -159,100 +190,43 @@ impl ClContext {
     fn prelude(&self) -> String {
         let device = &self.device.properties;
         format!(
-            "#define LANE_COUNT {}u\n#define GPU_MAX_GROUP_SIZE {}\n#define GPU_TAKES_PTX {}\n{}",
+            "#define LANE_COUNT {}u\n#define GPU_MAX_GROUP_SIZE {}\n#define GPU_TAKES_PTX {}\n#define __GPU_IS_CPU {}\n\
+             #define __GPU_REPEATS_LOADS {}\n{}",
             device.lane_count,
             device.max_group_size,
             u8::from(takes_ptx(device)),
+            u8::from(device.kind == DeviceKind::Cpu),
+            u8::from(self.device.repeats_loads),
             include_str!("prelude.cl")
         )
     }
 }
 
-/// Returns whether the source may call the prelude's `memory_fence` and does not choose an OpenCL C version itself.
-/// Files on an include path are not read, so any source that has an include path is assumed to call it.
-fn wants_device_fence(source: &Source) -> bool {
-    let named = source.headers.iter().chain(&source.defines).map(|(_, text)| text);
-    let mut texts = named.chain(&source.options).chain([&source.text]);
+/// Returns whether the source may need a fence of device scope, and does not choose an OpenCL C version itself. A macro
+/// can hide which files a source includes, so any source that has an include path is assumed to need it.
+fn wants_device_fence(source: &Source, translation: &Translation<'_>) -> bool {
+    let needs_fence =
+        ["memory_fence", "load_acquire", "store_release"].map(|it| translation.mentions(it));
+    !source.options.iter().any(|option| option.contains("-cl-std"))
+        && (!source.include_paths.is_empty() || needs_fence.contains(&true))
+}
+
+/// OpenCL C's own default is approximate division, so only portable C asks for more.
+fn wants_correct_rounding(source: &Source) -> bool {
+    let relaxes = |option: &String| {
+        option.contains("-cl-fast-relaxed-math") || option.contains("-cl-unsafe-math")
+    };
     source.language == Language::Portable
-        && !source.options.iter().any(|option| option.contains("-cl-std"))
-        && (!source.include_paths.is_empty() || texts.any(|text| text.contains("memory_fence")))
+        && !source.fast_divide_sqrt
+        && !source.options.iter().any(relaxes)
 }
 
 fn describe(program: &Program<'_>, has_prelude: bool) -> Result<Vec<KernelInfo>> {
     let describe = |name: String| {
         let params = signature::params(program.kernel(&name)?.0, has_prelude);
-        Ok(KernelInfo::new(name.clone(), name, params))
+        Ok(KernelInfo::new(c99::kernel_name(&name), name, params))
     };
     program.kernel_names()?.into_iter().map(describe).collect()
-}
-
-/// A new temporary folder that holds a source's in-memory headers and a symlink to each of its include paths.
-///
-/// The symlinks solve two problems. Platforms split their options at every space, even inside a path. And NVIDIA's own
-/// cache ignores changes to headers, but does miss when the options contain a new path.
-#[derive(Default)]
-struct Includes {
-    /// The `-I` options.
-    options: Vec<String>,
-    /// Each folder's path as the compiler's log shows it, and as the user knows it.
-    names: Vec<(String, String)>,
-    _folder: Option<tempfile::TempDir>,
-}
-
-impl Includes {
-    fn new(source: &Source) -> std::io::Result<Self> {
-        if source.headers.is_empty() && source.include_paths.is_empty() {
-            return Ok(Self::default());
-        }
-        let folder = private_folder()?;
-        let named = folder.path().join("named");
-        source.write_headers(&named)?;
-        let mut names = vec![(format!("{}/", named.display()), String::new())];
-        for (index, path) in source.include_paths.iter().enumerate() {
-            let link = link(path, &folder.path().join(index.to_string()))?;
-            names.push((format!("{link}/"), format!("{}/", path.display())));
-        }
-        let options = names.iter().map(|(folder, _)| include_option(folder)).collect();
-        Ok(Self { options, names, _folder: Some(folder) })
-    }
-
-    /// Replaces the temporary paths in a compiler's log with the user's own.
-    fn restore_names(&self, log: &str) -> String {
-        self.names.iter().fold(log.to_owned(), |log, (ours, theirs)| log.replace(ours, theirs))
-    }
-}
-
-fn private_folder() -> std::io::Result<tempfile::TempDir> {
-    let prefix = gpu_core::scratch::unique_prefix();
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(&prefix);
-    // Other users must not be able to put a header there, whatever the umask is.
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    let folder = builder.tempdir()?;
-    // PoCL 3 does not parse quotes in options, so prefer a path that needs none.
-    if cfg!(unix) && !folder.path().to_str().is_some_and(is_one_word) {
-        return Ok(builder.tempdir_in("/tmp").unwrap_or(folder));
-    }
-    Ok(folder)
-}
-
-fn is_one_word(path: &str) -> bool {
-    !path.contains(|letter: char| letter.is_whitespace() || matches!(letter, '"' | '\''))
-}
-
-fn include_option(folder: &str) -> String {
-    if is_one_word(folder) { format!("-I {folder}") } else { format!("-I \"{folder}\"") }
-}
-
-#[cfg(unix)]
-fn link(target: &Path, link: &Path) -> std::io::Result<String> {
-    std::os::unix::fs::symlink(target, link).map(|()| link.display().to_string())
-}
-
-#[cfg(not(unix))]
-fn link(target: &Path, _: &Path) -> std::io::Result<String> {
-    Ok(target.display().to_string())
 }
 
 /// Rewrites the file names and line numbers in a log to match the user's source. Oclgrind and NVIDIA ignore `#line`, so

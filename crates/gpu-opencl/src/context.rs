@@ -18,7 +18,7 @@ pub(crate) struct ClContext {
     /// For each pinned buffer whose mapping was misaligned, the offset of its aligned pointer in that mapping. The key
     /// is the `cl_mem`.
     pub(crate) pinned_padding: Mutex<HashMap<usize, usize>>,
-    shared: Arc<SharedContext>,
+    pub(crate) shared: Arc<SharedContext>,
 }
 
 pub(crate) struct Svm {

@@ -22,8 +22,12 @@ pub(crate) struct Device {
     pub(crate) has_fine_grained_svm: bool,
     /// The `-cl-std` option that enables device-scope fences, if the device has them and needs an option for them.
     pub(crate) fence_standard: Option<&'static str>,
+    /// Whether the device can round `float` division and square roots correctly.
+    pub(crate) rounds_correctly: bool,
     /// Whether the platform needs [`HeldSubBuffers`].
     pub(crate) races_on_sub_buffers: bool,
+    /// Whether the compiler may move a load of shared memory past a barrier.
+    pub(crate) repeats_loads: bool,
     /// Whether a build needs a [`CacheLock`](crate::pocl_cache::CacheLock).
     pub(crate) races_on_its_cache: bool,
     /// Serialises all calls to a platform that is not thread-safe. It is `None` on other platforms.
@@ -39,6 +43,8 @@ pub(crate) struct SharedContext {
     /// The queue that maps and commits memory. Its commands never wait for the user's work.
     pub(crate) service_queue: usize,
     pub(crate) sub_buffers: Option<Mutex<HeldSubBuffers>>,
+    /// Held during `clSVMAlloc` and `clSVMFree` on NVIDIA's platform, where one corrupts the other. It is `None` elsewhere.
+    svm_lock: Option<Mutex<()>>,
 }
 
 /// Wraps `clGetDeviceInfo`.
@@ -127,8 +133,12 @@ impl Device {
         Ok(Self {
             id: id as usize,
             races_on_sub_buffers: matches!(pocl_major, Some(7..)),
+            repeats_loads: matches!(pocl_major, Some(7..)),
             races_on_its_cache: matches!(pocl_major, Some(..6)),
             fence_standard: if takes_ptx(&properties) { None } else { info.fence_standard(number) },
+            rounds_correctly: info
+                .number(CL_DEVICE_SINGLE_FP_CONFIG)
+                .is_ok_and(|it| it & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0),
             properties,
             has_svm: svm & CL_DEVICE_SVM_COARSE_GRAIN_BUFFER != 0,
             has_fine_grained_svm: svm & CL_DEVICE_SVM_FINE_GRAIN_BUFFER != 0,
@@ -153,7 +163,12 @@ impl SharedContext {
             context: context as usize,
             service_queue: queue.during("clCreateCommandQueue")? as usize,
             sub_buffers: if device.races_on_sub_buffers { Some(Mutex::default()) } else { None },
+            svm_lock: takes_ptx(&device.properties).then(Mutex::default),
         })
+    }
+
+    pub(crate) fn lock_svm_calls(&self) -> Option<MutexGuard<'_, ()>> {
+        self.svm_lock.as_ref().map(Mutex::lock)
     }
 }
 

@@ -7,9 +7,11 @@
 //! It uses `opencl3`'s low-level calls, because the destructors of that crate's owning wrappers panic on failure.
 
 mod backend;
+mod c99;
 mod compiler;
 mod context;
 mod device;
+mod includes;
 mod info;
 mod interop;
 mod kernel;

@@ -106,6 +106,7 @@ impl ClContext {
     fn allocate_svm(&self, kind: MemoryKind, bytes: usize, flags: cl_mem_flags) -> Result<Memory> {
         // SAFETY: the context is live.
         let ask = |bytes, alignment| unsafe {
+            let _calls = self.shared.lock_svm_calls();
             svm_alloc(self.raw(), CL_MEM_READ_WRITE | flags, bytes, alignment)
         };
         // A driver need not support an alignment above 128 bytes, so the size includes room to align the address here.
@@ -174,7 +175,9 @@ impl ClContext {
         let queue = self.service_queue();
         // SAFETY: the handle is SVM if the table lists it and a `cl_mem` otherwise, and nothing uses it.
         unsafe {
-            if let Some(Svm { base, object }) = self.svm.lock().remove(&memory.handle()) {
+            let svm = self.svm.lock().remove(&memory.handle());
+            if let Some(Svm { base, object }) = svm {
+                let _calls = self.shared.lock_svm_calls();
                 object
                     .map_or(Ok(()), |object| release_mem_object(object as _))
                     .during("clReleaseMemObject")?;

@@ -17,13 +17,14 @@ typedef ulong u64;
 #define KERNEL __kernel
 // Unless it is inlined, PoCL may move a kernel's shared array into a function that is given it, and there every
 // group has the same one.
-#define DEVICE static inline __attribute__((always_inline))
+#define DEVICE static __inline __attribute__((always_inline))
 #define GLOBAL __global
 #define SHARED __local
 #define SHARED_PTR __local
 #define SHARED_ARRAY(T) __local T*
 #define CONSTANT __constant
 #define OVERLOADED DEVICE __attribute__((overloadable))
+#define __GPU_INLINE OVERLOADED
 
 #define local_id(axis) ((u32)get_local_id(axis))
 #define local_size(axis) ((u32)get_local_size(axis))
@@ -48,6 +49,13 @@ DEVICE void memory_fence(void) { asm volatile("membar.gl;" ::: "memory"); }
 #define memory_fence() mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #endif
 
+// Reads shared memory. Rather than keep a value across a barrier, PoCL 7 may load it again, when it has been overwritten.
+#if __GPU_REPEATS_LOADS
+#define __GPU_LOAD_ONCE(T, at) (*(volatile __local T*)(at))
+#else
+#define __GPU_LOAD_ONCE(T, at) (*(__local T*)(at))
+#endif
+
 #if GPU_TAKES_PTX
 typedef int Lanes;
 #define DECLARE_LANES(name) const Lanes name = 0
@@ -63,7 +71,7 @@ DEVICE u32 gpu_exchange(Lanes lanes, u32 value, u32 lane) {
     const u32 item = (local_id(2) * local_size(1) + local_id(1)) * local_size(0) + local_id(0);
     lanes[item] = value;
     barrier(CLK_LOCAL_MEM_FENCE);
-    const u32 other = lanes[item - item % LANE_COUNT + lane];
+    const u32 other = __GPU_LOAD_ONCE(u32, lanes + (item - item % LANE_COUNT + lane));
     barrier(CLK_LOCAL_MEM_FENCE);
     return other;
 }
@@ -90,6 +98,7 @@ GPU_ATOMICS(__global, u32, atomic) GPU_ATOMICS(__local, u32, atomic)
 GPU_ATOMICS(__global, i32, atomic) GPU_ATOMICS(__local, i32, atomic)
 GPU_ATOMIC_REAL(__global, float, uint) GPU_ATOMIC_REAL(__local, float, uint)
 #if defined(cl_khr_int64_base_atomics) && defined(cl_khr_int64_extended_atomics)
+#define __GPU_HAS_64_BIT_ATOMICS 1
 #pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
 #pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
 GPU_ATOMICS(__global, u64, atom) GPU_ATOMICS(__local, u64, atom)

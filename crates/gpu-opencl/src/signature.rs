@@ -25,6 +25,15 @@ const NUMBERS: [(Scalar, &str, &str); 10] = [
     (Scalar::F64, "double", "double"),
 ];
 
+/// The types that OpenCL C forbids as parameters, for which the `c99` module has typedefs.
+const STAND_INS: [(&str, Option<Scalar>); 5] = [
+    ("bool", None),
+    ("size_t", Some(Scalar::U64)),
+    ("uintptr_t", Some(Scalar::U64)),
+    ("ptrdiff_t", Some(Scalar::I64)),
+    ("intptr_t", Some(Scalar::I64)),
+];
+
 /// The lengths of OpenCL's vectors.
 const LENGTHS: [usize; 5] = [2, 3, 4, 8, 16];
 
@@ -51,6 +60,8 @@ const FORMATS: [Family; 4] = [
 
 /// The probe's family code for a sampler. A lower code is one more than an index into `FORMATS`.
 const SAMPLER: usize = FORMATS.len() + 1;
+/// The probe's family code for `bf16` and its vectors, which only `<gpu/half.h>` and `<gpu/vector.h>` have.
+const BF16: usize = SAMPLER + 1;
 
 /// The number types that share one format.
 struct Family {
@@ -107,6 +118,13 @@ fn param(kernel: cl_kernel, index: u32, has_prelude: bool) -> Option<Param> {
         _ => ParamKind::MutPointer,
     };
     let name = spelling.strip_suffix('*').unwrap_or(&spelling).trim();
+    if let Some(&(_, scalar)) =
+        STAND_INS.iter().find(|&&(it, _)| name.strip_prefix("__gpu_") == Some(it))
+    {
+        let mut param = Param::new(kind, scalar, spelling.replace("__gpu_", ""));
+        param.size.get_or_insert(size_of::<bool>());
+        return Some(param);
+    }
     let number = NUMBERS.iter().find(|&&(_, opencl_name, prelude_name)| {
         opencl_name == name || (has_prelude && prelude_name == name)
     });
@@ -180,7 +198,7 @@ struct Answer {
     scalar: Option<Scalar>,
     size: usize,
     alignment: usize,
-    /// Zero for an unknown family, one more than an index into `FORMATS`, or `SAMPLER`.
+    /// Zero for an unknown family, one more than an index into `FORMATS`, `SAMPLER` or `BF16`.
     family: usize,
 }
 
@@ -195,7 +213,9 @@ impl Answer {
         param.scalar = self.scalar;
         param.size = Some(self.size);
         param.alignment = Some(self.alignment);
-        param.format = family.map(|family| family.format).or(self.scalar.map(Scalar::format));
+        let format =
+            if self.family == BF16 { Some(NumberFormat::Bf16) } else { family.map(|it| it.format) };
+        param.format = format.or(self.scalar.map(Scalar::format));
     }
 }
 
@@ -221,6 +241,12 @@ fn question((index, name): (usize, &String)) -> String {
         }
         if family.format == NumberFormat::F16 {
             text += &add_if_it_is(code, "half", None);
+        }
+    }
+    for (code, number) in [(2, "f16"), (BF16, "bf16"), (3, "f32"), (4, "f64")] {
+        for (suffix, header) in [("", "GPU_HALF_H"), ("x2", "GPU_VECTOR_H"), ("x4", "GPU_VECTOR_H")]
+        {
+            text += &add_if_it_is(code, &format!("struct gpu_{number}{suffix}"), Some(header));
         }
     }
     text += &add_if_it_is(SAMPLER, "sampler_t", None);

@@ -131,8 +131,8 @@ pub use api::foreign::{Foreign, ForeignCall, Loan, RawSpan, tracking};
 pub use api::fuzzing;
 pub use api::graph::{Graph, GraphBuilder};
 pub use api::kernel::{
-    ByValue, Checks, ElementType, Kernel, KernelArg, KernelArgs, Module, SharedArray, Source,
-    Typed, Untyped,
+    ByValue, Checks, Compilation, ElementType, Kernel, KernelArg, KernelArgs, Module, SharedArray,
+    Source, Typed, Untyped,
 };
 pub use api::macros::OrExit;
 pub use api::mirror::{Mirror, Mirrored};

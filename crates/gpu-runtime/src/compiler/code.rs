@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gpu_core::{Binary, Error, ErrorKind, LoadedKernel, ModuleHandle, Result, Source};
 
 use super::cache::{self, KernelCache, Key};
-use super::includes;
+use super::includes::with_stand_ins;
 use crate::driver::Driver;
 
 /// A loaded module. Dropping it unloads the module, so every unfinished launch of its kernels keeps it alive.
@@ -21,11 +21,7 @@ pub(crate) struct Code {
 
 impl Code {
     /// Loads the source's binary from the cache, or else compiles the source, stores the binary and loads it.
-    pub(crate) fn build(
-        driver: &Arc<Driver>,
-        cache: &KernelCache,
-        mut source: Source,
-    ) -> Result<Self> {
+    pub(crate) fn build(driver: &Arc<Driver>, cache: &KernelCache, source: Source) -> Result<Self> {
         driver.check()?;
         let wanted = key(driver, cache, &source);
         let cached = wanted.as_ref().ok().and_then(|key| cache.load(key));
@@ -35,9 +31,7 @@ impl Code {
             code.why_not_cached = None;
             return Ok(code);
         }
-        source.stand_ins = includes::byte_order_mark_stand_ins(&source);
-        let binary = driver.call(|context| context.compile(&source))?;
-        source.stand_ins.clear();
+        let binary = driver.call(|context| context.compile(&with_stand_ins(source.clone())))?;
         let stored = wanted.and_then(|wanted| {
             if key(driver, cache, &source)? != wanted {
                 return Err("a header or the compiler changed during the compilation".to_owned());

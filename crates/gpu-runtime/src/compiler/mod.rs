@@ -10,3 +10,4 @@ pub(crate) use self::cache::decode_without_checksum;
 pub(crate) use self::code::Code;
 #[cfg(fuzzing)]
 pub(crate) use self::includes::scan as scan_includes;
+pub(crate) use self::includes::with_stand_ins;

@@ -19,6 +19,7 @@ use gpu_core::{
 };
 
 pub use self::backends::DEFAULT_BACKEND;
+pub(crate) use self::backends::compiled_in;
 pub use self::discovery::{BackendInfo, backends, default_device};
 pub use self::faults::FaultInjector;
 pub use self::info::DeviceInfo;

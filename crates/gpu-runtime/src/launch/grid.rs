@@ -1,6 +1,6 @@
 //! The grid of a launch, and its check against the limits of the device and the kernel.
 
-use gpu_core::{Error, ErrorKind, Geometry, LoadedKernel, Properties, Result};
+use gpu_core::{DeviceKind, Error, ErrorKind, Geometry, LoadedKernel, Properties, Result};
 
 /// How many items a launch runs, and how they are grouped. An item is a CUDA thread or an OpenCL work-item, and a group
 /// is a CUDA block or an OpenCL work-group. The items of a group share `SHARED` memory and barriers.
@@ -26,6 +26,7 @@ const SMALLEST_GROUP: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Layout {
     ForLen(usize),
+    ForExtent([usize; 3]),
     Explicit { groups: [usize; 3], group_size: [usize; 3] },
 }
 
@@ -38,18 +39,25 @@ impl Grid {
         Self { layout: Layout::ForLen(len), shared_bytes: 0 }
     }
 
+    /// At least `extent` items along each of one to three axes, in groups of a shape that suits the device, the kernel
+    /// and the extent. The kernel must skip the items that lie outside it.
+    ///
+    /// ```
+    /// let (width, height) = (1920, 1080);
+    /// let one_item_for_each_pixel = gpu_runtime::Grid::for_extent([width, height]);
+    /// ```
+    pub fn for_extent<const AXES: usize>(extent: [usize; AXES]) -> Self {
+        Self { layout: Layout::ForExtent(padded(extent)), shared_bytes: 0 }
+    }
+
     /// A grid of one to three axes, with `groups` groups along each, and `group_size` items along each in a group.
     ///
     /// ```
     /// let tiles = gpu_runtime::Grid::new([64, 48], [16, 16]);
     /// ```
     pub fn new<const AXES: usize>(groups: [usize; AXES], group_size: [usize; AXES]) -> Self {
-        const { assert!(AXES >= 1 && AXES <= 3, "a grid has one to three axes") };
-        let pad = |given: [usize; AXES]| {
-            std::array::from_fn(|axis| given.get(axis).copied().unwrap_or(1))
-        };
         Self {
-            layout: Layout::Explicit { groups: pad(groups), group_size: pad(group_size) },
+            layout: Layout::Explicit { groups: padded(groups), group_size: padded(group_size) },
             shared_bytes: 0,
         }
     }
@@ -89,6 +97,11 @@ impl Grid {
                 let most = u64::from(device.max_grid_dims[0]).min(axis_limit / size as u64);
                 ([len.div_ceil(size).min(most as usize), 1, 1], [size, 1, 1])
             }
+            Layout::ForExtent(extent) => {
+                let required = kernel.required_group_size.map(|size| size.map(|it| it as usize));
+                let size = required.unwrap_or_else(|| group_for(extent, device, limit));
+                (std::array::from_fn(|axis| extent[axis].div_ceil(size[axis])), size)
+            }
             Layout::Explicit { groups, group_size } => (groups, group_size),
         };
         if groups.contains(&0) || group_size.contains(&0) {
@@ -125,6 +138,37 @@ impl Grid {
         geometry.shared_bytes = shared_bytes as u32;
         Ok(Some(geometry))
     }
+}
+
+fn padded<const AXES: usize>(given: [usize; AXES]) -> [usize; 3] {
+    const { assert!(AXES >= 1 && AXES <= 3, "a grid has one to three axes") };
+    std::array::from_fn(|axis| given.get(axis).copied().unwrap_or(1))
+}
+
+/// Chooses the shape of a group of at most `limit` items. It doubles one axis at a time, never far past the extent.
+fn group_for(extent: [usize; 3], device: &Properties, limit: u32) -> [usize; 3] {
+    let mut size = [1; 3];
+    let mut grow = |axis: usize, wanted: usize, items: u32| {
+        let most = device.max_group_dims[axis] as usize;
+        while size[axis] < wanted.min(extent[axis])
+            && 2 * size[axis] <= most
+            && 2 * size.iter().product::<usize>() <= items as usize
+        {
+            size[axis] *= 2;
+        }
+    };
+    // First comes what the limit on the number of groups demands.
+    for axis in [1, 2] {
+        grow(axis, extent[axis].div_ceil(device.max_grid_dims[axis].max(1) as usize), limit);
+    }
+    // A row of a warp's width makes a GPU's accesses coalesce. A CPU vectorises along a row, so it wants a long one.
+    let row =
+        if device.kind == DeviceKind::Cpu { 8 * device.lane_count } else { device.lane_count };
+    let items = device.preferred_group_size.min(limit);
+    for (axis, wanted) in [(0, row as usize), (1, usize::MAX), (2, usize::MAX), (0, usize::MAX)] {
+        grow(axis, wanted, items);
+    }
+    size
 }
 
 #[inline]

@@ -14,10 +14,12 @@ use crate::{Buffer, Mirror, Mirrored, PitchedBuffer, SharedBuffer, View, ViewMut
 /// | Rust argument | Kernel parameter |
 /// |---|---|
 /// | `f32`, `u64` and the other numbers | The same type. Note that `2.0` with no suffix is an `f64`. |
+/// | `bool` | `bool` |
 /// | [`ByValue`] | A struct with the same layout |
 /// | `&Buffer<T>`, [`View`] | `GLOBAL const T*` |
 /// | `&mut Buffer<T>`, [`ViewMut`] | `GLOBAL T*` |
 /// | An `Option` of a buffer or a view | The same pointer, which is null for `None` |
+/// | `*const T`, `*mut T` | The same pointers. The address must be null, or one that [`Stream::locate`](crate::Stream::locate) finds. |
 /// | A reference to a [`Mirrored`] | The mirrored struct, or a pointer to it |
 /// | [`SharedArray<T>`] | `SHARED_ARRAY(T)` |
 /// | [`Untyped`] | Any value of that size, or a pointer to any type |
@@ -72,7 +74,8 @@ pub struct ByValue<T: Pod>(pub T);
 /// Passes bytes whose type is known only at run time. It is meant for bindings to other languages.
 ///
 /// An `Untyped<&[u8]>` is passed by value, and only its size is checked. An `Untyped` that holds a `View<u8>`, a
-/// `ViewMut<u8>` or a `SharedArray<u8>` matches a parameter of any element type for which it is aligned.
+/// `ViewMut<u8>`, a pointer to `u8` or a `SharedArray<u8>` matches a parameter of any element type for which it is
+/// aligned.
 ///
 /// ```
 /// use gpu_runtime::{Device, Grid, Untyped};
@@ -135,6 +138,7 @@ mod sealed {
     use crate::state::Region;
 
     /// An argument as the caller gave it, with the facts about its type that the signature check needs.
+    #[derive(Clone, Copy)]
     pub struct Given<'a> {
         pub passed: Passed<'a>,
         /// The type of the value or of its elements, if that is a plain number.
@@ -150,6 +154,7 @@ mod sealed {
     }
 
     /// What an argument passes to the kernel.
+    #[derive(Clone, Copy)]
     pub enum Passed<'a> {
         Value(&'a [u8]),
         /// A buffer or a view.
@@ -160,6 +165,8 @@ mod sealed {
         },
         /// The bytes of a mirror's outermost struct, and all the mirror's device memory.
         Mirror(&'a [u8], Region<'a>),
+        /// A raw address that is not null, and whether it came from a `*mut`.
+        Address(usize, bool),
         /// A shared array with this number of elements.
         Shared(usize),
         Null,
@@ -248,6 +255,24 @@ numbers! {
     #[cfg(feature = "half")] half::bf16 => Scalar::U16,
 }
 
+impl sealed::Arg for bool {
+    #[inline]
+    fn given(&self) -> Given<'_> {
+        Given { type_name: "bool", ..Given::of::<[u8; 1]>(Passed::Value(bytemuck::bytes_of(self))) }
+    }
+}
+
+macro_rules! addresses {
+    ($($mutability:tt: $exclusive:literal),*) => {$(
+        impl<T: Pod> sealed::Arg for *$mutability T {
+            fn given(&self) -> Given<'_> {
+                Given::of::<T>(if self.is_null() { Passed::Null } else { Passed::Address(self.expose_provenance(), $exclusive) })
+            }
+        }
+    )*};
+}
+addresses!(const: false, mut: true);
+
 impl<T: Pod> sealed::Arg for ByValue<T> {
     #[inline]
     fn given(&self) -> Given<'_> {
@@ -282,7 +307,7 @@ macro_rules! untyped {
         }
     )*};
 }
-untyped!(View<'_, u8>, Option<View<'_, u8>>, ViewMut<'_, u8>, SharedArray<u8>);
+untyped!(View<'_, u8>, Option<View<'_, u8>>, ViewMut<'_, u8>, SharedArray<u8>, *const u8, *mut u8);
 
 macro_rules! pointers {
     ($exclusive:literal: $($type:ty),*) => {$(

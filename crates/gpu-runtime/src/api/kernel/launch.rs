@@ -58,6 +58,10 @@ unsafe fn check_and_launch_list(
     grid: Grid,
     given: &[Given<'_>],
 ) -> Result<()> {
+    if given.iter().any(|given| matches!(given.passed, Passed::Address(..))) {
+        // SAFETY: passed on to the caller.
+        return unsafe { launch_with_addresses(target, kernel, grid, given) };
+    }
     let device = target.stream().device_state();
     let loaded = kernel.loaded();
     device.check_owns("it", &kernel.module.device.0)?;
@@ -90,6 +94,45 @@ unsafe fn check_and_launch_list(
     }
 }
 
+/// Replaces each raw address with the memory from there to the end of its allocation, so that the launch is checked and
+/// ordered as one with views is.
+///
+/// # Safety
+/// As for `Stream::launch`.
+#[cold]
+unsafe fn launch_with_addresses(
+    target: &mut dyn LaunchTarget,
+    kernel: &Kernel,
+    grid: Grid,
+    given: &[Given<'_>],
+) -> Result<()> {
+    let stream = target.stream().clone();
+    let locate = |(index, given): (usize, &Given<'_>)| {
+        let Passed::Address(address, _) = given.passed else { return Ok(None) };
+        let unknown = || {
+            Error::new(
+                ErrorKind::InvalidValue,
+                format!("{address:#x} is not in this device's memory"),
+            )
+            .with_hint("upload host memory, or adopt memory that the driver does not know")
+        };
+        // SAFETY: the caller keeps the memory valid.
+        let located = unsafe { stream.locate(address) }.and_then(|found| found.ok_or_else(unknown));
+        located
+            .map(Some)
+            .map_err(|error| error.with_context(format_args!("parameter {}", index + 1)))
+    };
+    let located: Vec<_> = given.iter().enumerate().map(locate).collect::<Result<_>>()?;
+    let mut resolved = given.to_vec();
+    for (given, located) in resolved.iter_mut().zip(&located) {
+        if let (Passed::Address(_, exclusive), Some(located)) = (given.passed, located) {
+            given.passed = Passed::Region { region: located.as_view().region, exclusive };
+        }
+    }
+    // SAFETY: passed on to the caller.
+    unsafe { check_and_launch_list(target, kernel, grid, &resolved) }
+}
+
 /// Sets `arg`, which starts as null, to the untyped form of `given`. A shared array is laid out after the
 /// `shared_bytes` so far, and adds to them.
 #[inline]
@@ -106,7 +149,8 @@ fn erase_type<'a>(
             *arg = LaunchArg::Value(bytes);
             return Ok(());
         }
-        Passed::Null => return Ok(()),
+        // `launch_with_addresses` has replaced every address.
+        Passed::Null | Passed::Address(..) => return Ok(()),
         Passed::Shared(len) => {
             let alignment = param.and_then(|it| it.alignment).unwrap_or(1).max(SHARED_ALIGNMENT);
             let offset = shared_bytes.checked_next_multiple_of(alignment).unwrap_or(usize::MAX);

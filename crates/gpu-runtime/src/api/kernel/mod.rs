@@ -1,6 +1,7 @@
 //! [`Module`] and [`Kernel`], the handles to compiled code.
 
 mod args;
+mod compilation;
 mod globals;
 mod launch;
 mod signature;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use gpu_core::{Binary, Error, ErrorKind, LoadedKernel, Result};
 
 pub use self::args::{ByValue, KernelArg, KernelArgs, SharedArray, Untyped};
+pub use self::compilation::Compilation;
 use self::globals::Globals;
 pub(crate) use self::launch::{LaunchTarget, check_and_launch};
 pub use self::signature::Checks;
@@ -75,7 +77,7 @@ pub struct Kernel {
 impl Module {
     pub(crate) fn compile(device: &Device, source: Source) -> Result<Self> {
         let driver = &device.0.driver;
-        Code::build(driver, &device.0.kernel_cache, source.checked(&driver.properties)?)
+        Code::build(driver, &device.0.kernel_cache, source.checked(driver.properties.languages)?)
             .map(|code| Self::new(device, code))
     }
 

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
-use gpu_core::{Error, ErrorKind, Language, Properties, Result};
+use gpu_core::{Error, ErrorKind, Language, Result};
 
+use super::Compilation;
 use crate::api::limits;
 
 /// Kernel source code with its macros, headers and compiler options, for [`Device::compile`](crate::Device::compile).
@@ -45,19 +46,19 @@ impl Source {
         Self(gpu_core::Source::new(text))
     }
 
-    /// Reads portable C from a UTF-8 file.
+    /// Reads portable C from a UTF-8 file. Bytes that are not UTF-8, as in a comment saved as Latin-1, become U+FFFD.
     ///
     /// The source takes the file's name, and the file's folder becomes an include path.
     ///
     /// # Errors
-    /// [`Io`](ErrorKind::Io) if the file cannot be read, or is not UTF-8. The message names the file.
+    /// [`Io`](ErrorKind::Io) if the file cannot be read. The message names the file.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let text = std::fs::read_to_string(path).map_err(|error| {
+        let bytes = std::fs::read(path).map_err(|error| {
             Error::new(ErrorKind::Io, format!("cannot read {}: {error}", path.display()))
         })?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        Ok(Self::new(text)
+        Ok(Self::new(String::from_utf8_lossy(&bytes))
             .name(name)
             .include_path(Path::new(".").join(path.parent().unwrap_or(path))))
     }
@@ -123,15 +124,45 @@ impl Source {
         self
     }
 
-    /// Validates and normalises the source, so that it is what `gpu_core::Source` promises to a backend.
-    pub(crate) fn checked(self, device: &Properties) -> Result<gpu_core::Source> {
+    /// Sets whether `float` division and `sqrt` may be approximate, which is faster on a GPU.
+    ///
+    /// By default they are correctly rounded, on every device that can. The approximate results are within 3 ulps,
+    /// unless a number is near the limits of `float`.
+    #[doc(alias("prec-div", "prec-sqrt", "cl-fp32-correctly-rounded-divide-sqrt"))]
+    pub fn fast_divide_sqrt(mut self, fast: bool) -> Self {
+        self.0.fast_divide_sqrt = fast;
+        self
+    }
+
+    /// Compiles the source with every compiler on this machine, to show whether it is portable. It needs no GPU.
+    ///
+    /// There is one result for each kind of device that is present, and at least one for each backend. Without a GPU,
+    /// NVRTC compiles for `sm_80` and hiprtc for `gfx90a`.
+    ///
+    /// ```
+    /// use gpu_runtime::{ErrorKind, Source};
+    ///
+    /// for compilation in Source::new("KERNEL void clear(GLOBAL float* x) { *x = 0; }").try_compilers() {
+    ///     match compilation.signatures() {
+    ///         Ok(kernels) => assert_eq!(kernels, ["clear(float*)"]),
+    ///         Err(error) => assert_eq!(error.kind(), ErrorKind::Unsupported),
+    ///     }
+    /// }
+    /// ```
+    pub fn try_compilers(&self) -> Vec<Compilation> {
+        super::compilation::with_every_compiler(self)
+    }
+
+    /// Validates and normalises the source, so that it is what `gpu_core::Source` promises to a backend that takes
+    /// `languages` besides the portable one.
+    pub(crate) fn checked(self, languages: &[Language]) -> Result<gpu_core::Source> {
         let mut source = self.0;
         let bytes =
             source.text.len() + source.headers.iter().map(|(_, text)| text.len()).sum::<usize>();
         limits::check(bytes, limits::SOURCE_BYTES, "bytes of source")?;
-        if source.language != Language::Portable && !device.languages.contains(&source.language) {
+        if source.language != Language::Portable && !languages.contains(&source.language) {
             let or_native =
-                device.languages.first().map_or(String::new(), |native| format!(" or {native}"));
+                languages.first().map_or(String::new(), |native| format!(" or {native}"));
             return Err(Error::unsupported(format_args!(
                 "compile {}; it takes portable C{or_native}",
                 source.language
@@ -151,9 +182,10 @@ impl Source {
             .chain([(&source.name, &source.text)])
         {
             if let Some(line) = text.lines().position(|line| line.contains('\0')) {
-                return Err(
-                    source.rejected(&format!("{name}: line {} has a NUL character", line + 1))
-                );
+                return Err(source.rejected(&format!(
+                    "{name}: line {} has a NUL character, as a file that was saved as UTF-16 does",
+                    line + 1
+                )));
             }
         }
         check_settings(&source)?;

@@ -45,6 +45,7 @@ impl Stream {
     /// - [`InvalidGrid`](crate::ErrorKind::InvalidGrid) if the grid or the shared memory exceeds a limit of the device
     ///   or the kernel.
     /// - [`WrongDevice`](crate::ErrorKind::WrongDevice) if the kernel or a buffer belongs to another device.
+    /// - [`InvalidValue`](crate::ErrorKind::InvalidValue) if a raw address is not in the device's memory.
     /// - [`InUse`](crate::ErrorKind::InUse) if an argument conflicts with a guard or a loan.
     ///
     /// A fault in the kernel is reported by a later call.
@@ -55,6 +56,7 @@ impl Stream {
     /// - The kernel does not cast `const` away to write, and does not write bytes that another of its arguments covers.
     /// - If the kernel writes a buffer that is passed by a shared reference, no other thread uses that buffer during
     ///   this call.
+    /// - A raw address meets the requirements of [`locate`](Self::locate), during this call.
     /// - The arguments match the parameters in every way that is not [checked](Kernel::checks), such as the fields of a
     ///   struct.
     #[doc(alias("cudaLaunchKernel", "cuLaunchKernel", "hipLaunchKernel", "hipLaunchKernelGGL"))]

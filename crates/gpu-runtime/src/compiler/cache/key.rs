@@ -3,7 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use gpu_core::{CompilerEnvironment, PORTABLE_PRELUDE, Properties, Source};
+use gpu_core::{CompilerEnvironment, PORTABLE_PRELUDE, Properties, Source, headers};
 use sha2::{Digest, Sha256};
 
 use super::options;
@@ -40,17 +40,9 @@ impl Key {
         let mut hash = Sha(Sha256::new());
         (SCHEME, env!("CARGO_PKG_VERSION"), PORTABLE_PRELUDE, backend, compiler).hash(&mut hash);
         (&device.name, &device.architecture, &device.driver_version, source).hash(&mut hash);
-        files.hash(&mut hash);
-        // These are hashed only if one is not empty, so that entries from releases that did not hash them keep their
-        // keys.
+        (headers::PORTABLE, headers::STANDARD, files).hash(&mut hash);
         let CompilerEnvironment { options, settings, .. } = environment;
-        if !(system_files.is_empty()
-            && choices.is_empty()
-            && options.is_empty()
-            && settings.is_empty())
-        {
-            (system_files, choices, options, settings).hash(&mut hash);
-        }
+        (system_files, choices, options, settings).hash(&mut hash);
         Ok(Self(hash.0.finalize().into()))
     }
 }

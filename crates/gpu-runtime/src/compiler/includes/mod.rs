@@ -141,24 +141,34 @@ impl Reachable {
     }
 }
 
-/// Returns in-memory headers to replace the included files that start with a byte-order mark, which some compilers
-/// reject.
+/// Gives `source` in-memory headers that can replace the files that it includes. A backend uses them where its compiler
+/// rejects a byte-order mark, or to rewrite a file.
 ///
 /// Each file gets two. The header with the included name only includes the second, which has the file's text and is
 /// named by the file's full path, so that the file's own relative includes are still found.
-pub(crate) fn byte_order_mark_stand_ins(source: &Source) -> Vec<(String, String)> {
+pub(crate) fn with_stand_ins(mut source: Source) -> Source {
     let Reachable { files, candidates, .. } =
-        Reachable::of(source, &CompilerEnvironment::default());
+        Reachable::of(&source, &CompilerEnvironment::default());
     let named: HashSet<&String> = source.headers.iter().map(|(name, _)| name).collect();
-    let mut headers = BTreeMap::new();
+    let mut marked = BTreeMap::new();
+    let mut all = BTreeMap::new();
     for (name, paths) in candidates {
-        if let Some(path) = paths.first().filter(|_| paths.len() == 1)
-            && let Some(text) = String::from_utf8_lossy(&files[path]).strip_prefix('\u{feff}')
-            && !named.contains(&name)
-        {
-            headers.insert(name, format!("#include \"{}\"\n", path.display()));
-            headers.insert(path.display().to_string(), text.to_owned());
+        let Some(path) = paths.first().filter(|_| paths.len() == 1 && !named.contains(&name))
+        else {
+            continue;
+        };
+        let text = String::from_utf8_lossy(&files[path]);
+        let unmarked = text.strip_prefix('\u{feff}');
+        let pair = [
+            (name, format!("#include \"{}\"\n", path.display())),
+            (path.display().to_string(), unmarked.unwrap_or(&text).to_owned()),
+        ];
+        if unmarked.is_some() {
+            marked.extend(pair.clone());
         }
+        all.extend(pair);
     }
-    headers.into_iter().collect()
+    source.stand_ins = marked.into_iter().collect();
+    source.all_stand_ins = all.into_iter().collect();
+    source
 }

@@ -1,0 +1,17 @@
+// Every compiler declares size_t and ptrdiff_t itself.
+#ifndef GPU_STDDEF_H
+#define GPU_STDDEF_H
+
+#ifndef NULL
+#define NULL 0
+#endif
+
+#ifndef offsetof
+#ifdef __clang__
+#define offsetof(type, member) __builtin_offsetof(type, member)
+#else
+#define offsetof(type, member) ((size_t)__INTADDR__(&((type*)0)->member))
+#endif
+#endif
+
+#endif
