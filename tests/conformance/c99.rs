@@ -18,6 +18,7 @@ pub const CASES: &[Case] = cases![
     long_long_has_64_bits_in_every_kind_of_header_and_macro,
     a_latin_1_comment_is_harmless,
     a_shared_array_is_a_pointer,
+    a_kernel_needs_no_parameters,
     a_plain_helper_gets_its_own_groups_shared_memory,
     the_prelude_takes_no_name_that_a_source_had,
     a_backends_own_features_still_compile,
@@ -141,6 +142,26 @@ fn a_shared_array_is_a_pointer(target: &Target) {
     }
     .unwrap();
     assert_eq!(stream.download(&out).unwrap(), [14, 6, 17, 99 + 16]);
+}
+
+fn a_kernel_needs_no_parameters(target: &Target) {
+    let device = target.open();
+    let stream = device.stream();
+    let module = device.compile("KERNEL void empty() {} KERNEL void also(void) {}").unwrap();
+    // SAFETY: the compiler has just made the binary.
+    let loaded = unsafe { device.load_binary(module.binary()) }.unwrap();
+    let one = Grid::new([1], [1]);
+    for kernel in [module.kernel("empty"), module.kernel("also"), loaded.kernel("empty")] {
+        // SAFETY: the kernels do nothing.
+        unsafe { stream.launch(&kernel.unwrap(), one, ()) }.unwrap();
+    }
+    stream.synchronize().unwrap();
+    // SAFETY: as above.
+    refused(
+        unsafe { stream.launch(&module.kernel("also").unwrap(), one, (1,)) },
+        ErrorKind::ArgumentMismatch,
+        &["takes 0"],
+    );
 }
 
 fn a_plain_helper_gets_its_own_groups_shared_memory(target: &Target) -> Result<(), Skip> {
@@ -313,7 +334,7 @@ pub fn print_and_fail_an_assertion(selector: &str) {
     let device = Device::open(selector).unwrap();
     let includes = "#include <assert.h>\n#include <stdio.h>\n";
     let prints = format!(
-        "{includes}{START} {{ printf(\"%d %lld %zu %.1f\\n\", in[5], -1LL << 40, sizeof(u64), 0.5f); }}"
+        "{includes}{START} {{ printf(\"%d %lld %llu %.1f\\n\", in[5], -1LL << 40, (u64)sizeof(u64), 0.5f); }}"
     );
     result(&device, prints);
     let fails = format!("{includes}{START} {{\nassert(in[1] == 1);\nassert(in[1] == 2); }}");

@@ -145,8 +145,13 @@ fn a_file_compiles_beside_its_headers_and_errors_name_their_own_file(target: &Ta
     fs::write(&main, BAD).unwrap();
     shows(Source::from_file(&main).unwrap().define("A", 1).contract_fma(false), "my kernel.c");
 
-    fs::write(&main, b"// caf\xe9").unwrap();
-    refused(Source::from_file(&main), ErrorKind::Io, &["my kernel.c", "UTF-8"]);
+    let utf_16: Vec<u8> = "\u{feff}int a;".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    fs::write(&main, utf_16).unwrap();
+    refused(
+        device.compile(Source::from_file(&main).unwrap()),
+        ErrorKind::Compile,
+        &["my kernel.c", "UTF-16"],
+    );
     refused(Source::from_file(folder.path().join("absent.c")), ErrorKind::Io, &["absent.c"]);
 }
 

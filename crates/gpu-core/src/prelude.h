@@ -1,11 +1,12 @@
 // A backend supplies the ids, LANE_COUNT, Lanes, the as_ casts, and gpu_exchange, which reads 32 bits of a lane. The
-// host has its own gpu_flat_id, and its own shuffles of u32 and u64.
+// host has its own gpu_flat_id and gpu_lane_below, and its own shuffles of u32 and u64.
 #ifndef __GPU_HOST
 #define gpu_flat_id() ((local_id(2) * local_size(1) + local_id(1)) * local_size(0) + local_id(0))
 #endif
 #define lane_id() (gpu_flat_id() % LANE_COUNT)
 
 #ifndef __GPU_HOST
+DEVICE u32 gpu_lane_below(u32 distance) { return distance <= lane_id() ? lane_id() - distance : LANE_COUNT; }
 OVERLOADED u32 shuffle_from(Lanes lanes, u32 value, u32 lane) {
     const u32 present = local_size(0) * local_size(1) * local_size(2) - (gpu_flat_id() - lane_id());
     return gpu_exchange(lanes, value, lane < LANE_COUNT && lane < present ? lane : lane_id());
@@ -26,7 +27,6 @@ OVERLOADED double shuffle_from(Lanes lanes, double value, u32 lane) { return as_
 template <class = void> DEVICE long shuffle_from(Lanes lanes, long value, u32 lane) { return shuffle_from(lanes, (i64)value, lane); }
 template <class = void> DEVICE unsigned long shuffle_from(Lanes lanes, unsigned long value, u32 lane) { return shuffle_from(lanes, (u64)value, lane); }
 #endif
-DEVICE u32 gpu_lane_below(u32 distance) { return distance <= lane_id() ? lane_id() - distance : LANE_COUNT; }
 DEVICE u32 gpu_lane_above(u32 distance) { return distance < LANE_COUNT ? lane_id() + distance : LANE_COUNT; }
 #define shuffle_up(lanes, value, distance) shuffle_from(lanes, value, gpu_lane_below(distance))
 #define shuffle_down(lanes, value, distance) shuffle_from(lanes, value, gpu_lane_above(distance))

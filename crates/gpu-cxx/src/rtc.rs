@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 
+use gpu_core::tokens::{Kind, Token, tokens};
 use gpu_core::{Binary, Error, ErrorKind, KernelInfo, Language, Result, Source};
 use gpu_loader::Library;
 
@@ -45,6 +46,8 @@ const SETUP: &str = r#"#ifdef __clang__
 #define register
 #endif
 "#;
+
+const POW: &str = include_str!("pow.h");
 
 /// Makes Clang compile a function that has no `__device__` for the device.
 const DEFAULT_DEVICE: &str =
@@ -103,7 +106,8 @@ impl Rtc {
     /// Returns the text and options that every compilation gets besides its source and target, for the kernel cache's
     /// key.
     pub fn fixed_inputs() -> String {
-        [STANDARD, SETUP, probe::DECLARATIONS, crate::GPU_PRELUDE, &headers::all_text()].join("\n")
+        [STANDARD, SETUP, probe::DECLARATIONS, crate::GPU_PRELUDE, POW, &headers::all_text()]
+            .join("\n")
     }
 
     /// Compiles `source`.
@@ -128,6 +132,9 @@ impl Rtc {
         let mut setup = SETUP.to_owned();
         let mut prelude =
             format!("#define LANE_COUNT {}u\n{}", target.lane_count, crate::GPU_PRELUDE);
+        if additions != Additions::Nothing && !may_define_pow(source) {
+            prelude += POW;
+        }
         if additions == Additions::HeadersAndC {
             setup.extend([crate::C99_KEYWORDS, initialisers::DECLARATION]);
             *if source.language == Language::Portable { &mut prelude } else { &mut setup } +=
@@ -196,15 +203,14 @@ impl Rtc {
         if !source.options.iter().any(is_set) {
             source.options.push("-default-device".to_owned());
         }
-        let mut files = std::mem::take(&mut source.all_stand_ins);
-        let original_files = files.clone();
+        let mut files = source.all_stand_ins.clone();
         let mut has_designators = false;
         let named = source.headers.iter_mut().chain(&mut files).map(|(_, text)| text);
         for text in named.chain([&mut source.text]) {
             has_designators |= initialisers::has_designators(text);
             *text = initialisers::without_compound_literals(text);
         }
-        if files != original_files {
+        if files != source.all_stand_ins {
             source.stand_ins = files;
         }
         if has_designators
@@ -341,6 +347,16 @@ fn options(source: &Source, target: &Target) -> Vec<String> {
     options.extend(source.include_paths.iter().map(|path| format!("-I{}", path.display())));
     options.extend(source.options.iter().cloned());
     options
+}
+
+/// Returns whether the source has its own `pow`, which the macro in `pow.h` would break.
+fn may_define_pow(source: &Source) -> bool {
+    let texts = source.headers.iter().chain(&source.all_stand_ins).map(|(_, text)| text);
+    let is_definition = |run: &[Token<'_>]| {
+        run[1].text == "pow" && run[0].kind == Kind::Word && run[0].text != "return"
+    };
+    let mut mentions = texts.chain([&source.text]).filter(|text| text.contains("pow"));
+    mentions.any(|text| tokens(text).windows(2).any(is_definition))
 }
 
 fn names_standard(option: &str) -> bool {

@@ -95,6 +95,7 @@ unsafe impl Compiler for HostContext {
             if cfg!(target_os = "linux") {
                 flags.extend([
                     "-fno-semantic-interposition",
+                    "-fno-plt",
                     "-Wl,-Bsymbolic",
                     "-Wl,--no-undefined",
                 ]);

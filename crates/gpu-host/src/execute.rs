@@ -1,8 +1,9 @@
 //! Sharing a launch's groups among threads.
 //!
 //! The stream's own thread runs groups too, so a small launch does not wait for a worker to wake. Each thread starts on
-//! its own range of groups, which keeps a repeated launch's data in that CPU's cache, and then helps with the others.
+//! its own share of groups, which keeps a repeated launch's data in that CPU's cache, and then helps with the others.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -57,8 +58,8 @@ struct SharedLine([u8; 256]);
 /// left, and touches neither the kernel nor its memory.
 struct Job {
     launch: Launch,
-    /// One range for each thread.
-    ranges: Vec<Range>,
+    /// One share for each thread.
+    shares: Vec<Share>,
     batch: u64,
     /// The number of workers that may be running groups.
     active: AtomicUsize,
@@ -68,7 +69,7 @@ struct Job {
 
 /// The groups from `next` up to `end`, which no thread has taken. It has a cache line to itself.
 #[repr(align(128))]
-struct Range {
+struct Share {
     next: AtomicU64,
     end: u64,
 }
@@ -102,7 +103,7 @@ impl Launch {
         // SAFETY: passed on to the caller.
         let outcome = unsafe {
             if threads == 1 {
-                self.run_groups(0..count)
+                self.run_groups(std::iter::once(0..count))
             } else {
                 Job::run(self, count, threads, workers)
             }
@@ -113,13 +114,13 @@ impl Launch {
         outcome
     }
 
-    /// Runs the groups with the given indices on this thread, up to the first that fails.
+    /// Runs the groups with the given ranges of indices on this thread, up to the first that fails.
     ///
     /// # Safety
-    /// The conditions of `run` apply, if there is any index.
-    unsafe fn run_groups(&self, indices: impl Iterator<Item = u64>) -> Result<()> {
-        let mut indices = indices.peekable();
-        if indices.peek().is_none() {
+    /// The conditions of `run` apply, if there is any range.
+    unsafe fn run_groups(&self, batches: impl Iterator<Item = Range<u64>>) -> Result<()> {
+        let mut batches = batches.peekable();
+        if batches.peek().is_none() {
             return Ok(());
         }
         let Geometry { groups, group_size, shared_bytes, .. } = self.geometry;
@@ -137,18 +138,30 @@ impl Launch {
         };
         let mut stacks = Stacks::new(self.program.stack_size);
         let mut runner = Runner::new();
-        indices.try_for_each(|index| {
-            let group =
-                if index < x { [index, 0, 0] } else { [index % x, index / x % y, index / x / y] };
-            place.group = group.map(|id| id as u32);
-            // SAFETY: passed on to the caller. `place` points into locals that outlive the call.
-            unsafe {
-                match self.program.entry {
-                    Entry::Current(entry) => runner.run(entry, &place, &mut stacks),
-                    Entry::Version1(entry) => version_1::run_group(entry, &place, &mut stacks),
-                }
+        for mut batch in batches {
+            while !batch.is_empty() {
+                let index = batch.start;
+                let group = if index < x {
+                    [index, 0, 0]
+                } else {
+                    [index % x, index / x % y, index / x / y]
+                };
+                place.group = group.map(|id| id as u32);
+                // SAFETY: passed on to the caller. `place` points into locals that outlive the call.
+                batch.start += unsafe {
+                    match self.program.entry {
+                        Entry::Current(entry) => {
+                            let in_row = (batch.end - index).min(x - group[0]);
+                            runner.run(entry, &place, in_row as u32, &mut stacks).map(|()| in_row)
+                        }
+                        Entry::Version1(entry) => {
+                            version_1::run_group(entry, &place, &mut stacks).map(|()| 1)
+                        }
+                    }
+                }?;
             }
-        })
+        }
+        Ok(())
     }
 }
 
@@ -158,10 +171,10 @@ impl Job {
     unsafe fn run(launch: Launch, count: u64, threads: u64, workers: &ThreadPool) -> Result<()> {
         let start =
             |thread: u64| (u128::from(count) * u128::from(thread) / u128::from(threads)) as u64;
-        let range = |thread| Range { next: start(thread).into(), end: start(thread + 1) };
+        let share = |thread| Share { next: start(thread).into(), end: start(thread + 1) };
         let job = Arc::new(Self {
             launch,
-            ranges: (0..threads).map(range).collect(),
+            shares: (0..threads).map(share).collect(),
             batch: (count / threads / 8).clamp(1, LARGEST_BATCH),
             active: AtomicUsize::new(0),
             stream_thread: thread::current(),
@@ -185,10 +198,10 @@ impl Job {
     /// # Safety
     /// The conditions of `Launch::run` apply for as long as a group is left or `active` is not zero.
     unsafe fn help(self: Arc<Self>, thread: usize) {
-        if self.ranges.iter().all(|range| range.next.load(Relaxed) >= range.end) {
+        if self.shares.iter().all(|share| share.next.load(Relaxed) >= share.end) {
             return;
         }
-        for next in [2 * thread, 2 * thread + 1].into_iter().filter(|&it| it < self.ranges.len()) {
+        for next in [2 * thread, 2 * thread + 1].into_iter().filter(|&it| it < self.shares.len()) {
             let job = self.clone();
             // SAFETY: passed on to the caller.
             rayon::spawn(move || unsafe { job.help(next) });
@@ -207,16 +220,16 @@ impl Job {
     /// # Safety
     /// The conditions of `Launch::run` apply for as long as a group is left.
     unsafe fn work(&self, thread: usize) {
-        let (earlier, own_and_later) = self.ranges.split_at(thread);
-        let batches = own_and_later.iter().chain(earlier).flat_map(|range| {
+        let (earlier, own_and_later) = self.shares.split_at(thread);
+        let batches = own_and_later.iter().chain(earlier).flat_map(|share| {
             std::iter::from_fn(|| {
-                let first = range.next.fetch_add(self.batch, SeqCst);
-                (first < range.end).then(|| first..range.end.min(first + self.batch))
+                let first = share.next.fetch_add(self.batch, SeqCst);
+                (first < share.end).then(|| first..share.end.min(first + self.batch))
             })
         });
         // SAFETY: passed on to the caller.
-        if let Err(error) = unsafe { self.launch.run_groups(batches.flatten()) } {
-            self.ranges.iter().for_each(|range| range.next.store(range.end, SeqCst));
+        if let Err(error) = unsafe { self.launch.run_groups(batches) } {
+            self.shares.iter().for_each(|share| share.next.store(share.end, SeqCst));
             self.error.lock().get_or_insert(error);
         }
     }

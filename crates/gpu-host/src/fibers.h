@@ -11,7 +11,7 @@ namespace gpu_host {
 #endif
 
 // WORKER stands for the thread's own stack, where a group starts and ends.
-enum : u32 { MAX_ITEMS = 1024, WORKER = MAX_ITEMS, FINISHED = ~0u, RESULTS = 64 };
+enum : u32 { MAX_ITEMS = 1024, WORKER = MAX_ITEMS, FINISHED = ~0u, RESULTS = 64, LOOKS_BACK = 16 };
 enum Failure : u32 { NONE, STRAY_BARRIER, NO_STACKS, ASSERTION };
 typedef void (*Start)(u32 item);
 
@@ -28,7 +28,7 @@ struct Group {
     void (*run_fibers)(Group* group, Start first, Start other);
     void (*switch_fiber)(Group* group, u32 from, u32 to);
     const char *condition, *file;
-    u32 groups[3], group_size[3], group[3];
+    u32 groups[3], group_size[3], group[3], end_group;
     Failure failure;
     u32 failed_item, line;
 
@@ -41,32 +41,40 @@ struct Group {
     u32 barriers, turns;
     // What a warp's lanes offer each other. A turn writes one half while it reads the other.
     u64 lanes[2][LANE_COUNT], warp_results[2];
+    // What they offer to later lanes only, which read it in the same turn.
+    u64 for_later_lanes[LOOKS_BACK][LANE_COUNT];
     u64 group_results[RESULTS];
     // An item can run once this many barriers have opened.
     u32 runs_after[MAX_ITEMS + 1];
     alignas(64) Context contexts[MAX_ITEMS + 1];
 };
-static_assert(sizeof(Group) <= 40 << 10, "group.rs allocates this much");
+static_assert(sizeof(Group) <= 44 << 10, "group.rs allocates this much");
 
-struct Item {
-    u32 id[3], flat_id;
-    // How many of the group's results it has used.
-    u32 results;
-    // Whether GRID_LOOP is known to give it one turn.
-    bool one_each;
-    bool has_waited;
-};
+// The running item. No address here is ever taken, so the compiler knows that a kernel's stores leave these alone. It can
+// then keep them in registers, and vectorise a loop over items. They are not one struct or array, because GCC would
+// merge stores to neighbours, and that counts as taking the address.
+namespace here {
+static thread_local Group* group;
+static thread_local u8* shared;
+static thread_local u32 groups_x, groups_y, groups_z, size_x, size_y, size_z, group_x, group_y, group_z;
+static thread_local u32 x, y, z, flat_id;
+// How many of the group's results it has used, and how many rows of `for_later_lanes` in this turn.
+static thread_local u32 results, looks_back;
+// Whether GRID_LOOP is known to give it one turn, and whether one does not give each item of the group one turn.
+static thread_local bool one_each, uneven;
+static thread_local bool has_waited;
+}
 
-// Its address is never taken, so the compiler can keep it in registers, and vectorise a loop over items.
-struct Position {
-    Group* state;
-    u8* shared;
-    u32 groups[3], group_size[3], group[3];
-    Item item;
-    // Whether a GRID_LOOP does not give each item of the group one turn.
-    bool uneven;
-};
-static thread_local Position here;
+inline void set_item(u32 x, u32 y, u32 z, u32 flat_id, u32 results, bool one_each, bool has_waited) {
+    here::x = x;
+    here::y = y;
+    here::z = z;
+    here::flat_id = flat_id;
+    here::results = results;
+    here::looks_back = 0;
+    here::one_each = one_each;
+    here::has_waited = has_waited;
+}
 
 // Suspends `from` and runs `to`. If `to` has not started, its number is its start function's argument.
 __attribute__((always_inline)) inline void switch_to(Group* group, u32 from, u32 to) {
@@ -102,20 +110,20 @@ inline void prepare(Context& context, u8* stack_top, Start start) {
 
 // Leaves the running fiber for good. The fibers' frames own nothing, so they need no unwinding.
 [[noreturn]] __attribute__((always_inline)) inline void leave_for(u32 to) {
-    switch_to(here.state, here.item.flat_id, to);
+    switch_to(here::group, here::flat_id, to);
     __builtin_unreachable();
 }
 
 [[noreturn]] inline void fail(Failure failure) {
-    here.state->failure = failure;
-    here.state->failed_item = here.item.flat_id;
+    here::group->failure = failure;
+    here::group->failed_item = here::flat_id;
     leave_for(WORKER);
 }
 
 [[noreturn]] __attribute__((noinline)) inline void fail_assertion(const char* condition, const char* file, u32 line) {
-    here.state->condition = condition;
-    here.state->file = file;
-    here.state->line = line;
+    here::group->condition = condition;
+    here::group->file = file;
+    here::group->line = line;
     fail(ASSERTION);
 }
 
@@ -130,7 +138,11 @@ __attribute__((noinline)) inline void start_switching(Group* group, u32 item, bo
     group->barriers = 0;
     for (u32 other = 0; other < items; other++) group->runs_after[other] = other < item ? FINISHED : 0;
     group->runs_after[items] = FINISHED;
-    for (u32 other = item + 1; other < items; other++) prepare(group->contexts[other], stacks[other - 1], start);
+    for (u32 other = item + 1; other < items; other++) {
+        prepare(group->contexts[other], stacks[other - 1], start);
+        // A vectorised loop would use scatter instructions, which are slower.
+        asm volatile("");
+    }
 }
 
 __attribute__((noinline)) inline u32 search_after(Group* group, u32 item) {
@@ -148,48 +160,65 @@ __attribute__((noinline)) inline u32 search_after(Group* group, u32 item) {
 }
 
 // Returns the item that runs after `item`, or WORKER if all have finished.
-inline u32 next_after(Group* group, u32 item) {
+__attribute__((always_inline)) inline u32 next_after(Group* group, u32 item) {
     const u32 next = item + 1;
     const bool is_ready = next % LANE_COUNT != 0 && group->runs_after[next] <= group->barriers;
     return __builtin_expect(is_ready, true) ? next : search_after(group, item);
 }
 
 __attribute__((always_inline)) inline void wait(bool at_barrier) {
-    Group* group = here.state;
-    const u32 x = here.item.id[0], y = here.item.id[1], z = here.item.id[2];
-    const u32 flat_id = here.item.flat_id, results = here.item.results;
-    const bool one_each = here.item.one_each;
+    Group* group = here::group;
+    const u32 x = here::x, y = here::y, z = here::z;
+    const u32 flat_id = here::flat_id, results = here::results;
+    const bool one_each = here::one_each;
     if (__builtin_expect(!group->switching, false)) start_switching(group, flat_id, at_barrier);
     if (at_barrier) group->runs_after[flat_id] = group->barriers + 1;
     switch_to(group, flat_id, next_after(group, flat_id));
-    here.item = {{x, y, z}, flat_id, results, one_each, true};
+    set_item(x, y, z, flat_id, results, one_each, true);
 }
 
 [[noreturn]] __attribute__((always_inline)) inline void finish_item() {
-    here.state->runs_after[here.item.flat_id] = FINISHED;
-    leave_for(next_after(here.state, here.item.flat_id));
+    here::group->runs_after[here::flat_id] = FINISHED;
+    leave_for(next_after(here::group, here::flat_id));
 }
 
 inline void wait_for_warp() { wait(false); }
 
 // Returns the place for the result of the warp's next operation. It is valid until the second wait from now.
-template <class T> inline T& warp_result() { return *(T*)(here.state->warp_results + here.state->turns % 2); }
+template <class T> inline T& warp_result() { return *(T*)(here::group->warp_results + here::group->turns % 2); }
+
+// Returns a row for an operation in which lanes read only earlier ones. Those have run already, so it need not wait.
+inline u64* row_for_later_lanes() {
+    if (here::looks_back == LOOKS_BACK) wait_for_warp();
+    return here::group->for_later_lanes[here::looks_back++];
+}
 
 // Returns the place for the result of the group's next operation. A scan does not wait, so an item may run ahead of the
 // others. The barrier keeps it from reusing a place that they still need.
 template <class T> inline T& group_result() {
-    const u32 used = here.item.results++;
+    const u32 used = here::results++;
     if (used % (RESULTS / 2) == RESULTS / 2 - 1) wait(true);
-    return *(T*)(here.state->group_results + used % RESULTS);
+    return *(T*)(here::group->group_results + used % RESULTS);
 }
 
 }  // namespace gpu_host
 
-#define gpu_flat_id() (+gpu_host::here.item.flat_id)
+#define gpu_flat_id() (+gpu_host::here::flat_id)
 DEVICE void group_barrier() { gpu_host::wait(true); }
-DEVICE u64 shuffle_from(Lanes, u64 value, u32 lane) {
-    gpu_host::Group* group = gpu_host::here.state;
+// `shuffle_up` marks its lane with these high bits, which no real lane has.
+#define __GPU_EARLIER_LANE 0xa5a5a5c0u
+DEVICE u32 gpu_lane_below(u32 distance) {
     const u32 own = gpu_flat_id() % LANE_COUNT;
+    return __GPU_EARLIER_LANE | (distance <= own ? own - distance : own) % LANE_COUNT;
+}
+DEVICE u64 shuffle_from(Lanes, u64 value, u32 lane) {
+    const u32 own = gpu_flat_id() % LANE_COUNT;
+    if (lane - lane % LANE_COUNT == __GPU_EARLIER_LANE) {
+        u64* row = gpu_host::row_for_later_lanes();
+        row[own] = value;
+        return row[lane % LANE_COUNT];
+    }
+    gpu_host::Group* group = gpu_host::here::group;
     u64* offered = group->lanes[group->turns % 2];
     const u64* wanted = offered + (lane < LANE_COUNT && gpu_flat_id() - own + lane < group->items ? lane : own);
     offered[own] = value;

@@ -1,5 +1,5 @@
-//! Running one group of a kernel. The library schedules the group's items itself, as `fibers.h` describes. This side
-//! lends it stacks, and reports its failures.
+//! Running a kernel's groups on one thread. The library schedules their items itself, as `fibers.h` describes.
+//! This side lends it stacks, and reports its failures.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char};
@@ -13,7 +13,7 @@ use gpu_core::{Error, ErrorKind, Result};
 use crate::device::MAX_GROUP_SIZE;
 use crate::stacks::Stacks;
 
-/// A kernel's entry point, which runs one group.
+/// A kernel's entry point, which runs a row of groups.
 pub(crate) type Entry = unsafe extern "C" fn(*mut Group);
 /// The function with which a fiber starts. It takes the item's number, and never returns.
 type Start = unsafe extern "C" fn(u32);
@@ -50,11 +50,13 @@ pub(crate) struct Group {
     groups: [u32; 3],
     group_size: [u32; 3],
     group: [u32; 3],
+    /// The library runs the groups along axis 0 up to this one, and advances `group` as it does.
+    end_group: u32,
     failure: u32,
     failed_item: u32,
     line: u32,
     /// The library's own state.
-    scratch: MaybeUninit<[u8; 40 << 10]>,
+    scratch: MaybeUninit<[u8; 44 << 10]>,
 
     stacks: *mut Stacks,
     /// The top of each of `stacks.others`, as the library should use it.
@@ -82,12 +84,15 @@ impl Runner {
         Self { group: Some(group) }
     }
 
+    /// Runs `count` groups along axis 0, starting at `place`.
+    ///
     /// # Safety
     /// Running the kernel at that place is sound. Every call passes the same `stacks` and the same group size.
     pub(crate) unsafe fn run(
         &mut self,
         entry: Entry,
         place: &Place,
+        count: u32,
         stacks: &mut Stacks,
     ) -> Result<()> {
         let group = &mut **self.group.get_or_insert_with(Group::boxed);
@@ -98,6 +103,7 @@ impl Runner {
         group.groups = place.groups;
         group.group_size = place.group_size;
         group.group = place.group;
+        group.end_group = place.group[0] + count;
         group.failure = NONE;
         group.stacks = stacks;
         // SAFETY: passed on to the caller. The stacks outlive the call.
@@ -135,6 +141,7 @@ impl Group {
             groups: [0; 3],
             group_size: [0; 3],
             group: [0; 3],
+            end_group: 0,
             failure: NONE,
             failed_item: 0,
             line: 0,

@@ -23,28 +23,6 @@ template <class T> struct Read<gpu_shared_array<T>> {
     static gpu_shared_array<T> from(const u8* bytes) { return {Read<u32>::from(bytes)}; }
 };
 
-// Runs the items from `first` up to `end`. If one of them waits, this does not return: the later items have fibers.
-template <auto kernel, bool one_each, class... Values>
-__attribute__((always_inline)) inline void run(u32 first, u32 end, Values... values) {
-    const u32 width = here.group_size[0], height = here.group_size[1];
-    for (u32 next = first; next < end;) {
-        const u32 row = next < width ? 0 : next / width, start = next - row * width;
-        const u32 stop = end - next < width - start ? start + (end - next) : width;
-        here.item.id[1] = row < height ? row : row % height;
-        here.item.id[2] = row < height ? 0 : row / height;
-        for (u32 x = start; x < stop; x++) {
-            here.item.id[0] = x;
-            here.item.flat_id = row * width + x;
-            here.item.results = 0;
-            here.item.one_each = one_each;
-            here.item.has_waited = false;
-            kernel(values...);
-            if (here.item.has_waited) finish_item();
-        }
-        next += stop - start;
-    }
-}
-
 // Calls Task::run with the launch's arguments.
 template <class Task, class Signature, class... Done> struct WithArguments;
 template <class Task, class... Done> struct WithArguments<Task, void (*)(), Done...> {
@@ -53,37 +31,61 @@ template <class Task, class... Done> struct WithArguments<Task, void (*)(), Done
 template <class Task, class Next, class... Rest, class... Done> struct WithArguments<Task, void (*)(Next, Rest...), Done...> {
     __attribute__((always_inline)) static void run(u32 item, Done... done) {
         WithArguments<Task, void (*)(Rest...), Done..., Next>::run(
-            item, done..., Read<Next>::from(here.state->arguments[sizeof...(Done)]));
+            item, done..., Read<Next>::from(here::group->arguments[sizeof...(Done)]));
     }
 };
 template <class... T> auto without_noexcept(void (*)(T...)) -> void (*)(T...);
 
-// The group's first fiber. The first item shows whether the others can run without GRID_LOOP's bounds tests.
+// The first fiber, which runs groups and their items in a loop. If an item waits, it is the last: the later ones of
+// its group get fibers. A group's first item shows whether the others can run without GRID_LOOP's bounds tests.
 template <auto kernel> struct FirstFiber {
-    template <class... Values> __attribute__((noinline)) static void run_any(u32 first, u32 end, Values... values) {
-        gpu_host::run<kernel, false, Values...>(first, end, values...);
+    template <class... Values> __attribute__((noinline, flatten)) static void run_rest(Values... values) {
+        const u32 width = here::size_x, height = here::size_y, depth = here::size_z;
+        for (u32 z = 0, row_start = 0; z < depth; z++) {
+            for (u32 y = 0; y < height; y++, row_start += width) {
+                for (u32 x = row_start == 0; x < width; x++) {
+                    set_item(x, y, z, row_start + x, 0, false, false);
+                    kernel(values...);
+                    if (here::has_waited) finish_item();
+                }
+            }
+        }
     }
-    template <class... Values> __attribute__((noinline, flatten)) static void run_one_each(u32 first, u32 end, Values... values) {
-        gpu_host::run<kernel, true, Values...>(first, end, values...);
+    template <class... Values> __attribute__((always_inline, flatten)) static void run_rest_one_each(u32 items, Values... values) {
+        // Starting the long loop at a round number keeps its vectors from crossing cache lines.
+        for (u32 first = 1, end = items > 128 ? 16 : items; first < items; first = end, end = items) {
+            for (u32 x = first; x < end; x++) {
+                set_item(x, 0, 0, x, 0, true, false);
+                kernel(values...);
+                if (here::has_waited) finish_item();
+            }
+        }
     }
-    template <class... Values> static void run(u32, Values... values) {
-        here.uneven = here.group_size[1] * here.group_size[2] > 1;
-        run_any<Values...>(0, 1, values...);
-        const u32 items = here.state->items;
-        here.uneven ? run_any<Values...>(1, items, values...) : run_one_each<Values...>(1, items, values...);
+    template <class... Values> __attribute__((always_inline, flatten)) static void run(u32, Values... values) {
+        Group* group = here::group;
+        const u32 items = group->items, end = group->end_group;
+        const bool has_rows = items > group->group_size[0];
+        for (u32 index = group->group[0]; index < end; index++) {
+            here::group_x = group->group[0] = index;
+            here::uneven = has_rows;
+            set_item(0, 0, 0, 0, 0, false, false);
+            kernel(values...);
+            if (here::has_waited) finish_item();
+            here::uneven ? run_rest<Values...>(values...) : run_rest_one_each<Values...>(items, values...);
+        }
+        switch_to(group, 0, WORKER);
+        __builtin_unreachable();
     }
-    static void start(u32) {
-        WithArguments<FirstFiber, decltype(without_noexcept(kernel))>::run(0);
-        leave_for(WORKER);
-    }
+    __attribute__((flatten)) static void start(u32) { WithArguments<FirstFiber, decltype(without_noexcept(kernel))>::run(0); }
 };
 
 // The fiber of one later item.
 template <auto kernel> struct OtherFiber {
-    template <class... Values> static void run(u32 item, Values... values) {
-        const u32 width = here.group_size[0], height = here.group_size[1];
-        here.item = {{item, 0, 0}, item, 0, false, false};
-        if (item >= width) here.item = {{item % width, item / width % height, item / width / height}, item, 0, false, false};
+    // Clang's `flatten` inlines only direct calls.
+    template <class... Values> __attribute__((always_inline, flatten)) static void run(u32 item, Values... values) {
+        const u32 width = here::size_x, height = here::size_y;
+        if (item < width) set_item(item, 0, 0, item, 0, false, false);
+        else set_item(item % width, item / width % height, item / width / height, item, 0, false, false);
         kernel(values...);
     }
     __attribute__((flatten)) static void start(u32 item) {
@@ -92,29 +94,31 @@ template <auto kernel> struct OtherFiber {
     }
 };
 
-__attribute__((noinline)) inline void run_group(Group* group, Start first, Start other) {
-    here.state = group;
-    here.shared = group->shared;
-    for (int axis = 0; axis < 3; axis++) {
-        here.groups[axis] = group->groups[axis];
-        here.group_size[axis] = group->group_size[axis];
-        here.group[axis] = group->group[axis];
-    }
+// Runs the groups along axis 0, from `group->group` up to `group->end_group`.
+__attribute__((noinline)) inline void run_groups(Group* group, Start first, Start other) {
+    here::group = group;
+    here::shared = group->shared;
+    here::groups_x = group->groups[0], here::groups_y = group->groups[1], here::groups_z = group->groups[2];
+    here::size_x = group->group_size[0], here::size_y = group->group_size[1], here::size_z = group->group_size[2];
+    here::group_y = group->group[1], here::group_z = group->group[2];
     group->items = group->group_size[0] * group->group_size[1] * group->group_size[2];
     group->start_other = other;
-    group->switching = false;
+    for (; group->group[0] < group->end_group; group->group[0]++) {
+        group->switching = false;
 #ifdef __GPU_SWITCHES_INLINE
-    prepare(group->contexts[0], group->first_stack, first);
-    switch_to(group, WORKER, 0);
+        prepare(group->contexts[0], group->first_stack, first);
+        switch_to(group, WORKER, 0);
 #else
-    group->run_fibers(group, first, other);
+        group->run_fibers(group, first, other);
 #endif
+        if (group->failure != NONE) return;
+    }
 }
 
-// Runs one group. `waits` is false if no kernel of the source has a barrier or a shuffle, which saves compiling time.
+// `waits` is false if no kernel of the source has a barrier or a shuffle, which saves compiling time.
 template <auto kernel, bool waits> void entry(Group* group) {
-    if constexpr (waits) run_group(group, FirstFiber<kernel>::start, OtherFiber<kernel>::start);
-    else run_group(group, FirstFiber<kernel>::start, nullptr);
+    if constexpr (waits) run_groups(group, FirstFiber<kernel>::start, OtherFiber<kernel>::start);
+    else run_groups(group, FirstFiber<kernel>::start, nullptr);
 }
 
 // The same as `Export` in module.rs.
@@ -124,27 +128,28 @@ struct Export {
 };
 
 // Each item takes one contiguous share of a GRID_LOOP: striding, as on a GPU, would defeat the caches.
-inline u64 first_axis_id() { return (u64)here.group[0] * here.group_size[0] + here.item.id[0]; }
+inline u64 first_axis_id() { return (u64)here::group_x * here::size_x + here::x; }
 inline u64 share_start(u64 item, u64 count) {
-    const u64 items = (u64)here.groups[0] * here.group_size[0];
-    here.uneven |= count > items || count < (here.group[0] + 1ull) * here.group_size[0];
+    const u64 items = (u64)here::groups_x * here::size_x;
+    here::uneven |= count > items || count < (here::group_x + 1ull) * here::size_x;
     const u64 start = count <= items ? item : item * ((count - 1) / items + 1);
     return start < count ? start : count;
 }
-inline u64 loop_start(u64 count) { return here.item.one_each ? first_axis_id() : share_start(first_axis_id(), count); }
-inline u64 loop_end(u64 count) { return here.item.one_each ? 0 : share_start(first_axis_id() + 1, count); }
+inline u64 loop_start(u64 count) { return here::one_each ? first_axis_id() : share_start(first_axis_id(), count); }
+inline u64 loop_end(u64 count) { return here::one_each ? 0 : share_start(first_axis_id() + 1, count); }
 
 }  // namespace gpu_host
 
-DEVICE u32 local_id(u32 axis) { return gpu_host::here.item.id[axis]; }
-DEVICE u32 local_size(u32 axis) { return gpu_host::here.group_size[axis]; }
-DEVICE u32 group_id(u32 axis) { return gpu_host::here.group[axis]; }
-DEVICE u32 group_count(u32 axis) { return gpu_host::here.groups[axis]; }
+#define __GPU_AXIS(prefix) (axis == 0 ? +gpu_host::here::prefix##x : axis == 1 ? +gpu_host::here::prefix##y : +gpu_host::here::prefix##z)
+DEVICE u32 local_id(u32 axis) { return __GPU_AXIS(); }
+DEVICE u32 local_size(u32 axis) { return __GPU_AXIS(size_); }
+DEVICE u32 group_id(u32 axis) { return __GPU_AXIS(group_); }
+DEVICE u32 group_count(u32 axis) { return __GPU_AXIS(groups_); }
 DEVICE u64 global_id(u32 axis) { return (u64)group_id(axis) * local_size(axis) + local_id(axis); }
 DEVICE u64 global_size(u32 axis) { return (u64)group_count(axis) * local_size(axis); }
-DEVICE u8* gpu_shared_start() { return gpu_host::here.shared; }
+DEVICE u8* gpu_shared_start() { return gpu_host::here::shared; }
 
 #define GRID_LOOP(i, n)                                                                                      \
     for (u64 i##_count_ = (n), i = gpu_host::loop_start(i##_count_), i##_end_ = gpu_host::loop_end(i##_count_), \
-             i##_once_ = gpu_host::here.item.one_each;                                                       \
+             i##_once_ = gpu_host::here::one_each;                                                       \
          i##_once_ || i < i##_end_; i##_once_ = 0, i++)

@@ -110,6 +110,9 @@ unsafe impl Compiler for ClContext {
                 .built(c"-cl-kernel-arg-info", rejected)?;
             for info in binary.kernels.clone().map_or_else(|| describe(&program, false), Ok)? {
                 let kernel = program.kernel(&info.symbol)?;
+                if info.params.as_ref().is_some_and(Vec::is_empty) {
+                    signature::set_hidden_argument(kernel.0)?;
+                }
                 let query = |what| program.work_group_info(&kernel, what);
                 let [max_group_size, ..] = query(CL_KERNEL_WORK_GROUP_SIZE)?;
                 let [declared, ..] = query(CL_KERNEL_LOCAL_MEM_SIZE)?;

@@ -9,6 +9,7 @@ use opencl3::types::cl_kernel;
 
 use crate::info::{number_from, text};
 use crate::program::Program;
+use crate::status::Checked;
 
 /// Each scalar type, with its name in OpenCL C and in the prelude. Plain `char` is left out, so that it accepts both
 /// signs, as in C++.
@@ -75,11 +76,19 @@ struct Family {
 /// Returns the kernel's parameters, or `None` if the platform does not report how many there are.
 pub(crate) fn params(kernel: cl_kernel, has_prelude: bool) -> Option<Vec<Param>> {
     let count = number_from(&get_kernel_data(kernel, CL_KERNEL_NUM_ARGS).ok()?) as u32;
-    Some(
-        (0..count)
-            .map(|index| param(kernel, index, has_prelude).unwrap_or(Param::opaque(None)))
-            .collect(),
-    )
+    let all =
+        (0..count).map(|index| param(kernel, index, has_prelude).unwrap_or(Param::opaque(None)));
+    Some(all.filter(|param| param.spelling != "__gpu_hidden").collect())
+}
+
+/// Sets the parameter that `keywords.cl` may have given to a kernel that has none of its own.
+pub(crate) fn set_hidden_argument(kernel: cl_kernel) -> Result<()> {
+    if get_kernel_data(kernel, CL_KERNEL_NUM_ARGS).is_ok_and(|count| number_from(&count) == 1) {
+        // SAFETY: the parameter is an `int`, and its value is copied before the call returns.
+        unsafe { set_kernel_arg(kernel, 0, size_of::<i32>(), std::ptr::from_ref(&0_i32).cast()) }
+            .during("clSetKernelArg")?;
+    }
+    Ok(())
 }
 
 fn param(kernel: cl_kernel, index: u32, has_prelude: bool) -> Option<Param> {

@@ -28,10 +28,9 @@ struct Group {};
 
 #define GPU_COMBINING(T, op)                                                                  \
     __GPU_INLINE T gpu_warp_scan##op(T value, T none) {                                        \
-        T& result = gpu_host::warp_result<T>();                                               \
+        T& result = *(T*)gpu_host::row_for_later_lanes();                                               \
         const T before = warp_lane() == 0 ? none : result;                                    \
         result = warp_lane() == 0 ? value : gpu_combine##op(before, value);                  \
-        gpu_host::wait_for_warp();                                                            \
         return before;                                                                        \
     }                                                                                         \
     __GPU_INLINE T warp##op(T value) {                                                         \

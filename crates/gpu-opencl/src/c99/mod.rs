@@ -16,8 +16,8 @@ pub(crate) use self::builtins::{kernel_name, without_prefixes};
 use self::rewrite::{Names, Rewritten, rewrite};
 
 /// The text that decides what a translation gives, for the kernel cache's key.
-pub(crate) const RULES: [&str; 3] =
-    [include_str!("mod.rs"), include_str!("builtins.rs"), include_str!("rewrite.rs")];
+pub(crate) const RULES: [&str; 4] =
+    [KEYWORDS, include_str!("mod.rs"), include_str!("builtins.rs"), include_str!("rewrite.rs")];
 
 /// Stands for the folder that has the copies of included files, until that folder has been made.
 pub(crate) const COPIES: &str = "/__gpu_copies__";
@@ -27,19 +27,8 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 /// Symbolic links can give one file any number of paths.
 const MAX_FILES: usize = 10_000;
 
-/// The macros that the levels above `Unchanged` add to the prelude.
-const KEYWORDS: &str = "\
-typedef uchar __gpu_bool;
-typedef ulong __gpu_size_t, __gpu_uintptr_t;
-typedef long __gpu_ptrdiff_t, __gpu_intptr_t;
-#define size_t __gpu_size_t
-#define uintptr_t __gpu_uintptr_t
-#define ptrdiff_t __gpu_ptrdiff_t
-#define intptr_t __gpu_intptr_t
-#define register
-#undef inline
-#define inline __attribute__((always_inline))
-";
+/// What the levels above `Unchanged` add to the prelude.
+const KEYWORDS: &str = include_str!("keywords.cl");
 
 /// How much of C99's meaning a source gets. A source that relies on OpenCL C's own, as by defining both `f(long)` and
 /// `f(long long)`, does not compile at a higher level, and is compiled at the next.

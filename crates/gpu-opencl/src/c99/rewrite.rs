@@ -208,6 +208,15 @@ impl<'a> Pass<'a> {
                     if builtins::is_taken(name) {
                         self.insert_for_names(token, OWN_PREFIX);
                     }
+                    match after {
+                        [_, close, ..] if close.text == ")" => {
+                            self.insert_before(close, "__GPU_NO_PARAMETERS")
+                        }
+                        [_, void, close, ..] if void.text == "void" && close.text == ")" => {
+                            self.replace(void, "__GPU_NO_PARAMETERS")
+                        }
+                        _ => {}
+                    }
                     return;
                 }
                 names.declared.insert(name.to_owned());
@@ -243,6 +252,10 @@ impl<'a> Pass<'a> {
         self.done.types += text;
         self.done.types_and_names += text;
         self.copied += token.text.len();
+    }
+
+    fn insert_before(&mut self, token: &Token<'a>, text: &str) {
+        self.replace(token, &[text, token.text].concat());
     }
 
     /// Puts `text` in front of the token, which may have been copied already.
@@ -307,6 +320,10 @@ mod tests {
             (
                 "#error don't\nlong long a;\rlong long b;",
                 "#error don't\nlong      a;\rlong      b;",
+            ),
+            (
+                "KERNEL void a() {} KERNEL void b(void);",
+                "KERNEL void a(__GPU_NO_PARAMETERS) {} KERNEL void b(__GPU_NO_PARAMETERS);",
             ),
             ("#include \"/a.h\"", "#include \"/copy/a.h\""),
         ] {
