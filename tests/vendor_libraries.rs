@@ -194,3 +194,42 @@ fn any_hiprtc_refuses_bad_input_clearly() {
         "{error}"
     );
 }
+
+#[test]
+#[ignore = "needs ROCm's libraries"]
+fn any_hiprtc_compiles_c99_and_the_supplied_headers() {
+    let hip = "#include <hip/hip_runtime.h>\n#include <hip/hip_fp16.h>\n#include <stdint.h>
+        __global__ void k(__half* x, uint32_t i) { x[threadIdx.x] = __float2half(i); }";
+    for (text, language, kernel) in [
+        (include_str!("kernels/c99.c"), Language::Portable, "normalize"),
+        (include_str!("kernels/group.c"), Language::Portable, "chain"),
+        (include_str!("kernels/formats.c"), Language::Portable, "philox"),
+        (include_str!("kernels/library.cu"), Language::Cuda, "k"),
+        (hip, Language::Hip, "k"),
+        (
+            "__global__ void k(float* x, uint8_t i) { x[i] = std::sqrt(INFINITY); }",
+            Language::Hip,
+            "k",
+        ),
+    ] {
+        for (architecture, is_fast) in [("gfx90a", false), ("gfx1030", true)] {
+            let mut source = Source::new(text);
+            source.language = language;
+            source.fast_divide_sqrt = is_fast;
+            let binary = gpu_hip::compile_for(architecture, &source)
+                .unwrap_or_else(|error| panic!("{error}"));
+            let kernels = binary.kernels.unwrap();
+            assert!(kernels.iter().any(|it| it.name == kernel && it.params.is_some()), "{kernel}");
+            assert!(!kernels.iter().any(|it| it.name == "external"));
+        }
+    }
+}
+
+/// No AMD GPU runs the generated test, so this checks what can be known without one: that each call has one meaning,
+/// and the right type.
+#[test]
+#[ignore = "needs ROCm's libraries"]
+fn any_hiprtc_resolves_the_builtins_for_every_mix_of_types() {
+    let source = Source::new(include_str!("kernels/result_types.c"));
+    gpu_hip::compile_for("gfx90a", &source).unwrap_or_else(|error| panic!("{error}"));
+}

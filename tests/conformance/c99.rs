@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use gpu_runtime::{Device, ErrorKind, Grid, Kernel, SharedArray, Source};
+use gpu_runtime::{Device, ErrorKind, Grid, Kernel, Language, SharedArray, Source};
 use gpu_tests::{Case, Skip, Target, cases};
 
 use crate::kernels::kernel;
@@ -24,6 +24,7 @@ pub const CASES: &[Case] = cases![
     a_backends_own_features_still_compile,
     a_sources_own_header_wins_over_a_supplied_one,
     a_missing_headers_error_says_where_it_looked,
+    a_cuda_file_gets_the_c_and_cxx_headers,
     fast_division_is_close,
     no_division_and_no_private_array_ends_the_process,
     printf_prints_and_a_failed_assertion_says_where,
@@ -275,6 +276,21 @@ fn a_missing_headers_error_says_where_it_looked(target: &Target) {
         Source::new("#include <stdint.h>\n#include \"absent.h\"").include_path(folder.path());
     let path = folder.path().to_str().unwrap();
     refused(target.open().compile(source), ErrorKind::Compile, &["absent.h", "looked for", path]);
+}
+
+fn a_cuda_file_gets_the_c_and_cxx_headers(target: &Target) -> Result<(), Skip> {
+    if !["cuda", "hip"].contains(&target.backend) {
+        return Err(Skip("it takes no CUDA C++"));
+    }
+    let source = Source::new(include_str!("../kernels/library.cu")).language(Language::Cuda);
+    let device = target.open();
+    assert_eq!(result(&device, source), 7);
+    let includes_nothing =
+        "extern \"C\" __global__ __launch_bounds__(32) void k(uint32_t* out, const int* in) {
+        *out = (uint)std::fmin(INFINITY, in[4] + M_PI) + (INT_MAX > 0 ? 0 : 1);
+    }";
+    assert_eq!(result(&device, Source::new(includes_nothing).language(Language::Cuda)), 7);
+    Ok(())
 }
 
 fn fast_division_is_close(target: &Target) {

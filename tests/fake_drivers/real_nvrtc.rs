@@ -3,7 +3,7 @@
 
 use std::env;
 
-use gpu_runtime::{Checks, Device, ErrorKind, Language, Source};
+use gpu_runtime::{Checks, Device, ErrorKind, KernelCache, Language, Source};
 
 use crate::installation::{CUDA, with};
 
@@ -62,6 +62,62 @@ fn nvrtc_compiles_cxx17_unless_the_user_asks_for_another_standard() {
         let error = device.compile("\nKERNEL void k() { undeclared; }").unwrap_err();
         assert!(
             error.kind() == ErrorKind::Compile && error.message().contains("kernel.c(2)"),
+            "{error}"
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_c99_and_the_supplied_headers() {
+    with_nvrtc("8", |device, _| {
+        for (text, language, kernel) in [
+            (include_str!("../kernels/c99.c"), Language::Portable, "normalize"),
+            (include_str!("../kernels/group.c"), Language::Portable, "chain"),
+            (include_str!("../kernels/formats.c"), Language::Portable, "philox"),
+            (include_str!("../kernels/result_types.c"), Language::Portable, "k"),
+            (include_str!("../kernels/library.cu"), Language::Cuda, "k"),
+        ] {
+            let module =
+                device.compile(Source::new(text).language(language).fast_divide_sqrt(true));
+            assert_eq!(
+                module
+                    .and_then(|it| it.kernel(kernel))
+                    .unwrap_or_else(|error| panic!("{error}"))
+                    .checks(),
+                Checks::Types
+            );
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_toolkits_headers_are_found_in_pypis_packages_and_cached() {
+    with_nvrtc("8", |_, _| {
+        let cache = tempfile::tempdir().unwrap();
+        let device = Device::builder()
+            .select("cuda:0")
+            .kernel_cache(KernelCache::at(&cache))
+            .open()
+            .unwrap();
+        let text = "#include <stdint.h>\n#include <cuda_runtime.h>\n#include \"cuda_fp16.h\"\n#include <cuda_bf16.h>
+            #include <cuda/std/limits>\n#include <climits>\n#include <tuple>
+            __global__ void k(__half* out, const __nv_bfloat16* in, int64_t* most) {
+                *out = __float2half(std::get<0>(std::make_tuple(__bfloat162float(*in))));
+                *most = cuda::std::numeric_limits<int64_t>::max() - INT_MAX;
+            }";
+        let compile = |text: &str| device.compile(Source::new(text).language(Language::Cuda));
+        let was_cached =
+            [(); 2].map(|()| compile(text).unwrap_or_else(|error| panic!("{error}")).was_cached());
+        assert_eq!(was_cached, [false, true]);
+
+        let error = compile("#include <cuda_absent.h>").unwrap_err().to_string();
+        let root = env::var("CUDA_PATH").unwrap();
+        assert!(
+            error.contains("cuda_absent.h")
+                && error.contains(&format!("{root}/"))
+                && error.contains("/usr/local/cuda"),
             "{error}"
         );
     });

@@ -23,11 +23,32 @@ const C_HEADERS: &str = "crates/gpu-capi/include";
 /// It uses the C++ header beside its own kernels, and is both CUDA and HIP.
 const KERNELS: &str = "crates/gpu-capi/tests/cpp/kernels.cu";
 
-/// Each major release of NVRTC, its package on PyPI, and the folder in the package that `CUDA_PATH` would name.
-const NVRTC: [(&str, &str, &str); 3] = [
-    ("11", "nvidia-cuda-nvrtc-cu11==11.8.89", "nvidia/cuda_nvrtc"),
-    ("12", "nvidia-cuda-nvrtc-cu12==12.9.86", "nvidia/cuda_nvrtc"),
-    ("13", "nvidia-cuda-nvrtc==13.0.88", "nvidia/cu13"),
+/// Each major release of NVRTC, the packages on PyPI that have it and its headers, and the folder that `CUDA_PATH` would
+/// name.
+const NVRTC: [(&str, [&str; 3], &str); 3] = [
+    (
+        "11",
+        [
+            "nvidia-cuda-nvrtc-cu11==11.8.89",
+            "nvidia-cuda-runtime-cu11==11.8.89",
+            "nvidia-cuda-cccl-cu11==11.8.89",
+        ],
+        "nvidia/cuda_nvrtc",
+    ),
+    (
+        "12",
+        [
+            "nvidia-cuda-nvrtc-cu12==12.9.86",
+            "nvidia-cuda-runtime-cu12==12.9.79",
+            "nvidia-cuda-cccl-cu12==12.9.27",
+        ],
+        "nvidia/cuda_nvrtc",
+    ),
+    (
+        "13",
+        ["nvidia-cuda-nvrtc==13.0.88", "nvidia-cuda-runtime==13.0.96", "nvidia-cuda-cccl==13.0.85"],
+        "nvidia/cu13",
+    ),
 ];
 
 /// The test executables, which are built once before any check starts.
@@ -225,10 +246,11 @@ fn rocm_5(sh: &Shell, tests: &Tests) -> Result<()> {
 
 /// Compiles kernels with each release of NVRTC, which the runtime must find in a folder that is on no search path.
 fn nvrtc(sh: &Shell, tests: &Tests) -> Result<()> {
-    for (major, package, toolkit) in NVRTC {
-        let root = crate::target_folder(sh).join(format!("nvrtc-{major}"));
+    for (major, packages, toolkit) in NVRTC {
+        let root = crate::target_folder(sh).join(format!("cuda-{major}"));
         if !root.join(toolkit).exists() {
-            cmd!(sh, "python3 -m pip install --quiet --no-deps --target {root} {package}").run()?;
+            cmd!(sh, "python3 -m pip install --quiet --no-deps --target {root} {packages...}")
+                .run()?;
         }
         sh.cmd(&tests.fake_drivers)
             .args(["--ignored", "real_nvrtc::"])

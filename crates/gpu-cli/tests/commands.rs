@@ -124,3 +124,41 @@ fn cache_shows_what_check_compiled_and_clears_it() {
     assert!(succeed(&["cache", "--clear"], &variables).starts_with("0 B in "));
     assert!(succeed(&["cache"], &[("GPU_RUNTIME_CACHE", " Off")]).contains("off"));
 }
+
+#[test]
+fn compile_prints_each_compilers_signatures_or_errors() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str, text: &str| {
+        let path = folder.path().join(name);
+        std::fs::write(&path, text).unwrap();
+        path.to_str().unwrap().to_owned()
+    };
+    let variables = [("GPU_RUNTIME_CACHE", "off")];
+    file("real.h", "typedef REAL real;");
+    let good = file(
+        "good.c",
+        "#include \"real.h\"\nKERNEL void dot(GLOBAL const real* x, SHARED_ARRAY(float) tile) {}",
+    );
+    let text = succeed(&["compile", &good, "-DREAL=float"], &variables);
+    let host = text.split_once("\nhost (").unwrap().1;
+    assert!(host.ends_with("): ok\n    dot(float const*, SHARED_ARRAY(float))\n"), "{text}");
+    assert!(
+        ["hip", "cuda", "opencl"]
+            .iter()
+            .all(|name| text.lines().any(|line| line.starts_with(name))),
+        "{text}"
+    );
+
+    let (succeeded, out, err) = run(&["compile", &good], &variables);
+    assert!(
+        !succeeded
+            && out.contains("failed")
+            && out.contains("real.h:1")
+            && err.contains("rejected"),
+        "{out}{err}"
+    );
+    let (succeeded, _, err) = run(&["compile", "absent.c"], &variables);
+    assert!(!succeeded && err.contains("absent.c"), "{err}");
+    let (_, out, _) = run(&["compile", &file("native.CU", "__global__ void k() {}")], &variables);
+    assert!(out.contains("host: skipped") && out.contains("CUDA C++"), "{out}");
+}

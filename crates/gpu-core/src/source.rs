@@ -106,14 +106,6 @@ impl Source {
         })
     }
 
-    /// Returns whether the source brings its own header of that name, in memory or in an include path. Such a header
-    /// takes precedence over one that the runtime supplies.
-    #[doc(hidden)]
-    pub fn has_header(&self, name: &str) -> bool {
-        self.headers.iter().any(|(own, _)| own == name)
-            || self.include_paths.iter().any(|folder| folder.join(name).is_file())
-    }
-
     /// Creates the error to return when the compiler rejects this source and prints `log`. If the log says that a header
     /// is missing, the error's hint lists the include paths.
     pub fn rejected(&self, log: &str) -> Error {

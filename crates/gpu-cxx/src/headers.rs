@@ -1,7 +1,7 @@
 //! The headers that NVRTC and hiprtc lack, but that kernels written for nvcc and hipcc include.
 
+use gpu_core::Language;
 use gpu_core::headers::{self, Header};
-use gpu_core::{Language, Source};
 
 /// Builds a header that includes another, and makes names from it available in `std`.
 macro_rules! in_std {
@@ -52,13 +52,11 @@ const HIPRTC: [Header; 4] = [
     in_std!("cuda_fp16.h" includes "stdint.h"),
 ];
 
-/// Returns the headers to supply for `source`, without those that it or a toolkit in its include paths brings.
-pub(crate) fn supplied(source: &Source, is_nvrtc: bool) -> impl Iterator<Item = Header> {
-    let portable: &[_] =
-        if source.language == Language::Portable { &headers::PORTABLE } else { &[] };
+/// Returns the headers to supply for a source in `language`.
+pub(crate) fn supplied(language: Language, is_nvrtc: bool) -> impl Iterator<Item = Header> {
+    let portable: &[_] = if language == Language::Portable { &headers::PORTABLE } else { &[] };
     let vendors: &[_] = if is_nvrtc { &NVRTC } else { &HIPRTC };
-    let all = portable.iter().chain(&headers::STANDARD).chain(&BOTH).chain(vendors);
-    all.copied().filter(|(name, _)| !source.has_header(name))
+    portable.iter().chain(&headers::STANDARD).chain(&BOTH).chain(vendors).copied()
 }
 
 /// Returns the text of the headers that this crate adds to those of `gpu_core`.

@@ -13,6 +13,7 @@ mod rtc;
 mod signature;
 mod spelling;
 mod symbols;
+mod unit;
 
 use gpu_core::{Error, ErrorKind, Result};
 
@@ -44,4 +45,13 @@ pub const GPU_PRELUDE: &str = concat!(
 /// Returns the outcome of `retry` if `error` is the compiler's rejection of a source, and otherwise `error`.
 pub fn if_rejected<T>(error: Error, retry: impl FnOnce() -> Result<T>) -> Result<T> {
     if error.kind() == ErrorKind::Compile { retry() } else { Err(error) }
+}
+
+/// Creates a folder with a path that has never been used before. No other user can write to it, whatever the umask is.
+pub fn private_folder() -> std::io::Result<tempfile::TempDir> {
+    let prefix = gpu_core::scratch::unique_prefix();
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    builder.prefix(&prefix).tempdir()
 }

@@ -11,9 +11,8 @@ template <class T> struct Kind { enum { integer = __is_enum(T), real = 0 }; };
 template <> struct Kind<float> { enum { integer = 0, real = 1 }; };
 template <> struct Kind<double> { enum { integer = 0, real = 1 }; };
 #define __GPU_INTEGER(T) template <> struct Kind<T> { enum { integer = 1, real = 0 }; };
-__GPU_INTEGER(bool) __GPU_INTEGER(char) __GPU_INTEGER(long) __GPU_INTEGER(unsigned long)
-__GPU_INTEGER(i8) __GPU_INTEGER(i16) __GPU_INTEGER(i32) __GPU_INTEGER(i64)
-__GPU_INTEGER(u8) __GPU_INTEGER(u16) __GPU_INTEGER(u32) __GPU_INTEGER(u64)
+#define __GPU_EACH_INTEGER(F) F(bool) F(char) F(long) F(unsigned long) F(i8) F(i16) F(i32) F(i64) F(u8) F(u16) F(u32) F(u64)
+__GPU_EACH_INTEGER(__GPU_INTEGER)
 
 // Common<A, B, C>::Type is the type to which the arguments convert, and Real is the one in which maths is done. Neither
 // exists if an argument is not a number, or if the pack is not empty.
@@ -46,17 +45,17 @@ template <class T> DEVICE u64 bits_of(T value) { return (u64)value & ~0ull >> (6
 
 #define __GPU_IN(Real, name, ...) \
     (sizeof(Real) == 4 ? (Real)__GPU_LIBM(name##f)(__VA_ARGS__) : (Real)__GPU_LIBM(name)(__VA_ARGS__))
-#define __GPU_MATHS_1(name)                                                                           \
-    template <class A, class... None, class R = typename __gpu::Common<A, A, A, None...>::Real>       \
+#define __GPU_MATHS_1(name)                                                                     \
+    template <class A, class... None, class R = typename __gpu::Common<A, A, A, None...>::Real> \
     DEVICE R name(A a, None...) { return __GPU_IN(R, name, (R)a); }
 // The C++ library would compute a float with an integer in double. The forms that name `float` take precedence.
-#define __GPU_MATHS_2(name)                                                                           \
-    template <class A, class B, class... None, class R = typename __gpu::Common<A, B, B, None...>::Real> \
-    DEVICE R name(A a, B b, None...) { return __GPU_IN(R, name, (R)a, (R)b); }                        \
+#define __GPU_MATHS_2(name)                                                                                       \
+    template <class A, class B, class... None, class R = typename __gpu::Common<A, B, B, None...>::Real>          \
+    DEVICE R name(A a, B b, None...) { return __GPU_IN(R, name, (R)a, (R)b); }                                    \
     template <class I> DEVICE __gpu::FloatWith<I> name(float a, I b) { return __GPU_LIBM(name##f)(a, (float)b); } \
     template <class I> DEVICE __gpu::FloatWith<I> name(I a, float b) { return __GPU_LIBM(name##f)((float)a, b); }
-#define __GPU_EACH_MATHS_1(F)                                                                         \
-    F(sqrt) F(cbrt) F(exp) F(exp2) F(expm1) F(log) F(log2) F(log10) F(log1p) F(sin) F(cos) F(tan) F(asin) F(acos) \
+#define __GPU_EACH_MATHS_1(F)                                                                                      \
+    F(sqrt) F(cbrt) F(exp) F(exp2) F(expm1) F(log) F(log2) F(log10) F(log1p) F(sin) F(cos) F(tan) F(asin) F(acos)  \
     F(atan) F(sinh) F(cosh) F(tanh) F(asinh) F(acosh) F(atanh) F(erf) F(erfc) F(tgamma) F(lgamma) F(fabs) F(floor) \
     F(ceil) F(trunc) F(round) F(rint)
 #define __GPU_EACH_MATHS_2(F) \
@@ -95,8 +94,8 @@ template <class A, class B> DEVICE auto min(A a, B b) { return b < a || __gpu::i
 template <class A, class B> DEVICE auto max(A a, B b) { return a < b || __gpu::is_nan(a) ? b : a; }
 #else
 __GPU_MATHS_1(rsqrt)
-#define __GPU_TEST(name)                                                                              \
-    template <class A, class... None, class R = typename __gpu::Common<A, A, A, None...>::Real>       \
+#define __GPU_TEST(name)                                                                        \
+    template <class A, class... None, class R = typename __gpu::Common<A, A, A, None...>::Real> \
     DEVICE bool name(A a, None...) { return name((R)a); }
 __GPU_TEST(isnan) __GPU_TEST(isinf) __GPU_TEST(isfinite)
 template <class A, class... None> DEVICE typename __gpu::Common<A, A, A, None...>::Same abs(A a, None...) { return __gpu::magnitude(a); }
@@ -104,6 +103,17 @@ template <class A, class B, class... None>
 DEVICE typename __gpu::Common<A, B, B, None...>::Same min(A a, B b, None...) { return b < a || __gpu::is_nan(a) ? b : a; }
 template <class A, class B, class... None>
 DEVICE typename __gpu::Common<A, B, B, None...>::Same max(A a, B b, None...) { return a < b || __gpu::is_nan(a) ? b : a; }
+#ifdef __HIP_DEVICE_COMPILE__
+// hiprtc would compare mixed types as doubles. The forms that name their first type take precedence.
+namespace __gpu {
+template <class A, class B> struct Mixed : Common<A, B, B> {};
+template <class A> struct Mixed<A, A> {};
+}
+#define __GPU_MIXED(A)                                                                                                      \
+    template <class B> DEVICE typename __gpu::Mixed<A, B>::Type min(A a, B b) { return b < a || __gpu::is_nan(a) ? b : a; } \
+    template <class B> DEVICE typename __gpu::Mixed<A, B>::Type max(A a, B b) { return a < b || __gpu::is_nan(a) ? b : a; }
+__GPU_EACH_INTEGER(__GPU_MIXED) __GPU_MIXED(float) __GPU_MIXED(double)
+#endif
 #endif
 
 template <class T> DEVICE T clamp(T value, T low, T high) {
@@ -129,11 +139,11 @@ template <class A, class B, class... None, class T = __gpu::Integer<A, B, None..
 // Atomics on volatile memory and on `long`, which is a third type beside i32 and i64.
 #define __GPU_ATOMIC(T, Plain, op) \
     template <class = void> DEVICE T atomic##op(volatile T* at, T value) { return atomic##op((Plain*)at, (Plain)value); }
-#define __GPU_ATOMICS(T, Plain)                                                                       \
-    __GPU_ATOMIC(T, Plain, _add) __GPU_ATOMIC(T, Plain, _sub) __GPU_ATOMIC(T, Plain, _and) __GPU_ATOMIC(T, Plain, _or) \
+#define __GPU_ATOMICS(T, Plain)                                                                                          \
+    __GPU_ATOMIC(T, Plain, _add) __GPU_ATOMIC(T, Plain, _sub) __GPU_ATOMIC(T, Plain, _and) __GPU_ATOMIC(T, Plain, _or)   \
     __GPU_ATOMIC(T, Plain, _xor) __GPU_ATOMIC(T, Plain, _min) __GPU_ATOMIC(T, Plain, _max) __GPU_ATOMIC(T, Plain, _xchg) \
-    template <class = void> DEVICE T atomic_cmpxchg(volatile T* at, T expected, T value) {            \
-        return atomic_cmpxchg((Plain*)at, (Plain)expected, (Plain)value);                             \
+    template <class = void> DEVICE T atomic_cmpxchg(volatile T* at, T expected, T value) {                               \
+        return atomic_cmpxchg((Plain*)at, (Plain)expected, (Plain)value);                                                \
     }
 __GPU_ATOMICS(i32, i32) __GPU_ATOMICS(u32, u32) __GPU_ATOMICS(i64, i64) __GPU_ATOMICS(u64, u64)
 #ifdef __LP64__

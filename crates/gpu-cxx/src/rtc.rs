@@ -4,12 +4,12 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 
-use gpu_core::tokens::{Kind, Token, tokens};
-use gpu_core::{Binary, Error, ErrorKind, KernelInfo, Language, Result, Source};
+use gpu_core::{Binary, Error, ErrorKind, KernelInfo, Result, Source};
 use gpu_loader::Library;
 
+use crate::if_rejected;
 use crate::probe::{self, Naming};
-use crate::{headers, if_rejected, initialisers};
+use crate::unit::{Additions, Unit};
 
 type Program = *mut c_void;
 type Strings = *const *const c_char;
@@ -33,37 +33,17 @@ type GetErrorString = unsafe extern "C" fn(c_int) -> *const c_char;
 const INVALID_OPTION: c_int = 5;
 const COMPILATION_FAILED: c_int = 6;
 
-/// The prelude needs C++17, and NVRTC 11 and hiprtc 6 default to older standards.
-const STANDARD: &str = "-std=c++17";
-
-/// Goes before every source, to allow the keyword `register` and narrowing conversions in braces. C and older C++ have
-/// both, but C++17 rejects them. NVRTC is also kept from warning of the `1.0f / 0.0f` in `<math.h>`.
-const SETUP: &str = r#"#ifdef __clang__
-#pragma clang diagnostic ignored "-Wregister"
-#pragma clang diagnostic ignored "-Wc++11-narrowing"
-#else
-#pragma nv_diag_suppress 39, 222, 2361, 2362
-#define register
-#endif
-"#;
-
-const POW: &str = include_str!("pow.h");
-
-/// Makes Clang compile a function that has no `__device__` for the device.
-const DEFAULT_DEVICE: &str =
-    "#ifdef __clang__\n#pragma clang force_cuda_host_device begin\n#endif\n";
-
-/// What a compilation adds to the source. They are tried in this order, and the first that compiles is used. They differ
-/// only in what they accept, not in what it means.
-#[derive(Clone, Copy, PartialEq)]
-enum Additions {
-    /// The supplied headers and the toolkit's.
-    Headers,
-    /// Those, C99's keywords and initialisers, and functions that have no `__device__`.
-    HeadersAndC,
-    /// Nothing, for a source that finds other headers of the same names through its options or the system.
-    Nothing,
-}
+const PLAIN_PROBE: &str =
+    "#define GPU_PROBE_FUNCTION __device__\n#define GPU_PROBE_KERNEL __global__\n";
+/// Turns the source's kernels into functions that nothing calls, so that the probe does not generate their code again.
+const QUICK_PROBE: &str = "\
+#define GPU_PROBE_FUNCTION __device__
+#define GPU_PROBE_KERNEL __attribute__((global))
+#undef __global__
+#define __global__ __device__ inline
+#undef __launch_bounds__
+#define __launch_bounds__(...)
+";
 
 /// The vendor-specific settings of a compilation.
 #[derive(Clone, Debug)]
@@ -106,8 +86,7 @@ impl Rtc {
     /// Returns the text and options that every compilation gets besides its source and target, for the kernel cache's
     /// key.
     pub fn fixed_inputs() -> String {
-        [STANDARD, SETUP, probe::DECLARATIONS, crate::GPU_PRELUDE, POW, &headers::all_text()]
-            .join("\n")
+        Unit::fixed_inputs() + probe::DECLARATIONS + QUICK_PROBE
     }
 
     /// Compiles `source`.
@@ -128,23 +107,13 @@ impl Rtc {
         source: &Source,
         target: &Target,
     ) -> Result<Binary> {
-        let source = &self.extended(additions, source, target);
-        let mut setup = SETUP.to_owned();
-        let mut prelude =
-            format!("#define LANE_COUNT {}u\n{}", target.lane_count, crate::GPU_PRELUDE);
-        if additions != Additions::Nothing && !may_define_pow(source) {
-            prelude += POW;
-        }
-        if additions == Additions::HeadersAndC {
-            setup.extend([crate::C99_KEYWORDS, initialisers::DECLARATION]);
-            *if source.language == Language::Portable { &mut prelude } else { &mut setup } +=
-                DEFAULT_DEVICE;
-        }
+        let nvrtc = (self.prefix == "nvrtc").then(|| self.major_version());
+        let unit = &Unit::new(additions, source, target, nvrtc);
         let kernels_in = |image: &[u8]| match target.output {
             "PTX" => Ok(crate::kernels_in_ptx(&String::from_utf8_lossy(image))),
             _ => crate::kernels_in_object(image),
         };
-        let (image, instances) = self.run(source, &source.unit(&setup, &prelude), target)?;
+        let (image, instances) = self.run(unit, &unit.text(""), target)?;
         let mut kernels = kernels_in(&image)?;
         kernels.retain(|kernel| !instances.contains(&kernel.symbol));
         kernels.extend(source.instances.iter().zip(&instances).map(|(name, symbol)| {
@@ -154,71 +123,24 @@ impl Rtc {
         let needs_probe = |kernel: &KernelInfo| {
             kernel.params.as_ref().is_none_or(|all| all.iter().any(|param| param.size.is_none()))
         };
-        setup += "#define GPU_PROBE_FUNCTION __device__\n#define GPU_PROBE_KERNEL __global__\n";
-        setup += probe::DECLARATIONS;
-        let mut questions = [Naming::Name, Naming::Signature]
-            .map(|it| probe::questions(&kernels, it, needs_probe))
-            .to_vec();
-        questions.dedup();
         // The source's macros can break the probe. That is not an error: those parameters stay unknown, and the runtime
         // reports them as unchecked.
-        let answers = questions.iter().filter(|text| !text.is_empty()).find_map(|text| {
-            let (image, _) =
-                self.run(source, &(source.unit(&setup, &prelude) + text), target).ok()?;
-            kernels_in(&image).ok()
+        let ways = [
+            (QUICK_PROBE, Naming::Name),
+            (QUICK_PROBE, Naming::Signature),
+            (PLAIN_PROBE, Naming::Name),
+        ];
+        let answers = ways.into_iter().find_map(|(setup, naming)| {
+            let questions = Some(probe::questions(&kernels, naming, needs_probe))
+                .filter(|it| !it.is_empty())?;
+            let text = unit.text(&[setup, probe::DECLARATIONS].concat()) + &questions;
+            kernels_in(&self.run(unit, &text, target).ok()?.0).ok()
         });
         probe::read_answers(
             answers.iter().flatten().map(|answer| answer.symbol.as_str()),
             &mut kernels,
         );
         Ok(Binary::new(image, Some(kernels)))
-    }
-
-    /// Returns `source` with the headers, include paths and options that `additions` stands for.
-    fn extended(&self, additions: Additions, source: &Source, target: &Target) -> Source {
-        let mut extended = source.clone();
-        if additions == Additions::Nothing {
-            return extended;
-        }
-        let is_nvrtc = self.prefix == "nvrtc";
-        // A toolkit may share its folder with the host's C library, whose headers a kernel cannot use.
-        let in_toolkit = |name: &str| {
-            name.contains("cuda") && target.toolkit_headers.iter().any(|it| it.join(name).is_file())
-        };
-        let supplied =
-            headers::supplied(source, is_nvrtc).filter(|(name, _)| !(is_nvrtc && in_toolkit(name)));
-        extended.headers.extend(supplied.map(|(name, text)| (name.to_owned(), text.to_owned())));
-        extended.include_paths.extend_from_slice(&target.toolkit_headers);
-        if additions == Additions::HeadersAndC && is_nvrtc {
-            self.accept_c(&mut extended);
-        }
-        extended
-    }
-
-    /// Makes NVRTC accept what Clang and GCC accept of C.
-    fn accept_c(&self, source: &mut Source) {
-        let is_set = |option: &String| {
-            option.contains("default-device") || option.contains("device-as-default")
-        };
-        if !source.options.iter().any(is_set) {
-            source.options.push("-default-device".to_owned());
-        }
-        let mut files = source.all_stand_ins.clone();
-        let mut has_designators = false;
-        let named = source.headers.iter_mut().chain(&mut files).map(|(_, text)| text);
-        for text in named.chain([&mut source.text]) {
-            has_designators |= initialisers::has_designators(text);
-            *text = initialisers::without_compound_literals(text);
-        }
-        if files != source.all_stand_ins {
-            source.stand_ins = files;
-        }
-        if has_designators
-            && self.major_version() >= 12
-            && !source.options.iter().any(|it| names_standard(it))
-        {
-            source.options.push("-std=c++20".to_owned());
-        }
     }
 
     /// Returns zero if the library does not say.
@@ -231,9 +153,11 @@ impl Rtc {
         major
     }
 
-    /// Compiles `unit` once. Returns the image, and the mangled symbol of each of the source's template instances.
-    fn run(&self, source: &Source, unit: &str, target: &Target) -> Result<(Vec<u8>, Vec<String>)> {
-        let options = CStringArray::new(options(source, target))?;
+    /// Compiles `text` once, with the unit's headers and options. Returns the image, and the mangled symbol of each of
+    /// the source's template instances.
+    fn run(&self, unit: &Unit, text: &str, target: &Target) -> Result<(Vec<u8>, Vec<String>)> {
+        let source = &unit.source;
+        let options = CStringArray::new(&unit.options)?;
         let instances = CStringArray::new(&source.instances)?;
         // Only NVRTC rejects a byte-order mark in a file.
         let stand_ins: &[_] = if self.prefix == "nvrtc" { &source.stand_ins } else { &[] };
@@ -242,7 +166,7 @@ impl Rtc {
         // hiprtc rejects an empty header.
         let texts = headers().map(|(_, text)| if text.is_empty() { "\n" } else { text });
         let headers = CStringArray::new(texts)?;
-        let main = CStringArray::new([unit, &source.name])?;
+        let main = CStringArray::new([text, &source.name])?;
         let mut program = null_mut();
         // SAFETY: the caller of `new` guaranteed these function types. The strings outlive the program. The program is
         // destroyed once, after its last use, and each symbol is copied out of it before then.
@@ -330,37 +254,6 @@ impl Rtc {
             .with_status(status, name.unwrap_or_default())
             .with_operation(self.prefix)
     }
-}
-
-/// Returns the compiler's command-line options.
-fn options(source: &Source, target: &Target) -> Vec<String> {
-    let mut options = vec![target.architecture.clone()];
-    if !source.options.iter().any(|it| names_standard(it)) {
-        options.push(STANDARD.to_owned());
-    }
-    if !source.contracts {
-        options.push(target.no_contraction.to_owned());
-    }
-    if source.fast_divide_sqrt {
-        options.extend(target.fast_divide_sqrt.iter().map(|&option| option.to_owned()));
-    }
-    options.extend(source.include_paths.iter().map(|path| format!("-I{}", path.display())));
-    options.extend(source.options.iter().cloned());
-    options
-}
-
-/// Returns whether the source has its own `pow`, which the macro in `pow.h` would break.
-fn may_define_pow(source: &Source) -> bool {
-    let texts = source.headers.iter().chain(&source.all_stand_ins).map(|(_, text)| text);
-    let is_definition = |run: &[Token<'_>]| {
-        run[1].text == "pow" && run[0].kind == Kind::Word && run[0].text != "return"
-    };
-    let mut mentions = texts.chain([&source.text]).filter(|text| text.contains("pow"));
-    mentions.any(|text| tokens(text).windows(2).any(is_definition))
-}
-
-fn names_standard(option: &str) -> bool {
-    option.trim_start_matches([' ', '-']).starts_with("std")
 }
 
 /// An array of C strings that owns them.

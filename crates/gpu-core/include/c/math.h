@@ -61,12 +61,12 @@ __GPU_INLINE gpu_widest_real gpu_real(uint a) { return a; }
 __GPU_INLINE gpu_widest_real gpu_real(long a) { return a; }
 __GPU_INLINE gpu_widest_real gpu_real(ulong a) { return a; }
 
-#define GPU_REAL_FUNCTIONS(T)                                                         \
-    __GPU_INLINE T gpu_nearbyint(T a) { return rint(a); }                               \
-    __GPU_INLINE long gpu_lrint(T a) { return (long)rint(a); }                          \
-    __GPU_INLINE long gpu_lround(T a) { return (long)round(a); }                        \
-    __GPU_INLINE T gpu_scalbn(T a, long power) { return ldexp(a, (int)max(-9999L, min(power, 9999L))); } \
-    __GPU_INLINE int gpu_fpclassify(T a) {                                              \
+#define GPU_REAL_FUNCTIONS(T)                                                                                          \
+    __GPU_INLINE T gpu_nearbyint(T a) { return rint(a); }                                                              \
+    __GPU_INLINE long gpu_lrint(T a) { return (long)rint(a); }                                                         \
+    __GPU_INLINE long gpu_lround(T a) { return (long)round(a); }                                                       \
+    __GPU_INLINE T gpu_scalbn(T a, long power) { return ldexp(a, (int)max(-9999L, min(power, 9999L))); }               \
+    __GPU_INLINE int gpu_fpclassify(T a) {                                                                             \
         return isnan(a) ? FP_NAN : isinf(a) ? FP_INFINITE : a == 0 ? FP_ZERO : isnormal(a) ? FP_NORMAL : FP_SUBNORMAL; \
     }
 GPU_REAL_FUNCTIONS(float)
@@ -109,8 +109,8 @@ GPU_FLOAT_2(fmax) GPU_FLOAT_2(fdim) GPU_FLOAT_2(copysign) GPU_FLOAT_2(nextafter)
 // Each template's empty pack makes it give way to any function that the compiler has for the same types.
 template <class T> struct gpu_as_real { typedef double Type; };
 template <> struct gpu_as_real<float> { typedef float Type; };
-#define GPU_ANY_NUMBER(name)                                                               \
-    template <class T, class = decltype(T() % 1), class... None>                           \
+#define GPU_ANY_NUMBER(name)                                     \
+    template <class T, class = decltype(T() % 1), class... None> \
     __device__ auto name(T a, None...) -> decltype(name(0.0)) { return name((double)a); }
 GPU_ANY_NUMBER(nearbyint) GPU_ANY_NUMBER(logb) GPU_ANY_NUMBER(ilogb) GPU_ANY_NUMBER(signbit)
 GPU_ANY_NUMBER(lrint) GPU_ANY_NUMBER(llrint) GPU_ANY_NUMBER(lround) GPU_ANY_NUMBER(llround)

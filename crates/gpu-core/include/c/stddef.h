@@ -1,6 +1,11 @@
-// Every compiler declares size_t and ptrdiff_t itself.
+// Every compiler declares size_t itself.
 #ifndef GPU_STDDEF_H
 #define GPU_STDDEF_H
+
+// Of the compilers, only hiprtc 5 lacks it.
+#ifdef __HIP_DEVICE_COMPILE__
+typedef __PTRDIFF_TYPE__ ptrdiff_t;
+#endif
 
 #ifndef NULL
 #define NULL 0

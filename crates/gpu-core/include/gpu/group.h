@@ -26,38 +26,38 @@
 struct Group {};
 #define DECLARE_GROUP(name) const Group name = {}
 
-#define GPU_COMBINING(T, op)                                                                  \
-    __GPU_INLINE T gpu_warp_scan##op(T value, T none) {                                        \
-        T& result = *(T*)gpu_host::row_for_later_lanes();                                               \
-        const T before = warp_lane() == 0 ? none : result;                                    \
-        result = warp_lane() == 0 ? value : gpu_combine##op(before, value);                  \
-        return before;                                                                        \
-    }                                                                                         \
-    __GPU_INLINE T warp##op(T value) {                                                         \
-        T& result = gpu_host::warp_result<T>();                                               \
-        result = warp_lane() == 0 ? value : gpu_combine##op(result, value);                  \
-        gpu_host::wait_for_warp();                                                            \
-        return result;                                                                        \
-    }                                                                                         \
-    __GPU_INLINE T gpu_group_scan##op(Group, T value, T none) {                                \
-        T& result = gpu_host::group_result<T>();                                              \
-        const T before = gpu_flat_id() == 0 ? none : result;                                  \
-        result = gpu_flat_id() == 0 ? value : gpu_combine##op(before, value);                \
-        return before;                                                                        \
-    }                                                                                         \
-    __GPU_INLINE T group##op(Group, T value) {                                                 \
-        T& result = gpu_host::group_result<T>();                                              \
-        result = gpu_flat_id() == 0 ? value : gpu_combine##op(result, value);                \
-        group_barrier();                                                                      \
-        return result;                                                                        \
+#define GPU_COMBINING(T, op)                                                  \
+    __GPU_INLINE T gpu_warp_scan##op(T value, T none) {                       \
+        T& result = *(T*)gpu_host::row_for_later_lanes();                     \
+        const T before = warp_lane() == 0 ? none : result;                    \
+        result = warp_lane() == 0 ? value : gpu_combine##op(before, value);   \
+        return before;                                                        \
+    }                                                                         \
+    __GPU_INLINE T warp##op(T value) {                                        \
+        T& result = gpu_host::warp_result<T>();                               \
+        result = warp_lane() == 0 ? value : gpu_combine##op(result, value);   \
+        gpu_host::wait_for_warp();                                            \
+        return result;                                                        \
+    }                                                                         \
+    __GPU_INLINE T gpu_group_scan##op(Group, T value, T none) {               \
+        T& result = gpu_host::group_result<T>();                              \
+        const T before = gpu_flat_id() == 0 ? none : result;                  \
+        result = gpu_flat_id() == 0 ? value : gpu_combine##op(before, value); \
+        return before;                                                        \
+    }                                                                         \
+    __GPU_INLINE T group##op(Group, T value) {                                \
+        T& result = gpu_host::group_result<T>();                              \
+        result = gpu_flat_id() == 0 ? value : gpu_combine##op(result, value); \
+        group_barrier();                                                      \
+        return result;                                                        \
     }
-#define GPU_BROADCASTS(T)                                                                     \
+#define GPU_BROADCASTS(T)                                                                           \
     __GPU_INLINE T warp_broadcast(T value, u32 lane) { return shuffle_from(Lanes(), value, lane); } \
-    __GPU_INLINE T group_broadcast(Group, T value, u32 item) {                                  \
-        T& result = gpu_host::group_result<T>();                                              \
-        if (gpu_flat_id() == item) result = value;                                            \
-        group_barrier();                                                                      \
-        return result;                                                                        \
+    __GPU_INLINE T group_broadcast(Group, T value, u32 item) {                                      \
+        T& result = gpu_host::group_result<T>();                                                    \
+        if (gpu_flat_id() == item) result = value;                                                  \
+        group_barrier();                                                                            \
+        return result;                                                                              \
     }
 
 #else
@@ -75,47 +75,47 @@ typedef SHARED_PTR u64* Group;
 #define DECLARE_GROUP(name) SHARED u64 name[1024 / LANE_COUNT]
 #define gpu_warp_items() (gpu_group_items() - warp_id() * WARP_SIZE)
 
-#define GPU_COMBINING(T, op)                                                                  \
-    __GPU_INLINE T gpu_warp_running##op(T value) {                                             \
-        DECLARE_LANES(lanes);                                                                 \
-        for (u32 distance = 1; distance < WARP_SIZE; distance *= 2) {                         \
-            const T below = shuffle_up(lanes, value, distance);                               \
-            if (warp_lane() >= distance) value = gpu_combine##op(below, value);              \
-        }                                                                                     \
-        return value;                                                                         \
-    }                                                                                         \
-    __GPU_INLINE T gpu_warp_scan##op(T value, T none) {                                        \
-        DECLARE_LANES(lanes);                                                                 \
-        const T before = shuffle_up(lanes, gpu_warp_running##op(value), 1);                  \
-        return warp_lane() == 0 ? none : before;                                              \
-    }                                                                                         \
-    __GPU_INLINE T warp##op(T value) {                                                         \
-        const u32 items = gpu_warp_items() < WARP_SIZE ? gpu_warp_items() : WARP_SIZE;        \
-        return warp_broadcast(gpu_warp_running##op(value), items - 1);                       \
-    }                                                                                         \
-    __GPU_INLINE T gpu_over_warps##op(Group group, T running, u32 warps) {                     \
-        SHARED_PTR T* of_warp = (SHARED_PTR T*)group;                                         \
+#define GPU_COMBINING(T, op)                                                                                      \
+    __GPU_INLINE T gpu_warp_running##op(T value) {                                                                \
+        DECLARE_LANES(lanes);                                                                                     \
+        for (u32 distance = 1; distance < WARP_SIZE; distance *= 2) {                                             \
+            const T below = shuffle_up(lanes, value, distance);                                                   \
+            if (warp_lane() >= distance) value = gpu_combine##op(below, value);                                   \
+        }                                                                                                         \
+        return value;                                                                                             \
+    }                                                                                                             \
+    __GPU_INLINE T gpu_warp_scan##op(T value, T none) {                                                           \
+        DECLARE_LANES(lanes);                                                                                     \
+        const T before = shuffle_up(lanes, gpu_warp_running##op(value), 1);                                       \
+        return warp_lane() == 0 ? none : before;                                                                  \
+    }                                                                                                             \
+    __GPU_INLINE T warp##op(T value) {                                                                            \
+        const u32 items = gpu_warp_items() < WARP_SIZE ? gpu_warp_items() : WARP_SIZE;                            \
+        return warp_broadcast(gpu_warp_running##op(value), items - 1);                                            \
+    }                                                                                                             \
+    __GPU_INLINE T gpu_over_warps##op(Group group, T running, u32 warps) {                                        \
+        SHARED_PTR T* of_warp = (SHARED_PTR T*)group;                                                             \
         if (warp_lane() == WARP_SIZE - 1 || gpu_flat_id() == gpu_group_items() - 1) of_warp[warp_id()] = running; \
-        gpu_local_barrier();                                                                  \
-        T result = of_warp[0];                                                                \
-        for (u32 warp = 1; warp < warps; warp++) result = gpu_combine##op(result, of_warp[warp]); \
-        gpu_local_barrier();                                                                  \
-        return result;                                                                        \
-    }                                                                                         \
-    __GPU_INLINE T gpu_group_scan##op(Group group, T value, T none) {                          \
-        DECLARE_LANES(lanes);                                                                 \
-        const T running = gpu_warp_running##op(value), in_warp = shuffle_up(lanes, running, 1); \
-        const T earlier_warps = gpu_over_warps##op(group, running, warp_id());               \
-        if (warp_id() == 0) return warp_lane() == 0 ? none : in_warp;                         \
-        return warp_lane() == 0 ? earlier_warps : gpu_combine##op(earlier_warps, in_warp);   \
-    }                                                                                         \
-    __GPU_INLINE T group##op(Group group, T value) {                                           \
-        return gpu_over_warps##op(group, gpu_warp_running##op(value), warp_count());        \
+        gpu_local_barrier();                                                                                      \
+        T result = of_warp[0];                                                                                    \
+        for (u32 warp = 1; warp < warps; warp++) result = gpu_combine##op(result, of_warp[warp]);                 \
+        gpu_local_barrier();                                                                                      \
+        return result;                                                                                            \
+    }                                                                                                             \
+    __GPU_INLINE T gpu_group_scan##op(Group group, T value, T none) {                                             \
+        DECLARE_LANES(lanes);                                                                                     \
+        const T running = gpu_warp_running##op(value), in_warp = shuffle_up(lanes, running, 1);                   \
+        const T earlier_warps = gpu_over_warps##op(group, running, warp_id());                                    \
+        if (warp_id() == 0) return warp_lane() == 0 ? none : in_warp;                                             \
+        return warp_lane() == 0 ? earlier_warps : gpu_combine##op(earlier_warps, in_warp);                        \
+    }                                                                                                             \
+    __GPU_INLINE T group##op(Group group, T value) {                                                              \
+        return gpu_over_warps##op(group, gpu_warp_running##op(value), warp_count());                              \
     }
-#define GPU_WARP_BROADCAST(T)                                                                 \
-    __GPU_INLINE T warp_broadcast(T value, u32 lane) {                                          \
-        DECLARE_LANES(lanes);                                                                 \
-        return shuffle_from(lanes, value, lane);                                              \
+#define GPU_WARP_BROADCAST(T)                          \
+    __GPU_INLINE T warp_broadcast(T value, u32 lane) { \
+        DECLARE_LANES(lanes);                          \
+        return shuffle_from(lanes, value, lane);       \
     }
 
 #else
@@ -127,57 +127,57 @@ typedef SHARED_PTR u64* Group;
 #define GPU_SEGMENTS (__GPU_IS_CPU ? 1u : 32u)
 #endif
 
-#define GPU_COMBINING(T, op)                                                                  \
-    __GPU_INLINE T gpu_warp_scan##op(T value, T none) { return none; }                         \
-    __GPU_INLINE T warp##op(T value) { return value; }                                         \
-    __GPU_INLINE T gpu_up_to##op(Group group, T value, u32 last) {                             \
-        SHARED_PTR T* all = (SHARED_PTR T*)group;                                             \
-        const u32 items = gpu_group_items(), span = (items + GPU_SEGMENTS - 1) / GPU_SEGMENTS; \
-        all[gpu_flat_id()] = value;                                                           \
-        gpu_local_barrier();                                                                  \
-        if (gpu_flat_id() < GPU_SEGMENTS && gpu_flat_id() * span < items) {                   \
-            const u32 start = gpu_flat_id() * span, end = start + span < items ? start + span : items; \
-            T running = all[start];                                                           \
-            for (u32 at = start + 1; at < end; at++) all[at] = running = gpu_combine##op(running, all[at]); \
-        }                                                                                     \
-        gpu_local_barrier();                                                                  \
-        T result = __GPU_LOAD_ONCE(T, all + last);                                                                 \
-        if (GPU_SEGMENTS > 1)                                                                 \
+#define GPU_COMBINING(T, op)                                                                                                              \
+    __GPU_INLINE T gpu_warp_scan##op(T value, T none) { return none; }                                                                    \
+    __GPU_INLINE T warp##op(T value) { return value; }                                                                                    \
+    __GPU_INLINE T gpu_up_to##op(Group group, T value, u32 last) {                                                                        \
+        SHARED_PTR T* all = (SHARED_PTR T*)group;                                                                                         \
+        const u32 items = gpu_group_items(), span = (items + GPU_SEGMENTS - 1) / GPU_SEGMENTS;                                            \
+        all[gpu_flat_id()] = value;                                                                                                       \
+        gpu_local_barrier();                                                                                                              \
+        if (gpu_flat_id() < GPU_SEGMENTS && gpu_flat_id() * span < items) {                                                               \
+            const u32 start = gpu_flat_id() * span, end = start + span < items ? start + span : items;                                    \
+            T running = all[start];                                                                                                       \
+            for (u32 at = start + 1; at < end; at++) all[at] = running = gpu_combine##op(running, all[at]);                               \
+        }                                                                                                                                 \
+        gpu_local_barrier();                                                                                                              \
+        T result = __GPU_LOAD_ONCE(T, all + last);                                                                                        \
+        if (GPU_SEGMENTS > 1)                                                                                                             \
             for (u32 end = last / span * span; end > 0; end -= span) result = gpu_combine##op(__GPU_LOAD_ONCE(T, all + end - 1), result); \
-        gpu_local_barrier();                                                                  \
-        return result;                                                                        \
-    }                                                                                         \
-    __GPU_INLINE T gpu_group_scan##op(Group group, T value, T none) {                          \
-        const T before = gpu_up_to##op(group, value, gpu_flat_id() - (gpu_flat_id() > 0));   \
-        return gpu_flat_id() == 0 ? none : before;                                            \
-    }                                                                                         \
+        gpu_local_barrier();                                                                                                              \
+        return result;                                                                                                                    \
+    }                                                                                                                                     \
+    __GPU_INLINE T gpu_group_scan##op(Group group, T value, T none) {                                                                     \
+        const T before = gpu_up_to##op(group, value, gpu_flat_id() - (gpu_flat_id() > 0));                                                \
+        return gpu_flat_id() == 0 ? none : before;                                                                                        \
+    }                                                                                                                                     \
     __GPU_INLINE T group##op(Group group, T value) { return gpu_up_to##op(group, value, gpu_group_items() - 1); }
 #define GPU_WARP_BROADCAST(T) __GPU_INLINE T warp_broadcast(T value, u32 lane) { return value; }
 #endif
 
-#define GPU_BROADCASTS(T)                                                                     \
-    GPU_WARP_BROADCAST(T)                                                                     \
-    __GPU_INLINE T group_broadcast(Group group, T value, u32 item) {                            \
-        if (gpu_flat_id() == item) *(SHARED_PTR T*)group = value;                             \
-        gpu_local_barrier();                                                                  \
-        const T result = __GPU_LOAD_ONCE(T, group);                                               \
-        gpu_local_barrier();                                                                  \
-        return result;                                                                        \
+#define GPU_BROADCASTS(T)                                            \
+    GPU_WARP_BROADCAST(T)                                            \
+    __GPU_INLINE T group_broadcast(Group group, T value, u32 item) { \
+        if (gpu_flat_id() == item) *(SHARED_PTR T*)group = value;    \
+        gpu_local_barrier();                                         \
+        const T result = __GPU_LOAD_ONCE(T, group);                  \
+        gpu_local_barrier();                                         \
+        return result;                                               \
     }
 #endif
 
 // An inclusive scan does not combine the first value with `none`, which would replace a NaN or a negative zero.
-#define GPU_OPERATION(T, op, none)                                                            \
-    GPU_COMBINING(T, op)                                                                      \
-    __GPU_INLINE T warp_exclusive##op(T value) { return gpu_warp_scan##op(value, (T)(none)); } \
+#define GPU_OPERATION(T, op, none)                                                                                   \
+    GPU_COMBINING(T, op)                                                                                             \
+    __GPU_INLINE T warp_exclusive##op(T value) { return gpu_warp_scan##op(value, (T)(none)); }                       \
     __GPU_INLINE T group_exclusive##op(Group group, T value) { return gpu_group_scan##op(group, value, (T)(none)); } \
-    __GPU_INLINE T warp_inclusive##op(T value) {                                               \
-        const T before = warp_exclusive##op(value);                                          \
-        return warp_lane() == 0 ? value : gpu_combine##op(before, value);                    \
-    }                                                                                         \
-    __GPU_INLINE T group_inclusive##op(Group group, T value) {                                 \
-        const T before = group_exclusive##op(group, value);                                  \
-        return gpu_flat_id() == 0 ? value : gpu_combine##op(before, value);                  \
+    __GPU_INLINE T warp_inclusive##op(T value) {                                                                     \
+        const T before = warp_exclusive##op(value);                                                                  \
+        return warp_lane() == 0 ? value : gpu_combine##op(before, value);                                            \
+    }                                                                                                                \
+    __GPU_INLINE T group_inclusive##op(Group group, T value) {                                                       \
+        const T before = group_exclusive##op(group, value);                                                          \
+        return gpu_flat_id() == 0 ? value : gpu_combine##op(before, value);                                          \
     }
 // An operation's name starts with an underscore because `min` may be a macro.
 #define GPU_OPERATIONS(T, lowest, highest) \
@@ -185,8 +185,8 @@ typedef SHARED_PTR u64* Group;
 
 // An acquire load that sees a release store also sees every write that came before that store, in any group.
 #if defined(__GPU_HOST) || defined(__HIP_DEVICE_COMPILE__)
-#define GPU_ORDERED(T)                                                                        \
-    __GPU_INLINE T load_acquire(const T* at) { return __atomic_load_n(at, __ATOMIC_ACQUIRE); }  \
+#define GPU_ORDERED(T)                                                                         \
+    __GPU_INLINE T load_acquire(const T* at) { return __atomic_load_n(at, __ATOMIC_ACQUIRE); } \
     __GPU_INLINE void store_release(T* at, T value) { __atomic_store_n(at, value, __ATOMIC_RELEASE); }
 #elif GPU_TAKES_PTX && __CUDA_ARCH__ >= 700
 __GPU_INLINE u64 gpu_load_acquire(const void* at, size_t bytes) {
@@ -199,8 +199,8 @@ __GPU_INLINE void gpu_store_release(void* at, u64 value, size_t bytes) {
     if (bytes == 4) asm volatile("st.release.gpu.u32 [%0], %1;" ::"l"(at), "r"((u32)value) : "memory");
     else asm volatile("st.release.gpu.u64 [%0], %1;" ::"l"(at), "l"(value) : "memory");
 }
-#define GPU_ORDERED(T)                                                                        \
-    __GPU_INLINE T load_acquire(const T* at) { return (T)gpu_load_acquire(at, sizeof(T)); }     \
+#define GPU_ORDERED(T)                                                                      \
+    __GPU_INLINE T load_acquire(const T* at) { return (T)gpu_load_acquire(at, sizeof(T)); } \
     __GPU_INLINE void store_release(T* at, T value) { gpu_store_release(at, (u64)value, sizeof(T)); }
 #else
 // On NVIDIA's GPUs, a volatile access bypasses the caches that are not coherent. Elsewhere only an atomic is sure to.
@@ -211,15 +211,15 @@ __GPU_INLINE void gpu_store_release(void* at, u64 value, size_t bytes) {
 #define gpu_coherent_load(T, at) atomic_or((GLOBAL T*)(at), (T)0)
 #define gpu_coherent_store(T, at, value) atomic_xchg(at, value)
 #endif
-#define GPU_ORDERED(T)                                                                        \
-    __GPU_INLINE T load_acquire(GLOBAL const T* at) {                                           \
-        const T value = gpu_coherent_load(T, at);                                             \
-        memory_fence();                                                                       \
-        return value;                                                                         \
-    }                                                                                         \
-    __GPU_INLINE void store_release(GLOBAL T* at, T value) {                                    \
-        memory_fence();                                                                       \
-        gpu_coherent_store(T, at, value);                                                     \
+#define GPU_ORDERED(T)                                       \
+    __GPU_INLINE T load_acquire(GLOBAL const T* at) {        \
+        const T value = gpu_coherent_load(T, at);            \
+        memory_fence();                                      \
+        return value;                                        \
+    }                                                        \
+    __GPU_INLINE void store_release(GLOBAL T* at, T value) { \
+        memory_fence();                                      \
+        gpu_coherent_store(T, at, value);                    \
     }
 #endif
 

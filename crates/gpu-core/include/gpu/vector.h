@@ -7,7 +7,7 @@
 #define GPU_VECTORS(name, T, align2, align4)                                                     \
     typedef struct __attribute__((aligned(align2))) gpu_##name##x2 { T x, y; } name##x2;         \
     typedef struct __attribute__((aligned(align4))) gpu_##name##x4 { T x, y, z, w; } name##x4;   \
-    __GPU_INLINE name##x2 make_##name##x2(T x, T y) { const name##x2 all = {x, y}; return all; }       \
+    __GPU_INLINE name##x2 make_##name##x2(T x, T y) { const name##x2 all = {x, y}; return all; } \
     __GPU_INLINE name##x4 make_##name##x4(T x, T y, T z, T w) { const name##x4 all = {x, y, z, w}; return all; }
 GPU_VECTORS(i8, i8, 2, 4)
 GPU_VECTORS(u8, u8, 2, 4)

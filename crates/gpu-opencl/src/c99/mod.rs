@@ -147,7 +147,7 @@ impl<'a> Translation<'a> {
             let mut supplied = headers::PORTABLE.iter().chain(&headers::STANDARD);
             if let Some(&(name, text)) = supplied.find(|it| it.0 == name)
                 && !self.supplied.contains_key(name)
-                && !self.source.has_header(name)
+                && !has_header(self.source, name)
             {
                 // These need no overloads, so the names in them do not count.
                 let done = rewrite(text, COPIES, &mut Names::default());
@@ -181,6 +181,12 @@ impl<'a> Translation<'a> {
             }
         }
     }
+}
+
+/// Returns whether the source brings its own header of that name, which takes precedence over a supplied one.
+fn has_header(source: &Source, name: &str) -> bool {
+    source.headers.iter().any(|(own, _)| own == name)
+        || source.include_paths.iter().any(|folder| folder.join(name).is_file())
 }
 
 fn unchanged(text: &str) -> Rewritten {
