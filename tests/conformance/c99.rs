@@ -21,6 +21,7 @@ pub const CASES: &[Case] = cases![
     a_kernel_needs_no_parameters,
     a_plain_helper_gets_its_own_groups_shared_memory,
     the_prelude_takes_no_name_that_a_source_had,
+    a_macro_may_have_a_name_that_the_prelude_or_a_header_uses,
     a_backends_own_features_still_compile,
     a_sources_own_header_wins_over_a_supplied_one,
     a_missing_headers_error_says_where_it_looked,
@@ -215,6 +216,17 @@ fn the_prelude_takes_no_name_that_a_source_had(target: &Target) -> Result<(), Sk
         assert_eq!(result(&device, &text), 7, "{text}");
     }
     Ok(())
+}
+
+fn a_macro_may_have_a_name_that_the_prelude_or_a_header_uses(target: &Target) {
+    let text = format!(
+        "#include <gpu/group.h>\n#include <gpu/random.h>\n#include <math.h>\n{START} {{ *out = (T)pow(A + R + I, 1) + NONE + lane_id(); }}"
+    );
+    let options = ["-DA=1", "-DR=2", "-DI", "-DNONE=3", "-DT=float"];
+    assert_eq!(
+        result(&target.open(), options.into_iter().fold(Source::new(text), Source::option)),
+        7
+    );
 }
 
 fn a_backends_own_features_still_compile(target: &Target) -> Result<(), Skip> {

@@ -77,9 +77,15 @@ fn nvrtc_compiles_c99_and_the_supplied_headers() {
             (include_str!("../kernels/formats.c"), Language::Portable, "philox"),
             (include_str!("../kernels/result_types.c"), Language::Portable, "k"),
             (include_str!("../kernels/library.cu"), Language::Cuda, "k"),
+            ("KERNEL void k(GLOBAL float* x) { *x = pow(*x, R + I); }", Language::Portable, "k"),
         ] {
-            let module =
-                device.compile(Source::new(text).language(language).fast_divide_sqrt(true));
+            let module = device.compile(
+                Source::new(text)
+                    .language(language)
+                    .fast_divide_sqrt(true)
+                    .option("-DR=1")
+                    .option("-DI=2"),
+            );
             assert_eq!(
                 module
                     .and_then(|it| it.kernel(kernel))

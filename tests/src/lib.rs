@@ -17,6 +17,7 @@ pub use target::Target;
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/guide.md")]
 #[doc = include_str!("../../docs/kernels.md")]
+#[doc = include_str!("../../docs/kernel-headers.md")]
 #[doc = include_str!("../../docs/memory.md")]
 #[doc = include_str!("../../docs/interop.md")]
 struct Manual;

@@ -83,13 +83,38 @@ impl Source {
     /// [`PORTABLE_PRELUDE`] if the language is portable, then the defines. It ends with a `#line` directive, so that
     /// the compiler's log shows the user's own line numbers.
     pub fn preamble(&self, setup: &str, prelude: &str) -> String {
-        let mut all = format!("#line 1 \"prelude\"\n{setup}\n");
+        let mut fixed = format!("{setup}\n");
         if self.language == Language::Portable {
-            all.extend([prelude, PORTABLE_PRELUDE]);
+            fixed.extend([prelude, PORTABLE_PRELUDE]);
         }
+        // An option such as `-DT=float` takes effect before the prelude, which may use that name for something else.
+        let is_hidden = |name: &&str| {
+            !name.starts_with('_')
+                && !name.starts_with("GPU_")
+                && !fixed.contains(&format!("#define {name} "))
+                && !fixed.contains(&format!("#define {name}\n"))
+        };
+        let hidden: Vec<&str> = self.macros_in_options().filter(is_hidden).collect();
+        let mut all = "#line 1 \"prelude\"\n".to_owned();
+        all.extend(
+            hidden.iter().map(|name| format!("#pragma push_macro(\"{name}\")\n#undef {name}\n")),
+        );
+        all += &fixed;
+        all.extend(hidden.iter().map(|name| format!("#pragma pop_macro(\"{name}\")\n")));
         all += "#line 1 \"defines\"\n";
         all.extend(self.defines.iter().map(|(name, value)| format!("#define {name} {value}\n")));
         all + &format!("#line 1 \"{}\"\n", self.name)
+    }
+
+    /// Lists the names that `-D` options define.
+    fn macros_in_options(&self) -> impl Iterator<Item = &str> {
+        let mut words = self.options.iter().flat_map(|option| option.split_whitespace());
+        std::iter::from_fn(move || {
+            let attached = words.find_map(|word| word.strip_prefix("-D"))?;
+            let definition = if attached.is_empty() { words.next()? } else { attached };
+            definition.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').next()
+        })
+        .filter(|name| name.starts_with(|letter: char| !letter.is_ascii_digit()))
     }
 
     /// Returns the translation unit: the [`preamble`](Self::preamble) followed by the text. More code may be appended.

@@ -5,10 +5,10 @@ struct Exponent {
     int value;
     DEVICE operator int() const { return value; }
 };
-template <class T> DEVICE T exponent(T value) { return value; }
-DEVICE Exponent exponent(int value) { return {value}; }
+template <class T> DEVICE T __exponent(T value) { return value; }
+DEVICE Exponent __exponent(int value) { return {value}; }
 }
 template <class A, class R = typename __gpu::Common<A, A, A>::Real> DEVICE R pow(A a, __gpu::Exponent b) {
     return (u32)b.value <= 8 ? (R)pow((R)a, b.value) : pow((R)a, (R)b.value);
 }
-#define pow(a, b) pow(a, __gpu::exponent(b))
+#define pow(a, b) pow(a, __gpu::__exponent(b))

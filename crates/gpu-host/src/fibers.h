@@ -203,7 +203,7 @@ template <class T> inline T& group_result() {
 
 }  // namespace gpu_host
 
-#define gpu_flat_id() (+gpu_host::here::flat_id)
+DEVICE u32 gpu_flat_id() { return gpu_host::here::flat_id; }
 DEVICE void group_barrier() { gpu_host::wait(true); }
 // `shuffle_up` marks its lane with these high bits, which no real lane has.
 #define __GPU_EARLIER_LANE 0xa5a5a5c0u

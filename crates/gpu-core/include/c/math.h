@@ -107,25 +107,25 @@ GPU_FLOAT_2(fmax) GPU_FLOAT_2(fdim) GPU_FLOAT_2(copysign) GPU_FLOAT_2(nextafter)
 
 #else
 // Each template's empty pack makes it give way to any function that the compiler has for the same types.
-template <class T> struct gpu_as_real { typedef double Type; };
+template <class _Tp> struct gpu_as_real { typedef double Type; };
 template <> struct gpu_as_real<float> { typedef float Type; };
-#define GPU_ANY_NUMBER(name)                                     \
-    template <class T, class = decltype(T() % 1), class... None> \
-    __device__ auto name(T a, None...) -> decltype(name(0.0)) { return name((double)a); }
+#define GPU_ANY_NUMBER(name)                                         \
+    template <class _Tp, class = decltype(_Tp() % 1), class... None> \
+    __device__ auto name(_Tp a, None...) -> decltype(name(0.0)) { return name((double)a); }
 GPU_ANY_NUMBER(nearbyint) GPU_ANY_NUMBER(logb) GPU_ANY_NUMBER(ilogb) GPU_ANY_NUMBER(signbit)
 GPU_ANY_NUMBER(lrint) GPU_ANY_NUMBER(llrint) GPU_ANY_NUMBER(lround) GPU_ANY_NUMBER(llround)
-template <class T, class = decltype(T() % 1), class... None>
-__device__ double scalbn(T a, int power, None...) { return scalbn((double)a, power); }
-template <class T, class = decltype(T() % 1), class... None>
-__device__ double scalbln(T a, long power, None...) { return scalbln((double)a, power); }
-template <class T, class... None> __device__ int fpclassify(T value, None...) {
-    const typename gpu_as_real<T>::Type a = value;
+template <class _Tp, class = decltype(_Tp() % 1), class... None>
+__device__ double scalbn(_Tp a, int power, None...) { return scalbn((double)a, power); }
+template <class _Tp, class = decltype(_Tp() % 1), class... None>
+__device__ double scalbln(_Tp a, long power, None...) { return scalbln((double)a, power); }
+template <class _Tp, class... None> __device__ int fpclassify(_Tp value, None...) {
+    const typename gpu_as_real<_Tp>::Type a = value;
     const double least = sizeof a == 4 ? 1.17549435082228751e-38 : 2.2250738585072014e-308;
     return isnan(a) ? FP_NAN : isinf(a) ? FP_INFINITE : a == 0 ? FP_ZERO : fabs(a) < least ? FP_SUBNORMAL : FP_NORMAL;
 }
-template <class T, class... None> __device__ bool isnormal(T a, None...) { return fpclassify(a) == FP_NORMAL; }
+template <class _Tp, class... None> __device__ bool isnormal(_Tp a, None...) { return fpclassify(a) == FP_NORMAL; }
 #define GPU_COMPARISON(name, result) \
-    template <class A, class B, class... None> __device__ bool name(A a, B b, None...) { return result; }
+    template <class _Ap, class _Bp, class... None> __device__ bool name(_Ap a, _Bp b, None...) { return result; }
 GPU_COMPARISON(isgreater, a > b) GPU_COMPARISON(isgreaterequal, a >= b) GPU_COMPARISON(islessgreater, a < b || a > b)
 GPU_COMPARISON(isless, a < b) GPU_COMPARISON(islessequal, a <= b) GPU_COMPARISON(isunordered, a != a || b != b)
 #endif
