@@ -89,7 +89,8 @@ impl Source {
         }
         // An option such as `-DT=float` takes effect before the prelude, which may use that name for something else.
         let is_hidden = |name: &&str| {
-            !name.starts_with('_')
+            fixed.contains(name)
+                && !name.starts_with('_')
                 && !name.starts_with("GPU_")
                 && !fixed.contains(&format!("#define {name} "))
                 && !fixed.contains(&format!("#define {name}\n"))
