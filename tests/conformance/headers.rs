@@ -36,8 +36,8 @@ where
     T: Pod + PartialOrd + Add<Output = T>,
 {
     let [lowest, highest] = limits;
-    let operations: [(T, fn(T, T) -> T); 3] = [
-        (T::zeroed(), T::add),
+    let operations = [
+        (T::zeroed(), T::add as fn(T, T) -> T),
         (highest, |a, b| if b < a { b } else { a }),
         (lowest, |a, b| if a < b { b } else { a }),
     ];

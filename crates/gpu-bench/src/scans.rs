@@ -41,17 +41,27 @@ pub fn run(rounds: usize) -> Result<()> {
     let title = "Scans on the host backend";
     let backends = gpu_runtime::backends();
     let mut devices = backends.iter().flat_map(|backend| backend.devices());
-    let Some(pocl) = devices.find(|it| it.driver_version().contains("Portable Computing Language")) else {
+    let Some(pocl) = devices.find(|it| it.driver_version().contains("Portable Computing Language"))
+    else {
         println!("\n### {title}\n\nSkipped: PoCL is not installed.");
         return Ok(());
     };
-    let note = format!("10 million items, in groups of {GROUP_SIZE}. Both run the same source. PoCL: {}.", pocl.driver_version());
+    let note = format!(
+        "10 million items, in groups of {GROUP_SIZE}. Both run the same source. PoCL: {}.",
+        pocl.driver_version()
+    );
     print_table_header(title, &note, "Kernel | gpu-runtime | PoCL | Ratio");
 
     let values: Vec<u32> = (0..(GROUPS * GROUP_SIZE) as u32).map(|it| it % 1009).collect();
-    let scan = |group: &[u32]| group.iter().scan(0, |sum, it| Some(std::mem::replace(sum, *sum + it) + it)).collect::<Vec<_>>();
+    let scan = |group: &[u32]| {
+        group
+            .iter()
+            .scan(0, |sum, it| Some(std::mem::replace(sum, *sum + it) + it))
+            .collect::<Vec<_>>()
+    };
     let scanned: Vec<u32> = values.chunks(GROUP_SIZE).flat_map(scan).collect();
-    let totals = scanned.chunks(GROUP_SIZE).flat_map(|it| [it[GROUP_SIZE - 1]; GROUP_SIZE]).collect();
+    let totals =
+        scanned.chunks(GROUP_SIZE).flat_map(|it| [it[GROUP_SIZE - 1]; GROUP_SIZE]).collect();
     let mut contenders = Vec::new();
     for selector in ["host", pocl.selector()] {
         let device = Device::open(selector)?;
@@ -64,13 +74,20 @@ pub fn run(rounds: usize) -> Result<()> {
         ("`group_sum`", "group_total", &totals),
     ] {
         let mut samples: [Samples; 2] = Default::default();
-        let mut outputs = [contenders[0].2.zeros::<u32>(values.len())?, contenders[1].2.zeros(values.len())?];
+        let mut outputs =
+            [contenders[0].2.zeros::<u32>(values.len())?, contenders[1].2.zeros(values.len())?];
         for index in interleaved(rounds, samples.len()) {
             let (module, input, stream) = &contenders[index];
             let kernel = module.kernel(name)?;
             samples[index].time(1, || {
                 // SAFETY: each item has an element of each buffer, and a group has 8 warps.
-                unsafe { stream.launch(&kernel, Grid::new([GROUPS], [GROUP_SIZE]), (input, &mut outputs[index])) }?;
+                unsafe {
+                    stream.launch(
+                        &kernel,
+                        Grid::new([GROUPS], [GROUP_SIZE]),
+                        (input, &mut outputs[index]),
+                    )
+                }?;
                 Ok(stream.synchronize()?)
             })?;
         }

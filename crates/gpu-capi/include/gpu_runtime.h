@@ -121,6 +121,9 @@
 // A flag of `gpurt_compile`: never fuse a multiplication and an addition, except where the source calls `fma`.
 #define GPURT_NO_CONTRACTION 8
 
+// A flag of `gpurt_compile`: `float` division and `sqrt` may be approximate, which is faster on a GPU.
+#define GPURT_FAST_DIVIDE_SQRT 16
+
 // A flag of `gpurt_foreign_begin`: order the foreign call as one operation of its stream, instead of waiting before
 // and after it.
 #define GPURT_FOREIGN_ASYNC 1
@@ -705,8 +708,9 @@ gpurt_error_t gpurt_launch_for(struct gpurt_stream_t *stream,
 
 // Compiles `source` for the device, or loads the result from the kernel cache.
 //
-// `flags` combines at most one GPURT_SOURCE_* flag with GPURT_NO_CONTRACTION. Without a GPURT_SOURCE_* flag, the
-// source is portable C, which runs on every backend. `options`, such as "-DN=4", are passed to the backend's compiler.
+// `flags` combines at most one GPURT_SOURCE_* flag with GPURT_NO_CONTRACTION and GPURT_FAST_DIVIDE_SQRT. Without a
+// GPURT_SOURCE_* flag, the source is portable C, which runs on every backend. `options`, such as "-DN=4", are passed
+// to the backend's compiler.
 gpurt_error_t gpurt_compile(struct gpurt_device_t *device,
                             const char *source,
                             unsigned int flags,

@@ -183,6 +183,8 @@ impl<'a> Pass<'a> {
         let next = after.first().map_or("", |next| next.text);
         let follows_a_type =
             before.previous_word.is_some_and(|it| !BEFORE_EXPRESSIONS.contains(&it));
+        let is_pointer =
+            || after.iter().find(|it| it.text != "const").is_none_or(|it| it.text == "*");
         match token.text {
             "KERNEL" | "__kernel" | "kernel" if before.depth == 0 => {
                 self.statement.is_kernel = true
@@ -197,10 +199,8 @@ impl<'a> Pass<'a> {
             {
                 self.replace(token, &with_one_long(token.text));
             }
-            "bool" | "_Bool" if before.is_kernel && before.depth == 1 => {
-                if after.iter().find(|it| it.text != "const").is_some_and(|it| it.text != "*") {
-                    self.replace(token, "__gpu_bool");
-                }
+            "bool" | "_Bool" if before.is_kernel && before.depth == 1 && !is_pointer() => {
+                self.replace(token, "__gpu_bool")
             }
             _ if !follows_a_type || before.depth > 0 || token.text.starts_with("__attr") => {}
             name if next == "(" && before.previous_word != Some("}") => {
@@ -227,11 +227,10 @@ impl<'a> Pass<'a> {
                     self.insert_for_names(token, PREFERRED);
                 }
             }
+            // After the end of a block, only `} name;` can be a declaration.
+            _ if before.previous_word == Some("}") && next != ";" => {}
             name if before.declares_a_constant_or_type && matches!(next, "=" | "[" | ";") => {
-                // After the end of a block, only `} name;` can be a declaration.
-                if before.previous_word != Some("}") || next == ";" {
-                    names.declared.insert(name.to_owned());
-                }
+                names.declared.insert(name.to_owned());
             }
             _ => {}
         }
