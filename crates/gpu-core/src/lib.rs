@@ -186,6 +186,7 @@ pub mod headers;
 mod interop;
 mod kernel;
 mod memory;
+mod option_macros;
 #[doc(hidden)]
 pub mod polling;
 mod queue;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, option_macros};
 
 /// The part of the prelude that is the same on every backend. It follows the backend's own part.
 pub const PORTABLE_PRELUDE: &str = include_str!("prelude.h");
@@ -87,35 +87,11 @@ impl Source {
         if self.language == Language::Portable {
             fixed.extend([prelude, PORTABLE_PRELUDE]);
         }
-        // An option such as `-DT=float` takes effect before the prelude, which may use that name for something else.
-        let is_hidden = |name: &&str| {
-            fixed.contains(name)
-                && !name.starts_with('_')
-                && !name.starts_with("GPU_")
-                && !fixed.contains(&format!("#define {name} "))
-                && !fixed.contains(&format!("#define {name}\n"))
-        };
-        let hidden: Vec<&str> = self.macros_in_options().filter(is_hidden).collect();
         let mut all = "#line 1 \"prelude\"\n".to_owned();
-        all.extend(
-            hidden.iter().map(|name| format!("#pragma push_macro(\"{name}\")\n#undef {name}\n")),
-        );
-        all += &fixed;
-        all.extend(hidden.iter().map(|name| format!("#pragma pop_macro(\"{name}\")\n")));
+        all += &option_macros::hide_from(&fixed, &self.options);
         all += "#line 1 \"defines\"\n";
         all.extend(self.defines.iter().map(|(name, value)| format!("#define {name} {value}\n")));
         all + &format!("#line 1 \"{}\"\n", self.name)
-    }
-
-    /// Lists the names that `-D` options define.
-    fn macros_in_options(&self) -> impl Iterator<Item = &str> {
-        let mut words = self.options.iter().flat_map(|option| option.split_whitespace());
-        std::iter::from_fn(move || {
-            let attached = words.find_map(|word| word.strip_prefix("-D"))?;
-            let definition = if attached.is_empty() { words.next()? } else { attached };
-            definition.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').next()
-        })
-        .filter(|name| name.starts_with(|letter: char| !letter.is_ascii_digit()))
     }
 
     /// Returns the translation unit: the [`preamble`](Self::preamble) followed by the text. More code may be appended.
