@@ -99,6 +99,22 @@ fn nvrtc_compiles_c99_and_the_supplied_headers() {
 
 #[test]
 #[ignore = "needs NVRTC"]
+fn the_setting_for_division_and_sqrt_chooses_the_instructions() {
+    // No release knows sm_190, so the binary is PTX.
+    with_nvrtc("19", |device, _| {
+        let text = "KERNEL void k(GLOBAL float* x) { x[0] = sqrt(x[1]) / x[2]; }";
+        for (fast, instructions) in
+            [(false, ["div.rn", "sqrt.rn"]), (true, ["div.full", "sqrt.approx"])]
+        {
+            let module = device.compile(Source::new(text).fast_divide_sqrt(fast)).unwrap();
+            let ptx = String::from_utf8_lossy(module.binary());
+            assert!(instructions.iter().all(|it| ptx.contains(it)), "{ptx}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
 fn the_toolkits_headers_are_found_in_pypis_packages_and_cached() {
     with_nvrtc("8", |_, _| {
         let cache = tempfile::tempdir().unwrap();
