@@ -27,6 +27,7 @@ pub const CASES: &[Case] = cases![
     a_missing_headers_error_says_where_it_looked,
     a_cuda_file_gets_the_c_and_cxx_headers,
     fast_division_is_close,
+    no_cache_confuses_fast_and_exact_division,
     no_division_and_no_private_array_ends_the_process,
     printf_prints_and_a_failed_assertion_says_where,
 ];
@@ -311,6 +312,24 @@ fn fast_division_is_close(target: &Target) {
     let device = target.open();
     assert_eq!(result(&device, &text), exact);
     assert!(result(&device, Source::new(text).fast_divide_sqrt(true)).abs_diff(exact) <= 6);
+}
+
+fn no_cache_confuses_fast_and_exact_division(target: &Target) {
+    let device = target.open();
+    // The reference divides in `double`. The tiny term keeps a compiler from turning that into a `float` division.
+    let inexact = |first: u32, fast: bool| {
+        let text = format!(
+            "{START} {{ for (int i = {first}; i < 256; i++) for (int j = 1; j < 256; j++) \
+             *out += (float)in[i] / in[j] != (float)(in[i] / (in[j] + 1e-13)); }}"
+        );
+        result(&device, Source::new(text).fast_divide_sqrt(fast))
+    };
+    let exact_first = [inexact(1, false), inexact(1, true)];
+    let fast_first = [inexact(2, true), inexact(2, false)];
+    assert_eq!([exact_first[0], fast_first[1]], [0, 0]);
+    if target.name == "cuda" {
+        assert!(exact_first[1] > 0 && fast_first[0] > 0, "{exact_first:?} {fast_first:?}");
+    }
 }
 
 fn no_division_and_no_private_array_ends_the_process(target: &Target) -> Result<(), Skip> {

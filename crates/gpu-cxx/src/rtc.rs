@@ -107,7 +107,7 @@ impl Rtc {
         source: &Source,
         target: &Target,
     ) -> Result<Binary> {
-        let nvrtc = (self.prefix == "nvrtc").then(|| self.major_version());
+        let nvrtc = (self.prefix == "nvrtc").then(|| self.version());
         let unit = &Unit::new(additions, source, target, nvrtc);
         let kernels_in = |image: &[u8]| match target.output {
             "PTX" => Ok(crate::kernels_in_ptx(&String::from_utf8_lossy(image))),
@@ -143,14 +143,14 @@ impl Rtc {
         Ok(Binary::new(image, Some(kernels)))
     }
 
-    /// Returns zero if the library does not say.
-    fn major_version(&self) -> c_int {
+    /// Returns the major and minor version, or zeros if the library does not say.
+    fn version(&self) -> (c_int, c_int) {
         let [mut major, mut minor] = [0; 2];
         // SAFETY: the function has this type, and the pointers are to locals.
         let _ = unsafe {
             self.function::<GetVersion>("Version").map(|get| get(&mut major, &mut minor))
         };
-        major
+        (major, minor)
     }
 
     /// Compiles `text` once, with the unit's headers and options. Returns the image, and the mangled symbol of each of

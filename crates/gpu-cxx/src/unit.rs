@@ -12,6 +12,10 @@ use crate::{Target, headers, initialisers};
 /// The prelude needs C++17, and NVRTC 11 and hiprtc 6 default to older standards.
 const STANDARD: &str = "-std=c++17";
 
+/// Turns off the cache that NVRTC has had since 12.9. Its key leaves out `--prec-div` and `--prec-sqrt`, so it can answer
+/// with code that was compiled for the other setting.
+const NO_CACHE: &str = "--no-cache";
+
 /// Goes before every source, to allow the keyword `register` and narrowing conversions in braces. C and older C++ have
 /// both, but C++17 rejects them. NVRTC is also kept from warning of the `1.0f / 0.0f` in `<math.h>`.
 const SETUP: &str = r#"#ifdef __clang__
@@ -66,16 +70,16 @@ pub(crate) struct Unit {
 impl Unit {
     /// Returns the text and options that every unit gets, for the kernel cache's key.
     pub(crate) fn fixed_inputs() -> String {
-        [STANDARD, SETUP, crate::GPU_PRELUDE, POW, IMPLICIT_HEADERS, &headers::all_text()]
+        [STANDARD, NO_CACHE, SETUP, crate::GPU_PRELUDE, POW, IMPLICIT_HEADERS, &headers::all_text()]
             .join("\n")
     }
 
-    /// `nvrtc` is NVRTC's major version, or `None` for hiprtc.
+    /// `nvrtc` is NVRTC's major and minor version, or `None` for hiprtc.
     pub(crate) fn new(
         additions: Additions,
         source: &Source,
         target: &Target,
-        nvrtc: Option<i32>,
+        nvrtc: Option<(i32, i32)>,
     ) -> Self {
         let mut source = source.clone();
         let mut setup = SETUP.to_owned();
@@ -89,12 +93,15 @@ impl Unit {
             let before_the_source =
                 if source.language == Language::Portable { &mut prelude } else { &mut setup };
             *before_the_source += DEFAULT_DEVICE;
-            if let Some(major) = nvrtc {
+            if let Some((major, _)) = nvrtc {
                 make_nvrtc_accept_c(&mut source, major);
             }
         }
 
         let mut options = options(&source, target);
+        if nvrtc >= Some((12, 9)) && !options.iter().any(|it| it.ends_with("-no-cache")) {
+            options.push(NO_CACHE.to_owned());
+        }
         let mut supplied = None;
         if additions != Additions::Nothing {
             // A source that needs none of them compiles even if they cannot be written.
