@@ -205,6 +205,7 @@ fn any_hiprtc_compiles_c99_and_the_supplied_headers() {
         (include_str!("kernels/group.c"), Language::Portable, "chain"),
         (include_str!("kernels/formats.c"), Language::Portable, "philox"),
         (include_str!("kernels/library.cu"), Language::Cuda, "k"),
+        (include_str!("kernels/no_includes.cu"), Language::Cuda, "k"),
         (hip, Language::Hip, "k"),
         (
             "__global__ void k(float* x, uint8_t i) { x[i] = std::sqrt(INFINITY); }",

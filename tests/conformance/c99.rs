@@ -5,6 +5,7 @@ use std::fs;
 use gpu_runtime::{Device, ErrorKind, Grid, Kernel, Language, SharedArray, Source};
 use gpu_tests::{Case, Skip, Target, cases};
 
+use crate::compiling::byte_order_mark;
 use crate::kernels::kernel;
 use crate::processes::child;
 use crate::refused;
@@ -86,7 +87,7 @@ fn long_long_has_64_bits_in_every_kind_of_header_and_macro(target: &Target) {
     fs::create_dir_all(root.join("include/sub")).unwrap();
     for (path, text) in [
         ("include/sub/first.h", "#include \"beside.h\"\n#include \"../../above.h\"\n"),
-        ("include/sub/beside.h", "\u{feff}typedef long long A;\r\n"),
+        ("include/sub/beside.h", &format!("{}typedef long long A;\r\n", byte_order_mark(target))),
         ("above.h", "#define B 1LL"),
         ("include/by_macro.h", "typedef unsigned long long C;"),
         ("absolute.h", "typedef long long D;"),
@@ -223,11 +224,10 @@ fn a_macro_may_have_a_name_that_the_prelude_or_a_header_uses(target: &Target) {
     let text = format!(
         "#include <gpu/group.h>\n#include <gpu/random.h>\n#include <math.h>\n{START} {{ *out = (T)pow(A + R + I, 1) + NONE + lane_id(); }}"
     );
-    let options = ["-DA=1", "-DR=2", "-DI", "-DNONE=3", "-DT=float"];
-    assert_eq!(
-        result(&target.open(), options.into_iter().fold(Source::new(text), Source::option)),
-        7
-    );
+    let options = ["-DA=1", "-DR=2", "-DI", "-DNONE=3"];
+    // NVRTC's own built-in header has a `T`, which an option would replace.
+    let source = Source::new(text).define("T", "float");
+    assert_eq!(result(&target.open(), options.into_iter().fold(source, Source::option)), 7);
 }
 
 fn a_backends_own_features_still_compile(target: &Target) -> Result<(), Skip> {
@@ -298,10 +298,7 @@ fn a_cuda_file_gets_the_c_and_cxx_headers(target: &Target) -> Result<(), Skip> {
     let source = Source::new(include_str!("../kernels/library.cu")).language(Language::Cuda);
     let device = target.open();
     assert_eq!(result(&device, source), 7);
-    let includes_nothing =
-        "extern \"C\" __global__ __launch_bounds__(32) void k(uint32_t* out, const int* in) {
-        *out = (uint)std::fmin(INFINITY, in[4] + M_PI) + (INT_MAX > 0 ? 0 : 1);
-    }";
+    let includes_nothing = concat!("extern \"C\" ", include_str!("../kernels/no_includes.cu"));
     assert_eq!(result(&device, Source::new(includes_nothing).language(Language::Cuda)), 7);
     Ok(())
 }
@@ -396,15 +393,14 @@ fn printf_prints_and_a_failed_assertion_says_where(target: &Target) -> Result<()
     let output = child(target, "print").output().unwrap();
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && printed.contains("5 -1099511627776 8 0.5\n"), "{printed}");
-    // NVIDIA's OpenCL loses a kernel's output when the kernel stops.
+    // NVIDIA's OpenCL may lose a kernel's output when the kernel stops.
     let is_nvidias_opencl =
         target.backend == "opencl" && target.open().info().architecture().starts_with("sm_");
     assert!(is_nvidias_opencl || printed.contains("in[1] == 2"), "{printed}");
     assert!(target.backend == "opencl" || printed.contains("kernel.c:5"), "{printed}");
-    assert_eq!(
-        printed.contains("DeviceLost"),
-        target.backend != "opencl" || is_nvidias_opencl,
-        "{printed}"
-    );
+    // Its error depends on which call first sees the fault.
+    let is_lost = printed.contains("DeviceLost")
+        || is_nvidias_opencl && printed.contains("CL_OUT_OF_RESOURCES");
+    assert_eq!(is_lost, target.backend != "opencl" || is_nvidias_opencl, "{printed}");
     Ok(())
 }

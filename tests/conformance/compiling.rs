@@ -96,12 +96,7 @@ fn defines_headers_include_paths_and_options_reach_the_compiler(target: &Target)
     let root = tempfile::tempdir().unwrap();
     let folder = root.path().join("it's a $(folder) ü; -x");
     fs::create_dir_all(folder.join("deep")).unwrap();
-    // The HIP fixture hands files to NVRTC, which unlike AMD's compiler rejects a byte order mark.
-    let mark = if target.backend == "hip" && device.info().name().contains("NVIDIA") {
-        ""
-    } else {
-        "\u{feff}"
-    };
+    let mark = byte_order_mark(target);
     fs::write(folder.join("deep/outer.h"), format!("{mark}// größe\r\n#include \"inner.h\""))
         .unwrap();
     fs::write(folder.join("deep/inner.h"), "#define ON_DISK 1000").unwrap();
@@ -345,4 +340,11 @@ fn ptx_cubins_and_fatbins_from_nvcc_load_with_their_sizes_checked(
         &[architecture, "no code for this GPU"],
     );
     Ok(())
+}
+
+/// Returns the mark with which to start a header on disk. The HIP fixture hands files to NVRTC, which unlike AMD's
+/// compiler rejects one.
+pub fn byte_order_mark(target: &Target) -> &'static str {
+    let is_fixture = target.backend == "hip" && target.open().info().name().contains("NVIDIA");
+    if is_fixture { "" } else { "\u{feff}" }
 }

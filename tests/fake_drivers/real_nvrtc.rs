@@ -77,6 +77,7 @@ fn nvrtc_compiles_c99_and_the_supplied_headers() {
             (include_str!("../kernels/formats.c"), Language::Portable, "philox"),
             (include_str!("../kernels/result_types.c"), Language::Portable, "k"),
             (include_str!("../kernels/library.cu"), Language::Cuda, "k"),
+            (include_str!("../kernels/no_includes.cu"), Language::Cuda, "k"),
             ("KERNEL void k(GLOBAL float* x) { *x = pow(*x, R + I); }", Language::Portable, "k"),
         ] {
             let module = device.compile(

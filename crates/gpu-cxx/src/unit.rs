@@ -12,8 +12,8 @@ use crate::{Target, headers, initialisers};
 /// The prelude needs C++17, and NVRTC 11 and hiprtc 6 default to older standards.
 const STANDARD: &str = "-std=c++17";
 
-/// Turns off the cache that NVRTC has had since 12.9. Its key leaves out `--prec-div` and `--prec-sqrt`, so it can answer
-/// with code that was compiled for the other setting.
+/// Turns off the cache that NVRTC has had since 12.9. Its key leaves out `--prec-div`, `--prec-sqrt` and `--ftz`, so it
+/// can answer with a cubin that was compiled for another setting.
 const NO_CACHE: &str = "--no-cache";
 
 /// Goes before every source, to allow the keyword `register` and narrowing conversions in braces. C and older C++ have
@@ -39,6 +39,7 @@ typedef unsigned int uint;
 typedef unsigned long ulong;
 ";
 
+const PROMOTIONS: &str = include_str!("promotions.h");
 const POW: &str = include_str!("pow.h");
 
 /// Makes Clang compile a function that has no `__device__` for the device.
@@ -70,8 +71,17 @@ pub(crate) struct Unit {
 impl Unit {
     /// Returns the text and options that every unit gets, for the kernel cache's key.
     pub(crate) fn fixed_inputs() -> String {
-        [STANDARD, NO_CACHE, SETUP, crate::GPU_PRELUDE, POW, IMPLICIT_HEADERS, &headers::all_text()]
-            .join("\n")
+        [
+            STANDARD,
+            NO_CACHE,
+            SETUP,
+            crate::GPU_PRELUDE,
+            POW,
+            PROMOTIONS,
+            IMPLICIT_HEADERS,
+            &headers::all_text(),
+        ]
+        .join("\n")
     }
 
     /// `nvrtc` is NVRTC's major and minor version, or `None` for hiprtc.
@@ -118,7 +128,7 @@ impl Unit {
             && source.language != Language::Portable
             && supplied.is_some()
         {
-            setup += IMPLICIT_HEADERS;
+            setup.extend([PROMOTIONS, IMPLICIT_HEADERS]);
         }
         Self { source, options, setup, prelude, _supplied: supplied }
     }
