@@ -1,5 +1,8 @@
 //! The checks that every change must pass. None needs a GPU or an SDK.
 
+use std::env;
+use std::process::Command;
+
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use xshell::{Cmd, Shell, cmd};
@@ -8,7 +11,7 @@ use crate::{BENCH, api, c_library, compat, examples, layers, vendors};
 
 const BACKENDS: [&str; 4] = ["host", "cuda", "hip", "opencl"];
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Step {
     /// rustfmt, on every workspace, and ruff and mypy
     Fmt,
@@ -43,8 +46,12 @@ pub enum Step {
 }
 
 pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
-    for step in if steps.is_empty() { Step::value_variants() } else { steps } {
+    let steps = if steps.is_empty() { Step::value_variants() } else { steps };
+    let has_both = steps.contains(&Step::Test) && steps.contains(&Step::Vendors);
+    for step in steps {
         match step {
+            Step::Test if has_both => test_beside_vendors(sh),
+            Step::Vendors if has_both => Ok(()),
             Step::Fmt => fmt(sh),
             Step::Layers => layers::run(sh),
             Step::Clippy => clippy(sh),
@@ -119,6 +126,17 @@ fn test(sh: &Shell) -> Result<()> {
     conformance_modules(sh)?;
     cmd!(sh, "cargo test").env("GPU_RUNTIME_TEST_REQUIRE", "host,staged,opencl,nosvm").run()?;
     Ok(cmd!(sh, "cargo test --locked --test compile_fail").run()?)
+}
+
+/// Runs both steps at once, because the tests use only one CPU. The vendors' checks take what is left.
+fn test_beside_vendors(sh: &Shell) -> Result<()> {
+    // The build may replace this program's file, after which the path could not be read.
+    let xtask = env::current_exe()?;
+    cmd!(sh, "cargo test --locked --no-run").run()?;
+    let mut vendors = Command::from(cmd!(sh, "nice {xtask} ci vendors")).spawn()?;
+    let tested = test(sh);
+    ensure!(vendors.wait()?.success(), "the step `vendors` failed");
+    tested
 }
 
 /// Fails if a file of the conformance suite has no `mod` line, since the compiler would never see its cases.

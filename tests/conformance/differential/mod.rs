@@ -5,7 +5,7 @@ mod reference;
 
 use std::collections::BTreeMap;
 
-use gpu_runtime::Grid;
+use gpu_runtime::{Grid, Source};
 use gpu_tests::{Case, Skip, Target, cases};
 
 use self::numbers::{Class, EDGES, OTHER_SPELLINGS, TYPES, Type};
@@ -108,7 +108,12 @@ fn check(target: &Target, arity: usize) -> Result<(), Skip> {
     let functions = functions();
     let calls = calls(&functions, arity);
     let kernels: String = calls.chunks(CALLS_IN_A_KERNEL).enumerate().map(kernel_source).collect();
-    let module = device.compile(PREAMBLE.to_owned() + &kernels).unwrap();
+    let mut source = Source::new(PREAMBLE.to_owned() + &kernels);
+    // Vectorising thousands of calls would take the host's compiler minutes.
+    if target.backend == "host" && arity > 1 {
+        source = source.option(if arity == 2 { "-O1" } else { "-O0" });
+    }
+    let module = device.compile(source).unwrap();
 
     let edges = TYPES.map(Type::edges);
     let items = if arity == 1 { EDGES } else { EDGES * EDGES };
