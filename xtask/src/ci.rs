@@ -1,9 +1,8 @@
 //! The checks that every change must pass. None needs a GPU or an SDK.
 
-use std::env;
-use std::process::Command;
+use std::thread;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
 use xshell::{Cmd, Shell, cmd};
 
@@ -11,7 +10,7 @@ use crate::{BENCH, api, c_library, compat, examples, layers, vendors};
 
 const BACKENDS: [&str; 4] = ["host", "cuda", "hip", "opencl"];
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 pub enum Step {
     /// rustfmt, on every workspace, and ruff and mypy
     Fmt,
@@ -46,12 +45,8 @@ pub enum Step {
 }
 
 pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
-    let steps = if steps.is_empty() { Step::value_variants() } else { steps };
-    let has_both = steps.contains(&Step::Test) && steps.contains(&Step::Vendors);
-    for step in steps {
+    for step in if steps.is_empty() { Step::value_variants() } else { steps } {
         match step {
-            Step::Test if has_both => test_beside_vendors(sh),
-            Step::Vendors if has_both => Ok(()),
             Step::Fmt => fmt(sh),
             Step::Layers => layers::run(sh),
             Step::Clippy => clippy(sh),
@@ -124,19 +119,23 @@ fn workflows(sh: &Shell) -> Result<()> {
 /// Runs the tests. Requiring a target also runs the cases that a plain `cargo test` skips on it as too slow.
 fn test(sh: &Shell) -> Result<()> {
     conformance_modules(sh)?;
-    cmd!(sh, "cargo test").env("GPU_RUNTIME_TEST_REQUIRE", "host,staged,opencl,nosvm").run()?;
-    Ok(cmd!(sh, "cargo test --locked --test compile_fail").run()?)
+    cmd!(sh, "cargo test --locked --no-run").run()?;
+    // The suite runs one case at a time, which leaves a CPU for the rest.
+    let beside = sh.clone();
+    let rest = thread::spawn(move || other_tests(&beside));
+    let tested = cmd!(sh, "cargo test").env("GPU_RUNTIME_TEST_REQUIRE", "host,opencl").run();
+    rest.join().map_err(|_| anyhow!("the thread of the other tests panicked"))??;
+    Ok(tested?)
 }
 
-/// Runs both steps at once, because the tests use only one CPU. The vendors' checks take what is left.
-fn test_beside_vendors(sh: &Shell) -> Result<()> {
-    // The build may replace this program's file, after which the path could not be read.
-    let xtask = env::current_exe()?;
-    cmd!(sh, "cargo test --locked --no-run").run()?;
-    let mut vendors = Command::from(cmd!(sh, "nice {xtask} ci vendors")).spawn()?;
-    let tested = test(sh);
-    ensure!(vendors.wait()?.success(), "the step `vendors` failed");
-    tested
+/// Runs what a plain `cargo test` leaves out: the suite's variant targets, and the compile-fail tests.
+fn other_tests(sh: &Shell) -> Result<()> {
+    for variant in ["staged", "nosvm"] {
+        cmd!(sh, "cargo test --locked --test conformance -- --format=terse {variant}::")
+            .env("GPU_RUNTIME_TEST_REQUIRE", variant)
+            .run()?;
+    }
+    Ok(cmd!(sh, "cargo test --locked --test compile_fail").run()?)
 }
 
 /// Fails if a file of the conformance suite has no `mod` line, since the compiler would never see its cases.

@@ -79,11 +79,14 @@ impl Tests {
 
 type Check = fn(&Shell, &Tests) -> Result<()>;
 
+/// PoCL takes minutes to compile these cases, so only the older release runs them.
+const MIXED_TYPES: [&str; 2] = ["functions_of_two_numbers", "functions_of_three_numbers"];
+
 /// The checks and their names. The longest come first, so that the threads finish at about the same time.
 const CHECKS: [(&str, Check); 9] = [
     ("Oclgrind", oclgrind),
-    ("Intel's OpenCL", |sh, tests| suite_on_platform(sh, tests, "intel-opencl", INTEL_OPENCL)),
-    ("PoCL 7", |sh, tests| suite_on_platform(sh, tests, "pocl-7", POCL)),
+    ("Intel's OpenCL", |sh, tests| suite_on_platform(sh, tests, "intel-opencl", INTEL_OPENCL, &[])),
+    ("PoCL 7", |sh, tests| suite_on_platform(sh, tests, "pocl-7", POCL, &MIXED_TYPES)),
     ("ROCm 6", rocm),
     ("ROCm 5", rocm_5),
     ("NVRTC", nvrtc),
@@ -118,11 +121,18 @@ pub fn run(sh: &Shell) -> Result<()> {
 }
 
 /// Installs an OpenCL platform in `target/{folder}`, and runs the suite on it alone, with and without SVM.
-fn suite_on_platform(sh: &Shell, tests: &Tests, folder: &str, package: &str) -> Result<()> {
+fn suite_on_platform(
+    sh: &Shell,
+    tests: &Tests,
+    folder: &str,
+    package: &str,
+    skipped: &[&str],
+) -> Result<()> {
     let root = install(sh, folder, &[package])?;
     for target in ["opencl", "nosvm"] {
         sh.cmd(&tests.conformance)
             .args(["--format=terse", &format!("{target}::")])
+            .args(skipped.iter().map(|case| format!("--skip={case}")))
             .env("OCL_ICD_VENDORS", root.join("etc/OpenCL/vendors"))
             .env_remove("OCL_ICD_FILENAMES")
             .env("GPU_RUNTIME_TEST_REQUIRE", target)
