@@ -21,8 +21,9 @@ impl Wake for ChannelWaker {
     }
 }
 
+/// The limit only ends a hang. Oclgrind fills memory so slowly that a case can take many seconds.
 fn next<T>(receiver: &Receiver<T>) -> T {
-    receiver.recv_timeout(Duration::from_secs(20)).expect("no message arrived within 20 seconds")
+    receiver.recv_timeout(Duration::from_secs(120)).expect("no message arrived within 2 minutes")
 }
 
 pub const CASES: &[Case] = cases![
