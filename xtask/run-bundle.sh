@@ -3,7 +3,7 @@
 # usage: run.sh [info] [tests] [histogram] [c] [neighbours] [bench] [c_bench] [soak] [sanitizer]
 # All but the last two run by default.
 # bench and c_bench write to the folder RESULTS. bench passes BENCH_ARGS to gpu-bench, and also measures the pools of
-# torch and librmm if Python has them.
+# torch and librmm, and the loaders of safetensors and instanttensor, if Python has them.
 # HISTOGRAM_FILE names the file to count; by default it is the CUDA toolkit's libraries, joined.
 set -uo pipefail
 scratch=$(mktemp -d)
@@ -106,22 +106,23 @@ sanitizer() {
 }
 
 bench() {
-    local pools=() cuda=${CUDA_PATH:-/usr/local/cuda} folder
+    local peers=(--histogram "$programs/histogram-under-test") cuda=${CUDA_PATH:-/usr/local/cuda} folder
     local build=(c++ -std=c++20 -O2 -shared -fPIC "$programs/pools.cpp" -I"$cuda/include" -L"$cuda/lib64")
     package() { python3 -c "import importlib.util as u; print(u.find_spec('$1').submodule_search_locations[0])" 2>/dev/null; }
     if folder=$(package torch); then
         "${build[@]}" -I"$folder/include" -L"$folder/lib" -Wl,-rpath,"$folder/lib" -lc10 -lc10_cuda -lcudart -o "$scratch/PyTorch.so" || return
-        pools+=(--pool "$scratch/PyTorch.so")
+        peers+=(--pool "$scratch/PyTorch.so")
+        if package safetensors >/dev/null; then peers+=(--loaders "$programs/loaders.py"); fi
     fi
     if folder=$(package librmm); then
         local logger=$folder/../rapids_logger
         "${build[@]}" -DRMM -I"$folder/include" -I"$folder/include/rapids" -I"$logger/include" -L"$folder/lib64" -L"$logger/lib64" \
             -Wl,-rpath,"$folder/lib64:$logger/lib64",--no-as-needed -lrmm -lrapids_logger -lcudart -o "$scratch/RMM.so" || return
-        pools+=(--pool "$scratch/RMM.so")
+        peers+=(--pool "$scratch/RMM.so")
     fi
     mkdir -p "${RESULTS:=bench}"
     # shellcheck disable=SC2086 # the variable holds a list of words
-    "$programs/gpu-bench" ${BENCH_ARGS:-} "${pools[@]}" --svg "$RESULTS/bandwidth.svg" | tee "$RESULTS/results.md"
+    "$programs/gpu-bench" ${BENCH_ARGS:-} "${peers[@]}" --svg "$RESULTS/bandwidth.svg" | tee "$RESULTS/results.md"
 }
 
 [ $# -gt 0 ] || set -- info tests histogram c neighbours bench c_bench

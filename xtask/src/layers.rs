@@ -57,6 +57,7 @@ const GPU_RUNTIME: &[&str] = &[
     // The engine's operations.
     "transfer::execute",
     "transfer::batch",
+    "transfer::file",
     "transfer::fill",
     "transfer::peer",
     "transfer::new_vec",

@@ -3,6 +3,7 @@
 mod allocation;
 mod batches;
 mod crowding;
+mod files;
 mod host;
 mod launches;
 mod opencl;
@@ -18,7 +19,6 @@ mod scans;
 mod start;
 mod transfer;
 mod waiting;
-mod weights;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -46,6 +46,8 @@ struct Options {
     /// A library built from pools.cpp, for the `pools` suite to compare with
     #[arg(long, value_name = "FILE")]
     pool: Vec<PathBuf>,
+    #[command(flatten)]
+    files: files::Options,
     /// The device that the `overhead` and `scaling` suites use
     #[arg(long, default_value = "cuda")]
     device: String,
@@ -83,8 +85,8 @@ enum Suite {
     Overlap,
     /// Copies and allocations on OpenCL, compared with opencl3
     Opencl,
-    /// Loading a model's weights from a memory-mapped file
-    Weights,
+    /// Loading and saving a model, and writing a file
+    Files,
     /// Launches and graphs
     Launches,
     /// Loading a cached kernel in a new process
@@ -151,7 +153,7 @@ impl Suite {
             Self::Allocation | Self::Pools | Self::Overhead => "Allocation",
             Self::Rows | Self::Batches | Self::Overlap => "2D copies, batches and overlap",
             Self::Opencl => "OpenCL",
-            Self::Weights => "Model weights",
+            Self::Files => "Files",
             Self::Launches | Self::Start | Self::Waiting | Self::Host => "Kernels",
             Self::Scaling => "Scaling",
         }
@@ -183,7 +185,7 @@ impl Suite {
             Self::Batches => batches::run(peers()?, rounds),
             Self::Overlap => overlap::run(peers()?.ours.device(), rounds),
             Self::Opencl => opencl::run(&few_sizes, rounds),
-            Self::Weights => weights::run(peers()?, rounds),
+            Self::Files => files::run(peers()?, &options.files, rounds),
             Self::Launches => launches::run(peers()?, rounds),
             Self::Start => start::run(rounds),
             Self::Waiting => waiting::run(&peers()?.ours),

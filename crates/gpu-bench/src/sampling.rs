@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 /// The seconds that one operation took in each round. The first round is a warm-up, which the statistics ignore.
 #[derive(Clone, Default)]
@@ -56,6 +56,23 @@ pub fn cpu_seconds() -> f64 {
     // SAFETY: the pointer refers to a local `timespec`.
     unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
+/// Runs `work`, and returns the most bytes by which the process's resident memory grew meanwhile, and its result.
+pub fn peak_memory_added<T>(work: impl FnOnce() -> Result<T>) -> Result<(usize, T)> {
+    let resident = status("VmRSS:")?;
+    // This resets the peak of resident memory.
+    std::fs::write("/proc/self/clear_refs", "5").ok();
+    let output = work()?;
+    let peak = status("VmHWM:").or_else(|_| status("VmRSS:"))?;
+    Ok((peak.saturating_sub(resident) * 1024, output))
+}
+
+/// Reads a numeric field of `/proc/self/status`.
+pub fn status(field: &str) -> Result<usize> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let value = status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().next());
+    Ok(value.with_context(|| format!("the process's status has no {field}"))?.parse()?)
 }
 
 /// Returns quartile 1, 2 or 3 of `samples`, ignoring the warm-up sample.

@@ -19,7 +19,7 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A size in bytes does not fit in `usize`.
     SizeOverflow,
-    /// A range lies outside its buffer.
+    /// A range lies outside its buffer or its file.
     OutOfBounds,
     /// The source and the destination of a copy differ in length.
     LengthMismatch,
@@ -64,6 +64,8 @@ pub enum ErrorKind {
     CheckFailed,
     /// Any other failure of the driver or the operating system.
     Driver,
+    /// A file was read, but its contents do not follow its format.
+    InvalidData,
 }
 
 /// An error from the runtime or a backend, with all that is known about its cause.
@@ -153,7 +155,7 @@ impl Error {
         self.0.backend
     }
 
-    /// Returns the driver's own status code.
+    /// Returns the driver's own status code, or the system's error number if a file could not be read or written.
     pub fn code(&self) -> Option<i32> {
         self.0.status.as_ref().map(|(code, _)| *code)
     }

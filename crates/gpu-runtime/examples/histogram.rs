@@ -1,5 +1,5 @@
-//! Counts how often each byte value occurs in a file, on the default device. It uploads the file one chunk at a time,
-//! so the file may be larger than the device's memory.
+//! Counts how often each byte value occurs in a file, on the default device. It reads the file one chunk at a time,
+//! so the file may be larger than the device's memory. One stream counts a chunk while another reads the next.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -15,23 +15,32 @@ use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 const SOURCE: &str = include_str!("histogram.c");
 
 /// The size of a chunk in bytes. It is small enough that a chunk's counts fit in 32 bits.
-const CHUNK: usize = 64 << 20;
+const CHUNK: usize = 128 << 20;
+/// A shorter file is read until it ends, because the files in /proc and /sys report a wrong size.
+const MIN_TRUSTED_SIZE: u64 = 1 << 20;
 
 /// Counts how often each byte value occurs in a file. GPU_RUNTIME_DEVICE chooses the device.
 #[derive(Parser)]
 #[command(name = "histogram")]
 struct Options {
-    /// The file to read
+    /// The file to read, or - for standard input
     file: PathBuf,
     /// Print only the 256 counts on standard output, one per line, and the timings on standard error
     #[arg(long)]
     counts: bool,
 }
 
+enum Input {
+    /// A regular file, which the runtime reads straight to the device.
+    File { file: File, size: u64 },
+    /// A pipe or the like, which one thread reads into `chunk`.
+    Sequential { reader: Box<dyn Read>, chunk: Vec<u8> },
+}
+
 struct Report {
     counts: [u64; 256],
+    /// Reading the input and uploading it.
     reading: Duration,
-    uploading: Duration,
     counting: Duration,
     overall: Duration,
 }
@@ -48,9 +57,9 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Result<()> {
-    let file = File::open(&options.file).with_context(|| cannot_read(&options.file))?;
+    let input = Input::open(&options.file).with_context(|| cannot_read(&options.file))?;
     let device = Device::open_default()?;
-    let report = count_file(&device, &file, &options.file)?;
+    let report = count(&device, input, &options.file)?;
 
     let mut out = io::stdout().lock();
     if options.counts {
@@ -65,73 +74,112 @@ fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
-fn count_file(device: &Device, file: &File, path: &Path) -> Result<Report> {
-    let stream = device.stream();
+fn count(device: &Device, mut input: Input, path: &Path) -> Result<Report> {
+    let reading = device.stream();
+    let counting = device.new_stream()?;
     let kernel = device.compile(SOURCE)?.kernel("count_bytes")?;
-    let size = file.metadata().with_context(|| cannot_read(path))?.len();
-    let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left")?;
-    let progress = ProgressBar::new(size).with_style(style).with_finish(ProgressFinish::AndClear);
+    let progress = input.progress_bar()?;
 
     let mut report = Report {
         counts: [0; 256],
         reading: Duration::ZERO,
-        uploading: Duration::ZERO,
         counting: Duration::ZERO,
         overall: Duration::ZERO,
     };
-    let mut chunk = Vec::with_capacity(CHUNK);
     let mut in_flight: Option<PendingChunk> = None;
     let start = Instant::now();
     loop {
-        // While the host reads this chunk, the device counts the previous one.
         let before = Instant::now();
-        chunk.clear();
-        file.take(CHUNK as u64).read_to_end(&mut chunk).with_context(|| cannot_read(path))?;
+        let chunk = input.read_chunk(&reading, progress.position(), path)?;
         report.reading += before.elapsed();
 
         if let Some(previous) = in_flight.take() {
-            previous.finish(&stream, &mut report)?;
+            previous.finish(&counting, &mut report)?;
         }
         if chunk.is_empty() {
             report.overall = start.elapsed();
             return Ok(report);
         }
-        in_flight = Some(PendingChunk::start(&stream, &kernel, &chunk)?);
+        // The runtime would order the kernel after the upload anyway. This keeps that wait out of the kernel's time.
+        counting.wait(&reading.record()?)?;
+        in_flight = Some(PendingChunk::start(&counting, &kernel, &chunk)?);
         progress.inc(chunk.len() as u64);
     }
 }
 
-/// A chunk that has been submitted to the device.
+impl Input {
+    fn open(path: &Path) -> io::Result<Self> {
+        let sequential = |reader| Self::Sequential { reader, chunk: Vec::new() };
+        if path == Path::new("-") {
+            return Ok(sequential(Box::new(io::stdin())));
+        }
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        if metadata.is_file() && metadata.len() >= MIN_TRUSTED_SIZE {
+            return Ok(Self::File { file, size: metadata.len() });
+        }
+        Ok(sequential(Box::new(file)))
+    }
+
+    /// Returns the chunk that follows the first `offset` bytes. It is empty at the end of the input.
+    fn read_chunk(&mut self, stream: &Stream, offset: u64, path: &Path) -> Result<Buffer<u8>> {
+        match self {
+            Self::File { file, size } => {
+                let mut chunk = stream.alloc((*size - offset).min(CHUNK as u64) as usize)?;
+                stream.read_file(&mut chunk, file, offset)?;
+                Ok(chunk)
+            }
+            Self::Sequential { reader, chunk } => {
+                // After a short chunk, a terminal would wait for the end of the input a second time.
+                let has_ended = !offset.is_multiple_of(CHUNK as u64);
+                let limit = if has_ended { 0 } else { CHUNK as u64 };
+                chunk.clear();
+                reader.take(limit).read_to_end(chunk).with_context(|| cannot_read(path))?;
+                Ok(stream.upload(chunk)?)
+            }
+        }
+    }
+
+    fn progress_bar(&self) -> Result<ProgressBar> {
+        let (bar, template) = match self {
+            Self::File { size, .. } => {
+                (ProgressBar::new(*size), "{wide_bar} {bytes}/{total_bytes}, {eta} left")
+            }
+            Self::Sequential { .. } => (ProgressBar::no_length(), "{bytes}, {bytes_per_sec}"),
+        };
+        Ok(bar
+            .with_style(ProgressStyle::with_template(template)?)
+            .with_finish(ProgressFinish::AndClear))
+    }
+}
+
+/// A chunk whose kernel has been launched.
 struct PendingChunk {
     counts: Buffer<u32>,
-    /// Recorded before the upload, after the upload, and after the kernel.
-    events: [Event; 3],
+    /// Recorded before the kernel, and after it.
+    events: [Event; 2],
 }
 
 impl PendingChunk {
-    fn start(stream: &Stream, kernel: &Kernel, chunk: &[u8]) -> Result<Self> {
+    fn start(stream: &Stream, kernel: &Kernel, chunk: &Buffer<u8>) -> Result<Self> {
         let mut counts = stream.zeros::<u32>(256)?;
         let started = stream.record()?;
-        let bytes = stream.upload(chunk)?;
-        let uploaded = stream.record()?;
-
-        let (whole, rest) = bytes.split_at(chunk.len() / 8 * 8)?;
+        let (whole, rest) = chunk.split_at(chunk.len() / 8 * 8)?;
         let words = whole.cast::<u64>()?;
         let grid =
             Grid::new([stream.device().info().compute_units()], [kernel.max_group_size().min(128)]);
         let args = (words, words.len() as u64, rest, rest.len() as u32, &mut counts);
         // SAFETY: each view is passed with its length, which the kernel respects, and `counts` has 256 elements.
         unsafe { stream.launch(kernel, grid, args)? };
-        Ok(Self { counts, events: [started, uploaded, stream.record()?] })
+        Ok(Self { counts, events: [started, stream.record()?] })
     }
 
     fn finish(self, stream: &Stream, report: &mut Report) -> Result<()> {
         for (total, count) in report.counts.iter_mut().zip(stream.download(&self.counts)?) {
             *total += u64::from(count);
         }
-        let [started, uploaded, counted] = &self.events;
-        report.uploading += uploaded.elapsed_since(started)?;
-        report.counting += counted.elapsed_since(uploaded)?;
+        let [started, counted] = &self.events;
+        report.counting += counted.elapsed_since(started)?;
         Ok(())
     }
 }
@@ -150,12 +198,7 @@ impl Report {
     fn print_stages(&self, device: &Device, out: &mut impl Write) -> io::Result<()> {
         let bytes: u64 = self.counts.iter().sum();
         writeln!(out, "device   {}\nsize     {}", device.info(), HumanBytes(bytes))?;
-        let stages = [
-            ("read", self.reading),
-            ("upload", self.uploading),
-            ("count", self.counting),
-            ("overall", self.overall),
-        ];
+        let stages = [("read", self.reading), ("count", self.counting), ("overall", self.overall)];
         for (name, time) in stages.into_iter().filter(|(_, time)| bytes > 0 && !time.is_zero()) {
             let seconds = time.as_secs_f64();
             writeln!(

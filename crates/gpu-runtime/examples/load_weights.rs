@@ -1,81 +1,55 @@
-//! Memory-maps a safetensors file, uploads every tensor, and verifies each tensor's checksum on the device.
+//! Loads a safetensors model onto the device, and can save it again as one file.
 
-use std::fs::File;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use gpu_runtime::{Buffer, Device, Grid};
-use indicatif::HumanBytes;
-use memmap2::Mmap;
-use safetensors::SafeTensors;
-
-/// Each thread of the kernel sums about this many bytes.
-const BYTES_PER_THREAD: usize = 4096;
+use gpu_runtime::safetensors::{Model, Saver};
+use gpu_runtime::{Device, OrExit};
+use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Loads a model's weights onto the device that GPU_RUNTIME_DEVICE names, or onto the best device
 #[derive(Parser)]
+#[command(name = "load_weights")]
 struct Options {
-    /// A .safetensors file
-    file: PathBuf,
+    /// A .safetensors file, or a folder or an index of a sharded model
+    model: PathBuf,
+    /// Save the tensors from the device to this file
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
 }
 
-fn main() -> ExitCode {
-    let Err(error) = run(&Options::parse()) else { return ExitCode::SUCCESS };
-    eprintln!("load_weights: {error:#}");
-    ExitCode::FAILURE
+fn main() {
+    run(&Options::parse()).or_exit("load_weights");
 }
 
-fn run(Options { file }: &Options) -> Result<()> {
-    // SAFETY: this example assumes that no other process changes the file while this program runs.
-    let mapped = File::open(file).and_then(|opened| unsafe { Mmap::map(&opened) });
-    let mapped = mapped.with_context(|| format!("cannot map {}", file.display()))?;
-    let model = SafeTensors::deserialize(&mapped).with_context(|| {
-        format!("{} is cut short, or is not a safetensors file", file.display())
-    })?;
-    let mut tensors = model.tensors();
-    tensors.sort_by_key(|(_, tensor)| tensor.data().as_ptr());
-
-    let device = Device::open_default()?;
-    let stream = device.stream();
+fn run(options: &Options) -> gpu_runtime::Result<()> {
+    let model = Model::open(&options.model)?;
+    let stream = Device::open_default()?.stream();
     let start = Instant::now();
-    let buffers: Vec<Buffer<u8>> = tensors
-        .iter()
-        .map(|(name, tensor)| {
-            stream.upload(tensor.data()).with_context(|| format!("cannot load `{name}`"))
-        })
-        .collect::<Result<_>>()?;
+    let tensors = model.loader().on_progress(progress_bar()).load(&stream)?;
     stream.synchronize()?;
-    let elapsed = start.elapsed();
-    let bytes: usize = buffers.iter().map(Buffer::len).sum();
-    let rate = bytes as f64 / elapsed.as_secs_f64() / 1e9;
-    println!(
-        "{} tensors, {}, onto {} in {elapsed:.1?}: {rate:.1} GB/s",
-        buffers.len(),
-        HumanBytes(bytes as u64),
-        device.info()
-    );
 
-    let kernel = device.compile(include_str!("load_weights.c"))?.kernel("checksum")?;
-    let mut sums = stream.zeros::<u32>(buffers.len())?;
-    for (buffer, sum) in buffers.iter().zip(sums.chunks_mut(1)) {
-        let grid = Grid::for_len(buffer.len().div_ceil(BYTES_PER_THREAD));
-        // SAFETY: the kernel reads `buffer.len()` bytes of `buffer`, and writes the one element of `sum`.
-        unsafe { stream.launch(&kernel, grid, (buffer, buffer.len() as u64, sum)) }?;
+    let bytes = tensors.values().map(|tensor| tensor.as_bytes().len() as u64).sum();
+    let summary = format!("{} tensors, {}", tensors.len(), HumanBytes(bytes));
+    println!("loaded {summary}, onto {} in {:.1?}", stream.device().info(), start.elapsed());
+
+    if let Some(path) = &options.save {
+        let saver = Saver::new().tensors(&tensors).metadata(model.metadata());
+        saver.on_progress(progress_bar()).save(&stream, path)?;
+        println!("saved {summary}, to {}", path.display());
     }
-    for ((name, tensor), sum) in tensors.iter().zip(stream.download(&sums)?) {
-        ensure!(
-            sum == checksum(tensor.data()),
-            "the checksum of `{name}` on the device differs from the file's"
-        );
-    }
-    println!("all {} checksums match the file", tensors.len());
     Ok(())
 }
 
-fn checksum(bytes: &[u8]) -> u32 {
-    let term = |(index, &byte): (usize, &u8)| u32::from(byte).wrapping_mul((2 * index + 1) as u32);
-    bytes.iter().enumerate().map(term).fold(0, u32::wrapping_add)
+/// Returns a callback that draws a bar on a terminal. Dropping it clears the bar.
+fn progress_bar() -> impl FnMut(u64, u64) {
+    let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left");
+    let bar = ProgressBar::no_length()
+        .with_style(style.expect("the template is valid"))
+        .with_finish(ProgressFinish::AndClear);
+    move |done, total| {
+        bar.set_length(total);
+        bar.set_position(done);
+    }
 }

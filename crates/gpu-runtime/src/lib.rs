@@ -43,6 +43,7 @@
 //! | Allocate, copy, fill and launch | [`Stream`] |
 //! | Hold device memory, or borrow a range of it | [`Buffer`], [`View`], [`ViewMut`] |
 //! | Use pinned, mapped or managed memory | [`SharedBuffer`] |
+//! | Read a file into a buffer, or write one | [`Stream::read_file`], [`Stream::write_file`] |
 //! | Copy in 2D or 3D | [`PitchedBuffer`], [`Rect`], [`RectMut`], [`Layout`] |
 //! | Compile a kernel and pass it arguments | [`Source`], [`Module`], [`Kernel`], [`KernelArg`], [`Grid`], [`KernelCache`] |
 //! | Wait for work, or time it | [`Event`], [`Pending`] |
@@ -90,6 +91,7 @@
 //! | `opencl` | A backend for OpenCL 1.2 to 3.0 devices. |
 //! | `half` | The `half` crate's `f16` and `bf16` as buffer elements and kernel arguments. |
 //! | `ndarray` | Copies to and from the `ndarray` crate's arrays. |
+//! | `safetensors` | The `safetensors` module, which loads and saves models. It enables `half`. |
 //! | `dlpack` | The `dlpack` module, which exchanges tensors with other libraries without copying them. |
 //! | `tracing` | A `tracing` span for each operation. |
 //! | `nvtx`, `roctx` | The same spans as ranges for Nsight Systems or rocprof. |
@@ -136,6 +138,8 @@ pub use api::kernel::{
 };
 pub use api::macros::OrExit;
 pub use api::mirror::{Mirror, Mirrored};
+#[cfg(feature = "safetensors")]
+pub use api::safetensors;
 pub use api::stream::{Event, Pause, Pending, Stream};
 pub use bytemuck::Pod;
 pub use compiler::KernelCache;

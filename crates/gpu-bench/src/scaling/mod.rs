@@ -11,7 +11,7 @@ use gpu_runtime::{Device, KernelCache};
 
 use self::workloads::{WORKLOADS, Workload};
 use crate::report::{describe_device, print_table_header};
-use crate::sampling::{Samples, interleaved};
+use crate::sampling::{Samples, interleaved, peak_memory_added, status};
 
 const FACTOR: usize = 100;
 const WORST_RATIO: f64 = 3.0;
@@ -114,17 +114,15 @@ pub fn run_child(selector: &str, index: usize, size: usize) -> Result<()> {
 impl Meter {
     /// Runs and measures `work`. Its result is still alive when memory and threads are counted.
     fn measure<T>(&mut self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let resident = status("VmRSS:")?;
         let threads = status("Threads:")?;
         let pooled = self.pooled_device_bytes()?;
-        // This resets the peak of resident memory.
-        std::fs::write("/proc/self/clear_refs", "5").ok();
-        let start = std::time::Instant::now();
-        let output = work()?;
-        self.seconds = start.elapsed().as_secs_f64();
-        self.bytes = status("VmHWM:").or_else(|_| status("VmRSS:"))?.saturating_sub(resident)
-            * 1024
-            + self.pooled_device_bytes()?.saturating_sub(pooled);
+        let (resident, output) = peak_memory_added(|| {
+            let start = std::time::Instant::now();
+            let output = work()?;
+            self.seconds = start.elapsed().as_secs_f64();
+            Ok(output)
+        })?;
+        self.bytes = resident + self.pooled_device_bytes()?.saturating_sub(pooled);
         self.threads = status("Threads:")?.saturating_sub(threads);
         Ok(output)
     }
@@ -134,11 +132,4 @@ impl Meter {
         let is_resident = self.device.info().has_unified_memory();
         Ok(if is_resident { 0 } else { self.device.pool_stats()?.reserved() })
     }
-}
-
-/// Reads a numeric field of `/proc/self/status`.
-fn status(field: &str) -> Result<usize> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let value = status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().next());
-    Ok(value.with_context(|| format!("the process's status has no {field}"))?.parse()?)
 }

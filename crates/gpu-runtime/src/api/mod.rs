@@ -15,4 +15,6 @@ pub(crate) mod kernel;
 mod limits;
 pub(crate) mod macros;
 pub(crate) mod mirror;
+#[cfg(feature = "safetensors")]
+pub mod safetensors;
 pub(crate) mod stream;

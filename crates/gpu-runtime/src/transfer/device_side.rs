@@ -5,23 +5,48 @@ use std::ops::Range;
 use gpu_core::{Result, Transfer};
 
 use super::engine::Transfers;
+use super::host_side::overlaps;
 use super::shape::Direction;
 use super::slots::Lease;
 use super::tuning::TUNING;
 use crate::memory::Extent;
 use crate::order::Work;
 
-/// The contiguous device memory that a staged copy reads or writes, and the stream that it does so on.
+/// The device memory that a staged copy reads or writes, and the stream that it does so on.
 #[derive(Clone, Copy)]
 pub(super) struct DeviceSide<'a> {
     pub(super) transfers: Transfers<'a>,
-    pub(super) extent: Extent<'a>,
+    pub(super) parts: &'a [Part<'a>],
+    /// The end of the last part.
+    pub(super) bytes: usize,
     pub(super) direction: Direction,
+    /// The calling thread runs this after each piece.
+    pub(super) on_progress: Option<&'a dyn Fn()>,
 }
 
-impl DeviceSide<'_> {
-    /// Enqueues the driver's copy of one piece, and returns its sequence number. `piece` counts from the start of the
-    /// copy, and `lease` must be the one that stages those bytes.
+/// A contiguous part of a device's side.
+#[derive(Clone, Copy)]
+pub(super) struct Part<'a> {
+    /// Where it starts in the copy.
+    pub(super) offset: usize,
+    pub(super) extent: Extent<'a>,
+}
+
+impl<'a> DeviceSide<'a> {
+    /// The parts are sorted and disjoint. A gap between them is padding, and must be shorter than a stripe, so that
+    /// every piece holds a byte of some part.
+    #[inline]
+    pub(super) fn new(
+        transfers: Transfers<'a>,
+        parts: &'a [Part<'a>],
+        direction: Direction,
+    ) -> Self {
+        let bytes = parts.last().map_or(0, |part| part.range().end);
+        Self { transfers, parts, bytes, direction, on_progress: None }
+    }
+
+    /// Enqueues the driver's copies of one piece, and returns the last one's sequence number. `piece` counts from the
+    /// start of the copy, and `lease` must be the one that stages those bytes.
     #[inline]
     pub(super) fn enqueue_piece(
         &self,
@@ -30,21 +55,57 @@ impl DeviceSide<'_> {
         record_event: bool,
     ) -> Result<u64> {
         let Transfers { engine, timeline, .. } = self.transfers;
-        let bytes = piece.len();
-        let on_device = self.extent.part(piece.start, bytes).endpoint();
-        let in_slot = lease.start_use(piece.start % TUNING.slot_bytes, bytes);
-        let (dst, src) = self.direction.dst_and_src(on_device, in_slot);
-        // Each piece is recorded as an access to the whole extent, so the block's tracker keeps one use, not hundreds.
-        let accesses = &[self.extent.access(self.direction.writes_device())];
-        let seq = timeline.submit(
-            Work { accesses, record_event, ..Work::default() },
-            |context, queue| {
-                // SAFETY: both ranges were checked above. The access keeps the block from reuse until the copy has
-                // finished, and the lease does the same for the slot.
-                unsafe { engine.driver.copy(context, &Transfer::linear(queue, dst, src, bytes)) }
-            },
-        )?;
-        lease.set_last_use(seq);
+        let mut seq = 0;
+        let mut parts = overlaps(self.parts, Part::range, piece).peekable();
+        while let Some((part, range)) = parts.next() {
+            let bytes = range.len();
+            let on_device = part.extent.part(range.start - part.offset, bytes).endpoint();
+            let in_slot = lease.start_use(range.start % TUNING.slot_bytes, bytes);
+            let (dst, src) = self.direction.dst_and_src(on_device, in_slot);
+            // Each piece is recorded as an access to the whole part, so the block's tracker keeps one use, not hundreds.
+            let accesses = &[part.extent.access(self.direction.writes_device())];
+            let record_event = record_event && parts.peek().is_none();
+            seq = timeline.submit(
+                Work { accesses, record_event, ..Work::default() },
+                |context, queue| {
+                    // SAFETY: both ranges were checked above. The access keeps the block from reuse until the copy has
+                    // finished, and the lease does the same for the slot.
+                    unsafe {
+                        engine.driver.copy(context, &Transfer::linear(queue, dst, src, bytes))
+                    }
+                },
+            )?;
+            lease.set_last_use(seq);
+        }
+        self.report_progress();
         Ok(seq)
+    }
+
+    /// The parts that overlap `range`, each cut down to the overlap.
+    pub(super) fn parts_within(&self, range: Range<usize>) -> impl Iterator<Item = Part<'a>> {
+        overlaps(self.parts, Part::range, range).map(|(part, range)| Part {
+            offset: range.start,
+            extent: part.extent.part(range.start - part.offset, range.len()),
+        })
+    }
+
+    #[inline]
+    pub(super) fn report_progress(&self) {
+        if let Some(on_progress) = self.on_progress {
+            on_progress();
+        }
+    }
+}
+
+impl<'a> Part<'a> {
+    /// The only part of a contiguous copy.
+    #[inline]
+    pub(super) fn whole(extent: Extent<'a>) -> Self {
+        Self { offset: 0, extent }
+    }
+
+    #[inline]
+    fn range(&self) -> Range<usize> {
+        self.offset..self.offset + self.extent.bytes
     }
 }

@@ -2,7 +2,7 @@
 
 use gpu_core::Result;
 
-use super::device_side::DeviceSide;
+use super::device_side::{DeviceSide, Part};
 use super::engine::Transfers;
 use super::host_side::Rows;
 use super::memcpy::copy_rows;
@@ -60,11 +60,8 @@ impl Transfers<'_> {
                     Strategy::DriverAndWait => return self.copy_with_driver_and_wait(request),
                     Strategy::Staged(staging) => {
                         let copy = request.as_host_device();
-                        let device = DeviceSide {
-                            transfers: self,
-                            extent: copy.device,
-                            direction: copy.direction,
-                        };
+                        let parts = [Part::whole(copy.device)];
+                        let device = DeviceSide::new(self, &parts, copy.direction);
                         return StagedCopy { device, host: &Rows::of(&copy), staging }.run();
                     }
                     Strategy::Kernel { word } => match self.copy_with_kernel(request, word) {
@@ -198,7 +195,8 @@ impl Transfers<'_> {
             Operand::tracked(scratch.extent(), size.packed()),
         );
         let on_device = CopyRequest { dst, src, size };
-        let device = DeviceSide { transfers: self, extent: scratch.extent(), direction };
+        let parts = [Part::whole(scratch.extent())];
+        let device = DeviceSide::new(self, &parts, direction);
         let across_link = StagedCopy { device, host: &Rows::of(copy), staging };
         // SAFETY: the caller vouches for the rows of both sides, and the scratch block holds exactly the packed rows.
         unsafe {

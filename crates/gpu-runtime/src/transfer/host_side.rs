@@ -40,13 +40,21 @@ pub(super) struct Rows {
 }
 
 /// Separate ranges of pageable memory, sorted by `offset`. The bytes between them are padding, and are not copied.
-pub(super) struct Scattered(pub(super) Vec<Fragment>);
+pub(super) struct Scattered(pub(super) Vec<Fragment<*mut u8>>);
 
-pub(super) struct Fragment {
+/// A contiguous part of a host's side.
+pub(super) struct Fragment<Start> {
     /// Where it starts in the sequence of bytes.
     pub(super) offset: usize,
-    pub(super) start: *mut u8,
+    /// Its address in memory, or its offset in a file.
+    pub(super) start: Start,
     pub(super) bytes: usize,
+}
+
+/// Some bytes, and then another host's side. It is only ever uploaded.
+pub(super) struct Prefixed<'a> {
+    pub(super) prefix: &'a [u8],
+    pub(super) rest: &'a dyn HostSide,
 }
 
 // SAFETY: the pointer is used only in `copy`, whose callers keep the threads' ranges apart.
@@ -142,10 +150,7 @@ impl Scattered {
         slot: *mut u8,
         non_temporal: bool,
     ) {
-        let first = self.0.partition_point(|it| it.offset + it.bytes <= range.start);
-        for fragment in self.0[first..].iter().take_while(|it| it.offset < range.end) {
-            let start = range.start.max(fragment.offset);
-            let end = range.end.min(fragment.offset + fragment.bytes);
+        for (fragment, Range { start, end }) in overlaps(&self.0, Fragment::range, range.clone()) {
             // SAFETY: the caller vouches for the range, and the part lies within both it and the fragment.
             unsafe {
                 let host = fragment.start.add(start - fragment.offset);
@@ -181,6 +186,48 @@ impl HostSide for Scattered {
         }
         Ok(())
     }
+}
+
+impl<Start> Fragment<Start> {
+    pub(super) fn range(&self) -> Range<usize> {
+        self.offset..self.offset + self.bytes
+    }
+}
+
+impl HostSide for Prefixed<'_> {
+    unsafe fn copy(
+        &self,
+        direction: Direction,
+        range: Range<usize>,
+        slot: *mut u8,
+        non_temporal: bool,
+    ) -> Result<()> {
+        let length = self.prefix.len();
+        let prefix = &self.prefix[range.start.min(length)..range.end.min(length)];
+        let rest = range.start.saturating_sub(length)..range.end.saturating_sub(length);
+        // SAFETY: passed on to the caller. The two parts tile the range.
+        unsafe {
+            memcpy::copy(slot, prefix.as_ptr(), prefix.len(), non_temporal);
+            if rest.is_empty() {
+                return Ok(());
+            }
+            self.rest.copy(direction, rest, slot.add(prefix.len()), non_temporal)
+        }
+    }
+}
+
+/// Yields each item that overlaps `range`, with the overlap. The items' ranges are sorted and disjoint.
+#[inline]
+pub(super) fn overlaps<T>(
+    items: &[T],
+    range_of: impl Fn(&T) -> Range<usize>,
+    range: Range<usize>,
+) -> impl Iterator<Item = (&T, Range<usize>)> {
+    let first = items.partition_point(|item| range_of(item).end <= range.start);
+    items[first..].iter().map_while(move |item| {
+        let Range { start, end } = range_of(item);
+        (start < range.end).then(|| (item, start.max(range.start)..end.min(range.end)))
+    })
 }
 
 /// Copies a part of a row or of a fragment.

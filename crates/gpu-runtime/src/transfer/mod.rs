@@ -15,6 +15,7 @@
 //! | `staged.rs`, `pipeline.rs` | A copy through pinned slots, in one piece or in many. |
 //! | `slots.rs`, `ring.rs`, `workers.rs` | The pinned slots, the staging ring and the copy workers. |
 //! | `host_side.rs`, `memcpy.rs`, `device_side.rs` | How the CPUs and the device fill and empty a slot. |
+//! | `file/` | Copies whose host's side is a file. |
 //! | `batch.rs`, `fill.rs`, `peer.rs`, `new_vec.rs`, `kernels.rs` | The other operations, and the built-in kernels. |
 
 mod batch;
@@ -22,6 +23,7 @@ mod device_side;
 mod driver_copy;
 mod engine;
 mod execute;
+mod file;
 mod fill;
 mod host_side;
 mod kernels;
@@ -40,6 +42,7 @@ mod workers;
 
 pub(crate) use self::batch::BatchedCopy;
 pub(crate) use self::engine::{TransferEngine, TransferSettings, Transfers};
+pub(crate) use self::file::{FileCopy, FileRange};
 pub(crate) use self::fill::{doublings, driver_pattern};
 pub(crate) use self::new_vec::new_vec;
 pub(crate) use self::request::{CopyRequest, Operand, Storage};

@@ -9,17 +9,18 @@ use std::collections::VecDeque;
 use gpu_core::Result;
 
 use super::device_side::DeviceSide;
-use super::plan::{end_of_piece, end_of_slot};
+use super::plan::{Staging, end_of_piece, end_of_slot};
 use super::ring::StagingRing;
 use super::slots::Lease;
 use super::tuning::TUNING;
-use super::workers::{WorkerRequest, spin_until};
+use super::workers::WorkerRequest;
 use crate::order::SyncPoint;
 
 /// All its offsets count bytes from the start of the copy.
 pub(super) struct Pipeline<'a> {
     device: DeviceSide<'a>,
     ring: &'a StagingRing<'a>,
+    staging: Staging,
     /// Dropping this waits for the workers. It must be declared before `leases`, whose slots they may be using.
     workers: WorkerRequest<'a>,
     /// The slots that the copy holds, in order.
@@ -36,7 +37,7 @@ struct PieceInFlight {
 }
 
 impl<'a> Pipeline<'a> {
-    /// `threads` includes the caller. The others run `copy_stripes`, which must be the ring's method of that name.
+    /// The workers run `copy_stripes`, which must be the ring's method of that name.
     ///
     /// # Safety
     /// The ring is as long as the device's side, and nothing else calls its `make_ready`. The result must be dropped, not leaked.
@@ -44,23 +45,27 @@ impl<'a> Pipeline<'a> {
         device: DeviceSide<'a>,
         ring: &'a StagingRing<'a>,
         copy_stripes: &'a (dyn Fn() + Sync),
-        threads: usize,
+        staging: Staging,
     ) -> Self {
         // SAFETY: the request is dropped with the pipeline.
-        let workers = unsafe { device.transfers.engine.workers.request(threads - 1, copy_stripes) };
+        let workers =
+            unsafe { device.transfers.engine.workers.request(staging.threads - 1, copy_stripes) };
         let leases = VecDeque::with_capacity(TUNING.max_slots_per_copy);
-        Self { device, ring, workers, leases, leased: 0 }
+        Self { device, ring, staging, workers, leases, leased: 0 }
     }
 
     /// Fills slots and enqueues each piece as soon as it is full. It returns the number of bytes that it enqueued,
     /// which is less than the whole only if no slot is available.
     pub(super) fn upload(&mut self) -> Result<usize> {
-        let total = self.device.extent.bytes;
+        let total = self.device.bytes;
+        let max_backlog = TUNING
+            .max_upload_backlog_bytes
+            .max(2 * self.staging.threads * self.staging.stripe_bytes);
         let mut filled = 0;
         let mut enqueued = 0;
         while enqueued < total {
             filled = self.ring.progress(filled)?;
-            if filled >= end_of_piece(enqueued, total, &TUNING)
+            if filled >= end_of_piece(enqueued, total, self.staging.stripe_bytes, &TUNING)
                 && let Some(lease) = self.leases.front_mut()
             {
                 // A piece is ready. Enqueue it, with whatever else is ready in its slot.
@@ -73,7 +78,7 @@ impl<'a> Pipeline<'a> {
                 if end == slot_end {
                     self.leases.pop_front();
                 }
-            } else if self.ring.backlog() <= TUNING.max_upload_backlog_bytes
+            } else if self.ring.backlog() <= max_backlog
                 && let Some(slot) = self.lease_next_slot()?
             {
                 // The threads are running out of stripes. Give them another slot to fill.
@@ -83,7 +88,7 @@ impl<'a> Pipeline<'a> {
             } else if self.leases.is_empty() {
                 break;
             } else {
-                self.copy_stripe_or_wait(filled);
+                self.ring.copy_stripe_or_wait(filled);
             }
         }
         Ok(enqueued)
@@ -92,7 +97,7 @@ impl<'a> Pipeline<'a> {
     /// Enqueues pieces ahead, and empties each one as soon as it has arrived. It returns the number of bytes that
     /// reached the host's side, which is less than the whole only if no slot is available.
     pub(super) fn download(&mut self) -> Result<usize> {
-        let total = self.device.extent.bytes;
+        let total = self.device.bytes;
         let mut in_flight: VecDeque<PieceInFlight> = VecDeque::new();
         let mut enqueued = 0;
         let mut emptied = 0;
@@ -102,7 +107,7 @@ impl<'a> Pipeline<'a> {
             if (enqueued < self.leased || self.lease_next_slot()?.is_some())
                 && let Some(lease) = self.leases.back_mut()
             {
-                let end = end_of_piece(enqueued, total, &TUNING);
+                let end = end_of_piece(enqueued, total, self.staging.stripe_bytes, &TUNING);
                 let seq = self.device.enqueue_piece(lease, enqueued..end, true)?;
                 let sync_point =
                     SyncPoint { timeline: self.device.transfers.timeline.clone(), seq };
@@ -128,7 +133,7 @@ impl<'a> Pipeline<'a> {
                 in_flight.pop_front();
                 self.workers.call();
             } else {
-                self.copy_stripe_or_wait(emptied);
+                self.ring.copy_stripe_or_wait(emptied);
             }
 
             // Give back the slots that have been emptied.
@@ -148,7 +153,9 @@ impl<'a> Pipeline<'a> {
             0 => piece.sync_point.wait().map(|()| true),
             bytes
                 if bytes
-                    <= TUNING.max_stripes_per_thread_to_poll * TUNING.stripe_bytes * threads =>
+                    <= TUNING.max_stripes_per_thread_to_poll
+                        * self.staging.stripe_bytes
+                        * threads =>
             {
                 piece.sync_point.poll()
             }
@@ -160,7 +167,7 @@ impl<'a> Pipeline<'a> {
     /// as many as it may, or cannot get one.
     fn lease_next_slot(&mut self) -> Result<Option<*mut u8>> {
         let transfers = self.device.transfers;
-        let total = self.device.extent.bytes;
+        let total = self.device.bytes;
         if self.leased == total || self.leases.len() == TUNING.max_slots_per_copy {
             return Ok(None);
         }
@@ -173,12 +180,5 @@ impl<'a> Pipeline<'a> {
         self.leases.push_back(lease);
         self.leased = end;
         Ok(Some(slot))
-    }
-
-    /// Copies one stripe. If none is left to claim, it waits briefly for the workers to get past `progress`.
-    fn copy_stripe_or_wait(&self, progress: usize) {
-        if !self.ring.copy_one_stripe() {
-            spin_until(|| !self.ring.progress(progress).is_ok_and(|now| now == progress));
-        }
     }
 }

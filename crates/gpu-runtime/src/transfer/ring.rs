@@ -9,6 +9,7 @@ use crossbeam_utils::CachePadded;
 use gpu_core::{Error, Result};
 
 use super::host_side::HostSide;
+use super::plan::Staging;
 use super::shape::Direction;
 use super::tuning::TUNING;
 use super::workers::spin_until;
@@ -16,14 +17,15 @@ use crate::platform::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
 
 const SLOTS: usize = TUNING.max_slots_per_copy;
 const SLOT_BYTES: usize = TUNING.slot_bytes;
-const STRIPES: usize = SLOTS * SLOT_BYTES / STRIPE_BYTES;
-const STRIPE_BYTES: usize = TUNING.stripe_bytes;
+/// The most stripes in the ring, which is when they are shortest.
+const STRIPES: usize = SLOTS * SLOT_BYTES / TUNING.stripe_bytes;
 
 /// All its offsets count bytes from the start of the copy.
 pub(super) struct StagingRing<'a> {
     host: &'a dyn HostSide,
     direction: Direction,
     total: usize,
+    stripe_bytes: usize,
     non_temporal: bool,
     /// Byte `offset` is staged in `slots[offset / SLOT_BYTES % SLOTS]`.
     slots: [AtomicPtr<u8>; SLOTS],
@@ -44,13 +46,14 @@ impl<'a> StagingRing<'a> {
         host: &'a dyn HostSide,
         direction: Direction,
         total: usize,
-        non_temporal: bool,
+        staging: Staging,
     ) -> Self {
         Self {
             host,
             direction,
             total,
-            non_temporal,
+            stripe_bytes: staging.stripe_bytes,
+            non_temporal: staging.non_temporal,
             slots: Default::default(),
             ready: CachePadded::new(0.into()),
             claimed: CachePadded::new(0.into()),
@@ -78,25 +81,25 @@ impl<'a> StagingRing<'a> {
     /// It fails if the host's side has failed.
     pub(super) fn progress(&self, mut known: usize) -> Result<usize> {
         while known < self.total
-            && self.copied[known / STRIPE_BYTES % STRIPES].load(Acquire) > known
+            && self.copied[known / self.stripe_bytes % STRIPES].load(Acquire) > known
         {
-            known = self.total.min(known + STRIPE_BYTES);
+            known = self.total.min(known + self.stripe_bytes);
         }
         self.failure.get().map_or(Ok(known), |error| Err(error.clone()))
     }
 
     /// Claims a stripe and copies it. It returns `false` if there is none to claim.
-    pub(super) fn copy_one_stripe(&self) -> bool {
-        let claim = |start| (start < self.ready.load(Acquire)).then_some(start + STRIPE_BYTES);
+    fn copy_one_stripe(&self) -> bool {
+        let claim = |start| (start < self.ready.load(Acquire)).then_some(start + self.stripe_bytes);
         let Ok(start) = self.claimed.fetch_update(Relaxed, Relaxed, claim) else { return false };
-        let end = self.total.min(start + STRIPE_BYTES);
+        let end = self.total.min(start + self.stripe_bytes);
         // SAFETY: the stripe is ready, so both sides are valid, and no other thread has claimed it.
         let outcome = unsafe {
             let slot = self.slots[start / SLOT_BYTES % SLOTS].load(Relaxed).add(start % SLOT_BYTES);
             self.host.copy(self.direction, start..end, slot, self.non_temporal)
         };
         match outcome {
-            Ok(()) => self.copied[start / STRIPE_BYTES % STRIPES].store(end, Release),
+            Ok(()) => self.copied[start / self.stripe_bytes % STRIPES].store(end, Release),
             Err(error) => {
                 self.failure.get_or_init(|| error);
                 // Claiming all the other stripes stops the other threads.
@@ -104,6 +107,13 @@ impl<'a> StagingRing<'a> {
             }
         }
         true
+    }
+
+    /// Copies one stripe. If none is left to claim, it waits briefly for the other threads to get past `progress`.
+    pub(super) fn copy_stripe_or_wait(&self, progress: usize) {
+        if !self.copy_one_stripe() {
+            spin_until(|| !self.progress(progress).is_ok_and(|now| now == progress));
+        }
     }
 
     /// What a copy worker runs. It returns when all the stripes have been claimed, or none has become ready for a while.

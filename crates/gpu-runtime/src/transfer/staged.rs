@@ -3,9 +3,11 @@
 #[cfg(all(test, feature = "host", not(shuttle)))]
 mod tests;
 
+use std::ops::Range;
+
 use gpu_core::Result;
 
-use super::device_side::DeviceSide;
+use super::device_side::{DeviceSide, Part};
 use super::host_side::HostSide;
 use super::pipeline::Pipeline;
 use super::plan::Staging;
@@ -32,14 +34,14 @@ impl StagedCopy<'_> {
     #[inline]
     pub(super) unsafe fn run(&self) -> Result<()> {
         let Self { device, host, staging } = *self;
-        let total = device.extent.bytes;
+        let total = device.bytes;
         // SAFETY: the caller vouches for the host's side. The pipeline is dropped at the end of its block.
         unsafe {
             let staged = if staging.pipelined {
                 device.transfers.engine.driver.check()?;
-                let ring = StagingRing::new(host, device.direction, total, staging.non_temporal);
+                let ring = StagingRing::new(host, device.direction, total, staging);
                 let copy_stripes = || ring.copy_stripes();
-                let mut pipeline = Pipeline::new(device, &ring, &copy_stripes, staging.threads);
+                let mut pipeline = Pipeline::new(device, &ring, &copy_stripes, staging);
                 match device.direction {
                     Direction::Upload => pipeline.upload()?,
                     Direction::Download => pipeline.download()?,
@@ -59,7 +61,7 @@ impl StagedCopy<'_> {
     unsafe fn copy_in_one_piece(&self) -> Result<usize> {
         let Self { device, host, staging } = *self;
         let transfers = device.transfers;
-        let bytes = device.extent.bytes;
+        let bytes = device.bytes;
         let Some(lease) = transfers.engine.slots.lease(transfers.timeline, bytes)? else {
             return Ok(0);
         };
@@ -83,32 +85,39 @@ impl StagedCopy<'_> {
     /// As for `run`.
     #[cold]
     unsafe fn copy_rest_without_slots(&self, start: usize) -> Result<()> {
-        let DeviceSide { transfers, extent, direction } = self.device;
-        extent.check_available(direction.writes_device())?;
-        // SAFETY: each call below passes host memory that holds `bytes`.
-        let copy_with_driver = |offset, bytes, host| unsafe {
-            let request = CopyRequest::between(extent.part(offset, bytes), host, direction);
-            transfers.copy_with_driver_and_wait(&request)
+        let DeviceSide { transfers, bytes: total, direction, .. } = self.device;
+        for part in self.device.parts {
+            part.extent.check_available(direction.writes_device())?;
+        }
+        // SAFETY: each call below passes host memory that holds the range.
+        let copy_with_driver = |range: Range<usize>, host: *mut u8| unsafe {
+            for Part { offset, extent } in self.device.parts_within(range.clone()) {
+                let request =
+                    CopyRequest::between(extent, host.add(offset - range.start), direction);
+                transfers.copy_with_driver_and_wait(&request)?;
+            }
+            self.device.report_progress();
+            Ok(())
         };
         if let Some(host) = self.host.as_contiguous() {
-            return copy_with_driver(start, extent.bytes - start, host.wrapping_add(start));
+            return copy_with_driver(start..total, host.wrapping_add(start));
         }
 
-        let mut bounce = vec![0_u8; TUNING.slot_bytes.min(extent.bytes - start)];
-        for offset in (start..extent.bytes).step_by(bounce.len()) {
-            let bytes = bounce.len().min(extent.bytes - offset);
+        let mut bounce = vec![0_u8; TUNING.slot_bytes.min(total - start)];
+        for offset in (start..total).step_by(bounce.len()) {
+            let range = offset..total.min(offset + bounce.len());
             let bounce = bounce.as_mut_ptr();
-            // SAFETY: the caller vouches for the host's side, and the vector holds at least `bytes`.
+            // SAFETY: the caller vouches for the host's side, and the vector is at least as long as the range.
             let copy_on_host = || unsafe {
-                self.host.copy(direction, offset..offset + bytes, bounce, self.staging.non_temporal)
+                self.host.copy(direction, range.clone(), bounce, self.staging.non_temporal)
             };
             match direction {
                 Direction::Upload => {
                     copy_on_host()?;
-                    copy_with_driver(offset, bytes, bounce)?;
+                    copy_with_driver(range.clone(), bounce)?;
                 }
                 Direction::Download => {
-                    copy_with_driver(offset, bytes, bounce)?;
+                    copy_with_driver(range.clone(), bounce)?;
                     copy_on_host()?;
                 }
             }

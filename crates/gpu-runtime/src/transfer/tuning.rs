@@ -31,9 +31,10 @@ pub(super) struct Tuning {
     pub(super) max_single_piece_bytes: usize,
     /// The size of the first and last pieces of a pipelined copy.
     pub(super) min_piece_bytes: usize,
-    /// The bytes that a thread claims and copies at a time. A piece is a whole number of stripes.
+    /// The bytes of memory that a thread claims and copies at a time. A piece is a whole number of stripes.
     pub(super) stripe_bytes: usize,
-    /// An upload leases its next slot once no more than this is left for the threads to claim.
+    /// An upload leases its next slot once no more than this is left for the threads to claim, or two stripes for each
+    /// thread if that is more.
     pub(super) max_upload_backlog_bytes: usize,
     /// A download enqueues this many pieces before it first looks for a finished one.
     pub(super) min_download_pieces_in_flight: usize,
@@ -87,11 +88,43 @@ pub(super) struct Tuning {
     /// The most groups of a built-in kernel for each compute unit. The kernels loop over the rest of the work.
     pub(super) max_kernel_groups_per_unit: usize,
 
+    // Files. Set by `gpu-bench files`.
+    /// Reads through the page cache.
+    pub(super) cached_read: FilePace,
+    /// Reads with direct I/O. A disk reaches its full rate only with many megabytes in flight.
+    pub(super) direct_read: FilePace,
+    /// Writes with `pwrite`. A file system locks the file for each, so more threads only contend.
+    pub(super) plain_write: FilePace,
+    /// Writes into a mapping, where the threads allocate pages side by side.
+    pub(super) mapped_write: FilePace,
+    /// With fewer threads than this, a mapping is slower than `pwrite`.
+    pub(super) min_mapped_write_threads: usize,
+    /// A stripe of a file is short enough that each thread gets this many.
+    pub(super) min_file_stripes_per_thread: usize,
+    /// A read asks whether the file is in the page cache once for each this many bytes.
+    pub(super) cache_probe_bytes: usize,
+    /// A read uses direct I/O only if this much is not cached. A shorter one would save milliseconds, and would leave
+    /// the file uncached for the next.
+    pub(super) min_direct_read_bytes: usize,
+    /// The small ranges of a file are packed only if there are this many. Fewer gain too little to pay for compiling
+    /// the built-in kernel, in a program that loads one model.
+    pub(super) min_packed_ranges: usize,
+    /// The most small ranges that are packed in one scratch block. This bounds the block's size.
+    pub(super) max_packed_ranges: usize,
+
     // Limits on temporary host memory, which no benchmark measures.
     /// A fill whose value the driver cannot take uploads this many bytes of it, and doubles them on the device.
     pub(super) max_fill_seed_bytes: usize,
     /// A copy between devices with no peer access passes through host memory in steps of this size.
     pub(super) max_peer_bounce_bytes: usize,
+}
+
+/// The threads and the stripes at which one way of reading or writing a file is fastest.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct FilePace {
+    pub(super) max_threads: usize,
+    /// A power of two that divides the size of a slot.
+    pub(super) max_stripe_bytes: usize,
 }
 
 /// Many short rows.
@@ -163,6 +196,17 @@ pub(super) const TUNING: Tuning = Tuning {
     max_separate_accesses: 32,
     max_kernel_group_size: 256,
     max_kernel_groups_per_unit: 16,
+
+    cached_read: FilePace { max_threads: usize::MAX, max_stripe_bytes: 256 * KIB },
+    direct_read: FilePace { max_threads: usize::MAX, max_stripe_bytes: 2 * MIB },
+    plain_write: FilePace { max_threads: 1, max_stripe_bytes: 4 * MIB },
+    mapped_write: FilePace { max_threads: usize::MAX, max_stripe_bytes: 2 * MIB },
+    min_mapped_write_threads: 2,
+    min_file_stripes_per_thread: 4,
+    cache_probe_bytes: 8 * MIB,
+    min_direct_read_bytes: 64 * MIB,
+    min_packed_ranges: 1024,
+    max_packed_ranges: 2048,
 
     max_fill_seed_bytes: 64 * KIB,
     max_peer_bounce_bytes: 32 * MIB,

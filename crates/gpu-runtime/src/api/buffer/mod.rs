@@ -95,6 +95,18 @@ impl<T: Pod> Buffer<T> {
         Self { block, len, stream: stream.clone(), elements: PhantomData }
     }
 
+    /// Reinterprets the buffer's bytes as elements of type `U`. It fails as [`cast`](Self::cast) does.
+    #[cfg(feature = "safetensors")]
+    pub(crate) fn into_cast<U: Pod>(mut self) -> Result<Buffer<U>> {
+        let len = self.cast::<U>()?.len();
+        Ok(Buffer {
+            block: self.block.take(),
+            len,
+            stream: self.stream.clone(),
+            elements: PhantomData,
+        })
+    }
+
     /// Waits for the work on the buffer, and checks that its [guard bytes](crate::DeviceBuilder::guard_bytes) are
     /// unchanged.
     ///

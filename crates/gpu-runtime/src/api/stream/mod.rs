@@ -11,6 +11,8 @@ mod rect;
 
 mod batch;
 
+mod file;
+
 mod shared;
 
 mod graph;

@@ -6,7 +6,7 @@ mod tests;
 use gpu_core::MemoryKind;
 
 use super::shape::{Direction, Size, Strides};
-use super::tuning::Tuning;
+use super::tuning::{FilePace, Tuning};
 
 /// How a copy is done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +35,8 @@ pub(super) struct Staging {
     pub(super) pipelined: bool,
     /// The threads that copy between the slots and the host's side, the caller's included.
     pub(super) threads: usize,
+    /// The bytes that a thread copies at a time. It divides the size of a slot, and is at least the tuning's.
+    pub(super) stripe_bytes: usize,
     /// Whether those threads use stores that bypass the CPU's caches.
     pub(super) non_temporal: bool,
 }
@@ -190,8 +192,25 @@ pub(super) fn staging(
     Staging {
         pipelined,
         threads: useful_threads.min(device.threads).max(1),
+        stripe_bytes: tuning.stripe_bytes,
         non_temporal: bytes >= min_non_temporal_bytes,
     }
+}
+
+/// How `bytes` pass between the slots and a file that is fastest at `pace`. A short copy gets shorter stripes, so that
+/// each thread still has several.
+pub(super) fn file_staging(
+    bytes: usize,
+    direction: Direction,
+    pace: FilePace,
+    device: &DeviceTraits,
+    tuning: &Tuning,
+) -> Staging {
+    let staging = staging(bytes, direction, device, tuning);
+    let threads = staging.threads.min(pace.max_threads);
+    let share = (bytes / threads / tuning.min_file_stripes_per_thread).next_power_of_two();
+    let stripe_bytes = share.min(pace.max_stripe_bytes).max(tuning.stripe_bytes);
+    Staging { threads, stripe_bytes, ..staging }
 }
 
 /// Whether one copy of a batch gains from being packed with others. `kind` is the memory that is not pageable.
@@ -210,9 +229,14 @@ pub(super) fn packs_batch(count: usize, device: &DeviceTraits, tuning: &Tuning) 
 /// Pieces are small at both ends of a copy, where the link and the CPUs cannot overlap. They are large in the middle,
 /// so that the link is seldom interrupted.
 #[inline]
-pub(super) fn end_of_piece(start: usize, total: usize, tuning: &Tuning) -> usize {
+pub(super) fn end_of_piece(
+    start: usize,
+    total: usize,
+    stripe_bytes: usize,
+    tuning: &Tuning,
+) -> usize {
     let wanted = (start.min(total - start) / 2).max(tuning.min_piece_bytes);
-    let bytes = wanted / tuning.stripe_bytes * tuning.stripe_bytes;
+    let bytes = (wanted / stripe_bytes).max(1) * stripe_bytes;
     let slot_end = end_of_slot(start, total, tuning);
     let leaves_a_sliver = slot_end - start < bytes + tuning.min_piece_bytes / 2;
     if leaves_a_sliver { slot_end } else { start + bytes }

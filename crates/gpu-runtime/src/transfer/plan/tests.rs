@@ -160,11 +160,22 @@ proptest! {
     fn pieces_are_whole_stripes_that_tile_the_copy_within_slots(total in count(28), tuning in tunings()) {
         let mut start = 0;
         while start < total {
-            let end = end_of_piece(start, total, &tuning);
+            let end = end_of_piece(start, total, tuning.stripe_bytes, &tuning);
             prop_assert!(start < end && end <= total);
             prop_assert_eq!(start / tuning.slot_bytes, (end - 1) / tuning.slot_bytes);
             prop_assert!(end == total || end.is_multiple_of(tuning.stripe_bytes));
             start = end;
+        }
+    }
+
+    #[test]
+    fn a_files_stripes_tile_the_slots_and_the_pieces(total in count(30), device in devices()) {
+        for pace in [TUNING.cached_read, TUNING.direct_read, TUNING.plain_write, TUNING.mapped_write] {
+            let Staging { threads, stripe_bytes, .. } = file_staging(total, Direction::Download, pace, &device, &TUNING);
+            prop_assert!((1..=device.threads.min(pace.max_threads)).contains(&threads));
+            prop_assert!(stripe_bytes >= TUNING.stripe_bytes && TUNING.slot_bytes.is_multiple_of(stripe_bytes));
+            let end = end_of_piece(0, total, stripe_bytes, &TUNING);
+            prop_assert!(end == total || (end > 0 && end.is_multiple_of(stripe_bytes)));
         }
     }
 }
@@ -183,7 +194,8 @@ fn upload(width: usize, rows: usize, pitch: usize) -> Shape {
 #[test]
 fn typical_copies_get_the_strategies_that_the_benchmarks_chose() {
     let choose = |shape| plan(&shape, &GPU, ALL_AVAILABLE, &TUNING);
-    let pipelined = |threads| Staging { pipelined: true, threads, non_temporal: true };
+    let pipelined =
+        |threads| Staging { pipelined: true, threads, stripe_bytes: 64 << 10, non_temporal: true };
     assert_eq!(choose(upload(1 << 20, 1, 1 << 20)), Strategy::Staged(pipelined(4)));
     assert_eq!(choose(upload(1 << 34, 1, 1 << 34)), Strategy::Staged(pipelined(12)));
     assert_eq!(choose(upload(8, 100, 256)), Strategy::RowsThroughSlot { non_temporal: false });

@@ -72,7 +72,8 @@ fn copy(
     direction: Direction,
 ) -> Result<()> {
     let staging = staging(extent.bytes, direction, &transfers.engine.device, &TUNING);
-    let device = DeviceSide { transfers, extent, direction };
+    let parts = [Part::whole(extent)];
+    let device = DeviceSide::new(transfers, &parts, direction);
     // SAFETY: the file is as long as the extent, and guards its own bytes.
     unsafe { StagedCopy { device, host: file, staging }.run() }
 }

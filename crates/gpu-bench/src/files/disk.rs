@@ -1,0 +1,96 @@
+//! Plain reads and writes with no GPU involved, and control of the page cache.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+
+use anyhow::{Result, ensure};
+use memmap2::MmapMut;
+
+use super::contest::{Contender, timed};
+
+const MIB: usize = 1 << 20;
+
+/// Removes the file from the page cache, from byte `start` on.
+pub fn evict(path: &Path, start: usize) -> Result<()> {
+    let file = File::open(path)?;
+    // SAFETY: the descriptor is open, and advice changes no contents.
+    let status =
+        unsafe { libc::posix_fadvise(file.as_raw_fd(), start as _, 0, libc::POSIX_FADV_DONTNEED) };
+    ensure!(status == 0, "cannot evict {}", path.display());
+    Ok(())
+}
+
+/// Reads `bytes` of the file into buffers that are thrown away. It uses direct I/O from byte `direct_from` on.
+pub fn read(
+    path: &Path,
+    bytes: usize,
+    threads: usize,
+    step: usize,
+    direct_from: usize,
+) -> Result<()> {
+    let plain = File::open(path)?;
+    let direct = File::options().read(true).custom_flags(libc::O_DIRECT).open(path)?;
+    in_steps(bytes / step * step, threads, step, |offset, buffer| {
+        let file = if offset < direct_from { &plain } else { &direct };
+        Ok(file.read_exact_at(buffer, offset as u64)?)
+    })
+}
+
+/// Plain reads of a file whose first `cached` bytes are in the page cache.
+pub fn readers(path: &Path, bytes: usize, cached: usize) -> Vec<Contender<'_>> {
+    let settings = [
+        ("`O_DIRECT` where not cached, 16 threads of 4 MiB", 16, 4 * MIB, cached),
+        ("`O_DIRECT` where not cached, 8 threads of 1 MiB", 8, MIB, cached),
+        ("buffered, 16 threads of 4 MiB", 16, 4 * MIB, usize::MAX),
+    ];
+    let contender = |(setting, threads, step, direct_from)| {
+        let run = move || Ok(timed(|| read(path, bytes, threads, step, direct_from))?.0);
+        Contender::new("`pread`, with no GPU", setting, run)
+    };
+    settings.map(contender).into()
+}
+
+/// Plain writes of `bytes` to a new file.
+pub fn writers<'a>(path: &'a Path, bytes: &'a [u8]) -> Vec<Contender<'a>> {
+    let settings = [
+        ("1 thread of 256 KiB", 1, MIB / 4),
+        ("1 thread of 4 MiB", 1, 4 * MIB),
+        ("4 threads of 4 MiB", 4, 4 * MIB),
+    ];
+    let contender = |(setting, threads, step): (_, _, usize)| {
+        Contender::new("`pwrite`, with no GPU", setting, move || {
+            let file = File::create_new(path)?;
+            let write = |offset: usize, _: &mut [u8]| {
+                Ok(file
+                    .write_all_at(&bytes[offset..bytes.len().min(offset + step)], offset as u64)?)
+            };
+            Ok(timed(|| in_steps(bytes.len(), threads, step, write))?.0)
+        })
+    };
+    settings.map(contender).into()
+}
+
+/// Shares the offsets below `bytes` among threads, each of which has an aligned buffer of one step.
+fn in_steps(
+    bytes: usize,
+    threads: usize,
+    step: usize,
+    work: impl Fn(usize, &mut [u8]) -> Result<()> + Sync,
+) -> Result<()> {
+    let next = AtomicUsize::new(0);
+    let take_steps = || {
+        let mut buffer = MmapMut::map_anon(step)?;
+        let offsets = std::iter::repeat_with(|| next.fetch_add(step, Relaxed));
+        offsets
+            .take_while(|&offset| offset < bytes)
+            .try_for_each(|offset| work(offset, &mut buffer))
+    };
+    thread::scope(|scope| {
+        let running: Vec<_> = (0..threads).map(|_| scope.spawn(take_steps)).collect();
+        running.into_iter().try_for_each(|thread| thread.join().expect("a thread panicked"))
+    })
+}
