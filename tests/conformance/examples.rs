@@ -1,9 +1,8 @@
-//! The examples that check their own results.
+//! The examples other than `histogram`, run as a user runs them.
 
 use gpu_tests::{Case, Skip, Target, cases, command, sibling_binary};
-use safetensors::Dtype;
-use safetensors::tensor::TensorView;
 
+use crate::models::write_tensors;
 use crate::noise;
 
 /// Runs an example. Returns its standard output if it succeeds, and otherwise its standard error.
@@ -22,7 +21,7 @@ fn assert_succeeds(target: &Target, example: &str) {
 pub const CASES: &[Case] = cases![
     brick_stencil,
     bignum_axpy,
-    load_weights_verifies_every_tensor_and_names_a_bad_file,
+    load_weights_saves_what_it_loads_and_names_a_bad_file,
     mandelbrot_area_gives_irvings_values,
 ];
 
@@ -38,27 +37,25 @@ fn bignum_axpy(target: &Target) {
     assert_succeeds(target, "bignum_axpy");
 }
 
-fn load_weights_verifies_every_tensor_and_names_a_bad_file(target: &Target) {
-    let bytes = noise(20_002, 1);
+fn load_weights_saves_what_it_loads_and_names_a_bad_file(target: &Target) {
     let folder = tempfile::tempdir().unwrap();
-    let tensors = [
-        ("empty", Dtype::F32, 0, 0),
-        ("odd", Dtype::U8, 3, 3),
-        ("größe", Dtype::BF16, 10_001, 20_002),
-    ]
-    .map(|(name, kind, len, size)| {
-        (name, TensorView::new(kind, vec![len], &bytes[..size]).unwrap())
-    });
-    let whole = safetensors::serialize(tensors, None).unwrap();
     let path = folder.path().join("my model.safetensors");
-    let load = |bytes: &[u8]| {
-        std::fs::write(&path, bytes).unwrap();
-        run(target, "load_weights", &[path.to_str().unwrap()])
+    let saved = folder.path().join("saved");
+    write_tensors(&path, &[("empty", &[]), ("odd", &[1, 2, 3]), ("größe", &noise(20_002, 1))]);
+    let whole = std::fs::read(&path).unwrap();
+    let load = || {
+        run(
+            target,
+            "load_weights",
+            &[folder.path().to_str().unwrap(), "--save", saved.to_str().unwrap()],
+        )
     };
-    assert!(load(&whole).unwrap().ends_with("all 3 checksums match the file\n"));
+    assert!(load().unwrap().starts_with("loaded 3 tensors, 19.54 KiB, onto "));
     for len in [0, 7, 50, whole.len() - 1] {
-        assert!(load(&whole[..len]).unwrap_err().contains("my model.safetensors is cut short"));
+        std::fs::write(&path, &whole[..len]).unwrap();
+        assert!(load().unwrap_err().contains("my model.safetensors is cut short"));
     }
+    assert!(std::fs::read(&saved).unwrap() == whole);
     assert!(run(target, "load_weights", &["absent"]).unwrap_err().contains("absent"));
 }
 

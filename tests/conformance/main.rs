@@ -8,6 +8,7 @@
 mod adaptors;
 mod addresses;
 mod arguments;
+mod bad_models;
 mod blas;
 mod buffers;
 mod c99;
@@ -20,6 +21,9 @@ mod differential;
 mod examples;
 mod faults;
 mod features;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod file_faults;
+mod files;
 mod foreign;
 mod futures;
 mod graphs;
@@ -31,6 +35,7 @@ mod host_backend;
 mod implicit;
 mod kernels;
 mod mirrors;
+mod models;
 mod ordering;
 mod pool;
 mod prelude;
@@ -40,6 +45,8 @@ mod shapes;
 mod shared;
 mod stored;
 mod streams;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod system_calls;
 mod transfers;
 mod unpooled;
 mod user_traits;
@@ -59,6 +66,11 @@ fn main() -> ExitCode {
         contract::CASES,
         buffers::CASES,
         transfers::CASES,
+        files::CASES,
+        models::CASES,
+        bad_models::CASES,
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        file_faults::CASES,
         streams::CASES,
         kernels::CASES,
         prelude::CASES,

@@ -30,6 +30,10 @@ pub fn run_if_child() {
             "exit-in-endless-host-function" => leave_an_endless_host_function_for_exit(selector),
             #[cfg(target_os = "linux")]
             "copy-workers" => watch_the_copy_workers(selector),
+            #[cfg(all(target_os = "linux", target_env = "gnu"))]
+            "save-until-killed" => crate::file_faults::save_until_killed(selector),
+            #[cfg(all(target_os = "linux", target_env = "gnu"))]
+            "small-tmpfs" => crate::file_faults::save_to_a_small_tmpfs(selector),
             "drop-in-callback" => crate::unpooled::drop_in_a_callback(selector),
             "random-programs" => crate::unpooled::run_random_programs(selector),
             "fault" => crate::hazards::fault_a_kernel(selector),

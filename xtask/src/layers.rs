@@ -93,6 +93,7 @@ const GPU_CAPI: &[&str] = &[
     "advice",
     "copies",
     "batches",
+    "files",
     "modules",
     "launch",
     "foreign",

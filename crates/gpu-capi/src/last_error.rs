@@ -33,7 +33,8 @@ pub extern "C" fn gpurt_last_message() -> *const c_char {
     LAST.try_with(|last| last.borrow().message.as_ptr()).unwrap_or(c"".as_ptr())
 }
 
-/// Returns the driver's own status code for this thread's last error, or zero if the error did not come from a driver.
+/// Returns the driver's own status code for this thread's last error, or the value of `errno` if a file could not be
+/// read or written. Otherwise it returns zero.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurt_last_driver_code() -> c_int {
     LAST.try_with(|last| last.borrow().driver_code).unwrap_or(0)

@@ -40,6 +40,8 @@ mod copies;
 
 mod batches;
 
+mod files;
+
 // Kernels.
 mod launch;
 mod modules;

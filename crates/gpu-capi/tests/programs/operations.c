@@ -1,8 +1,11 @@
-// Tests 3D, batched and peer copies, registered and managed memory, typed arguments and callbacks, on the default
-// device.
+// Tests 3D, batched and peer copies, files, registered and managed memory, typed arguments and callbacks, on the
+// default device.
 #define _DEFAULT_SOURCE
+#include <errno.h>
+#include <fcntl.h>
 #include <gpu_runtime.h>
 #include <semaphore.h>
+#include <unistd.h>
 
 #include "expect.h"
 
@@ -163,6 +166,27 @@ static void callbacks_run_in_stream_order(void) {
     FAILS(gpurt_stream_create_with(DEVICE, 4, &stream), INVALID_VALUE, "flags");
 }
 
+static void a_file_is_written_and_read(void) {
+    FILE* file = tmpfile();
+    const int fd = fileno(file);
+    int* memory = upload(STREAM);
+    OK(gpurt_write_file(STREAM, fd, 3, memory + 1, 4 * INT));
+    HOLDS(pread(fd, back, sizeof back, 3) == 4 * INT && back[0] == 1 && back[3] == 4 && lseek(fd, 0, SEEK_CUR) == 0);
+    OK(gpurt_read_file(STREAM, memory + 10, 2 * INT, fd, 3 + INT));
+    OK(gpurt_memcpy(STREAM, back, memory + 9, 4 * INT, GPURT_INFERRED));
+    HOLDS(back[0] == 9 && back[1] == 2 && back[2] == 3 && back[3] == 12);
+
+    FAILS(gpurt_read_file(STREAM, memory, 5 * INT, fd, 3), OUT_OF_BOUNDS, "only 19 bytes");
+    FAILS(gpurt_write_file(STREAM, fd, 0, memory + 1, sizeof sent), OUT_OF_BOUNDS, "allocation");
+    FAILS(gpurt_read_file(STREAM, back, INT, fd, 0), INVALID_VALUE, "not this library's memory");
+    FAILS(gpurt_read_file(STREAM, memory, INT, -1, 0), INVALID_VALUE, "not an open file");
+    const int full = open("/dev/full", O_WRONLY);
+    FAILS(gpurt_write_file(STREAM, full, 0, memory, INT), IO, "/dev/full");
+    HOLDS(gpurt_last_driver_code() == ENOSPC && close(full) == 0 && fclose(file) == 0);
+    FAILS(gpurt_write_file(STREAM, full, 0, memory, INT), INVALID_VALUE, "not an open file");
+    OK(gpurt_free(memory));
+}
+
 int main(void) {
     for (int i = 0; i < N; i++) sent[i] = i;
     printf("operations: ");
@@ -170,6 +194,7 @@ int main(void) {
     a_batch_is_done_whole_or_not_at_all();
     memory_is_copied_from_a_peer(NULL);
     memory_is_copied_from_a_peer("host");
+    a_file_is_written_and_read();
     host_memory_is_registered();
     managed_memory_takes_advice();
     types_are_checked();

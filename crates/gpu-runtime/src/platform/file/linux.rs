@@ -3,26 +3,49 @@
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 
 use super::os::{flags, path_in_proc};
 
-/// Whether reading the byte at `offset` would wait for a disk. It is `false` on a file system that cannot say.
-///
-/// Asking also brings the byte's page into the page cache. Unlike `mincore`, it works on another user's file.
-pub(crate) fn is_on_disk_only(file: &File, offset: u64) -> bool {
-    let mut byte = 0_u8;
-    let vector = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
-    let Ok(offset) = libc::off_t::try_from(offset) else { return false };
-    // SAFETY: the descriptor is open, and the vector describes one byte that may be written.
-    let read = unsafe { libc::preadv2(file.as_raw_fd(), &vector, 1, offset, libc::RWF_NOWAIT) };
-    let would_wait = read < 0 && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock;
-    if would_wait {
-        // Linux 6.12 and later have started this read already.
-        // SAFETY: the descriptor is open, and advice changes no contents.
-        unsafe { libc::posix_fadvise(file.as_raw_fd(), offset, 1, libc::POSIX_FADV_WILLNEED) };
+/// Asks which bytes of a file are missing from the page cache. Unlike `mincore`, it works on another user's file.
+pub(crate) struct CacheProbe<'a> {
+    file: &'a File,
+    /// How many blocks this thread had read from disks after the last question.
+    blocks_read: libc::c_long,
+}
+
+impl<'a> CacheProbe<'a> {
+    pub(crate) fn new(file: &'a File) -> Self {
+        Self { file, blocks_read: blocks_read_by_this_thread() }
     }
-    would_wait
+
+    /// Whether the byte at `offset` is missing. It is `false` on a file system that cannot say. Asking brings the byte's
+    /// page into the cache.
+    pub(crate) fn is_missing(&mut self, offset: u64) -> bool {
+        let descriptor = self.file.as_raw_fd();
+        let mut byte = 0_u8;
+        let vector = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
+        let Ok(offset) = libc::off_t::try_from(offset) else { return false };
+        // SAFETY: the descriptor is open, and the vector describes one byte that may be written.
+        let read = unsafe { libc::preadv2(descriptor, &vector, 1, offset, libc::RWF_NOWAIT) };
+        let would_wait = read < 0 && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock;
+        if would_wait {
+            // SAFETY: the descriptor is open, and advice changes no contents.
+            unsafe { libc::posix_fadvise(descriptor, offset, 1, libc::POSIX_FADV_WILLNEED) };
+        }
+        // Newer kernels start to read a missing page, and a fast disk may deliver it before the call has returned.
+        let before = std::mem::replace(&mut self.blocks_read, blocks_read_by_this_thread());
+        would_wait || self.blocks_read != before
+    }
+}
+
+fn blocks_read_by_this_thread() -> libc::c_long {
+    // SAFETY: the struct holds only integers, and the call fills it.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage);
+        usage.ru_inblock
+    }
 }
 
 /// Whether the file was opened with `O_DIRECT`, and so accepts only aligned reads and writes.
@@ -42,11 +65,6 @@ pub(crate) fn reopen(file: &File, options: &OpenOptions) -> Option<File> {
         return None;
     }
     options.open(path_in_proc(file)).ok()
-}
-
-/// Reads with `O_DIRECT`, and returns whether all of `bytes` were filled.
-pub(crate) fn read_direct(file: &File, bytes: &mut [u8], offset: u64) -> bool {
-    file.read_exact_at(bytes, offset).is_ok()
 }
 
 #[cfg(feature = "safetensors")]

@@ -51,7 +51,7 @@ impl<'a> Replacement<'a> {
             }
             #[cfg(unix)]
             super::os::check_close(&file)?;
-            let temporary = match temporary {
+            let mut temporary = match temporary {
                 Some(temporary) => temporary,
                 #[cfg(target_os = "linux")]
                 None => names()
@@ -61,7 +61,8 @@ impl<'a> Replacement<'a> {
                 None => unreachable!("only Linux has unnamed files"),
             };
             drop(file);
-            temporary.persist(path).map_err(|failure| failure.error)?;
+            fs::rename(&temporary, path)?;
+            temporary.disable_cleanup(true);
             if sync && cfg!(unix) {
                 sync_folder(folder_of(path))?;
             }

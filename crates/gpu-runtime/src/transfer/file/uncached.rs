@@ -6,13 +6,14 @@
 //! of the cache, and one that is read again and again is soon read at the speed of memory.
 
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use gpu_core::Result;
 
 use super::side::{BLOCK, FileIo, FileRange, runs};
 use crate::platform::file::NamedFile;
-use crate::platform::file::linux::{is_on_disk_only, read_direct, reopen_direct};
+use crate::platform::file::linux::{CacheProbe, reopen_direct};
 use crate::transfer::shape::Direction;
 use crate::transfer::tuning::{FilePace, TUNING};
 
@@ -35,6 +36,7 @@ impl<'a> Reader<'a> {
             return None;
         }
         // A window is probed in its middle, or as near as the first range that touches it comes.
+        let mut probe = CacheProbe::new(plain.file);
         let mut uncached = Vec::new();
         let mut next_window = 0;
         for (_, bytes) in runs(ranges) {
@@ -43,7 +45,7 @@ impl<'a> Reader<'a> {
             let windows = next_window.max(first / WINDOW)..=last / WINDOW;
             next_window = next_window.max(windows.end() + 1);
             let middle = |window: u64| (window * WINDOW + WINDOW / 2).clamp(first, last);
-            uncached.extend(windows.filter(|&window| is_on_disk_only(plain.file, middle(window))));
+            uncached.extend(windows.filter(|&window| probe.is_missing(middle(window))));
         }
         if uncached.len() * TUNING.cache_probe_bytes < TUNING.min_direct_read_bytes {
             return None;
@@ -55,6 +57,29 @@ impl<'a> Reader<'a> {
             direct_works: true.into(),
         })
     }
+
+    /// Returns whether it has filled `bytes`.
+    fn read_direct(&self, bytes: &mut [u8], offset: u64) -> bool {
+        let lead = (offset % BLOCK as u64) as usize;
+        if lead == 0
+            && bytes.as_ptr().addr().is_multiple_of(BLOCK)
+            && bytes.len().is_multiple_of(BLOCK)
+        {
+            return self.direct.read_exact_at(bytes, offset).is_ok();
+        }
+        // The ends of a range are seldom aligned, and some drivers do not align pinned memory to a block.
+        let end = lead + bytes.len();
+        let mut bounce = vec![0_u8; end.next_multiple_of(BLOCK) + BLOCK];
+        let skipped = bounce.as_ptr().align_offset(BLOCK);
+        let blocks = &mut bounce[skipped..][..end.next_multiple_of(BLOCK)];
+        // The last block of the file is short.
+        let is_read =
+            self.direct.read_at(blocks, offset - lead as u64).is_ok_and(|read| read >= end);
+        if is_read {
+            bytes.copy_from_slice(&blocks[lead..end]);
+        }
+        is_read
+    }
 }
 
 impl FileIo for Reader<'_> {
@@ -63,19 +88,12 @@ impl FileIo for Reader<'_> {
     }
 
     fn read(&self, bytes: &mut [u8], offset: u64) -> Result<()> {
-        let head = bytes.as_ptr().align_offset(BLOCK).min(bytes.len());
-        let whole_blocks = (bytes.len() - head) / BLOCK * BLOCK;
-        let blocks_offset = offset + head as u64;
-        let is_direct = whole_blocks >= TUNING.stripe_bytes
-            && blocks_offset.is_multiple_of(BLOCK as u64)
+        let is_direct = bytes.len() >= TUNING.stripe_bytes
             && self.uncached.binary_search(&(offset / WINDOW)).is_ok()
             && self.direct_works.load(Relaxed);
         if is_direct {
-            let (before, rest) = bytes.split_at_mut(head);
-            let (blocks, after) = rest.split_at_mut(whole_blocks);
-            if read_direct(&self.direct, blocks, blocks_offset) {
-                self.plain.read(before, offset)?;
-                return self.plain.read(after, blocks_offset + whole_blocks as u64);
+            if self.read_direct(bytes, offset) {
+                return Ok(());
             }
             // If the file itself is at fault, the plain read fails too, and names the cause.
             self.direct_works.store(false, Relaxed);
