@@ -19,5 +19,6 @@ pub use target::Target;
 #[doc = include_str!("../../docs/kernels.md")]
 #[doc = include_str!("../../docs/kernel-headers.md")]
 #[doc = include_str!("../../docs/memory.md")]
+#[doc = include_str!("../../docs/files.md")]
 #[doc = include_str!("../../docs/interop.md")]
 struct Manual;

@@ -38,32 +38,52 @@ pub enum Step {
     Compat,
     /// The ways in which a project outside this repository gets the C library
     Cmake,
-    // This step comes last because it sets `RUSTC_BOOTSTRAP`. That reruns the build script of `proc-macro2`, so the
-    // next step would rebuild every procedural macro, and every crate that uses one.
     /// The public Rust and C interfaces, against their snapshots
     Api,
 }
 
 pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
-    for step in if steps.is_empty() { Step::value_variants() } else { steps } {
-        match step {
-            Step::Fmt => fmt(sh),
-            Step::Layers => layers::run(sh),
-            Step::Clippy => clippy(sh),
-            Step::Matrix => matrix(sh),
-            Step::Docs => docs(sh),
-            Step::Workflows => workflows(sh),
-            Step::Test => test(sh),
-            Step::Vendors => vendors::run(sh),
-            Step::Binary => binary(sh),
-            Step::C => c_library::run(sh),
-            Step::Examples => examples::run(sh),
-            Step::Compat => compat::run(sh),
-            Step::Cmake => crate::consumer::run(sh),
-            Step::Api => api::run(sh),
-        }?;
+    use Step::*;
+    if !steps.is_empty() {
+        return steps.iter().try_for_each(|&step| run_step(sh, step));
     }
-    Ok(())
+    run(sh, &[Fmt, Layers, Clippy, Matrix, Docs, Workflows, Test, Vendors, Binary])?;
+    // These steps seldom use more than one CPU.
+    side_by_side(sh, |sh| run(sh, &[C, Examples, Compat]), |sh| run(sh, &[Cmake]))?;
+    // This step comes last because it sets `RUSTC_BOOTSTRAP`. That reruns the build script of `proc-macro2`, so the
+    // next step would rebuild every procedural macro, and every crate that uses one.
+    run(sh, &[Api])
+}
+
+fn run_step(sh: &Shell, step: Step) -> Result<()> {
+    match step {
+        Step::Fmt => fmt(sh),
+        Step::Layers => layers::run(sh),
+        Step::Clippy => clippy(sh),
+        Step::Matrix => matrix(sh),
+        Step::Docs => docs(sh),
+        Step::Workflows => workflows(sh),
+        Step::Test => test(sh),
+        Step::Vendors => vendors::run(sh),
+        Step::Binary => binary(sh),
+        Step::C => c_library::run(sh),
+        Step::Examples => examples::run(sh),
+        Step::Compat => compat::run(sh),
+        Step::Cmake => crate::consumer::run(sh),
+        Step::Api => api::run(sh),
+    }
+}
+
+/// Runs both to their end, each on a thread of its own.
+fn side_by_side(
+    sh: &Shell,
+    first: impl FnOnce(&Shell) -> Result<()>,
+    second: impl FnOnce(&Shell) -> Result<()> + Send + 'static,
+) -> Result<()> {
+    let beside = sh.clone();
+    let other = thread::spawn(move || second(&beside));
+    let outcome = first(sh);
+    other.join().map_err(|_| anyhow!("a step's thread panicked"))?.and(outcome)
 }
 
 fn fmt(sh: &Shell) -> Result<()> {
@@ -121,11 +141,10 @@ fn test(sh: &Shell) -> Result<()> {
     conformance_modules(sh)?;
     cmd!(sh, "cargo test --locked --no-run").run()?;
     // The suite runs one case at a time, which leaves a CPU for the rest.
-    let beside = sh.clone();
-    let rest = thread::spawn(move || other_tests(&beside));
-    let tested = cmd!(sh, "cargo test").env("GPU_RUNTIME_TEST_REQUIRE", "host,opencl").run();
-    rest.join().map_err(|_| anyhow!("the thread of the other tests panicked"))??;
-    Ok(tested?)
+    let readme_command = |sh: &Shell| {
+        Ok(cmd!(sh, "cargo test").env("GPU_RUNTIME_TEST_REQUIRE", "host,opencl").run()?)
+    };
+    side_by_side(sh, readme_command, other_tests)
 }
 
 /// Runs what a plain `cargo test` leaves out: the suite's variant targets, and the compile-fail tests.

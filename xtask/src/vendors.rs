@@ -82,6 +82,21 @@ type Check = fn(&Shell, &Tests) -> Result<()>;
 /// PoCL takes minutes to compile these cases, so only the older release runs them.
 const MIXED_TYPES: [&str; 2] = ["functions_of_two_numbers", "functions_of_three_numbers"];
 
+/// These modules test the compiler, the file system or error handling, which SVM does not affect. On the extra
+/// platforms they run with SVM only.
+const SAME_WITHOUT_SVM: [&str; 10] = [
+    "::c99::",
+    "::cache::",
+    "::compiler_inputs::",
+    "::compiling::",
+    "::examples::",
+    "::faults::",
+    "::file_faults::",
+    "::headers::",
+    "::histogram::",
+    "::prelude::",
+];
+
 /// The checks and their names. The longest come first, so that the threads finish at about the same time.
 const CHECKS: [(&str, Check); 9] = [
     ("Oclgrind", oclgrind),
@@ -129,10 +144,10 @@ fn suite_on_platform(
     skipped: &[&str],
 ) -> Result<()> {
     let root = install(sh, folder, &[package])?;
-    for target in ["opencl", "nosvm"] {
+    for (target, repeated) in [("opencl", &[][..]), ("nosvm", &SAME_WITHOUT_SVM)] {
         sh.cmd(&tests.conformance)
             .args(["--format=terse", &format!("{target}::")])
-            .args(skipped.iter().map(|case| format!("--skip={case}")))
+            .args(skipped.iter().chain(repeated).map(|case| format!("--skip={case}")))
             .env("OCL_ICD_VENDORS", root.join("etc/OpenCL/vendors"))
             .env_remove("OCL_ICD_FILENAMES")
             .env("GPU_RUNTIME_TEST_REQUIRE", target)
