@@ -141,7 +141,7 @@ fn platforms(sh: &Shell) -> Result<()> {
         ("aarch64-unknown-linux-gnu", all),
         ("aarch64-apple-darwin", "host,opencl"),
     ] {
-        let features = format!("--features={backends},dlpack,nvtx,roctx");
+        let features = format!("--features={backends},dlpack,nvtx,roctx,safetensors");
         with_own_std(sh, cargo(sh, "platforms", "-Dwarnings"))?
             .args(["check", "--locked", "-p", "gpu-runtime", "--target", target, &features])
             .run()?;

@@ -459,7 +459,8 @@ const char *gpurt_error_string(gpurt_error_t error);
 // failed. The string is valid until another call fails on this thread.
 const char *gpurt_last_message(void);
 
-// Returns the driver's own status code for this thread's last error, or zero if the error did not come from a driver.
+// Returns the driver's own status code for this thread's last error, or the value of `errno` if a file could not be
+// read or written. Otherwise it returns zero.
 int gpurt_last_driver_code(void);
 
 // Returns the driver's name for `gpurt_last_driver_code()`, or "" if there is none. The string is valid until another
@@ -687,6 +688,19 @@ gpurt_error_t gpurt_memcpy_peer(struct gpurt_stream_t *stream,
 gpurt_error_t gpurt_memcpy_batch(struct gpurt_stream_t *stream,
                                  const struct gpurt_batched_copy_t *copies,
                                  size_t count);
+
+// Reads `bytes` bytes at `offset` of the open file `fd` into `dst`, in stream order. `dst` must point into the
+// library's memory or the vendor's. The call returns once the file has been read, and does not change the file's
+// position or flags. For a `FILE*`, call `fflush` and pass `fileno`.
+//
+// A range past the end of the file is GPURT_ERROR_OUT_OF_BOUNDS, and a pipe is GPURT_ERROR_INVALID_VALUE. After
+// GPURT_ERROR_IO, a part of `dst` may have been written, and `gpurt_last_driver_code` is the value of `errno`, if any.
+gpurt_error_t gpurt_read_file(struct gpurt_stream_t *stream, void *dst, size_t bytes, int fd, uint64_t offset);
+
+// Writes the `bytes` bytes at `src` to `offset` of the open file `fd`, in stream order. The call returns once the
+// system has all the bytes. A file that was opened for appending is GPURT_ERROR_INVALID_VALUE. In other respects it is
+// like `gpurt_read_file`.
+gpurt_error_t gpurt_write_file(struct gpurt_stream_t *stream, int fd, uint64_t offset, const void *src, size_t bytes);
 
 // Launches a kernel on the stream, without waiting for it.
 //

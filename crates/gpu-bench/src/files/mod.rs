@@ -134,9 +134,10 @@ impl Suite<'_> {
     fn save(&self, weights: &Weights, output: &Path) -> Result<()> {
         let stream = &self.peers.ours;
         let remove = || {
-            Ok(if output.exists() {
-                std::fs::remove_file(output)?
-            })
+            if output.exists() {
+                std::fs::remove_file(output)?;
+            }
+            Ok(())
         };
         let checked = |(seconds, ())| weights.check_file(output).map(|()| seconds);
 

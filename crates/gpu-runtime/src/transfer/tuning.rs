@@ -9,6 +9,7 @@ const MIB: usize = 1 << 20;
 /// The thresholds of the transfer engine. Each group names the `gpu-bench` suite that set it, on an H100. Run that
 /// suite before and after changing one.
 #[derive(Clone, Debug)]
+#[cfg_attr(not(all(target_os = "linux", feature = "safetensors")), allow(dead_code))]
 pub(super) struct Tuning {
     // The staging memory and the copy workers. Set by `gpu-bench transfer crowding`.
     /// The most threads that work on one copy, the caller's included, unless the user sets another number.
@@ -52,6 +53,9 @@ pub(super) struct Tuning {
     pub(super) min_bytes_per_thread: usize,
     /// How long a thread spins for more work before it sleeps. It is about what waking it again would cost.
     pub(super) max_spin: Duration,
+    /// A pipelined download up to this size is left to the driver if the workers are asleep. It would be over by the time
+    /// that waking them had paid.
+    pub(super) max_lone_download_bytes: usize,
     /// How many other workers each worker wakes as it joins a copy.
     pub(super) wake_fan_out: usize,
 
@@ -166,6 +170,7 @@ pub(super) const TUNING: Tuning = Tuning {
 
     min_bytes_per_thread: 256 * KIB,
     max_spin: Duration::from_micros(200),
+    max_lone_download_bytes: 1536 * KIB,
     wake_fan_out: 3,
 
     min_page_fault_bytes_per_thread: 4 * MIB,
@@ -197,7 +202,7 @@ pub(super) const TUNING: Tuning = Tuning {
     max_kernel_group_size: 256,
     max_kernel_groups_per_unit: 16,
 
-    cached_read: FilePace { max_threads: usize::MAX, max_stripe_bytes: 256 * KIB },
+    cached_read: FilePace { max_threads: usize::MAX, max_stripe_bytes: 512 * KIB },
     direct_read: FilePace { max_threads: usize::MAX, max_stripe_bytes: 2 * MIB },
     plain_write: FilePace { max_threads: 1, max_stripe_bytes: 4 * MIB },
     mapped_write: FilePace { max_threads: usize::MAX, max_stripe_bytes: 2 * MIB },

@@ -7,6 +7,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use crossbeam_utils::atomic::AtomicCell;
+
 use super::tuning::TUNING;
 use crate::platform::process;
 use crate::platform::sync::atomic::{AtomicUsize, Ordering::*};
@@ -29,6 +31,8 @@ struct Shared {
     state: Mutex<State>,
     /// The length of `State::queue`, which a spinning worker can watch without the lock.
     queue_len: AtomicUsize,
+    /// The end of the last copy that used workers, or could have.
+    last_need: AtomicCell<Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -60,7 +64,17 @@ unsafe impl Sync for Job {}
 impl CopyWorkers {
     pub(super) fn new(threads: usize) -> Self {
         let state = Mutex::new(State { unstarted: threads, ..State::default() });
-        Self { shared: Arc::new(Shared { state, queue_len: 0.into() }) }
+        Self { shared: Arc::new(Shared { state, queue_len: 0.into(), last_need: None.into() }) }
+    }
+
+    /// Whether a large copy has ended so recently that its workers would still be spinning.
+    pub(super) fn were_just_needed(&self) -> bool {
+        self.shared.last_need.load().is_some_and(|end| end.elapsed() <= TUNING.max_spin)
+    }
+
+    /// Notes the end of a large copy that went without workers.
+    pub(super) fn note_need(&self) {
+        self.shared.note_need();
     }
 
     /// Prepares to have up to `wanted` workers run `work`, which must not panic. None starts until
@@ -114,6 +128,7 @@ impl WorkerRequest<'_> {
 
 impl Drop for WorkerRequest<'_> {
     fn drop(&mut self) {
+        self.shared.note_need();
         if self.count() == 0 {
             return;
         }
@@ -129,6 +144,10 @@ impl Drop for WorkerRequest<'_> {
 }
 
 impl Shared {
+    fn note_need(&self) {
+        self.last_need.store(Some(Instant::now()));
+    }
+
     /// Spins before it sleeps, because the lock is held for nanoseconds and a sleep costs a thousand times that.
     fn lock(&self) -> MutexGuard<'_, State> {
         let mut guard = None;

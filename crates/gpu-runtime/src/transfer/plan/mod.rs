@@ -81,6 +81,8 @@ pub(super) struct Conditions {
     pub(super) has_kernels: bool,
     /// Whether a 2D or 3D upload would start at once, with no earlier work to wait for.
     pub(super) upload_starts_at_once: bool,
+    /// Whether the copy [is a short download](is_short_download) that does not closely follow another large copy.
+    pub(super) is_lone_download: bool,
 }
 
 /// Chooses the strategy for one copy.
@@ -97,6 +99,7 @@ pub(super) fn plan(
     match (shape.direction(), shape.size.is_one_row()) {
         (None, true) => Strategy::Driver,
         (None, false) => plan_rows_on_device(shape, device, conditions, tuning),
+        (Some(_), true) if conditions.is_lone_download => Strategy::DriverAndWait,
         (Some(direction), true) => plan_contiguous(shape.size.width, direction, device, tuning),
         (Some(direction), false) => plan_rows(shape, direction, device, conditions, tuning),
     }
@@ -173,6 +176,15 @@ fn plan_rows_on_device(
         && shape.dst.is_device_accessible()
         && shape.src.is_device_accessible();
     if kernel_is_faster && kernel_can_run { Strategy::Kernel { word } } else { Strategy::Driver }
+}
+
+/// Whether the copy is a contiguous download that gains from the copy workers only if they are awake.
+#[inline]
+pub(super) fn is_short_download(shape: &Shape, tuning: &Tuning) -> bool {
+    let sizes = tuning.max_single_piece_bytes + 1..=tuning.max_lone_download_bytes;
+    sizes.contains(&shape.size.width)
+        && shape.size.is_one_row()
+        && shape.direction() == Some(Direction::Download)
 }
 
 /// How `bytes` pass through the slots.

@@ -17,6 +17,7 @@ const ALL_AVAILABLE: Conditions = Conditions {
     has_scratch: true,
     has_kernels: true,
     upload_starts_at_once: true,
+    is_lone_download: false,
 };
 
 /// Numbers of every magnitude below `2^bits`, half of them round.
@@ -60,7 +61,13 @@ fn devices() -> impl Generator<Value = DeviceTraits> {
 
 fn conditions() -> impl Generator<Value = Conditions> {
     any::<[bool; 4]>().prop_map(|[has_slot, has_scratch, has_kernels, upload_starts_at_once]| {
-        Conditions { has_slot, has_scratch, has_kernels, upload_starts_at_once }
+        Conditions {
+            has_slot,
+            has_scratch,
+            has_kernels,
+            upload_starts_at_once,
+            is_lone_download: false,
+        }
     })
 }
 
@@ -201,6 +208,17 @@ fn typical_copies_get_the_strategies_that_the_benchmarks_chose() {
     assert_eq!(choose(upload(8, 100, 256)), Strategy::RowsThroughSlot { non_temporal: false });
     assert_eq!(choose(upload(1024, 1000, 2048)), Strategy::DriverAndWait);
     assert_eq!(choose(upload(8, 1 << 20, 256)), Strategy::RowsThroughScratch(pipelined(12)));
+
+    let download = |bytes| {
+        let Shape { dst, src, size } = upload(bytes, 1, bytes);
+        Shape { dst: src, src: dst, size }
+    };
+    let lone = Conditions { is_lone_download: true, ..ALL_AVAILABLE };
+    assert_eq!(plan(&download(1 << 20), &GPU, lone, &TUNING), Strategy::DriverAndWait);
+    assert!(matches!(choose(download(1 << 20)), Strategy::Staged(Staging { threads: 4, .. })));
+    let shapes =
+        [download(512 << 10), download(1 << 20), download(2 << 20), upload(1 << 20, 1, 1 << 20)];
+    assert_eq!(shapes.map(|shape| is_short_download(&shape, &TUNING)), [false, true, false, false]);
 
     let on_device =
         |shape: Shape| Shape { src: Side { kind: shape.dst.kind, ..shape.src }, ..shape };
