@@ -47,7 +47,9 @@ fn a_bad_file_is_named_with_its_cause(_: &Target) {
     assert_invalid(&with_b("U8", "18446744073709551611", "4,18446744073709551615"), "overflow");
     assert_invalid(&with_b("F32", "4", "4,8"), "invalid shape");
     assert_invalid(&with_b("U8", "-4", "4,8"), "-4");
-    assert_invalid(&with_b("F9", "4", "4,8"), "unknown dtype `F9`");
+    assert_invalid(&with_b("F9", "4", "4,8"), "`b`: unknown dtype `F9`");
+    let empty = r#""e":{"dtype":"U8","shape":[0],"data_offsets":[0,0]}"#;
+    assert_invalid(&file_of(&format!("{{{empty},{empty}}}"), &[]), "`e` is listed twice");
     assert_invalid(&file_of("{\"a\":", &[]), "bad header");
     assert_invalid(&file_of(r#"{"__metadata__":{"step":7}}"#, &[]), "expected a string");
     assert_invalid(&[0; 4096], "bad header");

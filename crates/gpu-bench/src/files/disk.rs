@@ -8,19 +8,30 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
 use anyhow::{Result, ensure};
-use memmap2::MmapMut;
+use memmap2::{MmapMut, MmapOptions};
 
 use super::contest::{Contender, timed};
 
+const PAGE: usize = 4 << 10;
 const MIB: usize = 1 << 20;
 
-/// Removes the file from the page cache, from byte `start` on.
+/// Removes the file from the page cache, from byte `start` on, and checks that it has gone.
 pub fn evict(path: &Path, start: usize) -> Result<()> {
     let file = File::open(path)?;
     // SAFETY: the descriptor is open, and advice changes no contents.
+    unsafe { libc::posix_fadvise(file.as_raw_fd(), start as _, 0, libc::POSIX_FADV_DONTNEED) };
+
+    let mapping = MmapOptions::new().offset((start / MIB * MIB) as u64).map_raw_read_only(&file)?;
+    let mut pages = vec![0_u8; mapping.len().div_ceil(PAGE)];
+    // SAFETY: the mapping starts at a page, and the vector has a byte for each of its pages.
     let status =
-        unsafe { libc::posix_fadvise(file.as_raw_fd(), start as _, 0, libc::POSIX_FADV_DONTNEED) };
-    ensure!(status == 0, "cannot evict {}", path.display());
+        unsafe { libc::mincore(mapping.as_mut_ptr().cast(), mapping.len(), pages.as_mut_ptr()) };
+    let cached = pages.iter().filter(|&&page| page & 1 != 0).count();
+    ensure!(
+        status == 0 && cached < pages.len() / 50,
+        "cannot evict {}: {cached} pages are left",
+        path.display()
+    );
     Ok(())
 }
 

@@ -47,6 +47,7 @@ impl TransferEngine {
             settings.staging_limit.unwrap_or(TUNING.default_staging_bytes) / TUNING.slot_bytes;
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = settings.threads.unwrap_or(TUNING.default_threads).clamp(1, cpus);
+        let file_threads = settings.threads.unwrap_or(TUNING.default_file_threads).clamp(1, cpus);
         // Unified memory has no link to keep busy, and one thread cannot beat the driver's own staging.
         let staging_pays = !driver.properties.unified_memory && threads > 1;
         let device = DeviceTraits {
@@ -54,11 +55,12 @@ impl TransferEngine {
             has_pitched_copies: driver.properties.has_pitched_copies,
             has_copier: driver.has_copier(),
             threads,
+            file_threads,
         };
         Self {
             device,
             slots: Slots::new(driver.clone(), slots),
-            workers: CopyWorkers::new(threads - 1),
+            workers: CopyWorkers::new(threads.max(file_threads) - 1),
             kernels: BuiltInKernels::new(driver.clone(), cache),
             driver,
         }

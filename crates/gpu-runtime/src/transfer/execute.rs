@@ -6,7 +6,7 @@ use super::device_side::{DeviceSide, Part};
 use super::engine::Transfers;
 use super::host_side::Rows;
 use super::memcpy::copy_rows;
-use super::plan::{Conditions, Staging, Strategy, is_short_download, plan};
+use super::plan::{Conditions, Staging, Strategy, plan};
 use super::request::{CopyRequest, HostDeviceCopy, Operand, Storage};
 use super::shape::Direction;
 use super::staged::{StagedCopy, through_one_slot};
@@ -49,8 +49,6 @@ impl Transfers<'_> {
             has_scratch: true,
             has_kernels: true,
             upload_starts_at_once: self.is_row_upload_that_starts_at_once(request),
-            is_lone_download: is_short_download(&request.shape(), &TUNING)
-                && !self.engine.workers.were_just_needed(),
         };
         // Each pass either returns or clears one flag, and the plan never asks again for a resource that is missing.
         loop {
@@ -59,14 +57,7 @@ impl Transfers<'_> {
                 match plan(&request.shape(), &self.engine.device, conditions, &TUNING) {
                     Strategy::HostCopy => return self.copy_on_host(request),
                     Strategy::Driver => return self.copy_with_driver(request),
-                    Strategy::DriverAndWait => {
-                        let outcome = self.copy_with_driver_and_wait(request);
-                        if conditions.is_lone_download {
-                            // If another follows at once, it is the start of a series, and wakes the workers.
-                            self.engine.workers.note_need();
-                        }
-                        return outcome;
-                    }
+                    Strategy::DriverAndWait => return self.copy_with_driver_and_wait(request),
                     Strategy::Staged(staging) => {
                         let copy = request.as_host_device();
                         let parts = [Part::whole(copy.device)];

@@ -47,9 +47,11 @@ impl<'a> Pipeline<'a> {
         copy_stripes: &'a (dyn Fn() + Sync),
         staging: Staging,
     ) -> Self {
+        let workers = &device.transfers.engine.workers;
+        let is_lone = device.bytes <= TUNING.max_lone_copy_bytes && !workers.were_just_needed();
+        let wanted = if is_lone { 0 } else { staging.threads - 1 };
         // SAFETY: the request is dropped with the pipeline.
-        let workers =
-            unsafe { device.transfers.engine.workers.request(staging.threads - 1, copy_stripes) };
+        let workers = unsafe { workers.request(wanted, copy_stripes) };
         let leases = VecDeque::with_capacity(TUNING.max_slots_per_copy);
         Self { device, ring, staging, workers, leases, leased: 0 }
     }

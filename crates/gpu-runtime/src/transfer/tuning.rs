@@ -14,6 +14,8 @@ pub(super) struct Tuning {
     // The staging memory and the copy workers. Set by `gpu-bench transfer crowding`.
     /// The most threads that work on one copy, the caller's included, unless the user sets another number.
     pub(super) default_threads: usize,
+    /// The same for a file. A thread reads the page cache more slowly than it copies memory.
+    pub(super) default_file_threads: usize,
     /// The most pinned memory in staging slots, unless the user sets another limit.
     pub(super) default_staging_bytes: usize,
     /// The size of a staging slot, and so of the largest piece. The link idles for about 2 µs between pieces.
@@ -53,9 +55,9 @@ pub(super) struct Tuning {
     pub(super) min_bytes_per_thread: usize,
     /// How long a thread spins for more work before it sleeps. It is about what waking it again would cost.
     pub(super) max_spin: Duration,
-    /// A pipelined download up to this size is left to the driver if the workers are asleep. It would be over by the time
-    /// that waking them had paid.
-    pub(super) max_lone_download_bytes: usize,
+    /// A copy up to this size does not wake the workers, unless it closely follows another. It would be over before
+    /// their help had paid for waking them.
+    pub(super) max_lone_copy_bytes: usize,
     /// How many other workers each worker wakes as it joins a copy.
     pub(super) wake_fan_out: usize,
 
@@ -99,7 +101,7 @@ pub(super) struct Tuning {
     pub(super) direct_read: FilePace,
     /// Writes with `pwrite`. A file system locks the file for each, so more threads only contend.
     pub(super) plain_write: FilePace,
-    /// Writes into a mapping, where the threads allocate pages side by side.
+    /// Writes into a mapping, where the threads fill pages side by side.
     pub(super) mapped_write: FilePace,
     /// With fewer threads than this, a mapping is slower than `pwrite`.
     pub(super) min_mapped_write_threads: usize,
@@ -153,6 +155,7 @@ pub(super) struct WideRows {
 
 pub(super) const TUNING: Tuning = Tuning {
     default_threads: 12,
+    default_file_threads: 16,
     default_staging_bytes: 96 * MIB,
     slot_bytes: 4 * MIB,
     max_slots_per_copy: 12,
@@ -170,7 +173,7 @@ pub(super) const TUNING: Tuning = Tuning {
 
     min_bytes_per_thread: 256 * KIB,
     max_spin: Duration::from_micros(200),
-    max_lone_download_bytes: 1536 * KIB,
+    max_lone_copy_bytes: 1280 * KIB,
     wake_fan_out: 3,
 
     min_page_fault_bytes_per_thread: 4 * MIB,
@@ -205,7 +208,7 @@ pub(super) const TUNING: Tuning = Tuning {
     cached_read: FilePace { max_threads: usize::MAX, max_stripe_bytes: 512 * KIB },
     direct_read: FilePace { max_threads: usize::MAX, max_stripe_bytes: 2 * MIB },
     plain_write: FilePace { max_threads: 1, max_stripe_bytes: 4 * MIB },
-    mapped_write: FilePace { max_threads: usize::MAX, max_stripe_bytes: 2 * MIB },
+    mapped_write: FilePace { max_threads: 12, max_stripe_bytes: MIB },
     min_mapped_write_threads: 2,
     min_file_stripes_per_thread: 4,
     cache_probe_bytes: 8 * MIB,

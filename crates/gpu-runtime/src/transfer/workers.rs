@@ -31,7 +31,7 @@ struct Shared {
     state: Mutex<State>,
     /// The length of `State::queue`, which a spinning worker can watch without the lock.
     queue_len: AtomicUsize,
-    /// The end of the last copy that used workers, or could have.
+    /// When the last request ended, even one for no workers.
     last_need: AtomicCell<Option<Instant>>,
 }
 
@@ -67,14 +67,9 @@ impl CopyWorkers {
         Self { shared: Arc::new(Shared { state, queue_len: 0.into(), last_need: None.into() }) }
     }
 
-    /// Whether a large copy has ended so recently that its workers would still be spinning.
+    /// Whether a request has ended so recently that its workers, if it had any, are still spinning.
     pub(super) fn were_just_needed(&self) -> bool {
         self.shared.last_need.load().is_some_and(|end| end.elapsed() <= TUNING.max_spin)
-    }
-
-    /// Notes the end of a large copy that went without workers.
-    pub(super) fn note_need(&self) {
-        self.shared.note_need();
     }
 
     /// Prepares to have up to `wanted` workers run `work`, which must not panic. None starts until
@@ -128,7 +123,7 @@ impl WorkerRequest<'_> {
 
 impl Drop for WorkerRequest<'_> {
     fn drop(&mut self) {
-        self.shared.note_need();
+        self.shared.last_need.store(Some(Instant::now()));
         if self.count() == 0 {
             return;
         }
@@ -144,10 +139,6 @@ impl Drop for WorkerRequest<'_> {
 }
 
 impl Shared {
-    fn note_need(&self) {
-        self.last_need.store(Some(Instant::now()));
-    }
-
     /// Spins before it sleeps, because the lock is held for nanoseconds and a sleep costs a thousand times that.
     fn lock(&self) -> MutexGuard<'_, State> {
         let mut guard = None;

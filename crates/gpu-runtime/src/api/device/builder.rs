@@ -133,7 +133,8 @@ impl DeviceBuilder {
 
     /// Limits the number of threads that work on one large copy, including the calling thread.
     ///
-    /// The default is 12. The number is clamped between one and the number of CPUs that the process may use.
+    /// The default is 12, and 16 for a read of a file. The number is clamped between one and the number of CPUs that
+    /// the process may use.
     pub fn transfer_threads(mut self, threads: usize) -> Self {
         self.settings.transfers.threads = Some(threads);
         self

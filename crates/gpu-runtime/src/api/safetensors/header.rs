@@ -1,12 +1,13 @@
 //! The header of one file: 8 bytes that give its length, and then JSON that describes each tensor.
 
 use std::collections::HashMap;
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::fs::{self, File};
 use std::path::Path;
 
 use gpu_core::{Error, ErrorKind, Result};
-use safetensors::tensor::Metadata;
+use safetensors::tensor::{Metadata, TensorInfo as Entry};
+use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 
 use super::dtype::Dtype;
 use crate::platform::file::{NamedFile, io_error};
@@ -14,6 +15,7 @@ use crate::platform::file::{NamedFile, io_error};
 /// The format's limit on the JSON.
 const MAX_JSON_BYTES: u64 = 100_000_000;
 const LENGTH_BYTES: usize = size_of::<u64>();
+pub(super) const METADATA_KEY: &str = "__metadata__";
 
 /// What a file's header says about one tensor.
 #[derive(Clone, Debug)]
@@ -27,7 +29,7 @@ pub struct TensorInfo {
     pub(super) bytes: usize,
 }
 
-pub(super) struct Header {
+pub(crate) struct Header {
     pub(super) tensors: Vec<(String, TensorInfo)>,
     pub(super) metadata: HashMap<String, String>,
 }
@@ -88,9 +90,10 @@ pub(super) fn read(file: NamedFile<'_>, length: u64, shard: usize) -> Result<Hea
 
     let mut json = vec![0; json_bytes as usize];
     file.read(&mut json, LENGTH_BYTES as u64)?;
-    let parsed =
+    let mut header =
         parse(&json).map_err(|cause| invalid(file, format_args!("has a bad header: {cause}")))?;
-    let end = data_start.saturating_add(parsed.data_len() as u64);
+    let end =
+        data_start.saturating_add(header.tensors.iter().map(|(_, info)| info.bytes as u64).sum());
     if end > length {
         return Err(cut_short(end));
     }
@@ -101,31 +104,69 @@ pub(super) fn read(file: NamedFile<'_>, length: u64, shard: usize) -> Result<Hea
         ));
     }
 
-    let describe = |(name, info): (String, &safetensors::tensor::TensorInfo)| {
-        let dtype = Dtype::from_format(info.dtype).ok_or_else(|| {
-            invalid(
-                file,
-                format_args!("has a tensor `{name}` of the unknown dtype `{}`", info.dtype),
-            )
-        })?;
-        let (start, end) = info.data_offsets;
-        let offset = data_start + start as u64;
-        Ok((
-            name,
-            TensorInfo { dtype, shape: info.shape.clone(), shard, offset, bytes: end - start },
-        ))
-    };
-    Ok(Header {
-        tensors: parsed.tensors().into_iter().map(describe).collect::<Result<_>>()?,
-        metadata: parsed.metadata().clone().unwrap_or_default(),
-    })
+    for (_, info) in &mut header.tensors {
+        info.shard = shard;
+        info.offset += data_start;
+    }
+    Ok(header)
 }
 
-/// Parses the JSON, and checks that the tensors follow each other with no gap or overlap, and fit their shapes.
-pub(crate) fn parse(json: &[u8]) -> Result<Metadata, String> {
+/// Parses the JSON, and checks that the tensors follow each other with no gap or overlap, and fit their shapes. The
+/// offsets count from the first tensor.
+pub(crate) fn parse(json: &[u8]) -> Result<Header, String> {
     // The dtype is the header's only enum.
-    serde_json::from_slice(json)
-        .map_err(|error| error.to_string().replace("unknown variant", "unknown dtype"))
+    let Entries { mut tensors, metadata } = serde_json::from_slice(json)
+        .map_err(|error| error.to_string().replace("unknown variant", "unknown dtype"))?;
+    tensors.sort_by(|a, b| a.0.cmp(&b.0));
+    if let Some([(name, _), _]) = tensors.array_windows().find(|[a, b]| a.0 == b.0) {
+        return Err(format!("tensor `{name}` is listed twice"));
+    }
+    let describe = |(name, entry): &(String, Entry)| {
+        let dtype = Dtype::from_format(entry.dtype)
+            .ok_or_else(|| format!("tensor `{name}`: unknown dtype `{}`", entry.dtype))?;
+        let (start, end) = entry.data_offsets;
+        let shape = entry.shape.clone();
+        let bytes = end.saturating_sub(start);
+        Ok((name.clone(), TensorInfo { dtype, shape, shard: 0, offset: start as u64, bytes }))
+    };
+    let described = tensors.iter().map(describe).collect::<Result<_, String>>()?;
+    tensors.sort_by_key(|(_, entry)| entry.data_offsets);
+    Metadata::new(None, tensors).map_err(|error| error.to_string())?;
+    Ok(Header { tensors: described, metadata: metadata.unwrap_or_default() })
+}
+
+/// The JSON's entries. The `safetensors` crate's own parser takes twice as long, and its errors name no tensor.
+#[derive(Default)]
+struct Entries {
+    tensors: Vec<(String, Entry)>,
+    metadata: Option<HashMap<String, String>>,
+}
+
+impl<'de> Deserialize<'de> for Entries {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Entries {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object with an entry for each tensor")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(name) = map.next_key::<String>()? {
+            let in_entry = |error| de::Error::custom(format_args!("`{name}`: {error}"));
+            if name == METADATA_KEY {
+                self.metadata = map.next_value().map_err(in_entry)?;
+            } else {
+                let entry = map.next_value().map_err(in_entry)?;
+                self.tensors.push((name, entry));
+            }
+        }
+        Ok(self)
+    }
 }
 
 /// Returns the bytes that come before the first tensor. Spaces pad them to a multiple of 8.

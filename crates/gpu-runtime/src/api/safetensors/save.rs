@@ -135,7 +135,7 @@ impl<'a> Saver<'a> {
     }
 
     fn header(&self) -> Result<Vec<u8>, String> {
-        let mut names = HashSet::from(["__metadata__"]);
+        let mut names = HashSet::from([header::METADATA_KEY]);
         let mut tensors = Vec::with_capacity(self.tensors.len());
         let mut end = 0;
         for (name, TensorView { dtype, shape, bytes }) in &self.tensors {

@@ -76,6 +76,15 @@ pub(crate) fn is_on_tmpfs(file: &File) -> bool {
     }
 }
 
+/// Allocates the space for the first `bytes` of a file, and returns whether it could.
+#[cfg(feature = "safetensors")]
+pub(crate) fn allocate(file: &File, bytes: usize) -> bool {
+    // SAFETY: the descriptor is open, and allocating changes no contents.
+    bytes
+        .try_into()
+        .is_ok_and(|bytes| unsafe { libc::fallocate(file.as_raw_fd(), 0, 0, bytes) } == 0)
+}
+
 /// Creates a file in `folder` that has no name, so that it vanishes if the process dies.
 #[cfg(feature = "safetensors")]
 pub(super) fn create_unnamed(folder: &std::path::Path) -> Option<File> {

@@ -1,12 +1,12 @@
-//! Writing a file on tmpfs through a mapping. `pwrite` locks the file, so only a mapping lets several threads allocate
-//! and fill its pages at once.
+//! Writing a file on tmpfs through a mapping. `pwrite` locks the file, so only a mapping lets several threads fill its
+//! pages at once.
 
 use gpu_core::Result;
 use memmap2::{Advice, MmapRaw, UncheckedAdvice};
 
 use super::side::FileIo;
 use crate::platform::file::NamedFile;
-use crate::platform::file::linux::is_on_tmpfs;
+use crate::platform::file::linux::{allocate, is_on_tmpfs};
 use crate::transfer::plan::DeviceTraits;
 use crate::transfer::shape::Direction;
 use crate::transfer::tuning::{FilePace, TUNING};
@@ -24,10 +24,12 @@ impl<'a> Writer<'a> {
     pub(super) unsafe fn new(plain: NamedFile<'a>, device: &DeviceTraits) -> Option<Self> {
         // Another file system may need more space for a page that it has allocated already, as after a snapshot. It
         // could then report a full disk only with a signal.
-        if device.threads < TUNING.min_mapped_write_threads || !is_on_tmpfs(plain.file) {
+        if device.file_threads < TUNING.min_mapped_write_threads || !is_on_tmpfs(plain.file) {
             return None;
         }
-        Some(Self { plain, mapping: MmapRaw::map_raw(plain.file).ok()? })
+        let mapping = MmapRaw::map_raw(plain.file).ok()?;
+        // If there is no room, the plain writes fail too, and name the cause.
+        allocate(plain.file, mapping.len()).then_some(Self { plain, mapping })
     }
 }
 
@@ -42,12 +44,12 @@ impl FileIo for Writer<'_> {
 
     fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {
         let start = offset as usize;
-        // Allocating the pages first turns a full disk into an error, where a store would raise SIGBUS. The plain write
-        // then names the cause. It also serves a kernel older than 5.14, which does not know this advice.
-        let is_allocated = bytes.len() >= TUNING.stripe_bytes
+        // Mapping the pages with one call is faster than a fault for each, and fails where a store would raise SIGBUS.
+        // A kernel older than 5.14 does not know this advice.
+        let is_mapped = bytes.len() >= TUNING.stripe_bytes
             && start + bytes.len() <= self.mapping.len()
             && self.mapping.advise_range(Advice::PopulateWrite, start, bytes.len()).is_ok();
-        if !is_allocated {
+        if !is_mapped {
             return self.plain.write(bytes, offset);
         }
         // SAFETY: the range lies within the mapping, its pages are allocated, and no other thread writes it. Unmapping

@@ -70,6 +70,8 @@ pub(super) struct DeviceTraits {
     pub(super) has_copier: bool,
     /// The most threads for one copy.
     pub(super) threads: usize,
+    /// The most threads for one copy from or to a file.
+    pub(super) file_threads: usize,
 }
 
 /// What is true at the moment of the call. When a strategy cannot get a resource, the engine clears that flag and
@@ -81,8 +83,6 @@ pub(super) struct Conditions {
     pub(super) has_kernels: bool,
     /// Whether a 2D or 3D upload would start at once, with no earlier work to wait for.
     pub(super) upload_starts_at_once: bool,
-    /// Whether the copy [is a short download](is_short_download) that does not closely follow another large copy.
-    pub(super) is_lone_download: bool,
 }
 
 /// Chooses the strategy for one copy.
@@ -99,7 +99,6 @@ pub(super) fn plan(
     match (shape.direction(), shape.size.is_one_row()) {
         (None, true) => Strategy::Driver,
         (None, false) => plan_rows_on_device(shape, device, conditions, tuning),
-        (Some(_), true) if conditions.is_lone_download => Strategy::DriverAndWait,
         (Some(direction), true) => plan_contiguous(shape.size.width, direction, device, tuning),
         (Some(direction), false) => plan_rows(shape, direction, device, conditions, tuning),
     }
@@ -178,15 +177,6 @@ fn plan_rows_on_device(
     if kernel_is_faster && kernel_can_run { Strategy::Kernel { word } } else { Strategy::Driver }
 }
 
-/// Whether the copy is a contiguous download that gains from the copy workers only if they are awake.
-#[inline]
-pub(super) fn is_short_download(shape: &Shape, tuning: &Tuning) -> bool {
-    let sizes = tuning.max_single_piece_bytes + 1..=tuning.max_lone_download_bytes;
-    sizes.contains(&shape.size.width)
-        && shape.size.is_one_row()
-        && shape.direction() == Some(Direction::Download)
-}
-
 /// How `bytes` pass through the slots.
 #[inline]
 pub(super) fn staging(
@@ -218,11 +208,11 @@ pub(super) fn file_staging(
     device: &DeviceTraits,
     tuning: &Tuning,
 ) -> Staging {
-    let staging = staging(bytes, direction, device, tuning);
-    let threads = staging.threads.min(pace.max_threads);
-    let share = (bytes / threads / tuning.min_file_stripes_per_thread).next_power_of_two();
+    let threads = device.file_threads.min(pace.max_threads);
+    let staging = staging(bytes, direction, &DeviceTraits { threads, ..*device }, tuning);
+    let share = (bytes / staging.threads / tuning.min_file_stripes_per_thread).next_power_of_two();
     let stripe_bytes = share.min(pace.max_stripe_bytes).max(tuning.stripe_bytes);
-    Staging { threads, stripe_bytes, ..staging }
+    Staging { stripe_bytes, ..staging }
 }
 
 /// Whether one copy of a batch gains from being packed with others. `kind` is the memory that is not pageable.

@@ -11,13 +11,13 @@ const GPU: DeviceTraits = DeviceTraits {
     has_pitched_copies: true,
     has_copier: false,
     threads: 12,
+    file_threads: 16,
 };
 const ALL_AVAILABLE: Conditions = Conditions {
     has_slot: true,
     has_scratch: true,
     has_kernels: true,
     upload_starts_at_once: true,
-    is_lone_download: false,
 };
 
 /// Numbers of every magnitude below `2^bits`, half of them round.
@@ -55,19 +55,14 @@ fn devices() -> impl Generator<Value = DeviceTraits> {
             has_pitched_copies,
             has_copier,
             threads,
+            file_threads: threads + 1,
         },
     )
 }
 
 fn conditions() -> impl Generator<Value = Conditions> {
     any::<[bool; 4]>().prop_map(|[has_slot, has_scratch, has_kernels, upload_starts_at_once]| {
-        Conditions {
-            has_slot,
-            has_scratch,
-            has_kernels,
-            upload_starts_at_once,
-            is_lone_download: false,
-        }
+        Conditions { has_slot, has_scratch, has_kernels, upload_starts_at_once }
     })
 }
 
@@ -179,7 +174,7 @@ proptest! {
     fn a_files_stripes_tile_the_slots_and_the_pieces(total in count(30), device in devices()) {
         for pace in [TUNING.cached_read, TUNING.direct_read, TUNING.plain_write, TUNING.mapped_write] {
             let Staging { threads, stripe_bytes, .. } = file_staging(total, Direction::Download, pace, &device, &TUNING);
-            prop_assert!((1..=device.threads.min(pace.max_threads)).contains(&threads));
+            prop_assert!((1..=device.file_threads.min(pace.max_threads)).contains(&threads));
             prop_assert!(stripe_bytes >= TUNING.stripe_bytes && TUNING.slot_bytes.is_multiple_of(stripe_bytes));
             let end = end_of_piece(0, total, stripe_bytes, &TUNING);
             prop_assert!(end == total || (end > 0 && end.is_multiple_of(stripe_bytes)));
@@ -208,17 +203,6 @@ fn typical_copies_get_the_strategies_that_the_benchmarks_chose() {
     assert_eq!(choose(upload(8, 100, 256)), Strategy::RowsThroughSlot { non_temporal: false });
     assert_eq!(choose(upload(1024, 1000, 2048)), Strategy::DriverAndWait);
     assert_eq!(choose(upload(8, 1 << 20, 256)), Strategy::RowsThroughScratch(pipelined(12)));
-
-    let download = |bytes| {
-        let Shape { dst, src, size } = upload(bytes, 1, bytes);
-        Shape { dst: src, src: dst, size }
-    };
-    let lone = Conditions { is_lone_download: true, ..ALL_AVAILABLE };
-    assert_eq!(plan(&download(1 << 20), &GPU, lone, &TUNING), Strategy::DriverAndWait);
-    assert!(matches!(choose(download(1 << 20)), Strategy::Staged(Staging { threads: 4, .. })));
-    let shapes =
-        [download(512 << 10), download(1 << 20), download(2 << 20), upload(1 << 20, 1, 1 << 20)];
-    assert_eq!(shapes.map(|shape| is_short_download(&shape, &TUNING)), [false, true, false, false]);
 
     let on_device =
         |shape: Shape| Shape { src: Side { kind: shape.dst.kind, ..shape.src }, ..shape };
