@@ -206,7 +206,7 @@ pub(super) const TUNING: Tuning = Tuning {
     max_kernel_groups_per_unit: 16,
 
     cached_read: FilePace { max_threads: usize::MAX, max_stripe_bytes: 512 * KIB },
-    direct_read: FilePace { max_threads: usize::MAX, max_stripe_bytes: 2 * MIB },
+    direct_read: FilePace { max_threads: usize::MAX, max_stripe_bytes: MIB },
     plain_write: FilePace { max_threads: 1, max_stripe_bytes: 4 * MIB },
     mapped_write: FilePace { max_threads: 12, max_stripe_bytes: MIB },
     min_mapped_write_threads: 2,
