@@ -66,8 +66,6 @@ pub fn run(peers: &Peers, options: &Options, rounds: usize) -> Result<()> {
     let weights = Weights::create(&peers.ours, disk.path().join("model.safetensors"), rows)?;
     suite.load_cached(&weights, options.histogram.as_deref())?;
     suite.save(&weights, &output)?;
-    // Loaders that map the file leave it mapped, so that it cannot be evicted. A save makes a new file.
-    weights.saver()?.save(&peers.ours, &weights.path)?;
     suite.load_uncached(&weights, "A model that is not cached", 0)?;
     suite.load_uncached(&weights, "A model whose first half is cached", weights.bytes.len() / 2)?;
     drop(suite);
@@ -121,22 +119,24 @@ impl Suite<'_> {
 
     /// Before each sample, only the first `cached` bytes of the file are in the page cache.
     fn load_uncached(&self, weights: &Weights, title: &str, cached: usize) -> Result<()> {
-        let prepare = || {
+        let evict = || {
             disk::read(&weights.path, cached, 16, 1 << 20, usize::MAX)?;
             disk::evict(&weights.path, cached)
+        };
+        // A loader may leave the file mapped, so that it cannot be evicted. A save makes a new file.
+        let prepare = || {
+            evict().or_else(|_| {
+                weights.saver()?.save(&self.peers.ours, &weights.path)?;
+                evict()
+            })
         };
         let mut contenders = vec![Contender::new(OURS, "", || weights.time_load(&self.peers.ours))];
         contenders.extend(disk::readers(&weights.path, weights.bytes.len(), cached));
         contenders.extend(self.python_loaders(weights, |name| {
-            !["_file", "12 threads", "MMAP"].iter().any(|it| name.contains(it))
+            !["_file", "12 threads"].iter().any(|it| name.contains(it))
         }));
-        self.slow_contest(
-            title,
-            "The same model, with no loader that maps the file.",
-            weights,
-            &prepare,
-        )
-        .run(contenders)
+        self.slow_contest(title, "The same model, on the machine's own disk.", weights, &prepare)
+            .run(contenders)
     }
 
     fn save(&self, weights: &Weights, output: &Path) -> Result<()> {
