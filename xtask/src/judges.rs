@@ -47,10 +47,7 @@ pub fn run(sh: &Shell, judges: &[Judge]) -> Result<()> {
             Judge::Shuttle => Ok(cargo(sh, "shuttle", "--cfg shuttle")
                 .args(["test", "-p", "gpu-runtime", "--test", "interleavings"])
                 .run()?),
-            // The suite leaks on purpose, where it forgets a guard or loses a device.
-            Judge::Address => Ok(suite(cargo(sh, "address", "-Zsanitizer=address"))
-                .env("ASAN_OPTIONS", "detect_leaks=0")
-                .run()?),
+            Judge::Address => address(sh),
             Judge::Thread => thread(sh),
             Judge::Fuzz => fuzz(sh),
             Judge::Platforms => platforms(sh),
@@ -88,6 +85,14 @@ fn soak(sh: &Shell) -> Result<()> {
     let soak = || cmd!(sh, "cargo run --release --bin soak -- --device host");
     soak().args(["--operations", "10000000"]).run()?;
     Ok(soak().args(["--operations", "500000", "--strict"]).run()?)
+}
+
+fn address(sh: &Shell) -> Result<()> {
+    // The portable fibers are abandoned, not unwound, which leaves their redzones poisoned on stacks that are reused.
+    let suite = suite(cargo(sh, "address", "-Zsanitizer=address"))
+        .arg("--skip=the_other_ways_to_run_a_group");
+    // The suite leaks on purpose, where it forgets a guard or loses a device.
+    Ok(suite.env("ASAN_OPTIONS", "detect_leaks=0").run()?)
 }
 
 /// Makes `cargo` build the standard library from source.
