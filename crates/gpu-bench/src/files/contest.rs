@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 
+use super::disk;
 use crate::report::print_table_header;
 use crate::sampling::{Samples, interleaved};
 
@@ -35,13 +36,11 @@ impl<'a> Contender<'a> {
 impl Contest<'_> {
     /// Prints the table. The first contender is gpu-runtime's, and a library's settings are next to each other.
     pub fn run(&self, mut contenders: Vec<Contender<'_>>) -> Result<()> {
-        let sample =
-            |contender: &mut Contender<'_>| (self.prepare)().and_then(|()| (contender.run)());
         let mut finalists = Vec::new();
         for settings in contenders.chunk_by_mut(|a, b| a.library == b.library) {
             let mut best = (f64::INFINITY, 0);
             for index in (0..self.trials).flat_map(|_| 0..settings.len()).collect::<Vec<_>>() {
-                let seconds = sample(&mut settings[index])?;
+                let seconds = self.sample(&mut settings[index])?.0;
                 if seconds < best.0 {
                     best = (seconds, index);
                 }
@@ -49,28 +48,40 @@ impl Contest<'_> {
             if best.0.is_finite() {
                 let mut samples = Samples::default();
                 samples.push(best.0);
-                finalists.push((&mut settings[best.1], samples));
+                finalists.push((&mut settings[best.1], samples, 0));
             }
         }
         for index in interleaved(self.rounds - 1, finalists.len()) {
-            let (contender, samples) = &mut finalists[index];
-            samples.push(sample(contender)?);
+            let (contender, samples, most_read) = &mut finalists[index];
+            let (seconds, read) = self.sample(contender)?;
+            samples.push(seconds);
+            *most_read = read.max(*most_read);
         }
 
         let note = format!("{} There are {} rounds.", self.note, self.rounds);
-        print_table_header(self.title, &note, "Contender | Best setting | Rate | Time | Ratio");
+        let columns = "Contender | Best setting | Rate | Time | Ratio | Most read from the disk";
+        print_table_header(self.title, &note, columns);
         let ours = finalists[0].1.median();
-        for (Contender { library, setting, .. }, samples) in finalists {
+        for (Contender { library, setting, .. }, samples, most_read) in finalists {
             let rate =
                 samples.summary(|seconds| format!("{:.2} GB/s", self.bytes as f64 / seconds / 1e9));
             let seconds = samples.median();
             println!(
-                "| {library} | {setting} | {rate} | {:.1} ms | {:.2} |",
+                "| {library} | {setting} | {rate} | {:.1} ms | {:.2} | {} MiB |",
                 seconds * 1e3,
-                seconds / ours
+                seconds / ours,
+                most_read >> 20
             );
         }
         Ok(())
+    }
+
+    /// Returns the contender's seconds, and the bytes read from disks meanwhile, which show what was really cached.
+    fn sample(&self, contender: &mut Contender<'_>) -> Result<(f64, usize)> {
+        (self.prepare)()?;
+        let before = disk::bytes_read()?;
+        let seconds = (contender.run)()?;
+        Ok((seconds, disk::bytes_read()? - before))
     }
 }
 

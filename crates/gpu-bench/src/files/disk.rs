@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use memmap2::{MmapMut, MmapOptions};
 
 use super::contest::{Contender, timed};
@@ -15,34 +15,32 @@ use super::contest::{Contender, timed};
 const PAGE: usize = 4 << 10;
 const MIB: usize = 1 << 20;
 
-/// Removes the file from the page cache, from byte `start` on, and checks that it has gone.
-pub fn evict(path: &Path, start: usize) -> Result<()> {
+/// Leaves only the first `cached` bytes of the file in the page cache, and returns whether they, and no others, are there.
+pub fn cache_only(path: &Path, cached: usize) -> Result<bool> {
+    read(path, cached, 16, MIB, usize::MAX)?;
     let file = File::open(path)?;
     // SAFETY: the descriptor is open, and advice changes no contents.
-    unsafe { libc::posix_fadvise(file.as_raw_fd(), start as _, 0, libc::POSIX_FADV_DONTNEED) };
+    unsafe { libc::posix_fadvise(file.as_raw_fd(), cached as _, 0, libc::POSIX_FADV_DONTNEED) };
 
-    let mapping = MmapOptions::new().offset((start / MIB * MIB) as u64).map_raw_read_only(&file)?;
+    let mapping = MmapOptions::new().map_raw_read_only(&file)?;
     let mut pages = vec![0_u8; mapping.len().div_ceil(PAGE)];
     // SAFETY: the mapping starts at a page, and the vector has a byte for each of its pages.
     let status =
         unsafe { libc::mincore(mapping.as_mut_ptr().cast(), mapping.len(), pages.as_mut_ptr()) };
-    let cached = pages.iter().filter(|&&page| page & 1 != 0).count();
-    ensure!(
-        status == 0 && cached < pages.len() / 50,
-        "cannot evict {}: {cached} pages are left",
-        path.display()
-    );
-    Ok(())
+    ensure!(status == 0, "mincore failed: {}", std::io::Error::last_os_error());
+    let is_wrong = |&(index, page): &(usize, &u8)| (page & 1 != 0) != (index < cached / PAGE);
+    Ok(pages.iter().enumerate().filter(is_wrong).count() < pages.len() / 100)
+}
+
+/// Returns the bytes that all processes have read from disks so far.
+pub fn bytes_read() -> Result<usize> {
+    let counters = std::fs::read_to_string("/proc/vmstat")?;
+    let kib = counters.lines().find_map(|line| line.strip_prefix("pgpgin "));
+    Ok(kib.context("/proc/vmstat has no pgpgin")?.parse::<usize>()? << 10)
 }
 
 /// Reads `bytes` of the file into buffers that are thrown away. It uses direct I/O from byte `direct_from` on.
-pub fn read(
-    path: &Path,
-    bytes: usize,
-    threads: usize,
-    step: usize,
-    direct_from: usize,
-) -> Result<()> {
+fn read(path: &Path, bytes: usize, threads: usize, step: usize, direct_from: usize) -> Result<()> {
     let plain = File::open(path)?;
     let direct = File::options().read(true).custom_flags(libc::O_DIRECT).open(path)?;
     in_steps(bytes / step * step, threads, step, |offset, buffer| {

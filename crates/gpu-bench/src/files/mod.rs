@@ -119,17 +119,7 @@ impl Suite<'_> {
 
     /// Before each sample, only the first `cached` bytes of the file are in the page cache.
     fn load_uncached(&self, weights: &Weights, title: &str, cached: usize) -> Result<()> {
-        let evict = || {
-            disk::read(&weights.path, cached, 16, 1 << 20, usize::MAX)?;
-            disk::evict(&weights.path, cached)
-        };
-        // A loader may leave the file mapped, so that it cannot be evicted. A save makes a new file.
-        let prepare = || {
-            evict().or_else(|_| {
-                weights.saver()?.save(&self.peers.ours, &weights.path)?;
-                evict()
-            })
-        };
+        let prepare = || weights.cache_only(&self.peers.ours, cached);
         let mut contenders = vec![Contender::new(OURS, "", || weights.time_load(&self.peers.ours))];
         contenders.extend(disk::readers(&weights.path, weights.bytes.len(), cached));
         contenders.extend(self.python_loaders(weights, |name| {

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use gpu_runtime::safetensors::{Dtype, Model, Saver, Tensor, TensorView};
 use gpu_runtime::{Buffer, Stream};
 use rayon::prelude::*;
 
 use super::contest::timed;
+use super::disk;
 
 /// A row has this many `bf16` elements, and so 4 KiB.
 const WIDTH: usize = 2048;
@@ -55,6 +56,22 @@ impl Weights {
             saver = saver.tensor(name, TensorView::from_bytes(bytes, Dtype::Bf16, shape)?);
         }
         Ok(saver)
+    }
+
+    /// Leaves only the first `cached` bytes of the file in the page cache.
+    pub fn cache_only(&self, stream: &Stream, cached: usize) -> Result<()> {
+        // A virtual machine may reclaim cached pages at any time, so one attempt is not always enough.
+        for _ in 0..5 {
+            if disk::cache_only(&self.path, cached)? {
+                return Ok(());
+            }
+            // A loader may leave the file mapped, so that it cannot be evicted. A save makes a new file.
+            if !disk::cache_only(&self.path, 0)? {
+                self.saver()?.save(stream, &self.path)?;
+                disk::cache_only(&self.path, 0)?;
+            }
+        }
+        bail!("cannot keep only {cached} bytes of {} in the page cache", self.path.display())
     }
 
     /// Times a load, from opening the file until the device has finished, and checks every byte.
