@@ -302,6 +302,23 @@ fn a_file_that_is_not_cached_is_read_directly_and_then_cached(target: &Target) -
     assert_eq!(read(usize::MAX), 0, "the second read goes through the cache");
     evict(16 * MIB);
     assert!((1..when_cold).contains(&read(usize::MAX)), "a file that is cached in part");
+
+    // A file that is cached in part is read out of order. These ranges have gaps, odd lengths and several slots each.
+    let starts = (3..data.len()).step_by(11 * MIB + 13);
+    let ranges: Vec<_> = starts.map(|start| start..data.len().min(start + 10 * MIB + 5)).collect();
+    let mut buffers: Vec<_> =
+        ranges.iter().map(|it| stream.zeros::<u8>(it.len()).unwrap()).collect();
+    evict(16 * MIB);
+    let views =
+        buffers.iter_mut().zip(&ranges).map(|(it, range)| (it.as_view_mut(), range.start as u64));
+    let read_ranges = || stream.read_file_ranges(&file, views);
+    let (outcome, calls) = with_fault(folder.path(), usize::MAX, Fault::NoDirectIo, read_ranges);
+    outcome.unwrap();
+    assert!(calls.contains(&"direct pread"));
+    for (buffer, range) in buffers.iter().zip(ranges) {
+        assert!(stream.download(buffer).unwrap() == data[range]);
+    }
+
     evict(0);
     assert!((1..when_cold).contains(&read(0)), "direct reads stop once one has failed");
 

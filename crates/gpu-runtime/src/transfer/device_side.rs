@@ -81,14 +81,6 @@ impl<'a> DeviceSide<'a> {
         Ok(seq)
     }
 
-    /// The parts that overlap `range`, each cut down to the overlap.
-    pub(super) fn parts_within(&self, range: Range<usize>) -> impl Iterator<Item = Part<'a>> {
-        overlaps(self.parts, Part::range, range).map(|(part, range)| Part {
-            offset: range.start,
-            extent: part.extent.part(range.start - part.offset, range.len()),
-        })
-    }
-
     #[inline]
     pub(super) fn report_progress(&self) {
         if let Some(on_progress) = self.on_progress {
@@ -102,6 +94,14 @@ impl<'a> Part<'a> {
     #[inline]
     pub(super) fn whole(extent: Extent<'a>) -> Self {
         Self { offset: 0, extent }
+    }
+
+    /// Yields the parts that overlap `range`, each cut down to the overlap.
+    pub(super) fn cut_to(parts: &[Self], range: Range<usize>) -> impl Iterator<Item = Self> {
+        overlaps(parts, Self::range, range).map(|(part, range)| Self {
+            offset: range.start,
+            extent: part.extent.part(range.start - part.offset, range.len()),
+        })
     }
 
     #[inline]

@@ -91,7 +91,7 @@ impl StagedCopy<'_> {
         }
         // SAFETY: each call below passes host memory that holds the range.
         let copy_with_driver = |range: Range<usize>, host: *mut u8| unsafe {
-            for Part { offset, extent } in self.device.parts_within(range.clone()) {
+            for Part { offset, extent } in Part::cut_to(self.device.parts, range.clone()) {
                 let request =
                     CopyRequest::between(extent, host.add(offset - range.start), direction);
                 transfers.copy_with_driver_and_wait(&request)?;

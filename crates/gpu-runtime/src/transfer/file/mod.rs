@@ -1,5 +1,6 @@
 //! Copies between ranges of a file and the device. The threads of a staged copy read into the slots, or write from them.
 
+mod interleave;
 #[cfg(all(target_os = "linux", feature = "safetensors"))]
 mod mapped;
 mod side;
@@ -11,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use gpu_core::Result;
 
+use self::interleave::interleave;
 pub(crate) use self::side::FileRange;
 use self::side::{FileIo, FileSide, lay_out};
 use super::batch::check_available;
@@ -163,12 +165,13 @@ impl<'a> Running<'a> {
         Ok(())
     }
 
-    /// Copies the ranges one after another as one staged copy, so that the threads never stop between them.
+    /// Copies the ranges as one staged copy, so that the threads never stop between them.
     fn copy_staged(&self, ranges: &[FileRange<'_>]) -> Result<()> {
         if ranges.is_empty() {
             return Ok(());
         }
-        let (parts, fragments) = lay_out(ranges);
+        let (mut parts, mut fragments) = lay_out(ranges);
+        interleave(&mut parts, &mut fragments, |offset| self.io.is_cached(offset));
         let device = DeviceSide {
             on_progress: Some(self.on_progress),
             ..DeviceSide::new(self.transfers, &parts, self.direction)

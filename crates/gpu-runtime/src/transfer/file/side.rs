@@ -24,6 +24,11 @@ pub(crate) type FileRange<'a> = BatchedCopy<'a, u64>;
 pub(super) trait FileIo: Sync {
     fn pace(&self, direction: Direction) -> FilePace;
 
+    /// Whether the byte at `offset` goes through the page cache.
+    fn is_cached(&self, _offset: u64) -> bool {
+        true
+    }
+
     fn read(&self, bytes: &mut [u8], offset: u64) -> Result<()>;
 
     fn write(&self, bytes: &[u8], offset: u64) -> Result<()>;

@@ -87,9 +87,13 @@ impl FileIo for Reader<'_> {
         TUNING.direct_read
     }
 
+    fn is_cached(&self, offset: u64) -> bool {
+        self.uncached.binary_search(&(offset / WINDOW)).is_err()
+    }
+
     fn read(&self, bytes: &mut [u8], offset: u64) -> Result<()> {
         let is_direct = bytes.len() >= TUNING.stripe_bytes
-            && self.uncached.binary_search(&(offset / WINDOW)).is_ok()
+            && !self.is_cached(offset)
             && self.direct_works.load(Relaxed);
         if is_direct {
             if self.read_direct(bytes, offset) {
