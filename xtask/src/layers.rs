@@ -55,12 +55,12 @@ const GPU_RUNTIME: &[&str] = &[
     "transfer::pipeline",
     "transfer::staged",
     // The engine's operations.
+    "transfer::new_pages",
     "transfer::execute",
     "transfer::batch",
     "transfer::file",
     "transfer::fill",
     "transfer::peer",
-    "transfer::new_vec",
     "state",
     "api",
 ];

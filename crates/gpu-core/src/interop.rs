@@ -110,6 +110,16 @@ pub unsafe trait Interop: Send + Sync + 'static {
         Err(Error::unsupported("adopt a stream"))
     }
 
+    /// Like [`adopt_queue`](Self::adopt_queue), for a queue that only the calling thread will use. So `raw` may be a
+    /// handle that means a different stream on each thread.
+    ///
+    /// # Safety
+    /// As for `adopt_queue`.
+    unsafe fn adopt_queue_on_this_thread(&self, raw: usize) -> Result<QueueHandle> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.adopt_queue(raw) }
+    }
+
     /// Returns whether all work on an adopted queue has finished, including the other library's work.
     ///
     /// # Safety
@@ -121,7 +131,7 @@ pub unsafe trait Interop: Send + Sync + 'static {
     /// Undoes [`adopt_queue`](Self::adopt_queue).
     ///
     /// # Safety
-    /// The handle came from `adopt_queue`, and is not used again.
+    /// The handle came from `adopt_queue` or `adopt_queue_on_this_thread`, and is not used again.
     unsafe fn disown_queue(&self, queue: QueueHandle) -> Result<()> {
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Loading the driver library, and the forwarders through which `cust` calls it.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 use cust::sys::{
     self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction,
@@ -10,6 +10,8 @@ use cust::sys::{
 use gpu_core::{ErrorKind, Result};
 use gpu_loader::{Driver, Library};
 
+const WHAT: &str = "the NVIDIA driver";
+
 /// The CUDA driver. A program that calls more of `cust` can define further forwarders to it.
 pub static DRIVER: Driver = Driver::new(open, is_listed);
 
@@ -17,9 +19,24 @@ fn open() -> Result<Library> {
     let names: &[&str] =
         if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so.1", "libcuda.so"] };
     let names: Vec<_> = names.iter().map(Into::into).collect();
-    Library::open("the NVIDIA driver", &names, ErrorKind::NoDriver).map_err(|error| {
+    let library = Library::open(WHAT, &names, ErrorKind::NoDriver).map_err(|error| {
         error.with_hint("install the NVIDIA driver; in a container, pass the GPU through to it")
-    })
+    })?;
+    skip_stand_in(library)
+}
+
+/// Under `gpu-runtime run`, the driver's name loads a stand-in, which sends copies to this runtime. If `library` is
+/// that, this returns the real driver.
+fn skip_stand_in(library: Library) -> Result<Library> {
+    type DriverName = unsafe extern "C" fn() -> *const c_char;
+    // SAFETY: only the stand-in has this function. It has this type, and returns a static string.
+    let name = unsafe {
+        match library.function::<DriverName>("gpu_accelerate_driver_name") {
+            Ok(driver_name) => CStr::from_ptr(driver_name()).to_string_lossy(),
+            Err(_) => return Ok(library),
+        }
+    };
+    Library::open(WHAT, &[name.into_owned().into()], ErrorKind::NoDriver)
 }
 
 /// Returns whether `cust`'s `CUresult` enum has a variant for `status`.

@@ -69,6 +69,11 @@ unsafe impl Interop for CudaContext {
                 "the per-thread default stream is a different stream on each thread",
             ));
         }
+        // SAFETY: passed on to the caller.
+        unsafe { self.adopt_queue_on_this_thread(raw) }
+    }
+
+    unsafe fn adopt_queue_on_this_thread(&self, raw: usize) -> Result<QueueHandle> {
         let mut context = null_mut();
         // SAFETY: the caller guarantees that the stream is valid, and the pointer is to a local.
         self.bound(|| unsafe { call!(cuStreamGetCtx(raw as _, &mut context)) })?;

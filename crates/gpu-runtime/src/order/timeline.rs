@@ -8,6 +8,7 @@ mod implicit;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::thread::{self, ThreadId};
 
 use gpu_core::{Context, Error, ErrorKind, Priority, QueueHandle, Result};
 use smallvec::SmallVec;
@@ -70,6 +71,9 @@ enum QueueKind {
     Null,
     /// Another library's.
     Adopted,
+    /// Another library's, for the length of one call on this thread. The handle may mean another queue on another
+    /// thread, so no other thread may record an event on it.
+    Borrowed(ThreadId),
 }
 
 #[derive(Default)]
@@ -107,7 +111,12 @@ impl SyncPoint {
     }
 
     pub(crate) fn poll(&self) -> Result<bool> {
-        self.timeline.event_after(self.seq)?.map_or(Ok(true), |event| self.timeline.poll(&event))
+        match self.timeline.event_after(self.seq) {
+            Ok(Some(event)) => self.timeline.poll(&event),
+            Ok(None) => Ok(true),
+            Err(error) if error.kind() == ErrorKind::NotReady => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 
     pub(crate) fn wait(&self) -> Result<()> {
@@ -136,6 +145,25 @@ impl Timeline {
         // SAFETY: passed on to the caller.
         let queue = driver.call(|context| unsafe { context.adopt_queue(raw) })?;
         Ok(Self::new(driver, queue, QueueKind::Adopted, exposed))
+    }
+
+    /// Takes another library's queue for one call. The calling thread must close the result.
+    ///
+    /// # Safety
+    /// As for `Interop::adopt_queue`.
+    pub(crate) unsafe fn borrow(driver: &Arc<Driver>, raw: usize) -> Result<Arc<Self>> {
+        // SAFETY: passed on to the caller.
+        let queue = driver.call(|context| unsafe { context.adopt_queue_on_this_thread(raw) })?;
+        Ok(Self::new(driver, queue, QueueKind::Borrowed(thread::current().id()), None))
+    }
+
+    #[inline]
+    pub(crate) fn is_borrowed(&self) -> bool {
+        matches!(self.kind, QueueKind::Borrowed(_))
+    }
+
+    fn is_borrowed_by_another_thread(&self) -> bool {
+        matches!(self.kind, QueueKind::Borrowed(borrower) if borrower != thread::current().id())
     }
 
     fn new(
@@ -368,7 +396,7 @@ impl Timeline {
         self.driver.release(|context| unsafe {
             match self.kind {
                 QueueKind::Null => Ok(()),
-                QueueKind::Adopted => context.disown_queue(self.queue),
+                QueueKind::Adopted | QueueKind::Borrowed(_) => context.disown_queue(self.queue),
                 _ => context.release_queue(self.queue),
             }
         });

@@ -1,7 +1,8 @@
-//! Layer 1: locks, files, process state and profiler ranges. Nothing here knows about devices.
+//! Layer 1: locks, files, process state, CPU load and profiler ranges. Nothing here knows about devices.
 
 pub(crate) mod backoff;
 pub(crate) mod file;
+pub(crate) mod load;
 pub(crate) mod process;
 pub mod profile;
 pub(crate) mod sync;

@@ -72,6 +72,28 @@ pub(crate) fn watch(backend: &'static str) {
     }
 }
 
+/// Calls `spawn` with signals blocked, so that the thread that it starts never takes one that is meant for the program's
+/// own threads. The signals that a thread causes itself stay as they are.
+pub(crate) fn with_signals_blocked<T>(spawn: impl FnOnce() -> T) -> T {
+    #[cfg(all(unix, not(miri), not(shuttle)))]
+    // SAFETY: the pointers are to locals, for which zeros are valid, and the second change undoes the first.
+    unsafe {
+        use libc::{SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP, SIGXFSZ};
+        let mut blocked = std::mem::zeroed();
+        let mut before = std::mem::zeroed();
+        libc::sigfillset(&mut blocked);
+        for signal in [SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP, SIGXFSZ] {
+            libc::sigdelset(&mut blocked, signal);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
+        let spawned = spawn();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        spawned
+    }
+    #[cfg(not(all(unix, not(miri), not(shuttle))))]
+    spawn()
+}
+
 #[inline]
 pub(crate) fn is_running() -> bool {
     STATE.load(Relaxed) == RUNNING

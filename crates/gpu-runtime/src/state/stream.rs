@@ -39,6 +39,26 @@ impl StreamState {
         Self::from_parts(device, timeline, cache)
     }
 
+    /// Calls `work` with the state of a stream on a borrowed timeline, and then closes that.
+    pub(crate) fn with_borrowed<T>(
+        device: &Arc<DeviceState>,
+        timeline: Arc<Timeline>,
+        work: impl FnOnce(Arc<Self>) -> T,
+    ) -> T {
+        struct CloseOnDrop<'a>(&'a DeviceState, Arc<Timeline>);
+        impl Drop for CloseOnDrop<'_> {
+            fn drop(&mut self) {
+                self.1.close();
+                // Other threads can wait for the timeline only now that it has its final event.
+                self.0.add_timeline(self.1.clone());
+            }
+        }
+
+        let _close = CloseOnDrop(device, timeline.clone());
+        // Such a stream allocates nothing, so it needs no cache of its own.
+        work(Self::from_parts(device, timeline, device.shared_cache.clone()))
+    }
+
     fn from_parts(
         device: &Arc<DeviceState>,
         timeline: Arc<Timeline>,

@@ -6,7 +6,7 @@ use gpu_core::{Result, Transfer};
 
 use super::engine::Transfers;
 use super::host_side::overlaps;
-use super::shape::Direction;
+use super::shape::{Direction, Run, Size, Strides};
 use super::slots::Lease;
 use super::tuning::TUNING;
 use crate::memory::Extent;
@@ -17,7 +17,9 @@ use crate::order::Work;
 pub(super) struct DeviceSide<'a> {
     pub(super) transfers: Transfers<'a>,
     pub(super) parts: &'a [Part<'a>],
-    /// The end of the last part.
+    /// Set if the bytes are rows with gaps. They are then in the only part.
+    pub(super) rows: Option<(Size, Strides)>,
+    /// The end of the last part, or the size of the packed rows.
     pub(super) bytes: usize,
     pub(super) direction: Direction,
     /// The calling thread runs this after each piece.
@@ -42,7 +44,13 @@ impl<'a> DeviceSide<'a> {
         direction: Direction,
     ) -> Self {
         let bytes = parts.last().map_or(0, |part| part.range().end);
-        Self { transfers, parts, bytes, direction, on_progress: None }
+        Self { transfers, parts, rows: None, bytes, direction, on_progress: None }
+    }
+
+    /// The side that holds only some rows of this one, which has one part.
+    pub(super) fn with_rows(self, size: Size, strides: Strides) -> Self {
+        assert!(self.parts.len() == 1 && size.reach(strides) <= self.bytes);
+        Self { rows: Some((size, strides)), bytes: size.bytes(), ..self }
     }
 
     /// Enqueues the driver's copies of one piece, and returns the last one's sequence number. `piece` counts from the
@@ -54,6 +62,9 @@ impl<'a> DeviceSide<'a> {
         piece: Range<usize>,
         record_event: bool,
     ) -> Result<u64> {
+        if let Some((size, strides)) = self.rows {
+            return self.enqueue_rows(lease, size.runs(strides, piece), strides, record_event);
+        }
         let Transfers { engine, timeline, .. } = self.transfers;
         let mut seq = 0;
         let mut parts = overlaps(self.parts, Part::range, piece).peekable();
@@ -78,6 +89,33 @@ impl<'a> DeviceSide<'a> {
             lease.set_last_use(seq);
         }
         self.report_progress();
+        Ok(seq)
+    }
+
+    /// Enqueues a 2D copy for each run of a piece.
+    #[inline(never)]
+    fn enqueue_rows(
+        &self,
+        lease: &mut Lease<'_>,
+        runs: impl Iterator<Item = Run>,
+        strides: Strides,
+        record_event: bool,
+    ) -> Result<u64> {
+        let extent = self.parts[0].extent;
+        let mut seq = 0;
+        for Run { packed_offset, strided_offset, size } in runs {
+            let on_device = extent.part(strided_offset, size.reach(strides)).endpoint();
+            let in_slot = lease.start_use(packed_offset % TUNING.slot_bytes, size.bytes());
+            let (dst, src) =
+                self.direction.dst_and_src((on_device, strides), (in_slot, size.packed()));
+            let accesses = &[extent.access(self.direction.writes_device())];
+            // SAFETY: as in `enqueue_piece`.
+            seq = unsafe { self.transfers.submit_rows(accesses, dst, src, size) }?;
+            lease.set_last_use(seq);
+        }
+        if record_event {
+            self.transfers.timeline.event_after(seq)?;
+        }
         Ok(seq)
     }
 

@@ -11,6 +11,8 @@ use crate::compiler::KernelCache;
 use crate::driver::Driver;
 use crate::memory::ScratchSource;
 use crate::order::Timeline;
+use crate::platform::load::LoadMeter;
+use crate::platform::process;
 
 /// What the streams of one device share for copying. It pins no memory and starts no thread until a copy needs it.
 pub(crate) struct TransferEngine {
@@ -35,6 +37,7 @@ pub(crate) struct TransferSettings {
     pub(crate) threads: Option<usize>,
     pub(crate) staging_limit: Option<usize>,
     pub(crate) stage_large_copies: Option<bool>,
+    pub(crate) idle_cpus_only: bool,
 }
 
 impl TransferEngine {
@@ -57,13 +60,22 @@ impl TransferEngine {
             threads,
             file_threads,
         };
+        let load = settings.idle_cpus_only.then(LoadMeter::new).flatten();
         Self {
             device,
             slots: Slots::new(driver.clone(), slots),
-            workers: CopyWorkers::new(threads.max(file_threads) - 1),
+            workers: CopyWorkers::new(threads.max(file_threads) - 1, load),
             kernels: BuiltInKernels::new(driver.clone(), cache),
             driver,
         }
+    }
+
+    /// How many threads a large copy would get now, the caller's included.
+    pub(crate) fn available_threads(&self) -> usize {
+        if !self.device.stages_large_copies || !process::is_running() {
+            return 1;
+        }
+        self.device.threads.min(self.workers.max_awake().saturating_add(1))
     }
 
     /// `timeline` and `scratch` belong to the same stream.

@@ -44,10 +44,12 @@ impl Transfers<'_> {
     /// uses them meanwhile. The rows of a tracked side lie within its extent. The two sides share no byte.
     #[inline]
     pub(crate) unsafe fn copy(self, request: &CopyRequest<'_>) -> Result<()> {
+        // The owner of a borrowed stream does not expect a copy to take device memory, or to load a module.
+        let is_borrowed = self.timeline.is_borrowed();
         let mut conditions = Conditions {
             has_slot: true,
-            has_scratch: true,
-            has_kernels: true,
+            has_scratch: !is_borrowed,
+            has_kernels: !is_borrowed,
             upload_starts_at_once: self.is_row_upload_that_starts_at_once(request),
         };
         // Each pass either returns or clears one flag, and the plan never asks again for a resource that is missing.
@@ -60,6 +62,9 @@ impl Transfers<'_> {
                     Strategy::DriverAndWait => return self.copy_with_driver_and_wait(request),
                     Strategy::Staged(staging) => {
                         let copy = request.as_host_device();
+                        if is_borrowed {
+                            self.engine.prepare_destination(&copy);
+                        }
                         let parts = [Part::whole(copy.device)];
                         let device = DeviceSide::new(self, &parts, copy.direction);
                         return StagedCopy { device, host: &Rows::of(&copy), staging }.run();
@@ -80,6 +85,12 @@ impl Transfers<'_> {
                         match self.copy_rows_through_scratch(&request.as_host_device(), staging)? {
                             Some(()) => return Ok(()),
                             None => conditions.has_scratch = false,
+                        }
+                    }
+                    Strategy::RowsInPieces(staging) => {
+                        match self.copy_rows_in_pieces(&request.as_host_device(), staging)? {
+                            Some(()) => return Ok(()),
+                            None => conditions.has_slot = false,
                         }
                     }
                 }
@@ -176,6 +187,25 @@ impl Transfers<'_> {
             )
         }
         .map(Some)
+    }
+
+    /// Returns `None` if the slots run out. The whole copy must then be done again.
+    ///
+    /// # Safety
+    /// As for `copy`.
+    #[inline(never)]
+    unsafe fn copy_rows_in_pieces(
+        self,
+        copy: &HostDeviceCopy<'_>,
+        staging: Staging,
+    ) -> Result<Option<()>> {
+        let parts = [Part::whole(copy.device)];
+        let device =
+            DeviceSide::new(self, &parts, copy.direction).with_rows(copy.size, copy.device_strides);
+        let staged_copy = StagedCopy { device, host: &Rows::of(copy), staging };
+        // SAFETY: passed on to the caller.
+        let staged = unsafe { staged_copy.run_while_slots_last() }?;
+        Ok((staged == device.bytes).then_some(()))
     }
 
     /// Returns `None` if the pool has no room for the scratch block.

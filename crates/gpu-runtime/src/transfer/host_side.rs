@@ -84,26 +84,16 @@ impl Rows {
         non_temporal: bool,
     ) {
         let Self { start, size, strides, .. } = *self;
-        let mut offset = range.start;
-        while offset < range.end {
-            let row = offset / size.width;
-            let x = offset % size.width;
-            let y = row % size.rows;
-            let z = row / size.rows;
-            let remaining = range.end - offset;
-            let whole_rows = if x == 0 { (remaining / size.width).min(size.rows - y) } else { 0 };
-            // SAFETY: the caller vouches for the range, and both branches stay within it.
+        for run in size.runs(strides, range.clone()) {
+            // SAFETY: the caller vouches for the range, and the run lies within it.
             unsafe {
-                let host = start.add(z * strides.layer + y * strides.row + x);
-                let slot = slot.add(offset - range.start);
-                if whole_rows > 1 {
-                    let (dst, src) = direction.dst_and_src((slot, size.width), (host, strides.row));
-                    copy_rows(dst, src, size.width, whole_rows);
-                    offset += size.width * whole_rows;
+                let host = start.add(run.strided_offset);
+                let slot = slot.add(run.packed_offset - range.start);
+                if run.size.is_one_row() {
+                    copy_part(direction, host, slot, run.size.width, non_temporal);
                 } else {
-                    let bytes = remaining.min(size.width - x);
-                    copy_part(direction, host, slot, bytes, non_temporal);
-                    offset += bytes;
+                    let (dst, src) = direction.dst_and_src((slot, size.width), (host, strides.row));
+                    copy_rows(dst, src, size.width, run.size.rows);
                 }
             }
         }

@@ -16,7 +16,7 @@
 //! | `slots.rs`, `ring.rs`, `workers.rs` | The pinned slots, the staging ring and the copy workers. |
 //! | `host_side.rs`, `memcpy.rs`, `device_side.rs` | How the CPUs and the device fill and empty a slot. |
 //! | `file/` | Copies whose host's side is a file. |
-//! | `batch.rs`, `fill.rs`, `peer.rs`, `new_vec.rs`, `kernels.rs` | The other operations, and the built-in kernels. |
+//! | `batch.rs`, `fill.rs`, `peer.rs`, `new_pages.rs`, `kernels.rs` | The other operations, and the built-in kernels. |
 
 mod batch;
 mod device_side;
@@ -28,7 +28,7 @@ mod fill;
 mod host_side;
 mod kernels;
 mod memcpy;
-mod new_vec;
+mod new_pages;
 mod peer;
 mod pipeline;
 mod plan;
@@ -44,6 +44,6 @@ pub(crate) use self::batch::BatchedCopy;
 pub(crate) use self::engine::{TransferEngine, TransferSettings, Transfers};
 pub(crate) use self::file::{FileCopy, FileRange};
 pub(crate) use self::fill::{doublings, driver_pattern};
-pub(crate) use self::new_vec::new_vec;
+pub(crate) use self::new_pages::new_vec;
 pub(crate) use self::request::{CopyRequest, Operand, Storage};
 pub(crate) use self::shape::{Direction, Size, Strides};

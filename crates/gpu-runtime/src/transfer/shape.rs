@@ -1,5 +1,7 @@
 //! The direction, size and strides of a copy, in bytes.
 
+use std::ops::Range;
+
 /// The direction of a copy between the host and the device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -20,6 +22,16 @@ pub(crate) struct Size {
 pub(crate) struct Strides {
     pub(crate) row: usize,
     pub(crate) layer: usize,
+}
+
+/// Adjacent rows of one layer, or a part of one row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Run {
+    /// Where it starts among the packed rows.
+    pub(super) packed_offset: usize,
+    /// Where it starts among the rows with their gaps.
+    pub(super) strided_offset: usize,
+    pub(super) size: Size,
 }
 
 impl Direction {
@@ -79,6 +91,28 @@ impl Size {
         (self.layers - 1) * strides.layer + (self.rows - 1) * strides.row + self.width
     }
 
+    /// Cuts a range of the packed rows into as few runs as possible.
+    #[inline]
+    pub(super) fn runs(self, strides: Strides, range: Range<usize>) -> impl Iterator<Item = Run> {
+        let mut offset = range.start;
+        std::iter::from_fn(move || {
+            let remaining = range.end.checked_sub(offset).filter(|&bytes| bytes > 0)?;
+            let row = offset / self.width;
+            let x = offset % self.width;
+            let y = row % self.rows;
+            let z = row / self.rows;
+            let whole_rows = if x == 0 { (remaining / self.width).min(self.rows - y) } else { 0 };
+            let size = match whole_rows {
+                0 => Self::one_row(remaining.min(self.width - x)),
+                rows => Self { width: self.width, rows, layers: 1 },
+            };
+            let strided_offset = z * strides.layer + y * strides.row + x;
+            let run = Run { packed_offset: offset, strided_offset, size };
+            offset += size.bytes();
+            Some(run)
+        })
+    }
+
     /// The same bytes in as few rows and layers as the strides of both sides allow. The size must not be empty.
     pub(crate) fn simplified(mut self, mut sides: [Strides; 2]) -> (Self, [Strides; 2]) {
         loop {
@@ -122,6 +156,22 @@ mod tests {
             prop_assert_eq!(sides.map(|it| offsets(size, it)), simple_sides.map(|it| offsets(simple, it)));
             let linear = sides.iter().all(|&it| size.reach(it) == size.bytes());
             prop_assert_eq!(simple.is_one_row(), linear);
+        }
+
+        #[test]
+        fn runs_cover_exactly_their_range(
+            (width, rows, layers) in (1..5usize, 1..5usize, 1..4usize),
+            (start, length) in (0..48usize, 0..48usize),
+        ) {
+            let size = Size { width, rows, layers };
+            let strides = Strides { row: width + 2, layer: (width + 2) * rows + 1 };
+            let range = start.min(size.bytes())..(start + length).min(size.bytes());
+            let mut covered = Vec::new();
+            for run in size.runs(strides, range.clone()) {
+                prop_assert_eq!(run.packed_offset, range.start + covered.len());
+                covered.extend(offsets(run.size, strides).iter().map(|at| run.strided_offset + at));
+            }
+            prop_assert_eq!(&covered[..], &offsets(size, strides)[range]);
         }
     }
 }

@@ -27,29 +27,39 @@ pub(super) struct StagedCopy<'a> {
 
 impl StagedCopy<'_> {
     /// Does the copy. It has finished with the host's side when it returns, even with an error. After an error, a part
-    /// of the destination may have been written.
+    /// of the destination may have been written. The device's side must not be rows.
     ///
     /// # Safety
     /// As for [`HostSide::copy`], for all the bytes of the host's side.
     #[inline]
     pub(super) unsafe fn run(&self) -> Result<()> {
-        let Self { device, host, staging } = *self;
-        let total = device.bytes;
-        // SAFETY: the caller vouches for the host's side. The pipeline is dropped at the end of its block.
+        // SAFETY: passed on to the caller.
         unsafe {
-            let staged = if staging.pipelined {
-                device.transfers.engine.driver.check()?;
-                let ring = StagingRing::new(host, device.direction, total, staging);
-                let copy_stripes = || ring.copy_stripes();
-                let mut pipeline = Pipeline::new(device, &ring, &copy_stripes, staging);
-                match device.direction {
-                    Direction::Upload => pipeline.upload()?,
-                    Direction::Download => pipeline.download()?,
-                }
-            } else {
-                self.copy_in_one_piece()?
-            };
-            if staged < total { self.copy_rest_without_slots(staged) } else { Ok(()) }
+            let staged = self.run_while_slots_last()?;
+            if staged < self.device.bytes { self.copy_rest_without_slots(staged) } else { Ok(()) }
+        }
+    }
+
+    /// Returns the number of bytes that it copied, which is less than the whole only if no slot is available.
+    ///
+    /// # Safety
+    /// As for `run`.
+    #[inline]
+    pub(super) unsafe fn run_while_slots_last(&self) -> Result<usize> {
+        let Self { device, host, staging } = *self;
+        // SAFETY: the caller vouches for the host's side. The pipeline is dropped at the end of this block.
+        unsafe {
+            if !staging.pipelined {
+                return self.copy_in_one_piece();
+            }
+            device.transfers.engine.driver.check()?;
+            let ring = StagingRing::new(host, device.direction, device.bytes, staging);
+            let copy_stripes = || ring.copy_stripes();
+            let mut pipeline = Pipeline::new(device, &ring, &copy_stripes, staging);
+            match device.direction {
+                Direction::Upload => pipeline.upload(),
+                Direction::Download => pipeline.download(),
+            }
         }
     }
 

@@ -60,10 +60,15 @@ pub(super) struct Tuning {
     pub(super) max_lone_copy_bytes: usize,
     /// How many other workers each worker wakes as it joins a copy.
     pub(super) wake_fan_out: usize,
+    /// Where the workers may use only idle CPUs, how long a reading of the load is used. A reading takes microseconds.
+    pub(super) max_load_age: Duration,
 
     // Downloads into a new `Vec`. Set by `gpu-bench new-vec`.
     /// The pages of a new `Vec` are faulted in by one thread for each this many bytes.
     pub(super) min_page_fault_bytes_per_thread: usize,
+    /// Another library's destination gets huge pages only from this size on. glibc maps such a block on its own, so the
+    /// advice ends when the block is freed. On a smaller one it would stay with the heap.
+    pub(super) min_new_destination_bytes: usize,
 
     // 2D and 3D copies. Set by `gpu-bench rows`.
     /// The most driver calls for one copy: one for each layer, or for each row where the driver has no 2D copy.
@@ -175,8 +180,10 @@ pub(super) const TUNING: Tuning = Tuning {
     max_spin: Duration::from_micros(200),
     max_lone_copy_bytes: 1280 * KIB,
     wake_fan_out: 3,
+    max_load_age: Duration::from_millis(1),
 
     min_page_fault_bytes_per_thread: 4 * MIB,
+    min_new_destination_bytes: 32 * MIB,
 
     max_driver_calls: 2,
     max_rows_through_slot: 1024,

@@ -10,6 +10,7 @@ use std::time::Instant;
 use crossbeam_utils::atomic::AtomicCell;
 
 use super::tuning::TUNING;
+use crate::platform::load::LoadMeter;
 use crate::platform::process;
 use crate::platform::sync::atomic::{AtomicUsize, Ordering::*};
 use crate::platform::sync::thread::{self, Thread};
@@ -33,6 +34,12 @@ struct Shared {
     queue_len: AtomicUsize,
     /// When the last request ended, even one for no workers.
     last_need: AtomicCell<Option<Instant>>,
+    /// The number of workers that are not asleep. It changes only under the lock.
+    awake: AtomicUsize,
+    /// No worker is woken beyond this number, and those beyond it take no new job.
+    max_awake: AtomicUsize,
+    /// Sets `max_awake`, if the workers may use only idle CPUs.
+    load: Option<Mutex<LoadMeter>>,
 }
 
 #[derive(Default)]
@@ -62,9 +69,22 @@ unsafe impl Send for Job {}
 unsafe impl Sync for Job {}
 
 impl CopyWorkers {
-    pub(super) fn new(threads: usize) -> Self {
-        let state = Mutex::new(State { unstarted: threads, ..State::default() });
-        Self { shared: Arc::new(Shared { state, queue_len: 0.into(), last_need: None.into() }) }
+    pub(super) fn new(threads: usize, load: Option<LoadMeter>) -> Self {
+        let shared = Shared {
+            state: Mutex::new(State { unstarted: threads, ..State::default() }),
+            queue_len: 0.into(),
+            last_need: None.into(),
+            awake: 0.into(),
+            max_awake: usize::MAX.into(),
+            load: load.map(Mutex::new),
+        };
+        Self { shared: Arc::new(shared) }
+    }
+
+    /// The most workers that the machine's load allows now.
+    pub(super) fn max_awake(&self) -> usize {
+        self.shared.follow_load();
+        self.shared.max_awake.load(Relaxed)
     }
 
     /// Whether a request has ended so recently that its workers, if it had any, are still spinning.
@@ -104,13 +124,14 @@ impl WorkerRequest<'_> {
     /// Calls as many workers as are missing. A worker leaves when `work` returns, so a caller that has more work calls
     /// this again. It is one atomic load if no worker is missing.
     pub(super) fn call(&self) {
+        let cpus_came_free = self.shared.follow_load();
         let missing = self.wanted - self.count();
-        if missing > 0 {
+        if missing > 0 || cpus_came_free {
             self.job.pending.fetch_add(missing, Relaxed);
             let mut state = self.shared.lock();
             state.queue.extend(std::iter::repeat_n(&self.job, missing).cloned());
             // Waking a thread takes tens of microseconds, so the caller wakes one at most, and that wakes the others.
-            let to_wake = usize::from(state.looking == 0);
+            let to_wake = usize::from(state.looking == 0 || cpus_came_free);
             self.shared.unlock_and_wake(state, to_wake);
         }
     }
@@ -139,6 +160,14 @@ impl Drop for WorkerRequest<'_> {
 }
 
 impl Shared {
+    /// Updates `max_awake` if the last reading of the load is old. It returns whether the number has risen.
+    fn follow_load(&self) -> bool {
+        let Some(mut meter) = self.load.as_ref().and_then(Mutex::try_lock) else { return false };
+        let Some(spare) = meter.spare_cpus(TUNING.max_load_age) else { return false };
+        let most = self.awake.load(Relaxed).saturating_add_signed(spare);
+        self.max_awake.swap(most, Relaxed) < most
+    }
+
     /// Spins before it sleeps, because the lock is held for nanoseconds and a sleep costs a thousand times that.
     fn lock(&self) -> MutexGuard<'_, State> {
         let mut guard = None;
@@ -152,23 +181,22 @@ impl Shared {
     /// Unlocks the state. If the queue has more entries than workers are looking, it wakes or starts up to `most` more.
     fn unlock_and_wake(self: &Arc<Self>, mut state: MutexGuard<'_, State>, most: usize) {
         self.queue_len.store(state.queue.len(), Relaxed);
-        let needed = state.queue.len().saturating_sub(state.looking).min(most);
+        let allowed = self.max_awake.load(Relaxed).saturating_sub(self.awake.load(Relaxed));
+        let needed = state.queue.len().saturating_sub(state.looking).min(most).min(allowed);
         let still_asleep = state.asleep.len().saturating_sub(needed);
         let woken = state.asleep.split_off(still_asleep);
         let started = (needed - woken.len()).min(state.unstarted);
         state.unstarted -= started;
         state.looking += woken.len() + started;
+        self.awake.fetch_add(woken.len() + started, Relaxed);
         drop(state);
         woken.iter().for_each(Thread::unpark);
         for _ in 0..started {
             let shared = self.clone();
+            let builder = thread::Builder::new().name("gpu-transfer".into());
             // If the system refuses a thread, copies still work, only more slowly.
-            if thread::Builder::new()
-                .name("gpu-transfer".into())
-                .spawn(move || shared.serve())
-                .is_err()
-            {
-                self.lock().looking -= 1;
+            if process::with_signals_blocked(|| builder.spawn(move || shared.serve())).is_err() {
+                self.stop_looking(&mut self.lock());
             }
         }
     }
@@ -178,7 +206,8 @@ impl Shared {
         loop {
             let in_demand = spin_until(|| self.queue_len.load(Relaxed) > 0);
             let mut state = self.lock();
-            if let Some(job) = state.queue.pop() {
+            let is_surplus = self.awake.load(Relaxed) > self.max_awake.load(Relaxed);
+            if !is_surplus && let Some(job) = state.queue.pop() {
                 state.looking -= 1;
                 self.unlock_and_wake(state, TUNING.wake_fan_out);
                 // SAFETY: this thread counts in the job's `pending`, so the closure is still alive.
@@ -187,7 +216,7 @@ impl Shared {
                 if job.pending.fetch_sub(1, Release) == 1 {
                     job.caller.unpark();
                 }
-            } else if !in_demand && !self.sleep(state) {
+            } else if (is_surplus || !in_demand) && !self.sleep(state) {
                 return;
             }
         }
@@ -196,7 +225,7 @@ impl Shared {
     /// Sleeps until this worker is woken. It returns `false` if the worker should exit.
     fn sleep<'a>(&'a self, mut state: MutexGuard<'a, State>) -> bool {
         let me = thread::current();
-        state.looking -= 1;
+        self.stop_looking(&mut state);
         state.asleep.push(me.clone());
         while !state.shutting_down && state.asleep.iter().any(|thread| thread.id() == me.id()) {
             drop(state);
@@ -204,6 +233,11 @@ impl Shared {
             state = self.lock();
         }
         !state.shutting_down
+    }
+
+    fn stop_looking(&self, state: &mut State) {
+        state.looking -= 1;
+        self.awake.fetch_sub(1, Relaxed);
     }
 }
 
@@ -235,7 +269,7 @@ mod tests {
 
     #[test]
     fn workers_join_awake_or_asleep_and_have_left_after_the_drop() {
-        let workers = CopyWorkers::new(7);
+        let workers = CopyWorkers::new(7, None);
         for round in 0..40 {
             let together = Barrier::new(8);
             let finished = AtomicUsize::new(0);
@@ -254,8 +288,33 @@ mod tests {
     }
 
     #[test]
+    fn no_more_workers_join_than_there_are_idle_cpus() {
+        let workers = CopyWorkers::new(7, None);
+        for idle in [0, 7, 2, 0, 5] {
+            workers.shared.max_awake.store(idle, Relaxed);
+            let joined = AtomicUsize::new(0);
+            let may_leave = std::sync::RwLock::new(());
+            let work = || {
+                joined.fetch_add(1, Relaxed);
+                drop(may_leave.read());
+            };
+            let holding = may_leave.write();
+            // SAFETY: the request is dropped at the end of the round.
+            let request = unsafe { workers.request(7, &work) };
+            request.call();
+            while joined.load(Relaxed) < idle {
+                thread::yield_now();
+            }
+            thread::sleep(Duration::from_millis(20));
+            let seen = joined.load(Relaxed);
+            drop(holding);
+            assert_eq!(seen, idle);
+        }
+    }
+
+    #[test]
     fn a_request_that_no_worker_takes_is_withdrawn() {
-        let workers = CopyWorkers::new(0);
+        let workers = CopyWorkers::new(0, None);
         // SAFETY: the request is dropped at the end of the statement.
         unsafe { workers.request(3, &|| {}) }.call();
         assert!(workers.shared.lock().queue.is_empty());

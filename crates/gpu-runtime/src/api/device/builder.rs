@@ -140,6 +140,15 @@ impl DeviceBuilder {
         self
     }
 
+    /// Sets whether a copy's helper threads run only on CPUs that other work leaves idle. The default is `false`.
+    ///
+    /// Copies are then slower on a busy machine, and do not slow its other threads and processes. The load is read
+    /// from `/proc`, so the setting has an effect only on Linux.
+    pub fn idle_cpus_only(mut self, only: bool) -> Self {
+        self.settings.transfers.idle_cpus_only = only;
+        self
+    }
+
     /// Limits the pinned memory that is used to stage copies.
     ///
     /// The default is 96 MiB, and the limit is rounded down to a multiple of 4 MiB. With no staging memory, every copy

@@ -6,7 +6,8 @@ use std::ffi::c_void;
 use gpu_core::Result;
 
 use crate::order::Timeline;
-use crate::{Device, Stream};
+use crate::state::StreamState;
+use crate::{Device, Layout, Stream};
 
 /// # Other libraries
 impl Device {
@@ -67,5 +68,52 @@ impl Device {
         let stream = Stream::open(self, timeline, Some(Box::new(owner)));
         self.0.expose(stream.timeline())?;
         Ok(stream)
+    }
+
+    /// Copies between two raw addresses on another library's stream, and keeps neither the stream nor the memory.
+    ///
+    /// This gives the runtime's speed to code that manages its own streams and memory. `raw` is a `CUstream`, a
+    /// `hipStream_t` or an in-order `cl_command_queue`, and may be a default stream, the per-thread one included. The
+    /// sides are as for [`Stream::copy_raw_rect`], and the call blocks in the same cases. So an upload from pageable
+    /// memory returns once the source has been read, and the stream may then be destroyed.
+    ///
+    /// The call allocates no device memory and launches no kernel. A large pageable destination that has never been
+    /// written is faulted in on several threads, with huge pages where the system allows them.
+    ///
+    /// ```
+    /// use gpu_runtime::{Device, Layout};
+    ///
+    /// let device = Device::open_default()?;
+    /// let theirs = device.new_stream()?;
+    /// let buffer = theirs.zeros::<u8>(3)?;
+    /// let raw = theirs.raw_stream()?;
+    /// if let Some(address) = buffer.as_view().device_address().filter(|_| !raw.is_null()) {
+    ///     let bytes = [1u8, 2, 3];
+    ///     let row = Layout::new([3, 1]);
+    ///     // SAFETY: the stream is this device's, both sides have three bytes, and nothing else uses them.
+    ///     unsafe { device.copy_on_raw_stream(raw, (address as *mut u8, row), (bytes.as_ptr(), row))? };
+    ///     assert_eq!(theirs.download(&buffer)?, bytes);
+    /// }
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`adopt_stream`](Self::adopt_stream) and of [`Stream::copy_raw_rect`].
+    ///
+    /// # Safety
+    /// `raw` is valid throughout the call, and is not being captured into a graph. The conditions of
+    /// [`Stream::copy_raw`] hold for every row.
+    pub unsafe fn copy_on_raw_stream(
+        &self,
+        raw: *mut c_void,
+        dst: (*mut u8, Layout),
+        src: (*const u8, Layout),
+    ) -> Result<()> {
+        // SAFETY: the caller guarantees that `raw` is valid during this call, at whose end the timeline is closed.
+        let timeline = unsafe { Timeline::borrow(&self.0.driver, raw as usize) }?;
+        StreamState::with_borrowed(&self.0, timeline, |state| {
+            // SAFETY: passed on to the caller.
+            unsafe { Stream::borrowed(state).copy_raw_rect(dst, src, None) }
+        })
     }
 }

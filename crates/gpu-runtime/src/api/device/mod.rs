@@ -141,6 +141,14 @@ impl Device {
         self.0.driver.call(|context| context.memory_info())
     }
 
+    /// Returns how many threads would work on a large copy of pageable memory now, the calling thread included.
+    ///
+    /// It is 1 if such copies are left to the driver. With [`idle_cpus_only`](DeviceBuilder::idle_cpus_only), it
+    /// follows the machine's load.
+    pub fn transfer_threads(&self) -> usize {
+        self.0.transfer_engine.available_threads()
+    }
+
     /// Returns the device's shared stream, which is the same stream on every call.
     ///
     /// Unlike CUDA's legacy default stream, it is an ordinary stream: it waits for other streams only where they touch

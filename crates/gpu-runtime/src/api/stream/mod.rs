@@ -215,6 +215,11 @@ impl Stream {
         Self { _close: Some(Arc::new(CloseOnDrop { state: state.clone(), _owner: owner })), state }
     }
 
+    /// A handle that does not close its stream.
+    pub(crate) fn borrowed(state: Arc<StreamState>) -> Self {
+        Self { _close: None, state }
+    }
+
     #[inline]
     pub(crate) fn timeline(&self) -> &Arc<Timeline> {
         &self.state.timeline

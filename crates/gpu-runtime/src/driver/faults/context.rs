@@ -140,6 +140,7 @@ unsafe impl Interop for Injected {
         always_calling unsafe [unbind](bound: usize) -> Result<()>;
         always_calling [wait_for_device]() -> Result<()>;
         creating unsafe [adopt_queue](raw: usize) -> Result<QueueHandle>;
+        creating unsafe [adopt_queue_on_this_thread](raw: usize) -> Result<QueueHandle>;
         fallible unsafe [is_queue_idle](queue: QueueHandle) -> Result<bool>;
         releasing unsafe [disown_queue](queue: QueueHandle) -> Result<()>;
         fallible unsafe [adopt_memory](raw: RawMemory, bytes: usize) -> Result<Memory>;

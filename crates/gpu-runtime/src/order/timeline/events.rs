@@ -37,7 +37,7 @@ impl Timeline {
     }
 
     /// Returns the earliest event after operation `seq`, and records one if there is none. It returns `None` if the
-    /// operation is known to have finished.
+    /// operation is known to have finished. It fails with `NotReady` if only another thread may record the event.
     pub(crate) fn event_after(&self, seq: u64) -> Result<Option<Arc<RecordedEvent>>> {
         self.driver.check()?;
         let mut events = self.events.lock();
@@ -52,6 +52,12 @@ impl Timeline {
             return Err(Error::new(
                 ErrorKind::Driver,
                 "a stream failed as it was dropped, with work unfinished",
+            ));
+        }
+        if self.is_borrowed_by_another_thread() {
+            return Err(Error::new(
+                ErrorKind::NotReady,
+                "another thread is still enqueuing a copy",
             ));
         }
         // SAFETY: the lock keeps the queue open, and `submitted` counts an operation only once it is enqueued.

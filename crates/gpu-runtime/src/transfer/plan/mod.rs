@@ -26,6 +26,8 @@ pub(super) enum Strategy {
     /// The rows are packed in a scratch block on the device. They are staged between it and the host, and a second
     /// copy on the device adds or removes the gaps.
     RowsThroughScratch(Staging),
+    /// The rows are packed in the slots, and the driver's 2D copy moves each piece. It needs no device memory.
+    RowsInPieces(Staging),
 }
 
 /// How bytes pass through the pinned slots.
@@ -151,6 +153,8 @@ fn plan_rows(
     }
     if may_stage && conditions.has_scratch {
         Strategy::RowsThroughScratch(staging)
+    } else if may_stage && device.has_pitched_copies && conditions.has_slot && staging.pipelined {
+        Strategy::RowsInPieces(staging)
     } else {
         Strategy::DriverAndWait
     }

@@ -122,6 +122,7 @@ fn can_run(
         Strategy::RowsThroughScratch(staging) => {
             crosses && conditions.has_scratch && is_valid(staging)
         }
+        Strategy::RowsInPieces(staging) => crosses && conditions.has_slot && is_valid(staging),
     }
 }
 
@@ -140,7 +141,7 @@ proptest! {
     #[test]
     fn a_copier_sees_rows_as_rows(shape in shapes(), device in devices(), conditions in conditions()) {
         let strategy = plan(&shape, &DeviceTraits { has_copier: true, ..device }, conditions, &TUNING);
-        let reshapes = matches!(strategy, Strategy::Kernel { .. } | Strategy::Staged(_) | Strategy::RowsThroughScratch(_));
+        let reshapes = matches!(strategy, Strategy::Kernel { .. } | Strategy::Staged(_) | Strategy::RowsThroughScratch(_) | Strategy::RowsInPieces(_));
         prop_assert!(shape.size.is_one_row() || !reshapes, "{strategy:?}");
     }
 
