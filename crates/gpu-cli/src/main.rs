@@ -6,7 +6,10 @@ mod compile;
 mod info;
 mod plot;
 mod replay;
+#[cfg(has_run)]
+mod run;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -51,6 +54,15 @@ enum Command {
         /// A log file written by AllocationLog
         log: PathBuf,
     },
+    /// Runs an unmodified CUDA program, and its children, with faster copies between ordinary memory and the GPU
+    Run {
+        /// At the end, print which copies were staged, which were left to the driver and why
+        #[arg(long)]
+        report: bool,
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
     /// Shows the folder and the size of the cache of compiled kernels
     Cache {
         /// Empty the cache first
@@ -90,6 +102,12 @@ fn run(command: Command, out: &mut impl Write) -> Result<()> {
         Command::Info { json: true } => print_json(&info::Report::gather(), out),
         Command::Info { json: false } => Ok(info::Report::gather().print(out)?),
         Command::Replay { device, log } => replay::run(&device.open()?, &log, out),
+        #[cfg(has_run)]
+        Command::Run { report, command } => run::run(&command, report),
+        #[cfg(not(has_run))]
+        Command::Run { .. } => anyhow::bail!(
+            "`run` needs x86-64 Linux with glibc, and a build with the `cuda` feature"
+        ),
         Command::Cache { clear } => show_cache(clear, out),
         Command::Check(device) => check::run(&device.open()?, out),
         Command::Compile(options) => compile::run(&options, out),

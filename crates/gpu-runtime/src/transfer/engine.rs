@@ -12,7 +12,6 @@ use crate::driver::Driver;
 use crate::memory::ScratchSource;
 use crate::order::Timeline;
 use crate::platform::load::LoadMeter;
-use crate::platform::process;
 
 /// What the streams of one device share for copying. It pins no memory and starts no thread until a copy needs it.
 pub(crate) struct TransferEngine {
@@ -72,7 +71,7 @@ impl TransferEngine {
 
     /// How many threads a large copy would get now, the caller's included.
     pub(crate) fn available_threads(&self) -> usize {
-        if !self.device.stages_large_copies || !process::is_running() {
+        if !self.device.stages_large_copies {
             return 1;
         }
         self.device.threads.min(self.workers.max_awake().saturating_add(1))

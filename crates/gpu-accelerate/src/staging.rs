@@ -1,0 +1,130 @@
+//! Doing one of the program's copies with the staging engine, and with the driver's own rules for waiting.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Instant;
+
+use gpu_runtime::Device;
+
+use crate::driver::{self, RelaxedCapture, Stream, real};
+use crate::eligibility;
+use crate::report::{self, Direction, Reason};
+use crate::request::{Arguments, Request};
+
+/// A smaller copy is left to the driver. After idle time, waking the copy workers would cost more than they gain.
+pub const MIN_BYTES: usize = 4 << 20;
+
+/// While no CPU is idle, the driver copies a large request in parts of this size, so that the rest can be staged as soon
+/// as one is. A pool of OpenMP threads, for example, keeps every CPU busy for some milliseconds after each use.
+const BUSY_PART_BYTES: usize = 16 << 20;
+
+/// How the program made a copy.
+#[derive(Clone, Copy)]
+pub(crate) struct Call {
+    /// It is never null: a default stream is named by its own handle.
+    pub(crate) stream: Stream,
+    /// Whether the function's name has `Async`.
+    pub(crate) is_async: bool,
+}
+
+/// Does the copy if that is safe and faster, and returns whether it did. If not, the driver must do it.
+///
+/// # Safety
+/// The program has passed these arguments to the driver, which would use the stream and the memory in the same way.
+#[inline]
+pub(crate) unsafe fn try_copy(arguments: &impl Arguments, call: Call) -> bool {
+    let bytes = arguments.bytes();
+    if bytes < MIN_BYTES {
+        report::passed_on(Reason::Small, bytes);
+        return false;
+    }
+    // SAFETY: passed on to the caller.
+    unsafe { try_large_copy(arguments, call) }
+}
+
+/// # Safety
+/// As for [`try_copy`].
+#[inline(never)]
+unsafe fn try_large_copy(arguments: &dyn Arguments, call: Call) -> bool {
+    // SAFETY: passed on to the caller.
+    let copy = AssertUnwindSafe(|| unsafe { copy(arguments.request()?, call) });
+    // A copy that failed halfway can be done again from its start, since its source has not changed.
+    let outcome = catch_unwind(copy).unwrap_or(Err(Reason::Failed));
+    outcome.inspect_err(|&reason| report::passed_on(reason, arguments.bytes())).is_ok()
+}
+
+/// # Safety
+/// As for [`try_copy`].
+unsafe fn copy(request: Request, Call { stream, is_async }: Call) -> Result<(), Reason> {
+    let (direction, ordinal) = eligibility::check_memory(&request)?;
+    let _relaxed = RelaxedCapture::begin()?;
+    // SAFETY: the caller vouches for the stream and the memory, and the checks have shown what kind of memory it is.
+    unsafe {
+        let device = eligibility::check_stream(stream, ordinal)?;
+        if is_busy(&device) && !has_parts(&request) {
+            return Err(Reason::NoIdleCpu);
+        }
+        // Earlier work on the stream may still be using the host's memory.
+        if !is_async || direction == Direction::Download {
+            driver::synchronize(stream)?;
+        }
+        let start = Instant::now();
+        let rest = copy_while_busy(&device, request, stream)?;
+        if let Some(rest) = rest {
+            let dst = (rest.dst.start as *mut u8, rest.layout(&rest.dst));
+            let src = (rest.src.start as *const u8, rest.layout(&rest.src));
+            let copied = device.copy_on_raw_stream(stream as _, dst, src);
+            copied.map_err(|error| report::failure(&error))?;
+        }
+        // The driver promises this wait only for memory that is marked `SYNC_MEMOPS`. But it leaves very little in
+        // flight, and programs that then read the memory on another stream have come to depend on that.
+        if !is_async {
+            driver::synchronize(stream)?;
+        }
+        match rest {
+            Some(_) => report::staged(direction, request.bytes(), start.elapsed()),
+            None => report::passed_on(Reason::NoIdleCpu, request.bytes()),
+        }
+    }
+    Ok(())
+}
+
+/// Has the driver copy parts for as long as no CPU is idle. It returns what is left to stage, if anything is.
+///
+/// # Safety
+/// As for [`try_copy`], and one side is pageable, so that the driver has finished with it when its call returns.
+unsafe fn copy_while_busy(
+    device: &Device,
+    mut rest: Request,
+    stream: Stream,
+) -> Result<Option<Request>, Reason> {
+    let is_contiguous = has_parts(&rest);
+    while is_contiguous && is_busy(device) {
+        let is_last = !has_parts(&rest);
+        let bytes = if is_last { rest.bytes() } else { BUSY_PART_BYTES };
+        // SAFETY: the part is within the copy that the caller vouches for.
+        driver::check(unsafe {
+            real!(cuMemcpyAsync(
+                rest.dst.start => usize,
+                rest.src.start => usize,
+                bytes => usize,
+                stream => Stream,
+            ))
+        })?;
+        if is_last {
+            return Ok(None);
+        }
+        rest = rest.after(bytes)?;
+    }
+    Ok(Some(rest))
+}
+
+/// One thread cannot beat the driver.
+fn is_busy(device: &Device) -> bool {
+    device.transfer_threads() < 2
+}
+
+fn has_parts(request: &Request) -> bool {
+    request.bytes() >= 2 * BUSY_PART_BYTES
+        && !request.has_gaps(&request.dst)
+        && !request.has_gaps(&request.src)
+}

@@ -1,0 +1,176 @@
+"""Times unmodified programs with and without `gpu-runtime run`, and prints tables in Markdown.
+
+Each program runs as a pair of processes, which take turns at the same work. The first and the last turn are not timed:
+they check that both processes get the same bytes.
+"""
+
+import argparse
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).parent
+KIB = 1 << 10
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    size: int
+    turns: int
+    # Seconds before each turn, in which the other process's threads come to rest.
+    pause: float = 0.001
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    program: str
+    rows: list[Row]
+    # A process keeps its own luck with memory placement, so several pairs make a small difference more certain.
+    pairs: int = 1
+    cpus: int | None = None
+    is_busy: bool = False
+
+
+def both_ways(prefix: str, sizes: list[int], turns: int) -> list[Row]:
+    return [Row(prefix + direction, size, turns) for direction in ("up", "down") for size in sizes]
+
+
+SIZES = [4, 4 * KIB, 64 * KIB, MIB, 4 * MIB - 4, 4 * MIB, 16 * MIB, 64 * MIB, 256 * MIB]
+LARGE = [4 * MIB, 16 * MIB, 256 * MIB]
+TRAINING = [Row("train", 19 * MIB, 7, 0.2), Row("train-pinned", 19 * MIB, 7, 0.2)]
+TABLES = {
+    "copies": Table(
+        "`cudaMemcpy` in an nvcc program",
+        "copies",
+        both_ways("", SIZES, 7)
+        + both_ways("idle-", [4 * MIB, 8 * MIB], 15)
+        + both_ways("rows-", [4200 * KIB, 64 * MIB], 5)
+        + both_ways("pinned-", [4, 4 * MIB, 256 * MIB], 7)
+        + [Row("device-to-device", 4 * MIB, 15)],
+        pairs=3,
+    ),
+    "copies-2": Table("The same program on 2 CPUs", "copies", both_ways("", LARGE, 5), pairs=3, cpus=2),
+    "copies-busy": Table(
+        "The same program while every CPU is busy", "copies", both_ways("", LARGE, 9), pairs=2, is_busy=True
+    ),
+    "pytorch": Table(
+        "PyTorch",
+        "pytorch",
+        [
+            Row(work, size, 9, 0.02)
+            for work in ("cuda", "cpu", "pin", "compute-then-cuda")
+            for size in (4 * MIB, 19 * MIB, 256 * MIB)
+        ]
+        + [Row("from_pretrained", 0, 7, 0.02), Row("save", 490 * MIB, 7, 0.02), *TRAINING],
+    ),
+    "pytorch-2": Table(
+        "PyTorch on 2 CPUs",
+        "pytorch",
+        [Row("cuda", 256 * MIB, 5, 0.02), Row("cpu", 256 * MIB, 5, 0.02), Row("train", 19 * MIB, 5, 0.4)],
+        cpus=2,
+    ),
+}
+
+
+class Process:
+    def __init__(self, command: list[str]) -> None:
+        self.child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def take_turn(self, row: Row, checks: bool) -> tuple[float, str]:
+        assert self.child.stdin and self.child.stdout
+        time.sleep(row.pause)
+        print(row.work, row.size, int(checks), file=self.child.stdin, flush=True)
+        seconds, digest = self.child.stdout.readline().split()
+        return float(seconds), digest
+
+    def close(self) -> None:
+        self.child.communicate()
+        if self.child.returncode:
+            sys.exit(f"{self.child.args!r} ended with status {self.child.returncode}")
+
+
+@contextlib.contextmanager
+def busy_cpus(count: int) -> Iterator[None]:
+    loops = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for loop in loops:
+            loop.kill()
+            loop.wait()
+
+
+def check_bytes(pair: list[Process], row: Row) -> None:
+    digests = {process.take_turn(row, checks=True)[1] for process in pair}
+    if len(digests) != 1 or digests == {"0"}:
+        sys.exit(f"{row}: the digests are {digests}")
+
+
+def measure(table: Table, program: list[str], run: list[str]) -> dict[Row, list[tuple[float, float]]]:
+    """Returns the seconds without and with `run`, for each turn of each row."""
+    cpus = sorted(os.sched_getaffinity(0))
+    limit = ["taskset", "--cpu-list", ",".join(map(str, cpus[: table.cpus]))]
+    samples: dict[Row, list[tuple[float, float]]] = {row: [] for row in table.rows}
+    for _ in range(table.pairs):
+        pair = [Process(limit + program), Process(limit + run + program)]
+        for row in table.rows:
+            check_bytes(pair, row)
+            with busy_cpus(len(cpus) if table.is_busy else 0):
+                for turn in range(row.turns):
+                    order = (0, 1) if turn % 2 else (1, 0)
+                    seconds = {index: pair[index].take_turn(row, checks=False)[0] for index in order}
+                    samples[row].append((seconds[0], seconds[1]))
+            check_bytes(pair, row)
+        for process in pair:
+            process.close()
+    return samples
+
+
+def size_text(size: int) -> str:
+    for unit, name in ((MIB, "MiB"), (KIB, "KiB"), (1, "B")):
+        if size and size % unit == 0:
+            return f"{size // unit} {name}"
+    return ""
+
+
+def time_text(seconds: float) -> str:
+    return f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
+
+
+def print_table(table: Table, samples: dict[Row, list[tuple[float, float]]]) -> None:
+    print(f"### {table.title}\n")
+    print("| Work | Size | Stock | Under `run` | Ratio | Quartiles of the turns' ratios |\n|---|--:|--:|--:|--:|--:|")
+    for row, turns in samples.items():
+        stock, ours = map(statistics.median, zip(*turns, strict=True))
+        low, _, high = statistics.quantiles([a / b for a, b in turns], n=4)
+        cells = [row.work, size_text(row.size), time_text(stock), time_text(ours), f"{stock / ours:.2f}"]
+        print("|", " | ".join(cells), f"| {low:.2f} to {high:.2f} |")
+    print(flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("command", help="the path of gpu-runtime")
+    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(TABLES)}; by default all")
+    parser.add_argument("--report", action="store_true", help="pass --report to `run`")
+    options = parser.parse_args()
+    run = [options.command, "run", *(["--report"] if options.report else []), "--"]
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory(dir="/dev/shm") as in_ram:
+        copies = f"{scratch}/copies"
+        subprocess.run(["nvcc", "-O2", "-arch=native", HERE / "copies.cu", "-o", copies], check=True)
+        programs = {"copies": [copies], "pytorch": [sys.executable, str(HERE / "pytorch.py"), in_ram]}
+        for table in [TABLES[name] for name in options.tables or TABLES]:
+            print_table(table, measure(table, programs[table.program], run))
+
+
+main()

@@ -1,0 +1,81 @@
+// An ordinary CUDA program, which compare.py runs with and without `gpu-runtime run`.
+// It reads lines of `WORK BYTES CHECK`, and answers each with the seconds for one copy and a digest of the result.
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <iostream>
+#include <string>
+#include <vector>
+
+constexpr size_t CAPACITY = 256 << 20;
+constexpr size_t WIDTH = 4000, PITCH = 4096;
+
+static void check(cudaError_t status) {
+    if (status == cudaSuccess) return;
+    std::fprintf(stderr, "%s\n", cudaGetErrorString(status));
+    std::exit(1);
+}
+
+__global__ void add_words(const uint32_t* words, size_t count, unsigned long long* sum) {
+    unsigned long long own = 0;
+    for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x) own += words[i] * (i + 1);
+    atomicAdd(sum, own);
+}
+
+static uint64_t digest_on_device(const void* memory, size_t bytes) {
+    static unsigned long long* sum;
+    unsigned long long result;
+    if (!sum) check(cudaMalloc(&sum, sizeof *sum));
+    check(cudaMemset(sum, 0, sizeof *sum));
+    add_words<<<256, 256>>>(static_cast<const uint32_t*>(memory), bytes / 4, sum);
+    check(cudaMemcpy(&result, sum, sizeof result, cudaMemcpyDeviceToHost));
+    return result;
+}
+
+static uint64_t digest_on_host(const void* memory, size_t bytes) {
+    uint64_t sum = 0;
+    for (size_t i = 0; i < bytes / 4; i++) sum += static_cast<const uint32_t*>(memory)[i] * (i + 1);
+    return sum;
+}
+
+int main() {
+    std::vector<uint32_t> pageable_source(CAPACITY / 4), pageable_destination(CAPACITY / 4);
+    for (size_t i = 0; i < pageable_source.size(); i++) pageable_source[i] = (i + 1) * 2654435761u;
+    void *pinned_source, *pinned_destination, *device_source, *device_destination;
+    check(cudaMallocHost(&pinned_source, CAPACITY));
+    check(cudaMallocHost(&pinned_destination, CAPACITY));
+    check(cudaMalloc(&device_source, CAPACITY));
+    check(cudaMalloc(&device_destination, CAPACITY));
+    std::memcpy(pinned_source, pageable_source.data(), CAPACITY);
+    check(cudaMemcpy(device_source, pinned_source, CAPACITY, cudaMemcpyHostToDevice));
+
+    std::string work;
+    size_t bytes;
+    for (bool checks; std::cin >> work >> bytes >> checks;) {
+        const auto has = [&](const char* word) { return work.find(word) != std::string::npos; };
+        const bool from_host = has("up"), to_host = has("down"), pinned = has("pinned"), idle = has("idle"), rows = has("rows");
+        void* dst = !to_host ? device_destination : pinned ? pinned_destination : pageable_destination.data();
+        const void* src = !from_host ? device_source : pinned ? pinned_source : pageable_source.data();
+        const auto kind = from_host ? cudaMemcpyHostToDevice : to_host ? cudaMemcpyDeviceToHost : cudaMemcpyDefault;
+        if (checks && to_host) std::memset(dst, 0, bytes);
+        if (checks && !to_host) check(cudaMemset(dst, 0, bytes));
+        check(cudaDeviceSynchronize());
+        if (idle) usleep(2000);
+
+        const size_t copies = idle ? 1 : std::clamp<size_t>((32 << 20) / bytes, 1, 200);
+        const auto start = std::chrono::steady_clock::now();
+        for (size_t i = 0; i < copies; i++) {
+            if (rows) check(cudaMemcpy2D(dst, to_host ? WIDTH : PITCH, src, from_host ? WIDTH : PITCH, WIDTH, bytes / PITCH, kind));
+            else check(cudaMemcpy(dst, src, bytes, kind));
+        }
+        check(cudaDeviceSynchronize());
+        const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+        const uint64_t digest = !checks ? 0 : to_host ? digest_on_host(dst, bytes) : digest_on_device(dst, bytes);
+        std::cout << taken.count() / copies << ' ' << digest << std::endl;
+    }
+}
