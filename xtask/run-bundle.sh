@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Runs the bundle on a host with an NVIDIA GPU.
-# usage: run.sh [info] [tests] [histogram] [c] [neighbours] [bench] [c_bench] [soak] [sanitizer]
+# usage: run.sh [info] [tests] [histogram] [c] [neighbours] [run] [bench] [c_bench] [run_bench] [soak] [sanitizer]
 # All but the last two run by default.
-# bench and c_bench write to the folder RESULTS. bench passes BENCH_ARGS to gpu-bench, and also measures the pools of
+# bench, c_bench and run_bench write to the folder RESULTS. bench passes BENCH_ARGS to gpu-bench, and also measures the pools of
 # torch and librmm, and the loaders of safetensors and instanttensor, if Python has them.
 # HISTOGRAM_FILE names the file to count; by default it is the CUDA toolkit's libraries, joined.
 set -uo pipefail
@@ -81,6 +81,23 @@ neighbours() {
     mpirun --allow-run-as-root --oversubscribe -n 2 "$programs/heat_mpi" --size 2000 --device cuda:local-rank
 }
 
+run() {
+    local PATH=$PATH:${CUDA_PATH:-/usr/local/cuda}/bin command=$programs/gpu-runtime status=0
+    bash "$programs/run-tests/scenarios.sh" "$command" || status=1
+    bash "$programs/run-tests/frameworks.sh" "$command" || status=1
+    # The HIP fixture calls the driver as any other library would, so its cases go through the stand-in.
+    for device in cuda hip; do
+        GPU_RUNTIME_TEST_REQUIRE=$device "$command" run --report -- "$programs/tests/conformance" --format terse "$device::" || status=1
+    done
+    return $status
+}
+
+run_bench() {
+    local PATH=$PATH:${CUDA_PATH:-/usr/local/cuda}/bin
+    mkdir -p "${RESULTS:=bench}"
+    python3 "$programs/unmodified/compare.py" "$programs/gpu-runtime" | tee "$RESULTS/unmodified.md"
+}
+
 soak() {
     "$programs/soak" --device cuda --seconds 120
 }
@@ -125,12 +142,12 @@ bench() {
     "$programs/gpu-bench" ${BENCH_ARGS:-} "${peers[@]}" --svg "$RESULTS/bandwidth.svg" | tee "$RESULTS/results.md"
 }
 
-[ $# -gt 0 ] || set -- info tests histogram c neighbours bench c_bench
+[ $# -gt 0 ] || set -- info tests histogram c neighbours run bench c_bench run_bench
 failed=()
 for step in "$@"; do
     echo "== $step"
     case $step in
-        info | tests | histogram | c | neighbours | bench | c_bench | soak | sanitizer) "$step" || failed+=("$step") ;;
+        info | tests | histogram | c | neighbours | run | bench | c_bench | run_bench | soak | sanitizer) "$step" || failed+=("$step") ;;
         *) echo "run.sh: no step '$step'; the top of this file lists them" >&2 && exit 2 ;;
     esac
 done

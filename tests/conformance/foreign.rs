@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use gpu_runtime::{ErrorKind, MemoryKind, RawMemory, RawSpan, tracking};
+use gpu_runtime::{ErrorKind, Layout, MemoryKind, RawMemory, RawSpan, tracking};
 use gpu_tests::{Case, Skip, Stall, Target, cases, let_mistakes_show};
 
 use crate::refused;
@@ -24,6 +24,7 @@ pub const CASES: &[Case] = cases![
     a_loan_waits_keeps_the_device_out_and_outlives_its_buffer,
     adopted_memory_is_used_in_place_and_its_owner_goes_after_its_work,
     an_adopted_stream_runs_both_libraries_work_in_order,
+    a_copy_on_a_raw_stream_keeps_its_order_and_takes_no_device_memory,
 ];
 
 fn a_span_unwraps_into_what_a_library_takes(target: &Target) -> Result<(), Skip> {
@@ -159,5 +160,47 @@ fn an_adopted_stream_runs_both_libraries_work_in_order(target: &Target) -> Resul
     drop(ours);
     assert_eq!(device.stream().download(&buffer).unwrap(), [3; 9]);
     assert_eq!(theirs.download(&theirs.upload(&[4u8]).unwrap()).unwrap(), [4]);
+    Ok(())
+}
+
+fn a_copy_on_a_raw_stream_keeps_its_order_and_takes_no_device_memory(
+    target: &Target,
+) -> Result<(), Skip> {
+    const WIDTH: usize = 1001;
+    const ROWS: usize = 2000;
+    let device = target.builder().stage_large_copies(true).open().unwrap();
+    let theirs = target.open().new_stream().unwrap();
+    let raw = theirs.raw_stream().unwrap();
+    let buffer = device.stream().zeros::<u8>(1024 * ROWS).unwrap();
+    let address = buffer.as_view().device_address().ok_or(Skip("the device has no addresses"))?;
+    let data: Vec<u8> = (1..=251).cycle().take(WIDTH * ROWS).collect();
+    let packed = Layout::new([WIDTH, ROWS]);
+    let reserved = device.pool_stats().unwrap().reserved();
+    // SAFETY: the two devices share a context, and each layout lies within its side's memory.
+    let copy = |dst, src| unsafe { device.copy_on_raw_stream(raw, dst, src) };
+    if target.backend == "host" {
+        refused(copy((address as _, packed), (data.as_ptr(), packed)), ErrorKind::Unsupported, &[]);
+        return Err(Skip("the host has no raw streams"));
+    }
+    for pitch in [1024, WIDTH] {
+        let pitched = packed.pitch(pitch);
+        let mut source = data.clone();
+        let mut back = vec![0; data.len()];
+        // The first copy pins memory, which a driver may not do while a stream is stalled.
+        copy((address as _, packed), (back.as_ptr(), packed)).unwrap();
+        theirs.synchronize().unwrap();
+        // An upload of rows may wait for the stream.
+        let stall = (pitch == WIDTH).then(|| Stall::new(&theirs)).transpose()?;
+        copy((address as _, pitched), (source.as_ptr(), packed)).unwrap();
+        source.fill(0);
+        stall.into_iter().for_each(Stall::release);
+        copy((back.as_mut_ptr(), packed), (address as _, pitched)).unwrap();
+        assert!(back == data);
+        let whole = device.stream().download(&buffer).unwrap();
+        assert!(whole.chunks(pitch).zip(data.chunks(WIDTH)).all(|(row, it)| &row[..WIDTH] == it));
+    }
+    assert_eq!(device.pool_stats().unwrap().reserved(), reserved);
+    let too_wide = packed.pitch(1 << 20);
+    refused(copy((address as _, too_wide), (data.as_ptr(), packed)), ErrorKind::OutOfBounds, &[]);
     Ok(())
 }

@@ -92,7 +92,11 @@ fn fmt(sh: &Shell) -> Result<()> {
         cmd!(sh, "cargo fmt {manifest...} --check").run()?;
     }
     let tools = vendors::install(sh, "python-tools", &["ruff=0.16.9", "mypy=2.3.0"])?;
-    let scripts = ["crates/gpu-runtime/examples", "crates/gpu-bench/loaders.py"];
+    let scripts = [
+        "crates/gpu-runtime/examples",
+        "crates/gpu-bench/loaders.py",
+        "crates/gpu-bench/unmodified",
+    ];
     cmd!(sh, "{tools}/bin/ruff check --no-cache .").run()?;
     Ok(cmd!(
         sh,

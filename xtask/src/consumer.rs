@@ -1,4 +1,4 @@
-//! Uses the C library as a CMake project outside this repository would: from git, and from an archive.
+//! Uses the C library and the command as someone outside this repository would: from git, and from an archive.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -30,6 +30,7 @@ fn from_archive(sh: &Shell, folder: &Path) -> Result<()> {
     let prefix = sh.create_dir(folder.join("unpacked"))?;
     cmd!(sh, "tar -C {prefix} --strip-components=1 -xf {archive}").run()?;
     cmd!(sh, "python3 {PROJECT}/load.py {prefix}/lib").run()?;
+    check_run(sh, &prefix, folder)?;
     for (name, setting) in [
         ("found", format!("-DCMAKE_PREFIX_PATH={}", prefix.display())),
         ("fetched", format!("-DFROM_URL={}", archive.display())),
@@ -71,7 +72,35 @@ fn from_git(sh: &Shell, folder: &Path) -> Result<()> {
     }
     let written = as_user(cmd!(sh, "git -C {source} status --porcelain --ignored")).read()?;
     ensure!(written.is_empty(), "the build wrote into the source folder:\n{written}");
-    ninja.install_and_run()
+    ninja.install_and_run()?;
+
+    let url = format!("file://{}", repository.display());
+    let root = folder.join("cargo");
+    // Building in the install's own temporary folder shows that the command needs nothing from there afterwards.
+    as_user(cmd!(sh, "cargo install --locked --debug --git {url} --root {root} gpu-cli"))
+        .env_remove("CARGO_TARGET_DIR")
+        .run()?;
+    check_run(sh, &root, folder)
+}
+
+/// Checks that the command under `prefix` stages a program's copies, over the fake driver.
+fn check_run(sh: &Shell, prefix: &Path, folder: &Path) -> Result<()> {
+    if std::env::consts::ARCH != "x86_64" {
+        return Ok(());
+    }
+    let fake = "tests/fixtures/fake_cuda_whole.c";
+    let program = "crates/gpu-cli/tests/programs/scenarios.c";
+    let flags = ["-std=gnu11", "-Wall", "-Werror", "-fPIC", "-pthread"];
+    cmd!(sh, "cc {flags...} -shared -Wl,-Bsymbolic {fake} -o {folder}/libcuda.so.1").run()?;
+    cmd!(sh, "cc {flags...} {program} -L{folder} -l:libcuda.so.1 -o {folder}/scenarios").run()?;
+    let report =
+        cmd!(sh, "{prefix}/bin/gpu-runtime run --report {folder}/scenarios sleeping_workers")
+            .env("LD_LIBRARY_PATH", folder)
+            .env("XDG_CACHE_HOME", folder)
+            .env("GPU_RUNTIME_TRANSFER_THREADS", "2")
+            .read_stderr()?;
+    ensure!(report.contains("staged to the device, at"), "no copy was staged:\n{report}");
+    Ok(())
 }
 
 /// Makes a repository whose one commit holds the working tree, with its uncommitted changes and new files.

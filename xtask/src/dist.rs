@@ -1,4 +1,4 @@
-//! Packing the C library into an archive that works from any folder and needs no Rust.
+//! Packing the C library and the command into an archive that works from any folder and needs no Rust.
 
 use std::collections::BTreeSet;
 use std::env::consts::ARCH;
@@ -12,24 +12,30 @@ use crate::install::{self, CRATE, PACKAGE};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// Cargo's flags for the command with every backend.
+const COMMAND: [&str; 2] = ["--package=gpu-cli", "--features=hip"];
+
 /// How the names of the files that hold a crate's licence terms start, in upper case.
 const LICENCE_FILES: [&str; 5] = ["LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE"];
 
 pub fn run(sh: &Shell) -> Result<()> {
     let built = install::build(sh)?;
+    cmd!(sh, "cargo build --locked --release {COMMAND...}").run()?;
     let archive = pack(sh, &built, &crate::target_folder(sh).join("dist"))?;
-    let glibc = glibc_needed(sh, &built.join("libgpu_capi.so"))?;
+    let glibc = glibc_needed(sh, &[built.join("libgpu_capi.so"), built.join("gpu-runtime")])?;
     cmd!(sh, "sha256sum {archive}").quiet().run()?;
     println!("the archive needs {ARCH} Linux with glibc {glibc} or later");
     Ok(())
 }
 
-/// Packs the libraries that Cargo built in the folder `built` into an archive in `folder`, and returns its path.
+/// Packs the libraries and the command that Cargo built in the folder `built` into an archive in `folder`, and returns its path.
 pub fn pack(sh: &Shell, built: &Path, folder: &Path) -> Result<PathBuf> {
     let name = format!("gpu-runtime-{VERSION}-{ARCH}-linux");
     let scratch = sh.create_temp_dir()?;
     let root = scratch.path().join(&name);
     install::lay_out(sh, built, &root)?;
+    let bin = sh.create_dir(root.join("bin"))?;
+    cmd!(sh, "strip -o {bin}/gpu-runtime {built}/gpu-runtime").quiet().run()?;
     sh.copy_file(format!("{CRATE}/install/archive.cmake"), root.join("CMakeLists.txt"))?;
     let share = sh.create_dir(root.join("share/gpu-runtime"))?;
     sh.copy_file(format!("{CRATE}/install/subproject.cmake"), &share)?;
@@ -45,11 +51,13 @@ pub fn pack(sh: &Shell, built: &Path, folder: &Path) -> Result<PathBuf> {
     Ok(archive)
 }
 
-/// Lists the other crates that are linked into the library, and copies the licence files that they come with.
+/// Lists the other crates that are linked into the library or the command, and copies the licence files that they come with.
 fn third_party_licences(sh: &Shell, folder: &Path) -> Result<()> {
-    let tree =
-        cmd!(sh, "cargo tree --locked {PACKAGE...} --edges=normal,no-proc-macro --prefix=none")
-            .read()?;
+    let tree = cmd!(
+        sh,
+        "cargo tree --locked {PACKAGE...} {COMMAND...} --edges=normal,no-proc-macro --prefix=none"
+    )
+    .read()?;
     let linked: BTreeSet<_> = tree.lines().map(|line| line.trim_end_matches(" (*)")).collect();
     let host = cmd!(sh, "rustc --print host-tuple").read()?;
     let metadata = cmd!(
@@ -78,13 +86,13 @@ fn third_party_licences(sh: &Shell, folder: &Path) -> Result<()> {
     Ok(sh.write_file(folder.join("index.txt"), index)?)
 }
 
-/// Returns the newest version of glibc whose symbols `library` uses.
-fn glibc_needed(sh: &Shell, library: &Path) -> Result<String> {
-    let listing = cmd!(sh, "readelf --version-info {library}").read()?;
+/// Returns the newest version of glibc whose symbols `files` use.
+fn glibc_needed(sh: &Shell, files: &[PathBuf]) -> Result<String> {
+    let listing = cmd!(sh, "readelf --version-info {files...}").read()?;
     let minor = listing
         .split_whitespace()
         .filter_map(|word| word.strip_prefix("GLIBC_2.")?.parse::<u32>().ok())
         .max()
-        .context("the library names no version of glibc")?;
+        .context("the files name no version of glibc")?;
     Ok(format!("2.{minor}"))
 }

@@ -47,7 +47,7 @@ enum Task {
     },
     /// Builds and installs the C library
     Install(install::Options),
-    /// Packs the C library into an archive in target/dist, for use with no Rust
+    /// Packs the C library and the command into an archive in target/dist, for use with no Rust
     Dist,
 }
 

@@ -1,8 +1,9 @@
 //! The gpu-runtime device of each GPU. It is opened at the first large copy, and closed before its context ends.
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 
-use gpu_runtime::Device;
+use gpu_runtime::{Device, ErrorKind};
 
 use crate::driver::{self, Context, Ordinal, RelaxedCapture};
 use crate::process_lock::ProcessLock;
@@ -63,7 +64,13 @@ fn open(ordinal: Ordinal) -> Result<Device, Reason> {
     let builder = Device::builder()
         .select(&format!("cuda:{ordinal}"))
         .idle_cpus_only(threads.trim().is_empty());
-    builder.open().map_err(|error| report::failure(&error))
+    builder.open().map_err(|error| {
+        // A bad value in one of gpu-runtime's variables is the user's to fix, so it is shown even with no report.
+        if error.kind() == ErrorKind::InvalidValue {
+            let _ = writeln!(io::stderr(), "gpu-runtime: copies are left to the driver: {error}");
+        }
+        report::failure(&error)
+    })
 }
 
 /// Notes that the program has retained a GPU's primary context.

@@ -9,7 +9,7 @@ use crate::report::{Direction, Reason};
 use crate::request::{Place, Request, Side};
 
 /// Where the device's side has gaps, the GPU's copy engine sets the rate for narrower rows, so staging gains nothing.
-const MIN_PITCHED_WIDTH: usize = 256;
+const MIN_PITCHED_WIDTH: usize = 16;
 /// Each layer with gaps takes driver calls of its own, which would cost more than smaller layers gain.
 const MIN_PITCHED_LAYER_BYTES: usize = 256 << 10;
 

@@ -7,10 +7,11 @@ use gpu_runtime::Device;
 
 use crate::driver::{self, RelaxedCapture, Stream, real};
 use crate::eligibility;
-use crate::report::{self, Direction, Reason};
+use crate::report::{self, Reason};
 use crate::request::{Arguments, Request};
 
-/// A smaller copy is left to the driver. After idle time, waking the copy workers would cost more than they gain.
+/// A smaller copy is left to the driver. It would gain little after idle time, when the copy workers must be woken. And
+/// the driver uploads up to 2 MiB without waiting for the stream, which a program may depend on.
 pub const MIN_BYTES: usize = 4 << 20;
 
 /// While no CPU is idle, the driver copies a large request in parts of this size, so that the rest can be staged as soon
@@ -63,10 +64,9 @@ unsafe fn copy(request: Request, Call { stream, is_async }: Call) -> Result<(), 
         if is_busy(&device) && !has_parts(&request) {
             return Err(Reason::NoIdleCpu);
         }
-        // Earlier work on the stream may still be using the host's memory.
-        if !is_async || direction == Direction::Download {
-            driver::synchronize(stream)?;
-        }
+        // The driver's synchronous functions promise this wait. Its `Async` ones make it too once a pageable copy is over
+        // 2 MiB, and a program may depend on that: earlier work on the stream may be writing the source.
+        driver::synchronize(stream)?;
         let start = Instant::now();
         let rest = copy_while_busy(&device, request, stream)?;
         if let Some(rest) = rest {

@@ -45,7 +45,7 @@ def both_ways(prefix: str, sizes: list[int], turns: int) -> list[Row]:
     return [Row(prefix + direction, size, turns) for direction in ("up", "down") for size in sizes]
 
 
-SIZES = [4, 4 * KIB, 64 * KIB, MIB, 4 * MIB - 4, 4 * MIB, 16 * MIB, 64 * MIB, 256 * MIB]
+SIZES = [4, 4 * KIB, 64 * KIB, MIB, 3 * MIB, 4 * MIB, 16 * MIB, 64 * MIB, 256 * MIB]
 LARGE = [4 * MIB, 16 * MIB, 256 * MIB]
 TRAINING = [Row("train", 19 * MIB, 7, 0.2), Row("train-pinned", 19 * MIB, 7, 0.2)]
 TABLES = {
@@ -53,11 +53,14 @@ TABLES = {
         "`cudaMemcpy` in an nvcc program",
         "copies",
         both_ways("", SIZES, 7)
-        + both_ways("idle-", [4 * MIB, 8 * MIB], 15)
-        + both_ways("rows-", [4200 * KIB, 64 * MIB], 5)
+        + both_ways("", [1024 * MIB], 3)
+        + both_ways("idle-", [4 * MIB], 15)
+        + both_ways("kernel-", [4 * MIB], 7)
+        + both_ways("wide-", [4125 * KIB, 64000 * KIB], 5)
+        + both_ways("narrow-", [4 * MIB, 64 * MIB], 5)
         + both_ways("pinned-", [4, 4 * MIB, 256 * MIB], 7)
         + [Row("device-to-device", 4 * MIB, 15)],
-        pairs=3,
+        pairs=5,
     ),
     "copies-2": Table("The same program on 2 CPUs", "copies", both_ways("", LARGE, 5), pairs=3, cpus=2),
     "copies-busy": Table(
@@ -124,6 +127,7 @@ def measure(table: Table, program: list[str], run: list[str]) -> dict[Row, list[
     for _ in range(table.pairs):
         pair = [Process(limit + program), Process(limit + run + program)]
         for row in table.rows:
+            print(f"{time.strftime('%T')} {table.program} {row.work} {row.size}", file=sys.stderr)
             check_bytes(pair, row)
             with busy_cpus(len(cpus) if table.is_busy else 0):
                 for turn in range(row.turns):

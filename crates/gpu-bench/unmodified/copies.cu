@@ -12,8 +12,7 @@
 #include <string>
 #include <vector>
 
-constexpr size_t CAPACITY = 256 << 20;
-constexpr size_t WIDTH = 4000, PITCH = 4096;
+constexpr size_t CAPACITY = 1 << 30, PINNED_CAPACITY = 256 << 20;
 
 static void check(cudaError_t status) {
     if (status == cudaSuccess) return;
@@ -43,25 +42,32 @@ static uint64_t digest_on_host(const void* memory, size_t bytes) {
     return sum;
 }
 
+__global__ void spin(long long cycles) {
+    for (const long long start = clock64(); clock64() - start < cycles;) {}
+}
+
 int main() {
     std::vector<uint32_t> pageable_source(CAPACITY / 4), pageable_destination(CAPACITY / 4);
     for (size_t i = 0; i < pageable_source.size(); i++) pageable_source[i] = (i + 1) * 2654435761u;
     void *pinned_source, *pinned_destination, *device_source, *device_destination;
-    check(cudaMallocHost(&pinned_source, CAPACITY));
-    check(cudaMallocHost(&pinned_destination, CAPACITY));
+    check(cudaMallocHost(&pinned_source, PINNED_CAPACITY));
+    check(cudaMallocHost(&pinned_destination, PINNED_CAPACITY));
     check(cudaMalloc(&device_source, CAPACITY));
     check(cudaMalloc(&device_destination, CAPACITY));
-    std::memcpy(pinned_source, pageable_source.data(), CAPACITY);
-    check(cudaMemcpy(device_source, pinned_source, CAPACITY, cudaMemcpyHostToDevice));
+    std::memcpy(pinned_source, pageable_source.data(), PINNED_CAPACITY);
+    check(cudaMemcpy(device_source, pageable_source.data(), CAPACITY, cudaMemcpyHostToDevice));
 
     std::string work;
     size_t bytes;
     for (bool checks; std::cin >> work >> bytes >> checks;) {
         const auto has = [&](const char* word) { return work.find(word) != std::string::npos; };
-        const bool from_host = has("up"), to_host = has("down"), pinned = has("pinned"), idle = has("idle"), rows = has("rows");
+        const bool from_host = has("up"), to_host = has("down"), pinned = has("pinned"), idle = has("idle"), has_kernel = has("kernel");
+        const size_t width = has("wide") ? 4000 : has("narrow") ? 16 : 0, pitch = has("wide") ? 4096 : 32;
         void* dst = !to_host ? device_destination : pinned ? pinned_destination : pageable_destination.data();
         const void* src = !from_host ? device_source : pinned ? pinned_source : pageable_source.data();
         const auto kind = from_host ? cudaMemcpyHostToDevice : to_host ? cudaMemcpyDeviceToHost : cudaMemcpyDefault;
+        // The GPU switches between the two processes at their first work, which must not be timed.
+        check(cudaMemcpy(dst, src, 4, kind));
         if (checks && to_host) std::memset(dst, 0, bytes);
         if (checks && !to_host) check(cudaMemset(dst, 0, bytes));
         check(cudaDeviceSynchronize());
@@ -70,7 +76,9 @@ int main() {
         const size_t copies = idle ? 1 : std::clamp<size_t>((32 << 20) / bytes, 1, 200);
         const auto start = std::chrono::steady_clock::now();
         for (size_t i = 0; i < copies; i++) {
-            if (rows) check(cudaMemcpy2D(dst, to_host ? WIDTH : PITCH, src, from_host ? WIDTH : PITCH, WIDTH, bytes / PITCH, kind));
+            if (has_kernel) spin<<<1, 1>>>(1000000);
+            if (width) check(cudaMemcpy2D(dst, to_host ? width : pitch, src, from_host ? width : pitch, width, bytes / width, kind));
+            else if (has_kernel) check(cudaMemcpyAsync(dst, src, bytes, kind));
             else check(cudaMemcpy(dst, src, bytes, kind));
         }
         check(cudaDeviceSynchronize());

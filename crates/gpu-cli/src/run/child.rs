@@ -29,8 +29,8 @@ pub fn become_command(command: &mut Command) -> io::Error {
     command.exec()
 }
 
-/// Runs the command as a child, and sends it the signals that are meant for it. This process has no other thread that
-/// takes signals.
+/// Runs the command as a child, and sends it the signals that are meant for it. This process has no other
+/// thread.
 pub fn run_and_wait(command: &mut Command) -> io::Result<ExitStatus> {
     if WAS_SIGPIPE_IGNORED.load(Relaxed) {
         ignore_in_child(command, SIGPIPE);

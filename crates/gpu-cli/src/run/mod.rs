@@ -42,11 +42,7 @@ pub fn run(words: &[OsString], wants_report: bool) -> ! {
 /// Returns only if something fails. The inner error is from starting the command.
 fn start(command: &mut Command, wants_report: bool) -> Result<io::Error> {
     let folder = match driver::find() {
-        Driver::Real(driver) => {
-            // Opening a device checks the variables that the stand-in reads. There, an error could not be shown.
-            gpu_runtime::Device::builder().select("host").open()?;
-            Some(installation::install(&driver)?)
-        }
+        Driver::Real(driver) => Some(installation::install(&driver)?),
         Driver::StandIn(folder) => Some(folder),
         Driver::Missing => None,
     };

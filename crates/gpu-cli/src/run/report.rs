@@ -11,7 +11,7 @@ pub fn print(counts: Option<&Counts>, out: &mut impl Write) -> io::Result<()> {
     let Some(counts) = counts else {
         return writeln!(
             out,
-            "gpu-runtime: no copy was staged, because libcuda.so.1 was not found"
+            "gpu-runtime: no copy was staged, because libcuda.so.1 could not be loaded"
         );
     };
     if !counts.is_used() {

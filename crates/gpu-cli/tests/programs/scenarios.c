@@ -70,11 +70,26 @@ static void round_trip(void) {
     OK(memcmp(host, back, BYTES));
 }
 
-static int count_threads(void) {
+/* Counts the threads whose name and state hold `words`. */
+static int count_threads(const char* words) {
     int count = 0;
     DIR* tasks = opendir("/proc/self/task");
-    while (readdir(tasks)) count++;
+    for (struct dirent* task; (task = readdir(tasks));) {
+        char text[300];
+        snprintf(text, sizeof text, "/proc/self/task/%s/stat", task->d_name);
+        FILE* file = fopen(text, "r");
+        if (!file) continue;
+        count += fgets(text, sizeof text, file) && strstr(text, words);
+        fclose(file);
+    }
     return closedir(tasks), count;
+}
+
+static void await_no_threads(const char* words) {
+    for (int tries = 0; count_threads(words) > 0; tries++) {
+        MUST(tries < 1000);
+        usleep(10000);
+    }
 }
 
 /* Every function, found in every way. */
@@ -148,7 +163,7 @@ static void layers(void) {
 
 /* Ordering. */
 
-static void fill_host_late(void* seed) { usleep(50000), fill(host, CAPACITY, (size_t)seed); }
+static void fill_late(void* start) { usleep(50000), fill(start, BYTES, 77); }
 static void be_late(void* unused) { (void)unused, usleep(50000); }
 
 static void ordering(void) {
@@ -174,8 +189,12 @@ static void ordering(void) {
         show_bytes(back, BYTES);
     }
     /* A synchronous upload reads its source only after earlier work. */
-    OK(cuLaunchHostFunc(NULL, fill_host_late, (void*)77));
+    OK(cuLaunchHostFunc(NULL, fill_late, host));
     SHOW(cuMemcpyHtoD_v2(device, host, BYTES));
+    show_device(6 * MIB);
+    /* An asynchronous one does so for all but the first 2 MiB. */
+    OK(cuLaunchHostFunc(streams[3], fill_late, host + 3 * MIB));
+    SHOW(cuMemcpyAsync(device, host, BYTES, streams[3]));
     show_device(6 * MIB);
 }
 
@@ -221,6 +240,12 @@ static void threads(void) {
     pthread_t all[6];
     for (size_t i = 0; i < 6; i++) OK(pthread_create(&all[i], NULL, copy_on_own_stream, (void*)i));
     for (size_t i = 0; i < 6; i++) OK(pthread_join(all[i], NULL));
+}
+
+/* Idle threads use no CPU time. */
+static void sleeping_workers(void) {
+    round_trip();
+    await_no_threads("(gpu-transfer) R");
 }
 
 static void new_destination(void) {
@@ -280,7 +305,7 @@ static void same_side_and_narrow_rows(void) {
     fill(host, CAPACITY, 1);
     SHOW(cuMemcpy(back, host, BYTES));
     SHOW(cuMemcpy(device + 8 * MIB, device, BYTES));
-    SHOW(cuMemcpy2D_v2(&(Copy2d){{0, 0, base(HOST, host), 100}, {0, 0, base(DEVICE, device), 128}, 100, 50000}));
+    SHOW(cuMemcpy2D_v2(&(Copy2d){{0, 0, base(HOST, host), 15}, {0, 0, base(DEVICE, device), 32}, 15, 280000}));
     show_bytes(back, BYTES);
     show_device(14 * MIB);
 }
@@ -305,6 +330,17 @@ static void other_context(void) {
     OK(cuCtxCreate_v2(&context, 0, 0));
     OK(cuMemAlloc_v2(&device, CAPACITY));
     round_trip();
+}
+
+/* A bad pointer to host memory is a fault in the driver too. */
+static void on_fault(int signal) { _exit(signal != SIGSEGV); }
+
+static void unmapped_source(void) {
+    round_trip();
+    signal(SIGSEGV, on_fault);
+    OK(munmap(host + 3 * MIB, MIB));
+    SHOW(cuMemcpyHtoD_v2(device, host, BYTES));
+    exit(1);
 }
 
 static void bad_arguments(void) {
@@ -345,16 +381,11 @@ static void busy_machine(void) {
 /* The life of a context and of a process. */
 
 static void resets(void) {
-    round_trip();
-    const int threads_before = count_threads();
-    for (int i = 0; i < 4; i++) {
-        OK(((int (*)(int))look_up("cuDevicePrimaryCtxReset", 12000, 0))(0));
-        open_device(0);
+    for (int i = 0; i < 5; i++) {
         round_trip();
-    }
-    for (int tries = 0; count_threads() > threads_before; tries++) {
-        MUST(tries < 1000);
-        usleep(10000);
+        OK(((int (*)(int))look_up("cuDevicePrimaryCtxReset", 12000, 0))(0));
+        await_no_threads("(gpu-transfer)");
+        open_device(0);
     }
 }
 
@@ -444,6 +475,13 @@ static void lost_device(void) {
     round_trip();
 }
 
+/* The real driver may crash on a stream that is not valid, so it cannot be asked for its error. */
+static void bad_stream(void) {
+    if (!getenv("FAKE_FEATURES")) exit(77);
+    SHOW(cuMemcpyAsync(device, host, BYTES, (void*)-1));
+    SHOW(cuMemcpyAsync(back, device, BYTES, (void*)-1));
+}
+
 static void later_driver(void) {
     if (!getenv("FAKE_FEATURES")) exit(77);
     SHOW(((Linear)look_up("cuMemcpyAsync", 99000, 0))(device, host, BYTES, NULL));
@@ -456,10 +494,11 @@ static const struct { const char* name; void (*run)(void); const char* report; }
     SCENARIO(linear, STAGED(16, 16)),
     SCENARIO(rows, STAGED(12, 12)),
     SCENARIO(layers, STAGED(8, 8)),
-    SCENARIO(ordering, STAGED(6, 5)),
+    SCENARIO(ordering, STAGED(7, 5)),
     SCENARIO(beside_a_blocked_stream, STAGED(1, 1)),
     SCENARIO(reused_stream_handles, STAGED(10, 0)),
     SCENARIO(threads, STAGED(36, 36)),
+    SCENARIO(sleeping_workers, STAGED(1, 1)),
     SCENARIO(new_destination, STAGED(1, 1)),
     SCENARIO(two_devices, STAGED(2, 3) ";1 primary context"),
     SCENARIO(small, STAGED(0, 0) ";11 small"),
@@ -468,6 +507,7 @@ static const struct { const char* name; void (*run)(void); const char* report; }
     SCENARIO(same_side_and_narrow_rows, STAGED(0, 0) ";2 not between;1 narrow rows"),
     SCENARIO(capture, STAGED(1, 1) ";1 graph capture"),
     SCENARIO(other_context, STAGED(1, 1) ";2 primary context"),
+    SCENARIO(unmapped_source, STAGED(1, 1)),
     SCENARIO(bad_arguments, STAGED(0, 0) ";10 bad argument;1 bad pitch"),
     SCENARIO(busy_machine, STAGED(0, 0) ";4 no idle CPU"),
     SCENARIO(resets, STAGED(5, 5)),
@@ -479,6 +519,7 @@ static const struct { const char* name; void (*run)(void); const char* report; }
     SCENARIO(no_pinned_memory, STAGED(1, 1)),
     SCENARIO(engine_fails, "1 staging failed"),
     SCENARIO(lost_device, STAGED(2, 2) ";2 staging failed"),
+    SCENARIO(bad_stream, STAGED(0, 0) ";2 bad argument"),
     SCENARIO(later_driver, STAGED(0, 0)),
 };
 

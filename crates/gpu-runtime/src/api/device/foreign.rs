@@ -74,8 +74,9 @@ impl Device {
     ///
     /// This gives the runtime's speed to code that manages its own streams and memory. `raw` is a `CUstream`, a
     /// `hipStream_t` or an in-order `cl_command_queue`, and may be a default stream, the per-thread one included. The
-    /// sides are as for [`Stream::copy_raw_rect`], and the call blocks in the same cases. So an upload from pageable
-    /// memory returns once the source has been read, and the stream may then be destroyed.
+    /// sides are as for [`Stream::copy_raw_rect`], and the call blocks in the same cases. So a contiguous upload from
+    /// pageable memory returns once the source has been read, and the stream may then be destroyed. A 2D or 3D upload
+    /// may also wait for the stream.
     ///
     /// The call allocates no device memory and launches no kernel. A large pageable destination that has never been
     /// written is faulted in on several threads, with huge pages where the system allows them.
