@@ -7,6 +7,8 @@ they check that both processes get the same bytes.
 import argparse
 import contextlib
 import os
+import select
+import signal
 import statistics
 import subprocess
 import sys
@@ -19,6 +21,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 KIB = 1 << 10
 MIB = 1 << 20
+LONGEST_TURN_SECONDS = 40
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Table:
     pairs: int = 1
     cpus: int | None = None
     is_busy: bool = False
+    # Whether the turns start with no warm-up. Such a table has one turn of one row for each pair.
+    is_cold: bool = False
 
 
 def both_ways(prefix: str, sizes: list[int], turns: int) -> list[Row]:
@@ -54,6 +59,7 @@ TABLES = {
         "copies",
         both_ways("", SIZES, 7)
         + both_ways("", [1024 * MIB], 3)
+        + [Row("new-down", 256 * MIB, 3)]
         + both_ways("idle-", [4 * MIB], 15)
         + both_ways("kernel-", [4 * MIB], 7)
         + both_ways("wide-", [4125 * KIB, 64000 * KIB], 5)
@@ -64,7 +70,14 @@ TABLES = {
     ),
     "copies-2": Table("The same program on 2 CPUs", "copies", both_ways("", LARGE, 5), pairs=3, cpus=2),
     "copies-busy": Table(
-        "The same program while every CPU is busy", "copies", both_ways("", LARGE, 9), pairs=2, is_busy=True
+        "The same program while every CPU is busy", "copies", both_ways("", LARGE, 5), pairs=5, is_busy=True
+    ),
+    "copies-first": Table(
+        "The first large copy of a process",
+        "copies",
+        [Row("first-up", 4 * MIB, 1), Row("first-down", 64 * MIB, 1), Row("first-down", 256 * MIB, 1)],
+        pairs=2,
+        is_cold=True,
     ),
     "pytorch": Table(
         "PyTorch",
@@ -74,8 +87,10 @@ TABLES = {
             for work in ("cuda", "cpu", "pin", "compute-then-cuda")
             for size in (4 * MIB, 19 * MIB, 256 * MIB)
         ]
-        + [Row("from_pretrained", 0, 7, 0.02), Row("save", 490 * MIB, 7, 0.02), *TRAINING],
+        + [Row("save", 490 * MIB, 7, 0.02)],
     ),
+    "transformers": Table("transformers", "pytorch", [Row("from_pretrained", 0, 11, 0.02)]),
+    "training": Table("A training loop with four DataLoader workers", "pytorch", TRAINING),
     "pytorch-2": Table(
         "PyTorch on 2 CPUs",
         "pytorch",
@@ -93,6 +108,10 @@ class Process:
         assert self.child.stdin and self.child.stdout
         time.sleep(row.pause)
         print(row.work, row.size, int(checks), file=self.child.stdin, flush=True)
+        if not select.select([self.child.stdout], [], [], LONGEST_TURN_SECONDS)[0]:
+            # Python then prints where it is stuck.
+            self.child.send_signal(signal.SIGABRT)
+            self.close()
         seconds, digest = self.child.stdout.readline().split()
         return float(seconds), digest
 
@@ -124,11 +143,12 @@ def measure(table: Table, program: list[str], run: list[str]) -> dict[Row, list[
     cpus = sorted(os.sched_getaffinity(0))
     limit = ["taskset", "--cpu-list", ",".join(map(str, cpus[: table.cpus]))]
     samples: dict[Row, list[tuple[float, float]]] = {row: [] for row in table.rows}
-    for _ in range(table.pairs):
+    groups = [[row] for row in table.rows] if table.is_cold else [table.rows]
+    for rows in groups * table.pairs:
         pair = [Process(limit + program), Process(limit + run + program)]
-        for row in table.rows:
+        for row in rows:
             print(f"{time.strftime('%T')} {table.program} {row.work} {row.size}", file=sys.stderr)
-            check_bytes(pair, row)
+            check_bytes(pair, Row("pinned-up", 4, 0) if table.is_cold else row)
             with busy_cpus(len(cpus) if table.is_busy else 0):
                 for turn in range(row.turns):
                     order = (0, 1) if turn % 2 else (1, 0)
@@ -172,9 +192,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory(dir="/dev/shm") as in_ram:
         copies = f"{scratch}/copies"
         subprocess.run(["nvcc", "-O2", "-arch=native", HERE / "copies.cu", "-o", copies], check=True)
-        programs = {"copies": [copies], "pytorch": [sys.executable, str(HERE / "pytorch.py"), in_ram]}
+        programs = {"copies": [copies], "pytorch": [sys.executable, "-Xfaulthandler", str(HERE / "torch_program.py"), in_ram]}
         for table in [TABLES[name] for name in options.tables or TABLES]:
             print_table(table, measure(table, programs[table.program], run))
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -54,8 +54,11 @@ int main() {
     check(cudaMallocHost(&pinned_destination, PINNED_CAPACITY));
     check(cudaMalloc(&device_source, CAPACITY));
     check(cudaMalloc(&device_destination, CAPACITY));
-    std::memcpy(pinned_source, pageable_source.data(), PINNED_CAPACITY);
-    check(cudaMemcpy(device_source, pageable_source.data(), CAPACITY, cudaMemcpyHostToDevice));
+    // This goes through pinned memory, so that the first large pageable copy is one that was asked for.
+    for (size_t at = 0; at < CAPACITY; at += PINNED_CAPACITY) {
+        std::memcpy(pinned_source, &pageable_source[at / 4], PINNED_CAPACITY);
+        check(cudaMemcpy(static_cast<char*>(device_source) + at, pinned_source, PINNED_CAPACITY, cudaMemcpyHostToDevice));
+    }
 
     std::string work;
     size_t bytes;
@@ -64,16 +67,18 @@ int main() {
         const bool from_host = has("up"), to_host = has("down"), pinned = has("pinned"), idle = has("idle"), has_kernel = has("kernel");
         const size_t width = has("wide") ? 4000 : has("narrow") ? 16 : 0, pitch = has("wide") ? 4096 : 32;
         void* dst = !to_host ? device_destination : pinned ? pinned_destination : pageable_destination.data();
+        void* const new_memory = has("new") ? dst = std::malloc(bytes) : nullptr;
         const void* src = !from_host ? device_source : pinned ? pinned_source : pageable_source.data();
         const auto kind = from_host ? cudaMemcpyHostToDevice : to_host ? cudaMemcpyDeviceToHost : cudaMemcpyDefault;
+        const size_t span = width && !to_host ? bytes / width * pitch : bytes;
         // The GPU switches between the two processes at their first work, which must not be timed.
         check(cudaMemcpy(dst, src, 4, kind));
         if (checks && to_host) std::memset(dst, 0, bytes);
-        if (checks && !to_host) check(cudaMemset(dst, 0, bytes));
+        if (checks && !to_host) check(cudaMemset(dst, 0, span));
         check(cudaDeviceSynchronize());
         if (idle) usleep(2000);
 
-        const size_t copies = idle ? 1 : std::clamp<size_t>((32 << 20) / bytes, 1, 200);
+        const size_t copies = idle || has("first") ? 1 : std::clamp<size_t>((32 << 20) / bytes, 1, 200);
         const auto start = std::chrono::steady_clock::now();
         for (size_t i = 0; i < copies; i++) {
             if (has_kernel) spin<<<1, 1>>>(1000000);
@@ -83,7 +88,8 @@ int main() {
         }
         check(cudaDeviceSynchronize());
         const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-        const uint64_t digest = !checks ? 0 : to_host ? digest_on_host(dst, bytes) : digest_on_device(dst, bytes);
+        const uint64_t digest = !checks ? 0 : to_host ? digest_on_host(dst, bytes) : digest_on_device(dst, span);
+        std::free(new_memory);
         std::cout << taken.count() / copies << ' ' << digest << std::endl;
     }
 }

@@ -16,6 +16,7 @@ use crate::platform::sync::SpinLock;
 /// The staging slots of one device. A slot is one pinned allocation, and they are allocated on demand.
 pub(super) struct Slots {
     driver: Arc<Driver>,
+    most: usize,
     state: SpinLock<State>,
 }
 
@@ -24,6 +25,8 @@ struct State {
     slots: Vec<Slot>,
     /// How many more slots may be allocated.
     unallocated: usize,
+    /// The size of all the copies on borrowed streams so far.
+    borrowed_bytes: usize,
     /// Spaces out the attempts after the system has refused to pin more memory.
     pinning: Backoff,
 }
@@ -51,8 +54,15 @@ pub(super) struct Lease<'a> {
 
 impl Slots {
     pub(super) fn new(driver: Arc<Driver>, most: usize) -> Self {
-        let state = State { slots: Vec::new(), unallocated: most, pinning: Backoff::default() };
-        Self { driver, state: SpinLock::new(state) }
+        let pinning = Backoff::default();
+        let state = State { slots: Vec::new(), unallocated: most, borrowed_bytes: 0, pinning };
+        Self { driver, most, state: SpinLock::new(state) }
+    }
+
+    /// Counts a copy on a borrowed stream. Such copies pin more slots only as the time that they save pays for it.
+    pub(super) fn count_borrowed_copy(&self, bytes: usize) {
+        let mut state = self.state.lock();
+        state.borrowed_bytes = state.borrowed_bytes.saturating_add(bytes);
     }
 
     /// Leases `bytes`, which must fit in one slot. It may wait for earlier work on `timeline`. It never waits for
@@ -86,7 +96,7 @@ impl Slots {
                 if oldest.iter().try_fold(false, |any, point| Ok(any || point.poll()?))? {
                     continue;
                 }
-                if let Some(memory) = self.pin()? {
+                if let Some(memory) = self.pin(timeline)? {
                     let last_use = SyncPoint { timeline: timeline.clone(), seq: 0 };
                     let slot = Slot { memory, filled: 0, last_use, earlier_uses: Vec::new() };
                     return Ok(Some(self.lease_from(slot, timeline, bytes)));
@@ -104,9 +114,12 @@ impl Slots {
     }
 
     /// Allocates the memory of a new slot, if the limit and the system allow one.
-    fn pin(&self) -> Result<Option<Memory>> {
+    fn pin(&self, timeline: &Timeline) -> Result<Option<Memory>> {
         let mut state = self.state.lock();
-        if state.unallocated == 0 || !state.pinning.is_due() {
+        let paid_for =
+            TUNING.first_borrowed_slots + state.borrowed_bytes / TUNING.borrowed_bytes_per_slot;
+        let is_too_early = timeline.is_borrowed() && self.most - state.unallocated >= paid_for;
+        if state.unallocated == 0 || is_too_early || !state.pinning.is_due() {
             return Ok(None);
         }
         state.unallocated -= 1;

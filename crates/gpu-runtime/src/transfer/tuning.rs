@@ -66,6 +66,12 @@ pub(super) struct Tuning {
     // Downloads into a new `Vec`. Set by `gpu-bench new-vec`.
     /// The pages of a new `Vec` are faulted in by one thread for each this many bytes.
     pub(super) min_page_fault_bytes_per_thread: usize,
+
+    // Copies on a borrowed stream, as in `gpu-runtime run`. Set by `gpu-bench/unmodified`.
+    /// The slots that the first such copy may pin. Pinning one takes as long as the driver takes to copy 24 MiB.
+    pub(super) first_borrowed_slots: usize,
+    /// They may pin one more for each this many bytes that they copy.
+    pub(super) borrowed_bytes_per_slot: usize,
     /// Another library's destination gets huge pages only from this size on. glibc maps such a block on its own, so the
     /// advice ends when the block is freed. On a smaller one it would stay with the heap.
     pub(super) min_new_destination_bytes: usize,
@@ -183,6 +189,9 @@ pub(super) const TUNING: Tuning = Tuning {
     max_load_age: Duration::from_millis(1),
 
     min_page_fault_bytes_per_thread: 4 * MIB,
+
+    first_borrowed_slots: 2,
+    borrowed_bytes_per_slot: 64 * MIB,
     min_new_destination_bytes: 32 * MIB,
 
     max_driver_calls: 2,

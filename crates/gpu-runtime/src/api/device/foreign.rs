@@ -78,8 +78,9 @@ impl Device {
     /// pageable memory returns once the source has been read, and the stream may then be destroyed. A 2D or 3D upload
     /// may also wait for the stream.
     ///
-    /// The call allocates no device memory and launches no kernel. A large pageable destination that has never been
-    /// written is faulted in on several threads, with huge pages where the system allows them.
+    /// The call allocates no device memory and launches no kernel. It pins staging memory gradually, so the full rate
+    /// comes after some hundreds of megabytes. A large pageable destination that has never been written is faulted in
+    /// on several threads, with huge pages where the system allows them.
     ///
     /// ```
     /// use gpu_runtime::{Device, Layout};

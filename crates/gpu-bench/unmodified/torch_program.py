@@ -130,4 +130,5 @@ def main() -> None:
         print(seconds, checksum, flush=True)
 
 
-main()
+if __name__ == "__main__":
+    main()
