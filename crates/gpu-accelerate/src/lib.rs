@@ -15,6 +15,7 @@
 //! fails on that way is passed on to the driver, so every error that the program sees is the driver's own.
 #![cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
 
+mod busy;
 mod devices;
 mod driver;
 mod eligibility;

@@ -219,6 +219,16 @@ mod tests {
     }
 
     #[test]
+    fn the_rest_of_a_copy_starts_later_on_both_sides() {
+        let whole = Linear { dst: (Place::Device, 5000), src: BASE, bytes: 100 }.request();
+        let rest = whole.unwrap().after(30).unwrap();
+        assert_eq!(
+            (rest.dst.range(), rest.src.range(), rest.bytes()),
+            (5030..5100, 1030..1100, 70)
+        );
+    }
+
+    #[test]
     fn rows_that_do_not_fit_and_sizes_that_overflow_are_not_understood() {
         let huge = usize::MAX / 2;
         for (origin, pitches, size) in [

@@ -3,20 +3,14 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
-use gpu_runtime::Device;
-
-use crate::driver::{self, RelaxedCapture, Stream, real};
-use crate::eligibility;
+use crate::driver::{self, RelaxedCapture, Stream};
 use crate::report::{self, Reason};
 use crate::request::{Arguments, Request};
+use crate::{busy, eligibility};
 
 /// A smaller copy is left to the driver. It would gain little after idle time, when the copy workers must be woken. And
 /// the driver uploads up to 2 MiB without waiting for the stream, which a program may depend on.
 pub const MIN_BYTES: usize = 4 << 20;
-
-/// While no CPU is idle, the driver copies a large request in parts of this size, so that the rest can be staged as soon
-/// as one is. A pool of OpenMP threads, for example, keeps every CPU busy for some milliseconds after each use.
-const BUSY_PART_BYTES: usize = 16 << 20;
 
 /// How the program made a copy.
 #[derive(Clone, Copy)]
@@ -57,18 +51,17 @@ unsafe fn try_large_copy(arguments: &dyn Arguments, call: Call) -> bool {
 /// As for [`try_copy`].
 unsafe fn copy(request: Request, Call { stream, is_async }: Call) -> Result<(), Reason> {
     let (direction, ordinal) = eligibility::check_memory(&request)?;
+    busy::check_back_off(request.bytes())?;
     let _relaxed = RelaxedCapture::begin()?;
     // SAFETY: the caller vouches for the stream and the memory, and the checks have shown what kind of memory it is.
     unsafe {
         let device = eligibility::check_stream(stream, ordinal)?;
-        if is_busy(&device) && !has_parts(&request) {
-            return Err(Reason::NoIdleCpu);
-        }
+        busy::check_load(&device, &request)?;
         // The driver's synchronous functions promise this wait. Its `Async` ones make it too once a pageable copy is over
         // 2 MiB, and a program may depend on that: earlier work on the stream may be writing the source.
         driver::synchronize(stream)?;
         let start = Instant::now();
-        let rest = copy_while_busy(&device, request, stream)?;
+        let rest = busy::copy_until_idle(&device, request, stream)?;
         if let Some(rest) = rest {
             let dst = (rest.dst.start as *mut u8, rest.layout(&rest.dst));
             let src = (rest.src.start as *const u8, rest.layout(&rest.src));
@@ -86,45 +79,4 @@ unsafe fn copy(request: Request, Call { stream, is_async }: Call) -> Result<(), 
         }
     }
     Ok(())
-}
-
-/// Has the driver copy parts for as long as no CPU is idle. It returns what is left to stage, if anything is.
-///
-/// # Safety
-/// As for [`try_copy`], and one side is pageable, so that the driver has finished with it when its call returns.
-unsafe fn copy_while_busy(
-    device: &Device,
-    mut rest: Request,
-    stream: Stream,
-) -> Result<Option<Request>, Reason> {
-    let is_contiguous = has_parts(&rest);
-    while is_contiguous && is_busy(device) {
-        let is_last = !has_parts(&rest);
-        let bytes = if is_last { rest.bytes() } else { BUSY_PART_BYTES };
-        // SAFETY: the part is within the copy that the caller vouches for.
-        driver::check(unsafe {
-            real!(cuMemcpyAsync(
-                rest.dst.start => usize,
-                rest.src.start => usize,
-                bytes => usize,
-                stream => Stream,
-            ))
-        })?;
-        if is_last {
-            return Ok(None);
-        }
-        rest = rest.after(bytes)?;
-    }
-    Ok(Some(rest))
-}
-
-/// One thread cannot beat the driver.
-fn is_busy(device: &Device) -> bool {
-    device.transfer_threads() < 2
-}
-
-fn has_parts(request: &Request) -> bool {
-    request.bytes() >= 2 * BUSY_PART_BYTES
-        && !request.has_gaps(&request.dst)
-        && !request.has_gaps(&request.src)
 }

@@ -70,7 +70,7 @@ TABLES = {
     ),
     "copies-2": Table("The same program on 2 CPUs", "copies", both_ways("", LARGE, 5), pairs=3, cpus=2),
     "copies-busy": Table(
-        "The same program while every CPU is busy", "copies", both_ways("", LARGE, 5), pairs=5, is_busy=True
+        "The same program while every CPU is busy", "copies", both_ways("", LARGE, 9), pairs=5, is_busy=True
     ),
     "copies-first": Table(
         "The first large copy of a process",
@@ -83,7 +83,7 @@ TABLES = {
         "PyTorch",
         "pytorch",
         [
-            Row(work, size, 9, 0.02)
+            Row(work, size, 11 if size > 19 * MIB else 31, 0.02)
             for work in ("cuda", "cpu", "pin", "compute-then-cuda")
             for size in (4 * MIB, 19 * MIB, 256 * MIB)
         ]
@@ -94,7 +94,7 @@ TABLES = {
     "pytorch-2": Table(
         "PyTorch on 2 CPUs",
         "pytorch",
-        [Row("cuda", 256 * MIB, 5, 0.02), Row("cpu", 256 * MIB, 5, 0.02), Row("train", 19 * MIB, 5, 0.4)],
+        [Row("cuda", 256 * MIB, 5, 0.02), Row("cpu", 256 * MIB, 5, 0.02), Row("train", 19 * MIB, 15, 0.2)],
         cpus=2,
     ),
 }

@@ -38,10 +38,12 @@ pub fn open(folder: &Path) -> Result<PathBuf> {
 
 /// Whoever can write to a folder can replace what is below it, unless the folder is sticky, as `/tmp` is.
 fn check_ancestors(folder: &Path) -> Result<()> {
+    // In an unprivileged container, root's folders belong to another id.
+    let root = Path::new("/").metadata()?.uid();
     for ancestor in folder.ancestors() {
         let metadata = ancestor.metadata()?;
         let is_shared = metadata.mode() & 0o022 != 0 && metadata.mode() & libc::S_ISVTX == 0;
-        let is_trusted = [0, user()].contains(&metadata.uid()) && !is_shared;
+        let is_trusted = [0, root, user()].contains(&metadata.uid()) && !is_shared;
         ensure!(is_trusted, "other users can write to {}", ancestor.display());
     }
     Ok(())

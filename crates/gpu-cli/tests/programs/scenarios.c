@@ -373,9 +373,22 @@ static void busy_machine(void) {
     pthread_t spinner;
     unsetenv("GPU_RUNTIME_TRANSFER_THREADS");
     for (long i = 0; i < 2 * sysconf(_SC_NPROCESSORS_ONLN); i++) OK(pthread_create(&spinner, NULL, spin, NULL));
-    round_trip();
+    for (int i = 0; i < 3; i++) round_trip();
     new_destination();
     may_go_on = 1;
+}
+
+static void stop_spinning(void* unused) { (void)unused, usleep(50000), may_go_on = 1; }
+
+/* The machine is busy as the copy starts. It may or may not stay so, and the bytes are the same either way. */
+static void load_that_ends(void) {
+    pthread_t spinner;
+    unsetenv("GPU_RUNTIME_TRANSFER_THREADS");
+    fill(host, CAPACITY, 1);
+    for (long i = 0; i < 2 * sysconf(_SC_NPROCESSORS_ONLN); i++) OK(pthread_create(&spinner, NULL, spin, NULL));
+    OK(cuLaunchHostFunc(NULL, stop_spinning, NULL));
+    SHOW(cuMemcpyHtoD_v2(device, host + 1, CAPACITY - 1));
+    show_device(CAPACITY);
 }
 
 /* The life of a context and of a process. */
@@ -447,6 +460,18 @@ static void copy_at_exit(void) {
     OK(cuMemcpyAsync(device, host + 8 * MIB, BYTES, NULL));
 }
 
+static void* upload_for_ever(void* unused) {
+    OK(cuCtxSetCurrent(context));
+    while (cuMemcpyHtoD_v2(device, host, CAPACITY) == 0) may_go_on = 1;
+    return pause(), unused;
+}
+
+static void exit_during_a_copy(void) {
+    pthread_t thread;
+    OK(pthread_create(&thread, NULL, upload_for_ever, NULL));
+    wait_for_permission(NULL);
+}
+
 /* These need the fake driver. */
 
 static void failing(const char* order) {
@@ -509,13 +534,15 @@ static const struct { const char* name; void (*run)(void); const char* report; }
     SCENARIO(other_context, STAGED(1, 1) ";2 primary context"),
     SCENARIO(unmapped_source, STAGED(1, 1)),
     SCENARIO(bad_arguments, STAGED(0, 0) ";10 bad argument;1 bad pitch"),
-    SCENARIO(busy_machine, STAGED(0, 0) ";4 no idle CPU"),
+    SCENARIO(busy_machine, STAGED(0, 0) ";8 no idle CPU"),
+    SCENARIO(load_that_ends, "0 staged from"),
     SCENARIO(resets, STAGED(5, 5)),
     SCENARIO(reset_unseen, STAGED(2, 2)),
     SCENARIO(last_release, STAGED(3, 3)),
     SCENARIO(forks, STAGED(2, 2) ";1 bad argument"),
     SCENARIO(blocked_signal, STAGED(1, 1)),
     SCENARIO(copy_at_exit, STAGED(2, 1) ";2 during exit"),
+    SCENARIO(exit_during_a_copy, "0 staged from"),
     SCENARIO(no_pinned_memory, STAGED(1, 1)),
     SCENARIO(engine_fails, "1 staging failed"),
     SCENARIO(lost_device, STAGED(2, 2) ";2 staging failed"),
