@@ -24,6 +24,8 @@ pub const CASES: &[Case] = cases![
     every_size_makes_the_round_trip,
     every_setting_makes_the_round_trip,
     staging_is_lazy_reused_and_bounded,
+    staging_can_be_pinned_before_the_first_copy,
+    preparing_pins_nothing_that_would_not_be_used_or_cannot_be_had,
     small_uploads_return_on_more_paused_streams_than_there_are_staging_slots,
     staging_comes_back_after_pinning_has_failed_for_a_while,
     a_small_upload_returns_behind_a_stalled_stream,
@@ -69,6 +71,28 @@ fn staging_is_lazy_reused_and_bounded(target: &Target) {
     }
     assert!((1..=96 * MIB).contains(&probe.held(MemoryKind::Pinned)));
     assert_eq!(probe.calls("free"), 0);
+}
+
+fn staging_can_be_pinned_before_the_first_copy(target: &Target) {
+    let (builder, probe) = target.probed();
+    let device = builder.stage_large_copies(true).staging_limit(17 * MIB).open().unwrap();
+    for (asked, held) in [(0, 0), (5 * MIB, 8 * MIB), (MIB, 8 * MIB), (usize::MAX, 16 * MIB)] {
+        device.prepare_transfers(asked).unwrap();
+        assert_eq!(probe.held(MemoryKind::Pinned), held);
+    }
+    round_trip(&device.new_stream().unwrap(), 21 * MIB);
+    assert_eq!(probe.held(MemoryKind::Pinned), 16 * MIB);
+}
+
+fn preparing_pins_nothing_that_would_not_be_used_or_cannot_be_had(target: &Target) {
+    for stages in [false, true] {
+        let (builder, probe) = target.probed();
+        let device = builder.stage_large_copies(stages).open().unwrap();
+        probe.fail("allocate", 0, ErrorKind::OutOfMemory);
+        device.prepare_transfers(8 * MIB).unwrap();
+        assert_eq!((probe.disarm(), probe.held(MemoryKind::Pinned)), (!stages, 0));
+        round_trip(&device.stream(), 5 * MIB);
+    }
 }
 
 fn small_uploads_return_on_more_paused_streams_than_there_are_staging_slots(

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use gpu_core::Result;
+
 use super::kernels::BuiltInKernels;
 use super::plan::DeviceTraits;
 use super::slots::Slots;
@@ -13,7 +15,7 @@ use crate::memory::ScratchSource;
 use crate::order::Timeline;
 use crate::platform::load::LoadMeter;
 
-/// What the streams of one device share for copying. It pins no memory and starts no thread until a copy needs it.
+/// What the streams of one device share for copying. By default, it pins memory and starts threads as copies need them.
 pub(crate) struct TransferEngine {
     pub(super) driver: Arc<Driver>,
     pub(super) device: DeviceTraits,
@@ -67,6 +69,17 @@ impl TransferEngine {
             kernels: BuiltInKernels::new(driver.clone(), cache),
             driver,
         }
+    }
+
+    /// Pins slots for `staging_bytes` and starts the workers, unless large copies are left to the driver.
+    pub(crate) fn prepare(&self, timeline: &Arc<Timeline>, staging_bytes: usize) -> Result<()> {
+        self.driver.check()?;
+        if !self.device.stages_large_copies {
+            return Ok(());
+        }
+        self.slots.reserve(timeline, staging_bytes.div_ceil(TUNING.slot_bytes))?;
+        self.workers.start(self.device.threads - 1);
+        Ok(())
     }
 
     /// How many threads a large copy would get now, the caller's included.

@@ -46,9 +46,6 @@ impl Transfers<'_> {
     pub(crate) unsafe fn copy(self, request: &CopyRequest<'_>) -> Result<()> {
         // The owner of a borrowed stream does not expect a copy to take device memory, or to load a module.
         let is_borrowed = self.timeline.is_borrowed();
-        if is_borrowed {
-            self.engine.slots.count_borrowed_copy(request.size.bytes());
-        }
         let mut conditions = Conditions {
             has_slot: true,
             has_scratch: !is_borrowed,

@@ -25,7 +25,7 @@ struct State {
     slots: Vec<Slot>,
     /// How many more slots may be allocated.
     unallocated: usize,
-    /// The size of all the copies on borrowed streams so far.
+    /// The bytes staged on borrowed streams so far. Such copies pin more slots only once the time saved has paid for it.
     borrowed_bytes: usize,
     /// Spaces out the attempts after the system has refused to pin more memory.
     pinning: Backoff,
@@ -59,10 +59,12 @@ impl Slots {
         Self { driver, most, state: SpinLock::new(state) }
     }
 
-    /// Counts a copy on a borrowed stream. Such copies pin more slots only as the time that they save pays for it.
-    pub(super) fn count_borrowed_copy(&self, bytes: usize) {
-        let mut state = self.state.lock();
-        state.borrowed_bytes = state.borrowed_bytes.saturating_add(bytes);
+    /// Allocates slots until there are `count`, as far as the limit and the system allow.
+    pub(super) fn reserve(&self, timeline: &Arc<Timeline>, count: usize) -> Result<()> {
+        while let Some(slot) = self.pin(timeline, count)? {
+            self.state.lock().slots.push(slot);
+        }
+        Ok(())
     }
 
     /// Leases `bytes`, which must fit in one slot. It may wait for earlier work on `timeline`. It never waits for
@@ -96,9 +98,7 @@ impl Slots {
                 if oldest.iter().try_fold(false, |any, point| Ok(any || point.poll()?))? {
                     continue;
                 }
-                if let Some(memory) = self.pin(timeline)? {
-                    let last_use = SyncPoint { timeline: timeline.clone(), seq: 0 };
-                    let slot = Slot { memory, filled: 0, last_use, earlier_uses: Vec::new() };
+                if let Some(slot) = self.pin(timeline, self.most_for(timeline))? {
                     return Ok(Some(self.lease_from(slot, timeline, bytes)));
                 }
                 let mut state = self.state.lock();
@@ -113,13 +113,20 @@ impl Slots {
         }
     }
 
-    /// Allocates the memory of a new slot, if the limit and the system allow one.
-    fn pin(&self, timeline: &Timeline) -> Result<Option<Memory>> {
+    /// The number of slots up to which a copy on `timeline` may allocate more.
+    fn most_for(&self, timeline: &Timeline) -> usize {
+        if !timeline.is_borrowed() {
+            return self.most;
+        }
+        let paid_for = self.state.lock().borrowed_bytes / TUNING.borrowed_bytes_per_slot;
+        TUNING.first_borrowed_slots + paid_for
+    }
+
+    /// Allocates a new slot, if there are fewer than `wanted`, and the limit and the system allow one.
+    fn pin(&self, timeline: &Arc<Timeline>, wanted: usize) -> Result<Option<Slot>> {
         let mut state = self.state.lock();
-        let paid_for =
-            TUNING.first_borrowed_slots + state.borrowed_bytes / TUNING.borrowed_bytes_per_slot;
-        let is_too_early = timeline.is_borrowed() && self.most - state.unallocated >= paid_for;
-        if state.unallocated == 0 || is_too_early || !state.pinning.is_due() {
+        let allocated = self.most - state.unallocated;
+        if allocated >= wanted.min(self.most) || !state.pinning.is_due() {
             return Ok(None);
         }
         state.unallocated -= 1;
@@ -130,7 +137,8 @@ impl Slots {
         match pinned {
             Ok(memory) => {
                 state.pinning = Backoff::default();
-                Ok(Some(memory))
+                let last_use = SyncPoint { timeline: timeline.clone(), seq: 0 };
+                Ok(Some(Slot { memory, filled: 0, last_use, earlier_uses: Vec::new() }))
             }
             Err(error)
                 if matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::Unsupported) =>
@@ -241,7 +249,11 @@ impl Drop for Lease<'_> {
     fn drop(&mut self) {
         if let Some(mut slot) = self.slot.take() {
             slot.last_use.seq = self.last_use.unwrap_or_else(|| slot.last_use.timeline.tail().seq);
-            self.slots.state.lock().slots.push(slot);
+            let mut state = self.slots.state.lock();
+            if slot.last_use.timeline.is_borrowed() {
+                state.borrowed_bytes = state.borrowed_bytes.saturating_add(self.range.len());
+            }
+            state.slots.push(slot);
         }
     }
 }

@@ -70,7 +70,7 @@ pub(super) struct Tuning {
     // Copies on a borrowed stream, as in `gpu-runtime run`. Set by `gpu-bench/unmodified`.
     /// The slots that the first such copy may pin. Pinning one takes as long as the driver takes to copy 24 MiB.
     pub(super) first_borrowed_slots: usize,
-    /// They may pin one more for each this many bytes that they copy.
+    /// They may pin one more for each this many bytes that they have copied.
     pub(super) borrowed_bytes_per_slot: usize,
     /// Another library's destination gets huge pages only from this size on. glibc maps such a block on its own, so the
     /// advice ends when the block is freed. On a smaller one it would stay with the heap.

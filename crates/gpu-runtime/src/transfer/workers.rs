@@ -81,6 +81,18 @@ impl CopyWorkers {
         Self { shared: Arc::new(shared) }
     }
 
+    /// Starts threads until there are `count`, or as many as are allowed. With no job, they soon sleep.
+    pub(super) fn start(&self, count: usize) {
+        let mut state = self.shared.lock();
+        let running = self.shared.awake.load(Relaxed) + state.asleep.len();
+        let started = count.saturating_sub(running).min(state.unstarted);
+        state.unstarted -= started;
+        state.looking += started;
+        self.shared.awake.fetch_add(started, Relaxed);
+        drop(state);
+        self.shared.spawn(started);
+    }
+
     /// The most workers that the machine's load allows now.
     pub(super) fn max_awake(&self) -> usize {
         self.shared.follow_load();
@@ -191,7 +203,12 @@ impl Shared {
         self.awake.fetch_add(woken.len() + started, Relaxed);
         drop(state);
         woken.iter().for_each(Thread::unpark);
-        for _ in 0..started {
+        self.spawn(started);
+    }
+
+    /// Creates threads that are already counted as awake and looking.
+    fn spawn(self: &Arc<Self>, count: usize) {
+        for _ in 0..count {
             let shared = self.clone();
             let builder = thread::Builder::new().name("gpu-transfer".into());
             // If the system refuses a thread, copies still work, only more slowly.
@@ -310,6 +327,24 @@ mod tests {
             drop(holding);
             assert_eq!(seen, idle);
         }
+    }
+
+    #[test]
+    fn workers_that_start_early_are_started_once_and_sleep_until_a_job_comes() {
+        let workers = CopyWorkers::new(7, None);
+        for (count, running) in [(3, 3), (3, 3), (1, 3), (100, 7)] {
+            workers.start(count);
+            while workers.shared.awake.load(Relaxed) > 0 {
+                thread::yield_now();
+            }
+            assert_eq!(workers.shared.lock().asleep.len(), running);
+        }
+        let together = Barrier::new(8);
+        let work = || _ = together.wait();
+        // SAFETY: the request is dropped at the end of the test.
+        let request = unsafe { workers.request(7, &work) };
+        request.call();
+        together.wait();
     }
 
     #[test]

@@ -149,6 +149,23 @@ impl Device {
         self.0.transfer_engine.available_threads()
     }
 
+    /// Pins staging memory and starts the copy threads now, so that the first large copy does not wait for that.
+    ///
+    /// Without this call, copies of pageable memory do both as they need to, which takes some milliseconds. The call
+    /// pins memory until the device has `staging_bytes` of it, or as much as the
+    /// [staging limit](DeviceBuilder::staging_limit) and the system allow. It does nothing if large copies are left to
+    /// the driver.
+    ///
+    /// ```
+    /// let device = gpu_runtime::Device::open_default()?;
+    /// device.prepare_transfers(16 << 20)?;
+    /// let buffer = device.stream().upload(&vec![1u8; 16 << 20])?;
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    pub fn prepare_transfers(&self, staging_bytes: usize) -> Result<()> {
+        self.0.transfer_engine.prepare(self.stream().timeline(), staging_bytes)
+    }
+
     /// Returns the device's shared stream, which is the same stream on every call.
     ///
     /// Unlike CUDA's legacy default stream, it is an ordinary stream: it waits for other streams only where they touch
