@@ -1,13 +1,20 @@
-//! The gpu-runtime device of each GPU. It is opened at the first large copy, and closed before its context ends.
+//! The gpu-runtime device of each GPU. It is opened with the GPU's primary context, and closed before that ends.
+//!
+//! Opening takes milliseconds, which is little beside creating a context, but much beside a copy. Only where the context
+//! was created around the stand-in does the first large copy open the device.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::panic::catch_unwind;
 
 use gpu_runtime::{Device, ErrorKind};
 
 use crate::driver::{self, Context, Ordinal, RelaxedCapture};
 use crate::process_lock::ProcessLock;
 use crate::report::{self, Reason};
+
+/// Two slots let the CPUs fill one while the link moves the other. The copies pin more as they pay for it.
+const FIRST_STAGING_BYTES: usize = 8 << 20;
 
 static GPUS: ProcessLock<BTreeMap<Ordinal, Gpu>> = ProcessLock::new(BTreeMap::new());
 
@@ -73,9 +80,24 @@ fn open(ordinal: Ordinal) -> Result<Device, Reason> {
     })
 }
 
-/// Notes that the program has retained a GPU's primary context.
-pub(crate) fn retained(ordinal: Ordinal) {
-    let _ = with_gpu(ordinal, |gpu| gpu.references += 1);
+/// Notes that the program has retained a GPU's primary context, and gets the device ready for its first copy.
+///
+/// # Safety
+/// The driver has just returned `context`.
+pub(crate) unsafe fn retained(ordinal: Ordinal, context: Context) {
+    let is_closed = with_gpu(ordinal, |gpu| {
+        gpu.references += 1;
+        gpu.opened.is_none()
+    });
+    if is_closed == Ok(true) {
+        // A copy that meets the same failure will report it.
+        let _ = catch_unwind(|| {
+            let _relaxed = RelaxedCapture::begin().ok()?;
+            // SAFETY: passed on to the caller.
+            let device = unsafe { of_context(ordinal, context) }.ok()?;
+            device.prepare_transfers(FIRST_STAGING_BYTES).ok()
+        });
+    }
 }
 
 /// Closes the device if the program is about to release its last reference, so that the context ends as it expects.

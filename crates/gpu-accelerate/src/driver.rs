@@ -1,6 +1,7 @@
 //! The real driver's functions, and the queries that the stand-in makes through them.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
@@ -71,31 +72,47 @@ pub(crate) fn check(status: Status) -> Result<(), Reason> {
 }
 
 /// What the driver knows about an address.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 pub(crate) enum Memory {
     /// Ordinary host memory, or no memory at all.
     Unknown,
     Pinned,
     Managed,
-    Device(Ordinal),
+    Device(Allocation),
+}
+
+/// An allocation on a GPU, or a range of addresses that is reserved for virtual memory.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Allocation {
+    pub(crate) ordinal: Ordinal,
+    pub(crate) range: Range<usize>,
 }
 
 pub(crate) fn memory_at(address: usize) -> Result<Memory, Reason> {
     const MEMORY_TYPE: c_int = 2;
     const IS_MANAGED: c_int = 8;
     const DEVICE_ORDINAL: c_int = 9;
+    const RANGE_START: c_int = 11;
+    const RANGE_SIZE: c_int = 12;
     const DEVICE_MEMORY: c_uint = 2;
 
     let mut memory_type: c_uint = 0;
     let mut is_managed: c_uint = 0;
     let mut ordinal: Ordinal = 0;
-    let attributes = [MEMORY_TYPE, IS_MANAGED, DEVICE_ORDINAL];
-    let values: [*mut c_void; 3] =
-        [(&raw mut memory_type).cast(), (&raw mut is_managed).cast(), (&raw mut ordinal).cast()];
+    let mut start: usize = 0;
+    let mut bytes: usize = 0;
+    let attributes = [MEMORY_TYPE, IS_MANAGED, DEVICE_ORDINAL, RANGE_START, RANGE_SIZE];
+    let values: [*mut c_void; 5] = [
+        (&raw mut memory_type).cast(),
+        (&raw mut is_managed).cast(),
+        (&raw mut ordinal).cast(),
+        (&raw mut start).cast(),
+        (&raw mut bytes).cast(),
+    ];
     // SAFETY: each value is a local of its attribute's type.
     check(unsafe {
         real!(cuPointerGetAttributes(
-            3 => c_uint,
+            5 => c_uint,
             attributes.as_ptr() => *const c_int,
             values.as_ptr() => *const *mut c_void,
             address => usize,
@@ -104,7 +121,9 @@ pub(crate) fn memory_at(address: usize) -> Result<Memory, Reason> {
     Ok(match memory_type {
         0 => Memory::Unknown,
         _ if is_managed != 0 => Memory::Managed,
-        DEVICE_MEMORY => Memory::Device(ordinal),
+        DEVICE_MEMORY => {
+            Memory::Device(Allocation { ordinal, range: start..start.saturating_add(bytes) })
+        }
         _ => Memory::Pinned,
     })
 }

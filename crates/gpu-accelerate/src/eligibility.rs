@@ -2,11 +2,11 @@
 
 use gpu_runtime::Device;
 
-use crate::devices;
 use crate::driver::{self, Memory, Ordinal, Stream};
 use crate::registered;
 use crate::report::{Direction, Reason};
 use crate::request::{Place, Request, Side};
+use crate::{device_ranges, devices};
 
 /// Where the device's side has gaps, the GPU's copy engine sets the rate for narrower rows, so staging gains nothing.
 const MIN_PITCHED_WIDTH: usize = 16;
@@ -21,15 +21,25 @@ pub(crate) fn check_memory(request: &Request) -> Result<(Direction, Ordinal), Re
         (Memory::Managed, _) => Err(Reason::Managed),
         (Memory::Unknown, Place::Device) | (Memory::Device(_), Place::Host) => Err(Reason::Refused),
         (Memory::Unknown, _) => Ok(None),
-        (Memory::Device(ordinal), _) => Ok(Some(ordinal)),
+        (Memory::Device(allocation), _) => Ok(Some(allocation)),
     };
-    if dst.place == src.place && dst.place != Place::Either {
+    let is_same_side = match (dst.place, src.place) {
+        (Place::Host, other) | (other, Place::Host) => other == Place::Host,
+        (Place::Device, Place::Device) => true,
+        _ => device_ranges::hold_both_sides(request),
+    };
+    if is_same_side {
         return Err(Reason::SameSide);
     }
     let (direction, ordinal, host, device) = match (look_up(src)?, look_up(dst)?) {
-        (None, Some(ordinal)) => (Direction::Upload, ordinal, src, dst),
-        (Some(ordinal), None) => (Direction::Download, ordinal, dst, src),
-        _ => return Err(Reason::SameSide),
+        (None, Some(to)) => (Direction::Upload, to.ordinal, src, dst),
+        (Some(from), None) => (Direction::Download, from.ordinal, dst, src),
+        (Some(from), Some(to)) => {
+            device_ranges::remember(from.range);
+            device_ranges::remember(to.range);
+            return Err(Reason::SameSide);
+        }
+        (None, None) => return Err(Reason::SameSide),
     };
     let is_narrow = *width < MIN_PITCHED_WIDTH || width * rows < MIN_PITCHED_LAYER_BYTES;
     if request.has_gaps(device) && is_narrow {

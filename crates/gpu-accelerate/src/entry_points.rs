@@ -98,7 +98,7 @@ intercept! {
     "cuDevicePrimaryCtxRetain" [cuDevicePrimaryCtxRetain, 11030, LEGACY]
     fn(context: *mut Context, device: Ordinal) |real, _| {
         report::note_use();
-        on_success(real(), || devices::retained(device))
+        on_success(real(), || devices::retained(device, *context))
     };
     "cuDevicePrimaryCtxRelease" [cuDevicePrimaryCtxRelease_v2, 11030, LEGACY] [cuDevicePrimaryCtxRelease, 7000, LEGACY]
     fn(device: Ordinal) |real, _| {

@@ -16,6 +16,7 @@
 #![cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
 
 mod busy;
+mod device_ranges;
 mod devices;
 mod driver;
 mod eligibility;

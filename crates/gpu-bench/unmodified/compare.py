@@ -33,6 +33,10 @@ class Row:
     pause: float = 0.001
 
 
+# The seconds without and with `run`, for each turn of each row.
+Samples = dict[Row, list[tuple[float, float]]]
+
+
 @dataclass(frozen=True)
 class Table:
     title: str
@@ -44,6 +48,7 @@ class Table:
     is_busy: bool = False
     # Whether the turns start with no warm-up. Such a table has one turn of one row for each pair.
     is_cold: bool = False
+    times_processes: bool = False
 
 
 def both_ways(prefix: str, sizes: list[int], turns: int) -> list[Row]:
@@ -75,10 +80,11 @@ TABLES = {
     "copies-first": Table(
         "The first large copy of a process",
         "copies",
-        [Row("first-up", 4 * MIB, 1), Row("first-down", 64 * MIB, 1), Row("first-down", 256 * MIB, 1)],
-        pairs=2,
+        both_ways("first-", [4 * MIB, 16 * MIB, 64 * MIB], 1) + [Row("first-down", 256 * MIB, 1)],
+        pairs=5,
         is_cold=True,
     ),
+    "start": Table("A process that only creates a context", "copies", [Row("start", 0, 21)], times_processes=True),
     "pytorch": Table(
         "PyTorch",
         "pytorch",
@@ -138,21 +144,38 @@ def check_bytes(pair: list[Process], row: Row) -> None:
         sys.exit(f"{row}: the digests are {digests}")
 
 
-def measure(table: Table, program: list[str], run: list[str]) -> dict[Row, list[tuple[float, float]]]:
-    """Returns the seconds without and with `run`, for each turn of each row."""
+def order(turn: int) -> tuple[int, int]:
+    return (0, 1) if turn % 2 else (1, 0)
+
+
+def time_process(command: list[str]) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, check=True)
+    return time.perf_counter() - start
+
+
+def measure_processes(table: Table, program: list[str], run: list[str]) -> Samples:
+    """Times a new process in each turn, from its start to its end."""
+    [row] = table.rows
+    commands = [program, run + program]
+    turns = [{index: time_process(commands[index]) for index in order(turn)} for turn in range(row.turns)]
+    return {row: [(seconds[0], seconds[1]) for seconds in turns]}
+
+
+def measure(table: Table, program: list[str], run: list[str]) -> Samples:
     cpus = sorted(os.sched_getaffinity(0))
     limit = ["taskset", "--cpu-list", ",".join(map(str, cpus[: table.cpus]))]
-    samples: dict[Row, list[tuple[float, float]]] = {row: [] for row in table.rows}
+    samples: Samples = {row: [] for row in table.rows}
     groups = [[row] for row in table.rows] if table.is_cold else [table.rows]
-    for rows in groups * table.pairs:
-        pair = [Process(limit + program), Process(limit + run + program)]
+    for number, rows in enumerate(groups * table.pairs):
+        capacity = [str(1 << (max(row.size for row in rows) - 1).bit_length())] if table.program == "copies" else []
+        pair = [Process(limit + prefix + program + capacity) for prefix in ([], run)]
         for row in rows:
             print(f"{time.strftime('%T')} {table.program} {row.work} {row.size}", file=sys.stderr)
             check_bytes(pair, Row("pinned-up", 4, 0) if table.is_cold else row)
             with busy_cpus(len(cpus) if table.is_busy else 0):
                 for turn in range(row.turns):
-                    order = (0, 1) if turn % 2 else (1, 0)
-                    seconds = {index: pair[index].take_turn(row, checks=False)[0] for index in order}
+                    seconds = {index: pair[index].take_turn(row, checks=False)[0] for index in order(number + turn)}
                     samples[row].append((seconds[0], seconds[1]))
             check_bytes(pair, row)
         for process in pair:
@@ -171,7 +194,7 @@ def time_text(seconds: float) -> str:
     return f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
 
 
-def print_table(table: Table, samples: dict[Row, list[tuple[float, float]]]) -> None:
+def print_table(table: Table, samples: Samples) -> None:
     print(f"### {table.title}\n")
     print("| Work | Size | Stock | Under `run` | Ratio | Quartiles of the turns' ratios |\n|---|--:|--:|--:|--:|--:|")
     for row, turns in samples.items():
@@ -194,7 +217,8 @@ def main() -> None:
         subprocess.run(["nvcc", "-O2", "-arch=native", HERE / "copies.cu", "-o", copies], check=True)
         programs = {"copies": [copies], "pytorch": [sys.executable, "-Xfaulthandler", str(HERE / "torch_program.py"), in_ram]}
         for table in [TABLES[name] for name in options.tables or TABLES]:
-            print_table(table, measure(table, programs[table.program], run))
+            method = measure_processes if table.times_processes else measure
+            print_table(table, method(table, programs[table.program], run))
 
 
 if __name__ == "__main__":

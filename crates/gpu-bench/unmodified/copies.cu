@@ -1,5 +1,6 @@
 // An ordinary CUDA program, which compare.py runs with and without `gpu-runtime run`.
 // It reads lines of `WORK BYTES CHECK`, and answers each with the seconds for one copy and a digest of the result.
+// Its argument is the size of its buffers, a power of two. With none, it only creates a context.
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,7 +13,7 @@
 #include <string>
 #include <vector>
 
-constexpr size_t CAPACITY = 1 << 30, PINNED_CAPACITY = 256 << 20;
+constexpr size_t MAX_PINNED = 256 << 20;
 
 static void check(cudaError_t status) {
     if (status == cudaSuccess) return;
@@ -46,18 +47,20 @@ __global__ void spin(long long cycles) {
     for (const long long start = clock64(); clock64() - start < cycles;) {}
 }
 
-int main() {
-    std::vector<uint32_t> pageable_source(CAPACITY / 4), pageable_destination(CAPACITY / 4);
+int main(int count, char** arguments) {
+    if (count == 1) return check(cudaFree(nullptr)), 0;
+    const size_t capacity = std::stoull(arguments[1]), pinned_capacity = std::min(capacity, MAX_PINNED);
+    std::vector<uint32_t> pageable_source(capacity / 4), pageable_destination(capacity / 4);
     for (size_t i = 0; i < pageable_source.size(); i++) pageable_source[i] = (i + 1) * 2654435761u;
     void *pinned_source, *pinned_destination, *device_source, *device_destination;
-    check(cudaMallocHost(&pinned_source, PINNED_CAPACITY));
-    check(cudaMallocHost(&pinned_destination, PINNED_CAPACITY));
-    check(cudaMalloc(&device_source, CAPACITY));
-    check(cudaMalloc(&device_destination, CAPACITY));
+    check(cudaMallocHost(&pinned_source, pinned_capacity));
+    check(cudaMallocHost(&pinned_destination, pinned_capacity));
+    check(cudaMalloc(&device_source, capacity));
+    check(cudaMalloc(&device_destination, capacity));
     // This goes through pinned memory, so that the first large pageable copy is one that was asked for.
-    for (size_t at = 0; at < CAPACITY; at += PINNED_CAPACITY) {
-        std::memcpy(pinned_source, &pageable_source[at / 4], PINNED_CAPACITY);
-        check(cudaMemcpy(static_cast<char*>(device_source) + at, pinned_source, PINNED_CAPACITY, cudaMemcpyHostToDevice));
+    for (size_t at = 0; at < capacity; at += pinned_capacity) {
+        std::memcpy(pinned_source, &pageable_source[at / 4], pinned_capacity);
+        check(cudaMemcpy(static_cast<char*>(device_source) + at, pinned_source, pinned_capacity, cudaMemcpyHostToDevice));
     }
 
     std::string work;

@@ -19,6 +19,7 @@ int cuDevicePrimaryCtxRelease_v2(int device);
 int cuDevicePrimaryCtxReset_v2(int device);
 int cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* is_active);
 int cuCtxCreate_v2(void** context, unsigned flags, int device);
+int cuCtxGetCurrent(void** context);
 int cuCtxSetCurrent(void* context);
 int cuCtxSynchronize(void);
 

@@ -47,9 +47,22 @@ static void show_device(size_t bytes) {
     show_bytes(seen, bytes);
 }
 
+/* Some libraries load the driver by its path, and so call it behind the stand-in's back. */
+static void* in_real_driver(const char* name) {
+    Dl_info driver;
+    MUST(dladdr(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuInit"), &driver));
+    return dlsym(dlopen(driver.dli_fname, RTLD_NOW), name);
+}
+
+static int (*retain)(void**, int) = cuDevicePrimaryCtxRetain;
+
 static void open_device(int ordinal) {
+    void *before, *after;
     OK(cuInit(0));
-    OK(cuDevicePrimaryCtxRetain(&context, ordinal));
+    OK(cuCtxGetCurrent(&before));
+    OK(retain(&context, ordinal));
+    OK(cuCtxGetCurrent(&after));
+    MUST(after == before);
     OK(cuCtxSetCurrent(context));
     OK(cuMemAlloc_v2(&device, CAPACITY));
     OK(cuMemsetD8Async(device, 0xd, CAPACITY, NULL));
@@ -310,6 +323,11 @@ static void same_side_and_narrow_rows(void) {
     show_device(14 * MIB);
 }
 
+static void repeated_copies_on_the_device(void) {
+    for (size_t i = 0; i < 70; i++) OK(cuMemcpy(device + 8 * MIB + i, device + i, 4 * MIB));
+    both_ways(host, BYTES);
+}
+
 static void capture(void) {
     void *stream = new_stream(), *other = new_stream(), *graph;
     size_t nodes;
@@ -323,6 +341,15 @@ static void capture(void) {
     SHOW(nodes);
     show_bytes(back, BYTES);
     show_device(28 * MIB);
+}
+
+/* The stand-in opens its device in this retain, which must not break the capture. */
+static void retain_during_capture(void) {
+    void *stream = new_stream(), *graph;
+    OK(cuStreamBeginCapture_v2(stream, 0));
+    SHOW(cuDevicePrimaryCtxRetain(&context, 0));
+    SHOW(cuStreamEndCapture(stream, &graph));
+    round_trip();
 }
 
 static void other_context(void) {
@@ -402,12 +429,9 @@ static void resets(void) {
     }
 }
 
-/* Some libraries load the driver by its path, and so call it behind the stand-in's back. */
 static void reset_unseen(void) {
-    Dl_info driver;
-    MUST(dladdr(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuInit"), &driver));
     round_trip();
-    OK(((int (*)(int))dlsym(dlopen(driver.dli_fname, RTLD_NOW), "cuDevicePrimaryCtxReset_v2"))(0));
+    OK(((int (*)(int))in_real_driver("cuDevicePrimaryCtxReset_v2"))(0));
     open_device(0);
     round_trip();
 }
@@ -453,12 +477,15 @@ static void blocked_signal(void) {
     OK(sigwait(&only, &signal));
 }
 
+/* A handler runs before the stand-in's own if it was registered after the device was opened, and otherwise after it. */
 static void copy_at_exit(void) {
     atexit(round_trip);
     round_trip();
     OK(cuLaunchHostFunc(NULL, be_late, NULL));
     OK(cuMemcpyAsync(device, host + 8 * MIB, BYTES, NULL));
 }
+
+static void copy_early_in_exit(void) { copy_at_exit(); }
 
 static void* upload_for_ever(void* unused) {
     OK(cuCtxSetCurrent(context));
@@ -485,6 +512,7 @@ static void failing(const char* order) {
 }
 
 static void no_pinned_memory(void) { failing("cuMemHostAlloc 2"); }
+static void first_copy_pins_nothing(void) { failing("cuMemHostAlloc 999"); }
 static void engine_fails(void) { failing("cuEventCreate 999"); }
 
 /* Every copy fails as it does after a kernel has faulted, until a reset. */
@@ -500,6 +528,20 @@ static void lost_device(void) {
     round_trip();
 }
 
+/* Host memory takes the addresses of an allocation that the stand-in remembers. */
+static void reused_addresses(void) {
+    if (!getenv("FAKE_FEATURES")) exit(77);
+    char* memory;
+    int (*add)(char*, size_t) = in_real_driver("fake_add_device_memory");
+    OK(add(memory = new_host_buffer(), CAPACITY));
+    SHOW(cuMemcpy(device, memory, BYTES));
+    OK(cuMemHostUnregister(memory));
+    fill(memory, CAPACITY, 1);
+    SHOW(cuMemcpy(device, memory, CAPACITY));
+    for (size_t i = 0; i < 70; i++) OK(cuMemcpy(device + i, memory, 4 * MIB));
+    show_device(6 * MIB);
+}
+
 /* The real driver may crash on a stream that is not valid, so it cannot be asked for its error. */
 static void bad_stream(void) {
     if (!getenv("FAKE_FEATURES")) exit(77);
@@ -513,9 +555,11 @@ static void later_driver(void) {
 }
 
 /* A line of the report is a number of copies and some of the line's words. */
-#define SCENARIO(name, report) {#name, name, report}
+#define SCENARIO(name, report) {#name, name, report, 0}
+/* The context is created behind the stand-in's back, so that the scenario itself makes it open its device. */
+#define OPENS_LATE(name, report) {#name, name, report, 1}
 #define STAGED(to, from) #to " staged to;" #from " staged from"
-static const struct { const char* name; void (*run)(void); const char* report; } scenarios[] = {
+static const struct { const char* name; void (*run)(void); const char* report; int opens_late; } scenarios[] = {
     SCENARIO(linear, STAGED(16, 16)),
     SCENARIO(rows, STAGED(12, 12)),
     SCENARIO(layers, STAGED(8, 8)),
@@ -530,22 +574,27 @@ static const struct { const char* name; void (*run)(void); const char* report; }
     SCENARIO(pinned_and_managed, STAGED(0, 0) ";2 pinned;2 managed"),
     SCENARIO(partly_registered, STAGED(1, 1) ";2 pinned;4 partly registered"),
     SCENARIO(same_side_and_narrow_rows, STAGED(0, 0) ";2 not between;1 narrow rows"),
-    SCENARIO(capture, STAGED(1, 1) ";1 graph capture"),
+    SCENARIO(repeated_copies_on_the_device, STAGED(1, 1) ";70 not between"),
+    OPENS_LATE(retain_during_capture, STAGED(1, 1)),
+    OPENS_LATE(capture, STAGED(1, 1) ";1 graph capture"),
     SCENARIO(other_context, STAGED(1, 1) ";2 primary context"),
     SCENARIO(unmapped_source, STAGED(1, 1)),
     SCENARIO(bad_arguments, STAGED(0, 0) ";10 bad argument;1 bad pitch"),
-    SCENARIO(busy_machine, STAGED(0, 0) ";8 no idle CPU"),
-    SCENARIO(load_that_ends, "0 staged from"),
+    OPENS_LATE(busy_machine, STAGED(0, 0) ";8 no idle CPU"),
+    OPENS_LATE(load_that_ends, "0 staged from"),
     SCENARIO(resets, STAGED(5, 5)),
     SCENARIO(reset_unseen, STAGED(2, 2)),
     SCENARIO(last_release, STAGED(3, 3)),
     SCENARIO(forks, STAGED(2, 2) ";1 bad argument"),
-    SCENARIO(blocked_signal, STAGED(1, 1)),
-    SCENARIO(copy_at_exit, STAGED(2, 1) ";2 during exit"),
+    OPENS_LATE(blocked_signal, STAGED(1, 1)),
+    OPENS_LATE(copy_at_exit, STAGED(2, 1) ";2 during exit"),
+    SCENARIO(copy_early_in_exit, STAGED(3, 2)),
     SCENARIO(exit_during_a_copy, "0 staged from"),
-    SCENARIO(no_pinned_memory, STAGED(1, 1)),
-    SCENARIO(engine_fails, "1 staging failed"),
+    OPENS_LATE(no_pinned_memory, STAGED(1, 1)),
+    SCENARIO(first_copy_pins_nothing, STAGED(1, 1)),
+    OPENS_LATE(engine_fails, "1 staging failed"),
     SCENARIO(lost_device, STAGED(2, 2) ";2 staging failed"),
+    SCENARIO(reused_addresses, STAGED(7, 0) ";65 not between"),
     SCENARIO(bad_stream, STAGED(0, 0) ";2 bad argument"),
     SCENARIO(later_driver, STAGED(0, 0)),
 };
@@ -561,6 +610,7 @@ int main(int count, char** arguments) {
         if (count == 1 || strcmp(arguments[1], scenarios[i].name)) continue;
         host = new_host_buffer();
         back = new_host_buffer();
+        if (scenarios[i].opens_late) retain = in_real_driver("cuDevicePrimaryCtxRetain");
         open_device(0);
         scenarios[i].run();
         return 0;
