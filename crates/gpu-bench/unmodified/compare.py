@@ -55,7 +55,7 @@ def both_ways(prefix: str, sizes: list[int], turns: int) -> list[Row]:
     return [Row(prefix + direction, size, turns) for direction in ("up", "down") for size in sizes]
 
 
-SIZES = [4, 4 * KIB, 64 * KIB, MIB, 3 * MIB, 4 * MIB, 16 * MIB, 64 * MIB, 256 * MIB]
+SIZES = [4 * KIB, 64 * KIB, MIB, 3 * MIB, 4 * MIB, 16 * MIB, 64 * MIB, 256 * MIB]
 LARGE = [4 * MIB, 16 * MIB, 256 * MIB]
 TRAINING = [Row("train", 19 * MIB, 7, 0.2), Row("train-pinned", 19 * MIB, 7, 0.2)]
 TABLES = {
@@ -69,9 +69,14 @@ TABLES = {
         + both_ways("kernel-", [4 * MIB], 7)
         + both_ways("wide-", [4125 * KIB, 64000 * KIB], 5)
         + both_ways("narrow-", [4 * MIB, 64 * MIB], 5)
-        + both_ways("pinned-", [4, 4 * MIB, 256 * MIB], 7)
-        + [Row("device-to-device", 4 * MIB, 15)],
+        + both_ways("pinned-", [4 * MIB, 256 * MIB], 7),
         pairs=5,
+    ),
+    "copies-short": Table(
+        "The copies that are passed on and take the least time",
+        "copies",
+        both_ways("", [4], 15) + both_ways("pinned-", [4], 15) + [Row("device-to-device", 4 * MIB, 31)],
+        pairs=15,
     ),
     "copies-2": Table("The same program on 2 CPUs", "copies", both_ways("", LARGE, 5), pairs=3, cpus=2),
     "copies-busy": Table(
@@ -81,10 +86,10 @@ TABLES = {
         "The first large copy of a process",
         "copies",
         both_ways("first-", [4 * MIB, 16 * MIB, 64 * MIB], 1) + [Row("first-down", 256 * MIB, 1)],
-        pairs=5,
+        pairs=9,
         is_cold=True,
     ),
-    "start": Table("A process that only creates a context", "copies", [Row("start", 0, 21)], times_processes=True),
+    "start": Table("A process that only creates a context", "copies", [Row("start", 0, 61)], times_processes=True),
     "pytorch": Table(
         "PyTorch",
         "pytorch",

@@ -104,6 +104,8 @@ impl<'a> Pipeline<'a> {
         let mut enqueued = 0;
         let mut emptied = 0;
         let mut released = 0;
+        // A sleeping worker takes longer to start than the first piece takes to arrive.
+        self.workers.call_while_idle();
         while emptied < total {
             // Enqueue the next piece, if there is a slot for it.
             if (enqueued < self.leased || self.lease_next_slot()?.is_some())
@@ -114,9 +116,6 @@ impl<'a> Pipeline<'a> {
                 let sync_point =
                     SyncPoint { timeline: self.device.transfers.timeline.clone(), seq };
                 in_flight.push_back(PieceInFlight { sync_point, end, slot: lease.pointer() });
-                if enqueued == 0 {
-                    self.workers.call();
-                }
                 enqueued = end;
                 if in_flight.len() < TUNING.min_download_pieces_in_flight {
                     continue;

@@ -58,7 +58,7 @@ pub(super) struct Tuning {
     /// A copy up to this size does not wake the workers, unless it closely follows another. It would be over before
     /// their help had paid for waking them.
     pub(super) max_lone_copy_bytes: usize,
-    /// How many other workers each worker wakes as it joins a copy.
+    /// How many other workers each worker wakes as it joins a copy. The caller of a download wakes as many.
     pub(super) wake_fan_out: usize,
     /// Where the workers may use only idle CPUs, how long a reading of the load is used. A reading takes microseconds.
     pub(super) max_load_age: Duration,

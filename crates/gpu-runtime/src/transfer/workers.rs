@@ -135,15 +135,25 @@ impl Drop for CopyWorkers {
 impl WorkerRequest<'_> {
     /// Calls as many workers as are missing. A worker leaves when `work` returns, so a caller that has more work calls
     /// this again. It is one atomic load if no worker is missing.
+    ///
+    /// Waking a thread takes tens of microseconds, so the caller wakes one at most, and that wakes the others.
     pub(super) fn call(&self) {
+        self.call_waking(1);
+    }
+
+    /// Like [`call`](Self::call), for a caller that has nothing to copy yet, and so has the time to wake several.
+    pub(super) fn call_while_idle(&self) {
+        self.call_waking(TUNING.wake_fan_out);
+    }
+
+    fn call_waking(&self, most: usize) {
         let cpus_came_free = self.shared.follow_load();
         let missing = self.wanted - self.count();
         if missing > 0 || cpus_came_free {
             self.job.pending.fetch_add(missing, Relaxed);
             let mut state = self.shared.lock();
             state.queue.extend(std::iter::repeat_n(&self.job, missing).cloned());
-            // Waking a thread takes tens of microseconds, so the caller wakes one at most, and that wakes the others.
-            let to_wake = usize::from(state.looking == 0 || cpus_came_free);
+            let to_wake = if state.looking == 0 || cpus_came_free { most } else { 0 };
             self.shared.unlock_and_wake(state, to_wake);
         }
     }
