@@ -1,60 +1,64 @@
-//! The device allocations that this thread has lately copied between.
+//! The device allocations that the program has lately copied between.
 //!
 //! With `cudaMemcpyDefault`, only the driver can say that both pointers are on a GPU, and asking it adds 5% to a copy of
-//! 4 MiB. So its answers are remembered. One goes out of date if the allocation is freed and host memory takes its
-//! addresses. That costs only speed, since the copy is then passed on.
+//! 4 MiB. So its answers are remembered. One can be wrong, if host memory has taken a freed allocation's addresses, or
+//! if two threads race on an entry. That costs only speed, since the copy is then passed on.
 
-use std::cell::RefCell;
 use std::ops::Range;
-
-use crate::request::Request;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const CAPACITY: usize = 16;
-/// Everything is forgotten after this many copies, which bounds what an answer that is out of date can cost.
-const MAX_HITS: usize = 64;
+/// Everything is forgotten after this many copies, which bounds what a wrong answer can cost.
+const MAX_HITS: usize = 256;
 /// A copy of this size takes long enough to hide the lookups, and would lose much by being passed on wrongly.
-const MIN_LOOKED_UP_BYTES: usize = 32 << 20;
+const MIN_LOOKED_UP_BYTES: usize = 16 << 20;
 
-thread_local! {
-    static RECENT: RefCell<Recent> = const { RefCell::new(Recent::EMPTY) };
+pub(crate) static DEVICE_RANGES: DeviceRanges = DeviceRanges::new();
+
+/// The fields are in this order so that a program with few allocations reads only one cache line.
+#[repr(C, align(64))]
+pub(crate) struct DeviceRanges {
+    hits_left: AtomicUsize,
+    /// How many ranges have been added since everything was last forgotten.
+    added: AtomicUsize,
+    /// The start and the size of each.
+    ranges: [[AtomicUsize; 2]; CAPACITY],
 }
 
-struct Recent {
-    ranges: [Range<usize>; CAPACITY],
-    /// The index of the oldest range.
-    next: usize,
-    hits: usize,
-}
-
-/// Whether both sides of a copy start in remembered allocations.
-pub(crate) fn hold_both_sides(request: &Request) -> bool {
-    request.bytes() < MIN_LOOKED_UP_BYTES
-        && RECENT.with_borrow_mut(|recent| recent.hit([request.dst.start, request.src.start]))
-}
-
-pub(crate) fn remember(allocation: Range<usize>) {
-    RECENT.with_borrow_mut(|recent| recent.add(allocation));
-}
-
-impl Recent {
-    const EMPTY: Self = Self { ranges: [const { 0..0 }; CAPACITY], next: 0, hits: 0 };
-
-    fn hit(&mut self, addresses: [usize; 2]) -> bool {
-        if !addresses.iter().all(|address| self.ranges.iter().any(|it| it.contains(address))) {
-            return false;
-        }
-        self.hits += 1;
-        if self.hits == MAX_HITS {
-            *self = Self::EMPTY;
-        }
-        true
+impl DeviceRanges {
+    const fn new() -> Self {
+        let ranges = [const { [const { AtomicUsize::new(0) }; 2] }; CAPACITY];
+        Self { hits_left: AtomicUsize::new(0), added: AtomicUsize::new(0), ranges }
     }
 
-    fn add(&mut self, range: Range<usize>) {
-        if !self.ranges.contains(&range) {
-            self.ranges[self.next] = range;
-            self.next = (self.next + 1) % CAPACITY;
+    /// Whether a copy of `bytes` between two addresses can be passed on with no lookup.
+    #[inline]
+    pub(crate) fn cover(&self, [dst, src]: [usize; 2], bytes: usize) -> bool {
+        let hits_left = self.hits_left.load(Relaxed);
+        let is_hit =
+            bytes < MIN_LOOKED_UP_BYTES && hits_left > 0 && self.hold(dst) && self.hold(src);
+        if is_hit {
+            self.hits_left.store(hits_left - 1, Relaxed);
         }
+        is_hit
+    }
+
+    pub(crate) fn remember(&self, allocation: Range<usize>) {
+        if self.hits_left.load(Relaxed) == 0 {
+            self.added.store(0, Relaxed);
+            self.hits_left.store(MAX_HITS, Relaxed);
+        }
+        if !self.hold(allocation.start) || !self.hold(allocation.end.wrapping_sub(1)) {
+            let [start, bytes] = &self.ranges[self.added.fetch_add(1, Relaxed) % CAPACITY];
+            start.store(allocation.start, Relaxed);
+            bytes.store(allocation.len(), Relaxed);
+        }
+    }
+
+    #[inline]
+    fn hold(&self, address: usize) -> bool {
+        let mut known = self.ranges.iter().take(self.added.load(Relaxed));
+        known.any(|[start, bytes]| address.wrapping_sub(start.load(Relaxed)) < bytes.load(Relaxed))
     }
 }
 
@@ -63,28 +67,32 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_addresses_must_be_in_a_range() {
-        let mut recent = Recent::EMPTY;
-        recent.add(100..200);
-        recent.add(300..400);
-        let hits = [[100, 399], [150, 160], [100, 200], [99, 300], [0, 0]].map(|it| recent.hit(it));
+    fn both_addresses_must_be_in_a_range_and_the_copy_short() {
+        let known = DeviceRanges::new();
+        known.remember(100..200);
+        known.remember(300..400);
+        let hits =
+            [[100, 399], [150, 160], [100, 200], [99, 300], [0, 0]].map(|it| known.cover(it, 1));
         assert_eq!(hits, [true, true, false, false, false]);
+        assert!(!known.cover([100, 300], MIN_LOOKED_UP_BYTES));
     }
 
     #[test]
     fn a_range_is_forgotten_after_some_hits() {
-        let mut recent = Recent::EMPTY;
-        recent.add(100..200);
-        assert_eq!((0..1000).filter(|_| recent.hit([100, 150])).count(), MAX_HITS);
+        let known = DeviceRanges::new();
+        known.remember(100..200);
+        assert_eq!((0..1000).filter(|_| known.cover([100, 150], 1)).count(), MAX_HITS);
+        known.remember(300..400);
+        assert!(!known.cover([100, 150], 1) && known.cover([300, 350], 1));
     }
 
     #[test]
     fn a_new_range_replaces_the_oldest_and_a_known_one_replaces_none() {
-        let mut recent = Recent::EMPTY;
+        let known = DeviceRanges::new();
         for start in 1..=CAPACITY + 1 {
-            recent.add(start..start + 1);
-            recent.add(start..start + 1);
+            known.remember(start..start + 1);
+            known.remember(start..start + 1);
         }
-        assert!(!recent.hit([1, 2]) && recent.hit([2, CAPACITY + 1]));
+        assert!(!known.cover([1, 2], 1) && known.cover([2, CAPACITY + 1], 1));
     }
 }

@@ -2,11 +2,12 @@
 
 use gpu_runtime::Device;
 
+use crate::device_ranges::DEVICE_RANGES;
+use crate::devices;
 use crate::driver::{self, Memory, Ordinal, Stream};
 use crate::registered;
 use crate::report::{Direction, Reason};
 use crate::request::{Place, Request, Side};
-use crate::{device_ranges, devices};
 
 /// Where the device's side has gaps, the GPU's copy engine sets the rate for narrower rows, so staging gains nothing.
 const MIN_PITCHED_WIDTH: usize = 16;
@@ -23,20 +24,15 @@ pub(crate) fn check_memory(request: &Request) -> Result<(Direction, Ordinal), Re
         (Memory::Unknown, _) => Ok(None),
         (Memory::Device(allocation), _) => Ok(Some(allocation)),
     };
-    let is_same_side = match (dst.place, src.place) {
-        (Place::Host, other) | (other, Place::Host) => other == Place::Host,
-        (Place::Device, Place::Device) => true,
-        _ => device_ranges::hold_both_sides(request),
-    };
-    if is_same_side {
+    if dst.place == src.place && dst.place != Place::Either {
         return Err(Reason::SameSide);
     }
     let (direction, ordinal, host, device) = match (look_up(src)?, look_up(dst)?) {
         (None, Some(to)) => (Direction::Upload, to.ordinal, src, dst),
         (Some(from), None) => (Direction::Download, from.ordinal, dst, src),
         (Some(from), Some(to)) => {
-            device_ranges::remember(from.range);
-            device_ranges::remember(to.range);
+            DEVICE_RANGES.remember(from.range);
+            DEVICE_RANGES.remember(to.range);
             return Err(Reason::SameSide);
         }
         (None, None) => return Err(Reason::SameSide),

@@ -43,6 +43,9 @@ pub(crate) trait Arguments {
     /// How many bytes the program has asked to copy.
     fn bytes(&self) -> usize;
 
+    /// The destination's and the source's pointers, if the program has not said where either is.
+    fn unified_addresses(&self) -> Option<[usize; 2]>;
+
     fn request(&self) -> Result<Request, Reason>;
 }
 
@@ -160,6 +163,11 @@ impl Arguments for Linear {
         self.bytes
     }
 
+    #[inline]
+    fn unified_addresses(&self) -> Option<[usize; 2]> {
+        if_unified(self.dst, self.src)
+    }
+
     fn request(&self) -> Result<Request, Reason> {
         let size = [self.bytes, 1, 1];
         let side = |base| Side::new(base, [0; 3], [self.bytes, 1], size).ok_or(Reason::Refused);
@@ -170,6 +178,11 @@ impl Arguments for Linear {
 impl Arguments for Memcpy2d {
     fn bytes(&self) -> usize {
         self.width.saturating_mul(self.rows)
+    }
+
+    #[inline]
+    fn unified_addresses(&self) -> Option<[usize; 2]> {
+        if_unified(self.dst.base.address()?, self.src.base.address()?)
     }
 
     fn request(&self) -> Result<Request, Reason> {
@@ -188,6 +201,11 @@ impl Arguments for Memcpy3d {
         self.size.into_iter().fold(1, usize::saturating_mul)
     }
 
+    #[inline]
+    fn unified_addresses(&self) -> Option<[usize; 2]> {
+        if_unified(self.dst.base.address()?, self.src.base.address()?)
+    }
+
     fn request(&self) -> Result<Request, Reason> {
         let size @ [_, rows, layers] = self.size;
         let side = |side: &Side3d| {
@@ -204,6 +222,11 @@ impl Arguments for Memcpy3d {
         let (dst, src) = side(&self.dst).zip(side(&self.src)).ok_or(Reason::OtherShape)?;
         Ok(Request { dst, src, size })
     }
+}
+
+#[inline]
+fn if_unified(dst: (Place, usize), src: (Place, usize)) -> Option<[usize; 2]> {
+    (dst.0 == Place::Either && src.0 == Place::Either).then_some([dst.1, src.1])
 }
 
 #[cfg(test)]

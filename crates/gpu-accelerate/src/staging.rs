@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
+use crate::device_ranges::DEVICE_RANGES;
 use crate::driver::{self, RelaxedCapture, Stream};
 use crate::report::{self, Reason};
 use crate::request::{Arguments, Request};
@@ -30,6 +31,11 @@ pub(crate) unsafe fn try_copy(arguments: &impl Arguments, call: Call) -> bool {
     let bytes = arguments.bytes();
     if bytes < MIN_BYTES {
         report::passed_on(Reason::Small, bytes);
+        return false;
+    }
+    // This is inline because a few cache misses are already 3% of such a copy.
+    if arguments.unified_addresses().is_some_and(|both| DEVICE_RANGES.cover(both, bytes)) {
+        report::passed_on(Reason::SameSide, bytes);
         return false;
     }
     // SAFETY: passed on to the caller.

@@ -55,41 +55,45 @@ def both_ways(prefix: str, sizes: list[int], turns: int) -> list[Row]:
     return [Row(prefix + direction, size, turns) for direction in ("up", "down") for size in sizes]
 
 
-SIZES = [4 * KIB, 64 * KIB, MIB, 3 * MIB, 4 * MIB, 16 * MIB, 64 * MIB, 256 * MIB]
 LARGE = [4 * MIB, 16 * MIB, 256 * MIB]
 TRAINING = [Row("train", 19 * MIB, 7, 0.2), Row("train-pinned", 19 * MIB, 7, 0.2)]
 TABLES = {
     "copies": Table(
         "`cudaMemcpy` in an nvcc program",
         "copies",
-        both_ways("", SIZES, 7)
+        both_ways("", [4 * KIB, 64 * KIB, MIB, 3 * MIB], 25)
+        + both_ways("", [4 * MIB, 16 * MIB, 64 * MIB, 256 * MIB], 7)
         + both_ways("", [1024 * MIB], 3)
         + [Row("new-down", 256 * MIB, 3)]
         + both_ways("idle-", [4 * MIB], 15)
         + both_ways("kernel-", [4 * MIB], 7)
         + both_ways("wide-", [4125 * KIB, 64000 * KIB], 5)
         + both_ways("narrow-", [4 * MIB, 64 * MIB], 5)
-        + both_ways("pinned-", [4 * MIB, 256 * MIB], 7),
+        + both_ways("pinned-", [4 * MIB, 256 * MIB], 21),
         pairs=5,
     ),
     "copies-short": Table(
         "The copies that are passed on and take the least time",
         "copies",
-        both_ways("", [4], 15) + both_ways("pinned-", [4], 15) + [Row("device-to-device", 4 * MIB, 31)],
-        pairs=15,
+        both_ways("", [4], 15) + both_ways("pinned-", [4], 15) + [Row("device-to-device", 4 * MIB, 61)],
+        pairs=21,
     ),
     "copies-2": Table("The same program on 2 CPUs", "copies", both_ways("", LARGE, 5), pairs=3, cpus=2),
     "copies-busy": Table(
-        "The same program while every CPU is busy", "copies", both_ways("", LARGE, 9), pairs=5, is_busy=True
+        "The same program while every CPU is busy",
+        "copies",
+        both_ways("", [4 * MIB, 16 * MIB], 41) + both_ways("", [256 * MIB], 9),
+        pairs=5,
+        is_busy=True,
     ),
     "copies-first": Table(
         "The first large copy of a process",
         "copies",
         both_ways("first-", [4 * MIB, 16 * MIB, 64 * MIB], 1) + [Row("first-down", 256 * MIB, 1)],
-        pairs=9,
+        pairs=7,
         is_cold=True,
     ),
-    "start": Table("A process that only creates a context", "copies", [Row("start", 0, 61)], times_processes=True),
+    "start": Table("A process that only creates a context", "copies", [Row("start", 0, 41)], times_processes=True),
     "pytorch": Table(
         "PyTorch",
         "pytorch",

@@ -538,7 +538,7 @@ static void reused_addresses(void) {
     OK(cuMemHostUnregister(memory));
     fill(memory, CAPACITY, 1);
     SHOW(cuMemcpy(device, memory, CAPACITY));
-    for (size_t i = 0; i < 70; i++) OK(cuMemcpy(device + i, memory, 4 * MIB));
+    for (size_t i = 0; i < 262; i++) OK(cuMemcpy(device + i, memory, 4 * MIB));
     show_device(6 * MIB);
 }
 
@@ -594,7 +594,7 @@ static const struct { const char* name; void (*run)(void); const char* report; i
     SCENARIO(first_copy_pins_nothing, STAGED(1, 1)),
     OPENS_LATE(engine_fails, "1 staging failed"),
     SCENARIO(lost_device, STAGED(2, 2) ";2 staging failed"),
-    SCENARIO(reused_addresses, STAGED(7, 0) ";65 not between"),
+    SCENARIO(reused_addresses, STAGED(7, 0) ";257 not between"),
     SCENARIO(bad_stream, STAGED(0, 0) ";2 bad argument"),
     SCENARIO(later_driver, STAGED(0, 0)),
 };
