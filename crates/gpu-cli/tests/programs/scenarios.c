@@ -343,6 +343,8 @@ static void capture(void) {
     show_device(28 * MIB);
 }
 
+static void capture_with_a_ready_device(void) { capture(); }
+
 /* The stand-in opens its device in this retain, which must not break the capture. */
 static void retain_during_capture(void) {
     void *stream = new_stream(), *graph;
@@ -403,6 +405,18 @@ static void busy_machine(void) {
     for (int i = 0; i < 3; i++) round_trip();
     new_destination();
     may_go_on = 1;
+}
+
+/* Makes the stand-in open its device again, with the environment as it is now. */
+static void reopen_device(void) {
+    OK(cuDevicePrimaryCtxRelease_v2(0));
+    open_device(0);
+}
+
+static void busy_with_a_ready_device(void) {
+    unsetenv("GPU_RUNTIME_TRANSFER_THREADS");
+    reopen_device();
+    busy_machine();
 }
 
 static void stop_spinning(void* unused) { (void)unused, usleep(50000), may_go_on = 1; }
@@ -515,6 +529,15 @@ static void no_pinned_memory(void) { failing("cuMemHostAlloc 2"); }
 static void first_copy_pins_nothing(void) { failing("cuMemHostAlloc 999"); }
 static void engine_fails(void) { failing("cuEventCreate 999"); }
 
+/* The failure must not reach the program's retain, nor stop a later copy from pinning. */
+static void no_pinned_memory_at_the_start(void) {
+    if (!getenv("FAKE_FEATURES")) exit(77);
+    setenv("FAKE_FAIL", "cuMemHostAlloc 2", 1);
+    reopen_device();
+    unsetenv("FAKE_FAIL");
+    round_trip();
+}
+
 /* Every copy fails as it does after a kernel has faulted, until a reset. */
 static void lost_device(void) {
     if (!getenv("FAKE_FEATURES")) exit(77);
@@ -577,10 +600,12 @@ static const struct { const char* name; void (*run)(void); const char* report; i
     SCENARIO(repeated_copies_on_the_device, STAGED(1, 1) ";70 not between"),
     OPENS_LATE(retain_during_capture, STAGED(1, 1)),
     OPENS_LATE(capture, STAGED(1, 1) ";1 graph capture"),
+    SCENARIO(capture_with_a_ready_device, STAGED(1, 1) ";1 graph capture"),
     SCENARIO(other_context, STAGED(1, 1) ";2 primary context"),
     SCENARIO(unmapped_source, STAGED(1, 1)),
     SCENARIO(bad_arguments, STAGED(0, 0) ";10 bad argument;1 bad pitch"),
     OPENS_LATE(busy_machine, STAGED(0, 0) ";8 no idle CPU"),
+    SCENARIO(busy_with_a_ready_device, STAGED(0, 0) ";8 no idle CPU"),
     OPENS_LATE(load_that_ends, "0 staged from"),
     SCENARIO(resets, STAGED(5, 5)),
     SCENARIO(reset_unseen, STAGED(2, 2)),
@@ -591,6 +616,7 @@ static const struct { const char* name; void (*run)(void); const char* report; i
     SCENARIO(copy_early_in_exit, STAGED(3, 2)),
     SCENARIO(exit_during_a_copy, "0 staged from"),
     OPENS_LATE(no_pinned_memory, STAGED(1, 1)),
+    SCENARIO(no_pinned_memory_at_the_start, STAGED(1, 1)),
     SCENARIO(first_copy_pins_nothing, STAGED(1, 1)),
     OPENS_LATE(engine_fails, "1 staging failed"),
     SCENARIO(lost_device, STAGED(2, 2) ";2 staging failed"),
