@@ -137,19 +137,18 @@ fn fork_with_handles(selector: &str) {
     assert_eq!(stream.download(&buffer).unwrap(), [1, 2]);
 }
 
-/// Returns the scheduler's state letter for each copy worker of this process.
 #[cfg(target_os = "linux")]
-fn copy_worker_states() -> Vec<char> {
+fn thread_folders() -> Vec<std::path::PathBuf> {
     let tasks = std::fs::read_dir("/proc/self/task").unwrap();
-    let stats =
-        tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("stat")).ok());
-    stats.filter_map(|stat| stat.split_once("(gpu-transfer) ")?.1.chars().next()).collect()
+    tasks.filter_map(|task| Some(task.ok()?.path())).collect()
 }
 
+/// Returns the scheduler's state letter for each copy worker of this process that is not one of `others`.
 #[cfg(target_os = "linux")]
-#[track_caller]
-fn eventually(holds: impl Fn() -> bool) {
-    assert!(gpu_tests::eventually(holds), "{:?}", copy_worker_states());
+fn copy_worker_states(others: &[std::path::PathBuf]) -> Vec<char> {
+    let tasks = thread_folders().into_iter().filter(|task| !others.contains(task));
+    let stats = tasks.filter_map(|task| std::fs::read_to_string(task.join("stat")).ok());
+    stats.filter_map(|stat| stat.split_once("(gpu-transfer) ")?.1.chars().next()).collect()
 }
 
 /// This runs in a child process, since other tests leak devices on purpose.
@@ -158,15 +157,16 @@ fn watch_the_copy_workers(selector: &str) {
     let builder =
         Device::builder().select(selector).stage_large_copies(true).transfer_threads(1000);
     let stream = builder.open().unwrap().stream();
+    // Under `gpu-runtime run`, the stand-in for the driver has started workers of its own by now.
+    let others = thread_folders();
+    let states = || copy_worker_states(&others);
     drop(stream.upload(&noise(32 * MIB, 0)).unwrap());
     let cpus = std::thread::available_parallelism().unwrap().get();
-    eventually(|| {
-        copy_worker_states().is_empty() == (cpus == 1)
-            && copy_worker_states().iter().all(|&it| it == 'S')
-    });
-    assert!(copy_worker_states().len() < cpus);
+    let asleep = || states().is_empty() == (cpus == 1) && states().iter().all(|&it| it == 'S');
+    assert!(gpu_tests::eventually(asleep), "{:?}", states());
+    assert!(states().len() < cpus);
     drop(stream);
-    eventually(|| copy_worker_states().is_empty());
+    assert!(gpu_tests::eventually(|| states().is_empty()), "{:?}", states());
 }
 
 pub const CASES: &[Case] = cases![
