@@ -1,5 +1,6 @@
 //! Copies between host memory and the device, by every path.
 
+use std::io::Write;
 use std::thread;
 
 use gpu_core::MemoryKind;
@@ -23,6 +24,7 @@ fn round_trip(stream: &Stream, len: usize) {
 pub const CASES: &[Case] = cases![
     every_size_makes_the_round_trip,
     every_setting_makes_the_round_trip,
+    an_upload_from_a_newly_mapped_file_reads_only_its_own_pages,
     staging_is_lazy_reused_and_bounded,
     staging_can_be_pinned_before_the_first_copy,
     preparing_pins_nothing_that_would_not_be_used_or_cannot_be_had,
@@ -55,6 +57,22 @@ fn every_setting_makes_the_round_trip(target: &Target) {
         let stream = builder.open().unwrap().stream();
         [5, 300_000, 21 * MIB + 7].into_iter().for_each(|len| round_trip(&stream, len));
         assert!(probe.held(MemoryKind::Pinned) <= staging);
+    }
+}
+
+/// Reading a mapping beyond the end of its file ends the process.
+fn an_upload_from_a_newly_mapped_file_reads_only_its_own_pages(target: &Target) {
+    let builder = target.builder().transfer_threads(4).stage_large_copies(true);
+    let stream = builder.open().unwrap().stream();
+    for len in [MIB, 22 * MIB, 21 * MIB + 4096] {
+        let data = noise(len, len as u64);
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&data).unwrap();
+        let beyond = if cfg!(unix) { 4 * MIB } else { 0 };
+        // SAFETY: nothing else has the file, and only the bytes within it are read.
+        let mapped = unsafe { memmap2::MmapOptions::new().len(len + beyond).map(&file) }.unwrap();
+        let buffer = stream.upload(&mapped[3..len]).unwrap();
+        assert!(stream.download(&buffer).unwrap() == data[3..], "{len}");
     }
 }
 

@@ -99,12 +99,12 @@ TABLES = {
         "pytorch",
         [
             Row(work, size, 11 if size > 19 * MIB else 31, 0.02)
-            for work in ("cuda", "cpu", "pin", "compute-then-cuda")
+            for work in ("cuda", "cpu", "pin", "compute-then-cuda", "map-then-cuda")
             for size in (4 * MIB, 19 * MIB, 256 * MIB)
         ]
         + [Row("save", 490 * MIB, 7, 0.02)],
     ),
-    "transformers": Table("transformers", "pytorch", [Row("from_pretrained", 0, 11, 0.02)]),
+    "transformers": Table("transformers", "pytorch", [Row("from_pretrained", 0, 11, 0.02)], pairs=3),
     "training": Table("A training loop with four DataLoader workers", "pytorch", TRAINING),
     "pytorch-2": Table(
         "PyTorch on 2 CPUs",

@@ -29,6 +29,14 @@ def on_device(size: int) -> torch.Tensor:
 
 
 @functools.cache
+def in_file(size: int) -> str:
+    path = FOLDER / f"{size}.bin"
+    if not path.exists():
+        on_host(size).numpy().tofile(path)
+    return str(path)
+
+
+@functools.cache
 def model_folder() -> Path:
     """Returns the folder of a Llama with 1.26 billion random parameters, which the first caller writes."""
     from transformers import AutoModelForCausalLM, LlamaConfig
@@ -97,6 +105,7 @@ WORKS: dict[str, Callable[[int], Iterable[Any]]] = {
     "cpu": lambda size: [on_device(size).cpu()],
     "pin": lambda size: [on_host(size).pin_memory().cuda(non_blocking=True)],
     "compute-then-cuda": lambda size: [on_host(size).add(1).cuda()],
+    "map-then-cuda": lambda size: [torch.from_file(in_file(size), size=size, dtype=torch.uint8).cuda()],
     "from_pretrained": from_pretrained,
     "save": save,
     "train": lambda size: train(size, pins=False),

@@ -15,8 +15,9 @@
 //! | `staged.rs`, `pipeline.rs` | A copy through pinned slots, in one piece or in many. |
 //! | `slots.rs`, `ring.rs`, `workers.rs` | The pinned slots, the staging ring and the copy workers. |
 //! | `host_side.rs`, `memcpy.rs`, `device_side.rs` | How the CPUs and the device fill and empty a slot. |
+//! | `source_pages.rs`, `new_pages.rs` | Taking the page faults of the host's side before the copy does. |
 //! | `file/` | Copies whose host's side is a file. |
-//! | `batch.rs`, `fill.rs`, `peer.rs`, `new_pages.rs`, `kernels.rs` | The other operations, and the built-in kernels. |
+//! | `batch.rs`, `fill.rs`, `peer.rs`, `kernels.rs` | The other operations, and the built-in kernels. |
 
 mod batch;
 mod device_side;
@@ -36,6 +37,7 @@ mod request;
 mod ring;
 mod shape;
 mod slots;
+mod source_pages;
 mod staged;
 mod tuning;
 mod workers;

@@ -11,6 +11,7 @@ use gpu_core::{Error, Result};
 use super::host_side::HostSide;
 use super::plan::Staging;
 use super::shape::Direction;
+use super::source_pages::SourcePages;
 use super::tuning::TUNING;
 use super::workers::spin_until;
 use crate::platform::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
@@ -23,6 +24,8 @@ const STRIPES: usize = SLOTS * SLOT_BYTES / TUNING.stripe_bytes;
 /// All its offsets count bytes from the start of the copy.
 pub(super) struct StagingRing<'a> {
     host: &'a dyn HostSide,
+    /// It is there for an upload from contiguous memory.
+    source_pages: Option<SourcePages>,
     direction: Direction,
     total: usize,
     stripe_bytes: usize,
@@ -48,8 +51,11 @@ impl<'a> StagingRing<'a> {
         total: usize,
         staging: Staging,
     ) -> Self {
+        let source = host.as_contiguous().filter(|_| direction == Direction::Upload);
         Self {
             host,
+            // SAFETY: the caller lets an upload read all of the host's side.
+            source_pages: source.map(|start| unsafe { SourcePages::new(start, total) }),
             direction,
             total,
             stripe_bytes: staging.stripe_bytes,
@@ -119,8 +125,10 @@ impl<'a> StagingRing<'a> {
     /// What a copy worker runs. It returns when all the stripes have been claimed, or none has become ready for a while.
     pub(super) fn copy_stripes(&self) {
         let all_claimed = || self.claimed.load(Relaxed) >= self.total;
+        // The calling thread leaves this to the workers, since the link would wait for it meanwhile.
+        let fault_ahead = |pages: &SourcePages| pages.fault_in_after(self.claimed.load(Relaxed));
         loop {
-            while self.copy_one_stripe() {}
+            while self.source_pages.as_ref().is_some_and(fault_ahead) || self.copy_one_stripe() {}
             if !spin_until(|| self.backlog() > 0 || all_claimed()) || all_claimed() {
                 return;
             }

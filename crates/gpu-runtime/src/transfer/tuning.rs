@@ -63,6 +63,10 @@ pub(super) struct Tuning {
     /// Where the workers may use only idle CPUs, how long a reading of the load is used. A reading takes microseconds.
     pub(super) max_load_age: Duration,
 
+    // Uploads from a newly mapped file. Set by `gpu-bench/unmodified`.
+    /// How far ahead of the copy its source is faulted in. The copy must not catch up while one page table is filled.
+    pub(super) fault_ahead_bytes: usize,
+
     // Downloads into a new `Vec`. Set by `gpu-bench new-vec`.
     /// The pages of a new `Vec` are faulted in by one thread for each this many bytes.
     pub(super) min_page_fault_bytes_per_thread: usize,
@@ -187,6 +191,8 @@ pub(super) const TUNING: Tuning = Tuning {
     max_lone_copy_bytes: 1280 * KIB,
     wake_fan_out: 3,
     max_load_age: Duration::from_millis(1),
+
+    fault_ahead_bytes: 16 * MIB,
 
     min_page_fault_bytes_per_thread: 4 * MIB,
 
