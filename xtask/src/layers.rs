@@ -51,6 +51,7 @@ const GPU_RUNTIME: &[&str] = &[
     "transfer::driver_copy",
     "transfer::host_side",
     "transfer::device_side",
+    "transfer::source_pages",
     "transfer::ring",
     "transfer::pipeline",
     "transfer::staged",
