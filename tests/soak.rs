@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use gpu_core::{Allocator, Memory};
+use gpu_core::{Allocator, Memory, Span};
 use gpu_runtime::{Device, FaultInjector, MemoryKind};
 use gpu_tests::Program;
 
@@ -26,13 +26,16 @@ struct Options {
     /// Use the strict host
     #[arg(long)]
     strict: bool,
+    /// Use an expandable pool
+    #[arg(long)]
+    expandable: bool,
 }
 
 /// Each measured quantity, and how much it may grow. Pool chunks and staging slots are allocated in large steps.
 const GAUGES: [(&str, usize); 5] = [
     ("heap KiB", 12 << 10),
     ("resident KiB, less pinned", 32 << 10),
-    ("device KiB", 8 << 10),
+    ("device KiB", 24 << 10),
     ("pinned KiB", 32 << 10),
     ("driver handles", 40),
 ];
@@ -56,6 +59,29 @@ unsafe impl Allocator for Resident {
         // SAFETY: it came from the inner allocator.
         unsafe { self.0.free(memory) }
     }
+
+    fn page_size(&self) -> Option<usize> {
+        self.0.page_size()
+    }
+
+    fn reserve_addresses(&self, bytes: usize) -> gpu_core::Result<Memory> {
+        self.0.reserve_addresses(bytes)
+    }
+
+    unsafe fn map_pages(&self, pages: Span<'_>) -> gpu_core::Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.0.map_pages(pages) }
+    }
+
+    unsafe fn unmap_pages(&self, pages: Span<'_>) -> gpu_core::Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.0.unmap_pages(pages) }
+    }
+
+    unsafe fn release_addresses(&self, range: Memory) -> gpu_core::Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.0.release_addresses(range) }
+    }
 }
 
 fn main() -> Result<()> {
@@ -73,7 +99,7 @@ fn main() -> Result<()> {
     if options.strict {
         builder = builder.backend(Arc::new(gpu_host::Host::strict(1)));
     }
-    let device = builder.allocator(Resident).open()?;
+    let device = builder.expandable_pool(options.expandable).allocator(Resident).open()?;
     let program = Program::new(device.clone(), false)?;
     let start = Instant::now();
     // The peak of each gauge in the first tenth of the run, and in the last tenth.

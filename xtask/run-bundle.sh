@@ -3,7 +3,7 @@
 # usage: run.sh [info] [tests] [histogram] [c] [neighbours] [run] [bench] [c_bench] [run_bench] [soak] [sanitizer]
 # All but the last two run by default.
 # bench, c_bench and run_bench write to the folder RESULTS. bench passes BENCH_ARGS to gpu-bench, and also measures the pools of
-# torch and librmm, and the loaders of safetensors and instanttensor, if Python has them.
+# torch and librmm, and the loaders of safetensors and instanttensor, if Python has them. Its traces need transformers.
 # HISTOGRAM_FILE names the file to count; by default it is the CUDA toolkit's libraries, joined.
 set -uo pipefail
 scratch=$(mktemp -d)
@@ -99,7 +99,8 @@ run_bench() {
 }
 
 soak() {
-    "$programs/soak" --device cuda --seconds 120
+    "$programs/soak" --device cuda --seconds "${SOAK_SECONDS:-120}" &&
+        "$programs/soak" --device cuda --seconds "${SOAK_SECONDS:-120}" --expandable
 }
 
 # Skips the cases that stall a stream, which would block the sanitizer's own waits, and those that fault on purpose.
@@ -123,12 +124,16 @@ sanitizer() {
 }
 
 bench() {
-    local peers=(--histogram "$programs/histogram-under-test") cuda=${CUDA_PATH:-/usr/local/cuda} folder
+    local peers=(--histogram "$programs/histogram-under-test") cuda=${CUDA_PATH:-/usr/local/cuda} folder trace
     local build=(c++ -std=c++20 -O2 -shared -fPIC "$programs/pools.cpp" -I"$cuda/include" -L"$cuda/lib64")
     package() { python3 -c "import importlib.util as u; print(u.find_spec('$1').submodule_search_locations[0])" 2>/dev/null; }
     if folder=$(package torch); then
         "${build[@]}" -I"$folder/include" -L"$folder/lib" -Wl,-rpath,"$folder/lib" -lc10 -lc10_cuda -lcudart -o "$scratch/PyTorch.so" || return
         peers+=(--pool "$scratch/PyTorch.so")
+        if package transformers >/dev/null && [[ ${BENCH_ARGS:-traces} == *traces* ]]; then
+            python3 "$programs/traces.py" "$scratch" || return
+            for trace in regrown_cache varying_batches gpt2_training resnet_training; do peers+=(--trace "$scratch/$trace.log"); done
+        fi
         if package safetensors >/dev/null; then peers+=(--loaders "$programs/loaders.py"); fi
     fi
     if folder=$(package librmm); then

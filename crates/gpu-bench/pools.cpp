@@ -1,6 +1,8 @@
 // A shared library that runs the allocate-and-free loop of allocation.rs on another library's pool.
-// It uses RMM's pool if built with -DRMM, and PyTorch's otherwise.
+// It uses RMM's pool if built with -DRMM, and PyTorch's otherwise. For PyTorch it also replays the traces of traces.rs.
+#include <chrono>
 #include <cstddef>
+#include <vector>
 
 #ifdef RMM
 #include <rmm/cuda_stream.hpp>
@@ -14,6 +16,7 @@ struct Pool {
     void deallocate(void* pointer, size_t bytes) { pool.deallocate(stream.value(), pointer, bytes, 256); }
 };
 #else
+#include <c10/core/AllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 
 struct Pool {
@@ -21,6 +24,34 @@ struct Pool {
     void* allocate(size_t bytes) { return c10::cuda::CUDACachingAllocator::raw_alloc(bytes); }
     void deallocate(void* pointer, size_t) { c10::cuda::CUDACachingAllocator::raw_delete(pointer); }
 };
+
+// Allocates `bytes` for a buffer, or frees the buffer if `bytes` is zero.
+struct Step { size_t buffer, bytes; };
+
+// Times the steps from an empty pool, and returns the peak of reserved bytes. It leaves the pool empty, in its default mode.
+extern "C" size_t replay(const Step* steps, size_t len, size_t count, bool expandable, double* seconds) {
+    namespace torch = c10::cuda::CUDACachingAllocator;
+    Pool pool;
+    std::vector<void*> buffers(count);
+    torch::emptyCache();
+    torch::resetPeakStats(0);
+    c10::CachingAllocator::setAllocatorSettings(expandable ? "expandable_segments:True" : "expandable_segments:False");
+
+    const auto start = std::chrono::steady_clock::now();
+    for (const Step* step = steps; step < steps + len; step++) {
+        void*& buffer = buffers[step->buffer];
+        if (buffer) pool.deallocate(buffer, 0);
+        buffer = step->bytes ? pool.allocate(step->bytes) : nullptr;
+    }
+    *seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+
+    for (void* buffer : buffers) {
+        if (buffer) pool.deallocate(buffer, 0);
+    }
+    torch::emptyCache();
+    c10::CachingAllocator::setAllocatorSettings("expandable_segments:False");
+    return torch::getDeviceStats(0).reserved_bytes[0].peak;
+}
 #endif
 
 // Returns false if any two of the allocations that are live at the end overlap.

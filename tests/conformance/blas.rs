@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use gpu_runtime::{ErrorKind, ForeignCall, Grid, RawMemory, RawSpan};
+use gpu_runtime::{Enqueue, ErrorKind, ForeignCall, Grid, RawMemory, RawSpan};
 use gpu_tests::{Case, Skip, Stall, Target, cases, let_mistakes_show};
 use libloading::Library;
 
@@ -52,6 +52,7 @@ fn check_saxpy(
 
 pub const CASES: &[Case] = cases![
     cublas_is_ordered_on_our_stream_and_on_the_null_one,
+    cublas_is_captured_with_a_workspace_and_without,
     a_sub_buffer_is_adopted_in_place_and_within_its_bounds,
     clblast_is_ordered_on_our_queue,
 ];
@@ -79,6 +80,126 @@ fn cublas_is_ordered_on_our_stream_and_on_the_null_one(target: &Target) -> Resul
             })?;
         }
     }
+    Ok(())
+}
+
+fn cublas_is_captured_with_a_workspace_and_without(target: &Target) -> Result<(), Skip> {
+    if target.backend != "cuda" {
+        return Err(Skip("cuBLAS is for CUDA"));
+    }
+    type Floats = *mut f32;
+    type Sgemm = unsafe extern "C" fn(
+        Handle,
+        i32,
+        i32,
+        i32,
+        i32,
+        i32,
+        &f32,
+        Floats,
+        i32,
+        Floats,
+        i32,
+        &f32,
+        Floats,
+        i32,
+    ) -> i32;
+    struct Cublas(&'static Library, usize);
+    impl Drop for Cublas {
+        fn drop(&mut self) {
+            // SAFETY: this is the function's type, and the handle is live.
+            unsafe {
+                self.0.get::<unsafe extern "C" fn(usize) -> i32>("cublasDestroy_v2").unwrap()(
+                    self.1,
+                )
+            };
+        }
+    }
+    // With so long an inner dimension, cuBLAS splits the sum, for which it needs a workspace.
+    const N: usize = 64;
+    const K: usize = 1024;
+
+    let library = load(&["libcublas.so.13", "libcublas.so.12"])?;
+    let (builder, probe) = target.probed();
+    let stream = builder.open().unwrap().stream();
+    let set = kernel(
+        stream.device(),
+        "KERNEL void set(GLOBAL float* x, float value, u64 n) { GRID_LOOP(i, n) x[i] = value; }",
+    );
+    for has_workspace in [true, false] {
+        let mut a = stream.zeros::<f32>(N * K).unwrap();
+        let mut product = stream.zeros::<f32>(N * N).unwrap();
+        let mut result = stream.zeros::<f32>(N * N).unwrap();
+        let builder = stream.new_graph();
+        // SAFETY: these are the functions' types, and the buffers have the sizes that the calls are given.
+        unsafe {
+            builder.launch(&set, Grid::for_len(N * K), (&mut a, 0f32, N * K)).unwrap();
+            let mut step = builder.foreign_step();
+            let cublas = step.local(|| {
+                let mut handle = 0;
+                assert_eq!(
+                    library.get::<unsafe extern "C" fn(&mut usize) -> i32>("cublasCreate_v2")?(
+                        &mut handle
+                    ),
+                    0
+                );
+                Ok(Cublas(library, handle))
+            });
+            let cublas = cublas.unwrap();
+            let a = step.read(&a).unwrap().device_ptr() as usize;
+            let c = step.write(&mut product).unwrap();
+            let workspace = step.scratch(4 << 20).unwrap();
+            let submitted = step.submit(move |stream| {
+                let handle = cublas.1 as Handle;
+                let mut status = library
+                    .get::<unsafe extern "C" fn(Handle, Handle) -> i32>("cublasSetStream_v2")?(
+                    handle, stream,
+                );
+                if has_workspace {
+                    let set = library.get::<unsafe extern "C" fn(Handle, *mut u8, usize) -> i32>(
+                        "cublasSetWorkspace_v2",
+                    )?;
+                    status |= set(handle, workspace.device_ptr(), workspace.len());
+                }
+                let [n, k] = [N as i32, K as i32];
+                let sgemm = library.get::<Sgemm>("cublasSgemm_v2")?;
+                status |= sgemm(
+                    handle,
+                    0,
+                    0,
+                    n,
+                    n,
+                    k,
+                    &1.0,
+                    a as _,
+                    n,
+                    a as _,
+                    k,
+                    &0.0,
+                    c.device_ptr(),
+                    n,
+                );
+                if status == 0 { Ok(()) } else { Err(format!("cuBLAS returned {status}").into()) }
+            });
+            submitted.and_then(|()| builder.copy(&mut result, &product)).unwrap();
+            let launch = builder.last_launch().unwrap();
+            let graph = builder.build().unwrap();
+            let launched = probe.calls("launch_graph");
+            for value in [1f32, 3.0] {
+                graph
+                    .update_argument(launch, 1, value)
+                    .and_then(|()| stream.replay(&graph))
+                    .unwrap();
+                assert!(stream.download(&result).unwrap() == [value * value * K as f32; N * N]);
+            }
+            assert!(
+                graph.is_native()
+                    && (!has_workspace || probe.calls("launch_graph") == launched + 2)
+            );
+        }
+    }
+    stream.synchronize().unwrap();
+    assert!(stream.device().take_error().is_none());
     Ok(())
 }
 

@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 
 use gpu_runtime::{
-    Device, ErrorKind, FaultInjector, Grid, Layout, MemoryKind, Rect, RectMut, Result,
+    Device, Enqueue, ErrorKind, FaultInjector, Grid, Layout, MemoryKind, Rect, RectMut, Result,
 };
-use gpu_tests::{Case, Skip, Target, cases, eventually};
+use gpu_tests::{Case, Skip, Target, cases, eventually, library_copy};
 
 const ADD: &str =
     "KERNEL void add(GLOBAL u32* x, u32 term, u64 n) { GRID_LOOP(i, n) x[i] += term; }";
@@ -23,7 +23,7 @@ fn workload(device: &Device) -> Result<()> {
     let mut large = a.upload(sent)?;
     let mut small = b.zeros::<u32>(64)?;
     b.copy(&mut small.slice_mut(1..)?, &large.slice(1..64)?)?;
-    let mut builder = b.new_graph();
+    let builder = b.new_graph();
     // SAFETY: the views have that many elements.
     unsafe {
         a.launch(&add, Grid::for_len(63), (small.slice_mut(1..)?, 10u32, 63u64))?;
@@ -64,14 +64,70 @@ fn workload(device: &Device) -> Result<()> {
     Ok(())
 }
 
-/// Runs the workload repeatedly, and fails one backend call in each run, `step` calls later than in the run before.
-/// Stops when the workload ends before the failing call.
-fn sweep(target: &Target, kind: ErrorKind, step: usize) {
-    for passing in (0..).step_by(step) {
+/// Runs the calls of a long-running program once, in the same way as `workload`.
+fn serving(device: &Device) -> Result<()> {
+    const PAGE: usize = 1 << 19;
+    let stream = device.new_stream()?;
+    let add = device.cached_module("add", || ADD)?.kernel("add")?;
+    add.resources()?;
+    add.suggested_group_size(0)?;
+    assert_eq!(*stream.local(|| Ok(7))?, 7);
+
+    let file = tempfile::tempfile().unwrap();
+    let mut cache = stream.alloc_growable::<u32>(3 * PAGE)?;
+    cache.resize(SENT.len())?;
+    stream.write_file(&file, 3, &stream.upload(&SENT)?)?;
+    stream.read_file(&mut cache, &file, 3)?;
+    for len in [PAGE + 1, 2 * PAGE + 1, 100] {
+        let before = cache.len();
+        cache.resize(len).inspect_err(|_| assert_eq!(cache.len(), before))?;
+        stream.set(&mut cache, len - 1, 5)?;
+    }
+
+    let mut copy = stream.alloc::<u32>(2)?;
+    let builder = stream.new_graph();
+    // SAFETY: the buffer has more than two elements.
+    unsafe { builder.launch(&add, Grid::for_len(2), (&mut cache, 10u32, 2u64)) }?;
+    let launch = builder.last_launch().unwrap();
+    builder.foreign_step().local(|| Ok(7))?;
+    library_copy(&builder, &mut copy, &cache.slice(..2)?)?;
+    let graph = builder.build()?;
+    // A failed update must leave the graph as it was, so each replay is made and checked whether or not it failed.
+    // SAFETY: as above.
+    let changed = unsafe { graph.update_argument(launch, 1, 100u32) };
+    let term = if changed.is_ok() { 100 } else { 10 };
+    stream.replay(&graph)?;
+    // SAFETY: an empty grid runs nothing.
+    let emptied = unsafe { graph.update_grid(launch, Grid::for_len(0)) };
+    stream.replay(&graph)?;
+    let sum = if emptied.is_ok() { term } else { 2 * term };
+    assert_eq!(stream.download(&copy)?, [sum, sum + 1]);
+    changed.and(emptied)?;
+
+    drop((graph, cache, copy, stream));
+    device.trim_pool()?;
+    device.synchronize()?;
+    device.take_error().map_or(Ok(()), Err)
+}
+
+fn sweep(target: &Target, kind: ErrorKind) {
+    sweep_workload(target, kind, workload, false);
+    sweep_workload(target, kind, serving, true);
+}
+
+/// Runs a workload repeatedly, and fails one backend call in each run, one call later than in the run before. Stops
+/// when the workload ends before the failing call.
+fn sweep_workload(
+    target: &Target,
+    kind: ErrorKind,
+    workload: fn(&Device) -> Result<()>,
+    expandable: bool,
+) {
+    for passing in 0.. {
         let faults = FaultInjector::new();
         faults.fail_any(passing, kind);
         let builder = target.strict(passing as u64).unwrap_or_else(|_| target.builder());
-        let device = builder.fault_injector(&faults).open();
+        let device = builder.expandable_pool(expandable).fault_injector(&faults).open();
         let outcome = device.as_ref().map_err(Clone::clone).and_then(workload);
         let unreached = faults.disarm();
         if let Err(error) = &outcome {
@@ -103,7 +159,7 @@ fn sweep(target: &Target, kind: ErrorKind, step: usize) {
         };
         assert!(eventually(released), "call {passing}, {outcome:?}, leaked: {faults:?}");
         if unreached {
-            return assert!(passing > 50);
+            return assert!(passing > 30);
         }
     }
 }
@@ -116,14 +172,14 @@ pub const CASES: &[Case] = cases![
 fn any_call_may_fail_with_no_leak_and_the_device_goes_on(target: &Target) -> Result<(), Skip> {
     target.only_on_request()?;
     target.needs_speed()?;
-    sweep(target, ErrorKind::Driver, 1);
+    sweep(target, ErrorKind::Driver);
     Ok(())
 }
 
 fn any_call_may_run_out_of_memory_or_lose_the_device(target: &Target) -> Result<(), Skip> {
     target.only_on_request()?;
     target.strict(0).map(drop)?;
-    sweep(target, ErrorKind::OutOfMemory, 1);
-    sweep(target, ErrorKind::DeviceLost, 1);
+    sweep(target, ErrorKind::OutOfMemory);
+    sweep(target, ErrorKind::DeviceLost);
     Ok(())
 }

@@ -19,14 +19,18 @@ mod contract;
 mod devices;
 mod differential;
 mod examples;
+mod expandable;
 mod faults;
 mod features;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod file_faults;
 mod files;
 mod foreign;
+mod foreign_steps;
 mod futures;
+mod graph_updates;
 mod graphs;
+mod growable;
 mod hazards;
 mod headers;
 mod histogram;
@@ -34,6 +38,7 @@ mod host_access;
 mod host_backend;
 mod implicit;
 mod kernels;
+mod libraries;
 mod mirrors;
 mod models;
 mod ordering;
@@ -84,16 +89,21 @@ fn main() -> ExitCode {
         stored::CASES,
         cache::CASES,
         graphs::CASES,
+        graph_updates::CASES,
         futures::CASES,
         waits::CASES,
         ordering::CASES,
         pool::CASES,
+        expandable::CASES,
+        growable::CASES,
         shared::CASES,
         addresses::CASES,
         shapes::CASES,
         adaptors::CASES,
         mirrors::CASES,
         foreign::CASES,
+        foreign_steps::CASES,
+        libraries::CASES,
         implicit::CASES,
         unpooled::CASES,
         blas::CASES,

@@ -180,12 +180,17 @@ fn random_programs_match_a_sequential_model(target: &Target) -> Result<(), Skip>
     target.needs_speed()?;
     let program = gpu_tests::Program::new(target.open(), true).unwrap();
     (0..3).for_each(|seed| program.run(seed, 4, 150).unwrap());
+    let device = target.builder().expandable_pool(true).open().unwrap();
+    if device.has_virtual_memory() {
+        gpu_tests::Program::new(device, true).unwrap().run(3, 4, 300).unwrap();
+    }
     Ok(())
 }
 
 fn random_programs_have_no_race_on_the_strict_host(target: &Target) -> Result<(), Skip> {
     for seed in 0..12 {
-        let program = gpu_tests::Program::new(target.strict(seed)?.open().unwrap(), true).unwrap();
+        let device = target.strict(seed)?.expandable_pool(seed % 3 == 0).open().unwrap();
+        let program = gpu_tests::Program::new(device, true).unwrap();
         program.run(seed, 1 + seed % 4, 500).unwrap();
     }
     Ok(())

@@ -2,12 +2,14 @@
 
 mod edited;
 mod harness;
+mod library;
 mod programs;
 mod stall;
 mod target;
 
 pub use edited::Edited;
 pub use harness::{Case, Outcome, Skip, command, run, sibling_binary};
+pub use library::library_copy;
 pub use programs::Program;
 pub use stall::{Stall, eventually, let_mistakes_show};
 pub use target::Target;
@@ -19,6 +21,7 @@ pub use target::Target;
 #[doc = include_str!("../../docs/kernels.md")]
 #[doc = include_str!("../../docs/kernel-headers.md")]
 #[doc = include_str!("../../docs/memory.md")]
+#[doc = include_str!("../../docs/graphs.md")]
 #[doc = include_str!("../../docs/files.md")]
 #[doc = include_str!("../../docs/interop.md")]
 struct Manual;

@@ -4,6 +4,8 @@ mod allocation;
 mod batches;
 mod crowding;
 mod files;
+mod graphs;
+mod growth;
 mod host;
 mod launches;
 mod opencl;
@@ -17,6 +19,7 @@ mod sampling;
 mod scaling;
 mod scans;
 mod start;
+mod traces;
 mod transfer;
 mod waiting;
 
@@ -43,12 +46,15 @@ struct Options {
     /// Also plot the results of the `transfer` suite to this file
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
-    /// A library built from pools.cpp, for the `pools` suite to compare with
+    /// A library built from pools.cpp, for the `pools` and `traces` suites to compare with
     #[arg(long, value_name = "FILE")]
     pool: Vec<PathBuf>,
+    /// An allocation log from traces.py, for the `traces` suite to replay
+    #[arg(long, value_name = "FILE")]
+    trace: Vec<PathBuf>,
     #[command(flatten)]
     files: files::Options,
-    /// The device that the `overhead` and `scaling` suites use
+    /// The device that the `overhead`, `traces`, `growth` and `scaling` suites use
     #[arg(long, default_value = "cuda")]
     device: String,
     /// Run as a child process of the `scaling` suite, given a workload's index and a size
@@ -77,6 +83,10 @@ enum Suite {
     Pools,
     /// The memory that the pool reserves, compared with the memory in use
     Overhead,
+    /// Whole traces of allocations, compared with PyTorch's allocator
+    Traces,
+    /// A buffer that grows from 1 MiB to 8 GiB
+    Growth,
     /// 2D copies, compared with the driver's
     Rows,
     /// Many small uploads, and a mirror of many small vectors
@@ -89,6 +99,8 @@ enum Suite {
     Files,
     /// Launches and graphs
     Launches,
+    /// A graph with a cuBLAS call, which is updated before each replay
+    Graphs,
     /// Loading a cached kernel in a new process
     Start,
     /// The CPU time that waiting for the GPU uses
@@ -139,7 +151,7 @@ impl Options {
 impl Suite {
     /// Whether the suite needs [`Peers`], and therefore an NVIDIA GPU.
     fn needs_peers(self) -> bool {
-        !matches!(self, Self::Host | Self::Overhead | Self::Scaling)
+        !matches!(self, Self::Host | Self::Overhead | Self::Traces | Self::Growth | Self::Scaling)
     }
 
     /// Returns the title of the report's section that holds the suite's tables. docs/performance.md links to these.
@@ -150,11 +162,13 @@ impl Suite {
             | Self::NewVec
             | Self::Crowding
             | Self::Backends => "Copies",
-            Self::Allocation | Self::Pools | Self::Overhead => "Allocation",
+            Self::Allocation | Self::Pools | Self::Overhead | Self::Traces | Self::Growth => {
+                "Allocation"
+            }
             Self::Rows | Self::Batches | Self::Overlap => "2D copies, batches and overlap",
             Self::Opencl => "OpenCL",
             Self::Files => "Files",
-            Self::Launches | Self::Start | Self::Waiting | Self::Host => "Kernels",
+            Self::Launches | Self::Graphs | Self::Start | Self::Waiting | Self::Host => "Kernels",
             Self::Scaling => "Scaling",
         }
     }
@@ -181,6 +195,9 @@ impl Suite {
             Self::Allocation => allocation::run(peers()?, rounds),
             Self::Pools => pools::run(&peers()?.ours, &options.pool, rounds),
             Self::Overhead => pools::overhead(&options.device),
+            Self::Traces => traces::run(&options.device, &options.trace, &options.pool, rounds),
+            Self::Growth => growth::run(&options.device, rounds),
+            Self::Graphs => graphs::run(&peers()?.ours, rounds),
             Self::Rows => rows::run(peers()?, rounds),
             Self::Batches => batches::run(peers()?, rounds),
             Self::Overlap => overlap::run(peers()?.ours.device(), rounds),

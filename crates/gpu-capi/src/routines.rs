@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use gpu_core::{Allocator, Copier, Endpoint, Memory, Pitched, Transfer};
+use gpu_core::{Allocator, Copier, Endpoint, Memory, Pitched, Span, Transfer};
 use gpu_runtime::{DeviceBuilder, Error, ErrorKind, MemoryKind, Result};
 
 use crate::arguments::write_output;
@@ -192,6 +192,30 @@ unsafe impl Allocator for ChunkAllocator {
             return Err(Error::new(ErrorKind::Misaligned, message));
         }
         Ok(chunks::insert(Memory::at_address(address, bytes, kind)))
+    }
+
+    fn page_size(&self) -> Option<usize> {
+        self.default.page_size().filter(|_| self.routines.allocate.is_none())
+    }
+
+    fn reserve_addresses(&self, bytes: usize) -> Result<Memory> {
+        self.default.reserve_addresses(bytes).map(chunks::insert)
+    }
+
+    unsafe fn map_pages(&self, pages: Span<'_>) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.default.map_pages(pages) }
+    }
+
+    unsafe fn unmap_pages(&self, pages: Span<'_>) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.default.unmap_pages(pages) }
+    }
+
+    unsafe fn release_addresses(&self, range: Memory) -> Result<()> {
+        chunks::remove(&range);
+        // SAFETY: passed on to the caller.
+        unsafe { self.default.release_addresses(range) }
     }
 
     fn pitch(&self, width: usize) -> usize {

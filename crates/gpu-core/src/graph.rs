@@ -1,6 +1,6 @@
 //! The commands of a graph, which is built once and may be launched many times.
 
-use crate::{Argument, Endpoint, Geometry, KernelHandle, Shape, Span};
+use crate::{Argument, Endpoint, Geometry, GraphHandle, KernelHandle, Shape, Span};
 
 /// One node of a graph. Each variant holds the arguments of the [`Queues`](crate::Queues) method of the same name.
 #[derive(Clone, Copy, Debug)]
@@ -19,4 +19,6 @@ pub enum Command<'a> {
     Fill(Span<'a>, &'a [u8]),
     /// A kernel launch.
     Launch(KernelHandle, &'a Geometry, &'a [Argument<'a>]),
+    /// A launch of a captured graph that [can be nested](crate::Queues::can_nest_graph).
+    Graph(GraphHandle),
 }

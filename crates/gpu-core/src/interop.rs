@@ -1,6 +1,6 @@
 //! Exchanging raw driver handles with other libraries.
 
-use crate::{Error, Memory, Priority, Properties, QueueHandle, Result};
+use crate::{Error, KernelHandle, Memory, Priority, Properties, QueueHandle, Result};
 
 /// A reference to memory in the form that the driver's own API takes.
 #[doc(alias("CUdeviceptr", "hipDeviceptr_t", "cl_mem"))]
@@ -48,6 +48,14 @@ pub unsafe trait Interop: Send + Sync + 'static {
     /// # Safety
     /// The handle is live.
     unsafe fn raw_queue(&self, queue: QueueHandle) -> Option<usize> {
+        None
+    }
+
+    /// Returns the driver's handle for a kernel, or `None` if it has none.
+    ///
+    /// # Safety
+    /// The kernel is live.
+    unsafe fn raw_kernel(&self, kernel: KernelHandle) -> Option<usize> {
         None
     }
 

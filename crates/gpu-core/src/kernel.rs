@@ -63,6 +63,29 @@ pub unsafe trait Compiler: Send + Sync + 'static {
         Err(Error::unsupported("access a module's variables from the host"))
     }
 
+    /// Returns the registers and the memory that a kernel uses. By default nothing is known.
+    ///
+    /// # Safety
+    /// The kernel is live.
+    #[doc(alias("cuFuncGetAttribute", "hipFuncGetAttribute", "clGetKernelWorkGroupInfo"))]
+    unsafe fn kernel_resources(&self, _kernel: KernelHandle) -> Result<KernelResources> {
+        Ok(KernelResources::default())
+    }
+
+    /// Returns how many groups of a kernel one compute unit can run at once, or `None` if the driver does not say.
+    ///
+    /// # Safety
+    /// The kernel is live. The group's size and its dynamic shared memory are within the kernel's limits.
+    #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessor")]
+    unsafe fn occupancy(
+        &self,
+        _kernel: KernelHandle,
+        _group_size: u32,
+        _shared_bytes: u32,
+    ) -> Result<Option<u32>> {
+        Ok(None)
+    }
+
     /// Unloads a module.
     ///
     /// # Safety
@@ -132,6 +155,20 @@ impl LoadedKernel {
     ) -> Self {
         Self { info, handle, max_group_size, max_shared_bytes, required_group_size: None }
     }
+}
+
+/// The registers and the memory that a kernel uses. A figure is `None` if the driver does not report it.
+#[doc(alias("cudaFuncAttributes", "hipFuncAttributes"))]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KernelResources {
+    /// The number of registers for each item.
+    pub registers: Option<usize>,
+    /// The bytes for each item of CUDA's local memory, which OpenCL calls private memory. It holds spilled registers,
+    /// and arrays that do not fit in registers.
+    pub local_memory: Option<usize>,
+    /// The bytes of shared memory that the kernel declares for each group. OpenCL calls this local memory.
+    pub shared_memory: Option<usize>,
 }
 
 /// One parameter of a kernel.

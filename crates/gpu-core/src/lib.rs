@@ -207,8 +207,8 @@ pub use graph::Command;
 pub use handle::{EventHandle, GraphHandle, KernelHandle, ModuleHandle, QueueHandle};
 pub use interop::{Interop, RawMemory};
 pub use kernel::{
-    Argument, Binary, Compiler, Geometry, KernelInfo, LoadedKernel, NumberFormat, Param, ParamKind,
-    Scalar,
+    Argument, Binary, Compiler, Geometry, KernelInfo, KernelResources, LoadedKernel, NumberFormat,
+    Param, ParamKind, Scalar,
 };
 pub use memory::{Allocator, Memory, MemoryKind, Span};
 pub use queue::{Arrival, EventKind, Priority, Queues, Resume};

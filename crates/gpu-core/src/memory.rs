@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// Where an allocation lives, and whether the host and kernels can access it.
 #[doc(alias("cudaMemoryType", "hipMemoryType"))]
@@ -150,6 +150,9 @@ impl Span<'_> {
 
 /// Allocates and frees memory. The runtime's pool calls it, and handles all stream ordering itself.
 ///
+/// Virtual memory is optional. An allocator that has it implements [`page_size`](Self::page_size) and the four methods
+/// after it.
+///
 /// # Safety
 /// Until it is freed, each allocation must:
 ///
@@ -157,6 +160,8 @@ impl Span<'_> {
 /// - be aligned to [`Memory::ALIGNMENT`], and overlap no other allocation;
 /// - be usable with the device's queues;
 /// - have a host pointer if the host can access its kind.
+///
+/// The same holds for a reserved address range, except that only its mapped pages need be usable.
 pub unsafe trait Allocator: Send + Sync + 'static {
     /// Allocates `bytes`, which is not zero. The contents are unspecified.
     ///
@@ -181,4 +186,48 @@ pub unsafe trait Allocator: Send + Sync + 'static {
     /// `memory` came from this allocator, no unfinished work uses it, and nothing uses it again.
     #[doc(alias("cudaFree", "hipFree"))]
     unsafe fn free(&self, memory: Memory) -> Result<()>;
+
+    /// Returns the size of a page of virtual memory, or `None` if the allocator has no virtual memory. The size is a
+    /// multiple of [`Memory::ALIGNMENT`], and never changes.
+    #[doc(alias = "cuMemGetAllocationGranularity")]
+    fn page_size(&self) -> Option<usize> {
+        None
+    }
+
+    /// Reserves `bytes` of device addresses, with no memory behind them. `bytes` is a whole number of pages.
+    #[doc(alias = "cuMemAddressReserve")]
+    fn reserve_addresses(&self, _bytes: usize) -> Result<Memory> {
+        Err(Error::unsupported("reserve addresses"))
+    }
+
+    /// Allocates device memory and maps it at `pages`. The contents are unspecified.
+    ///
+    /// # Errors
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory), as for [`allocate`](Self::allocate). After any error, the pages
+    /// are still unmapped.
+    ///
+    /// # Safety
+    /// The span is one or more whole pages of a reserved range, and none of them is mapped.
+    #[doc(alias("cuMemCreate", "cuMemMap", "cuMemSetAccess"))]
+    unsafe fn map_pages(&self, _pages: Span<'_>) -> Result<()> {
+        Err(Error::unsupported("map pages"))
+    }
+
+    /// Undoes one [`map_pages`](Self::map_pages), and frees that memory.
+    ///
+    /// # Safety
+    /// The span is exactly one that was mapped. No unfinished work uses it, and nothing does until it is mapped again.
+    #[doc(alias("cuMemUnmap", "cuMemRelease"))]
+    unsafe fn unmap_pages(&self, _pages: Span<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Undoes [`reserve_addresses`](Self::reserve_addresses).
+    ///
+    /// # Safety
+    /// `range` came from that method, has no mapped page, and is not used again.
+    #[doc(alias = "cuMemAddressFree")]
+    unsafe fn release_addresses(&self, _range: Memory) -> Result<()> {
+        Ok(())
+    }
 }

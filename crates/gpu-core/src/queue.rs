@@ -179,6 +179,56 @@ pub unsafe trait Queues: Send + Sync + 'static {
         Err(Error::unsupported("build graphs"))
     }
 
+    /// Replaces command `index` of a graph from [`build_graph`](Self::build_graph). The launches of the graph that are
+    /// already enqueued keep the old command. After an error the graph is unchanged.
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), the default, makes the runtime build a new graph.
+    ///
+    /// # Safety
+    /// The old and the new command are launches of the same kernel, and the new one meets the safety conditions of
+    /// [`launch`](Self::launch). No other call is using the graph.
+    #[doc(alias("cudaGraphExecKernelNodeSetParams", "hipGraphExecKernelNodeSetParams"))]
+    unsafe fn update_graph(
+        &self,
+        _graph: GraphHandle,
+        _index: usize,
+        _command: &Command<'_>,
+    ) -> Result<()> {
+        Err(Error::unsupported("update graphs"))
+    }
+
+    /// Starts to capture the work that another library enqueues on `queue`, which then does not run. The runtime does
+    /// not [wait for the device](crate::Interop::wait_for_device) during a capture.
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), the default, makes the runtime call the library at each replay.
+    ///
+    /// # Safety
+    /// The handle is live, and is passed to no other method before [`end_capture`](Self::end_capture).
+    #[doc(alias("cudaStreamBeginCapture", "hipStreamBeginCapture"))]
+    unsafe fn begin_capture(&self, _queue: QueueHandle) -> Result<()> {
+        Err(Error::unsupported("capture a stream"))
+    }
+
+    /// Ends the capture, even if it fails, and returns the captured work as a graph that is ready to launch.
+    ///
+    /// # Safety
+    /// This thread has begun a capture on the queue.
+    #[doc(alias("cudaStreamEndCapture", "hipStreamEndCapture"))]
+    unsafe fn end_capture(&self, _queue: QueueHandle) -> Result<GraphHandle> {
+        Err(Error::unsupported("capture a stream"))
+    }
+
+    /// Returns whether a captured graph may be a [`Command::Graph`] of another. If not, the runtime launches it by itself.
+    ///
+    /// # Safety
+    /// The graph is live.
+    #[doc(alias("cudaGraphAddChildGraphNode", "hipGraphAddChildGraphNode"))]
+    unsafe fn can_nest_graph(&self, _graph: GraphHandle) -> bool {
+        false
+    }
+
     /// Enqueues a graph.
     ///
     /// # Safety

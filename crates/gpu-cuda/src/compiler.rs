@@ -3,8 +3,11 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 
-use cust::sys::{self, CUjit_option};
-use gpu_core::{Binary, Compiler, LoadedKernel, Memory, MemoryKind, ModuleHandle, Result, Source};
+use cust::sys::{self, CUfunction_attribute::*, CUjit_option};
+use gpu_core::{
+    Binary, Compiler, KernelHandle, KernelResources, LoadedKernel, Memory, MemoryKind,
+    ModuleHandle, Result, Source,
+};
 use gpu_cxx::{Rtc, Target};
 
 use crate::backend::LANE_COUNT;
@@ -102,6 +105,39 @@ unsafe impl Compiler for CudaContext {
             call!(cuModuleGetGlobal_v2(&mut address, &mut bytes, module.0 as _, name.as_ptr()))
         })?;
         Ok(Memory::at_address(address as usize, bytes, MemoryKind::Device))
+    }
+
+    unsafe fn kernel_resources(&self, kernel: KernelHandle) -> Result<KernelResources> {
+        let get = |which| {
+            let mut value = 0;
+            // SAFETY: the kernel is live, and the pointer is to a local.
+            self.bound(|| unsafe { call!(cuFuncGetAttribute(&mut value, which, kernel.0 as _)) })
+                .map(|()| usize::try_from(value).ok())
+        };
+        let mut resources = KernelResources::default();
+        resources.registers = get(CU_FUNC_ATTRIBUTE_NUM_REGS)?;
+        resources.local_memory = get(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?;
+        resources.shared_memory = get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+        Ok(resources)
+    }
+
+    unsafe fn occupancy(
+        &self,
+        kernel: KernelHandle,
+        group_size: u32,
+        shared_bytes: u32,
+    ) -> Result<Option<u32>> {
+        let mut groups = 0;
+        // SAFETY: the kernel is live, and the pointer is to a local.
+        self.bound(|| unsafe {
+            call!(cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                &mut groups,
+                kernel.0 as _,
+                group_size as i32,
+                shared_bytes as usize
+            ))
+        })?;
+        Ok(u32::try_from(groups).ok())
     }
 
     unsafe fn unload(&self, module: ModuleHandle) -> Result<()> {

@@ -78,6 +78,16 @@ gpu_loader::forwarders! {
     );
     fn cuMemFree_v2(address: CUdeviceptr);
     fn cuMemFreeHost(pointer: *mut c_void);
+    fn cuMemGetAllocationGranularity(
+        bytes: *mut usize, properties: *const sys::CUmemAllocationProp, which: sys::CUmemAllocationGranularity_flags,
+    );
+    fn cuMemAddressReserve(address: *mut CUdeviceptr, bytes: usize, alignment: usize, hint: CUdeviceptr, flags: u64);
+    fn cuMemAddressFree(address: CUdeviceptr, bytes: usize);
+    fn cuMemCreate(handle: *mut u64, bytes: usize, properties: *const sys::CUmemAllocationProp, flags: u64);
+    fn cuMemRelease(handle: u64);
+    fn cuMemMap(address: CUdeviceptr, bytes: usize, offset: usize, handle: u64, flags: u64);
+    fn cuMemUnmap(address: CUdeviceptr, bytes: usize);
+    fn cuMemSetAccess(address: CUdeviceptr, bytes: usize, access: *const sys::CUmemAccessDesc, count: usize);
     fn cuMemcpyAsync(dst: CUdeviceptr, src: CUdeviceptr, bytes: usize, stream: CUstream);
     fn cuMemcpyHtoDAsync_v2(dst: CUdeviceptr, src: *const c_void, bytes: usize, stream: CUstream);
     fn cuMemcpyDtoHAsync_v2(dst: *mut c_void, src: CUdeviceptr, bytes: usize, stream: CUstream);
@@ -115,6 +125,9 @@ gpu_loader::forwarders! {
     fn cuModuleGetGlobal_v2(address: *mut CUdeviceptr, bytes: *mut usize, module: CUmodule, name: *const c_char);
     fn cuFuncGetAttribute(value: *mut c_int, attribute: CUfunction_attribute, function: CUfunction);
     fn cuFuncSetAttribute(function: CUfunction, attribute: CUfunction_attribute, value: c_int);
+    fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: *mut c_int, function: CUfunction, block_size: c_int, shared_bytes: usize,
+    );
     fn cuLaunchKernel(
         function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
         block_x: c_uint, block_y: c_uint, block_z: c_uint, shared_bytes: c_uint,
@@ -134,6 +147,16 @@ gpu_loader::forwarders! {
     fn cuGraphAddMemsetNode(
         node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize,
         fill: *const sys::CUDA_MEMSET_NODE_PARAMS, context: CUcontext,
+    );
+    fn cuGraphAddChildGraphNode(
+        node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize, child: CUgraph,
+    );
+    fn cuGraphGetNodes(graph: CUgraph, nodes: *mut CUgraphNode, count: *mut usize);
+    fn cuGraphNodeGetType(node: CUgraphNode, kind: *mut sys::CUgraphNodeType);
+    fn cuStreamBeginCapture_v2(stream: CUstream, mode: sys::CUstreamCaptureMode);
+    fn cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
+    fn cuGraphExecKernelNodeSetParams(
+        executable: CUgraphExec, node: CUgraphNode, launch: *const sys::CUDA_KERNEL_NODE_PARAMS,
     );
     fn cuGraphInstantiate_v2(
         executable: *mut CUgraphExec, graph: CUgraph, error_node: *mut CUgraphNode, log: *mut c_char, bytes: usize,

@@ -4,8 +4,8 @@ use std::ptr::null_mut;
 
 use cust::sys::{self, CUmemorytype, CUpointer_attribute::*, CUresult, CUstream_flags};
 use gpu_core::{
-    Error, ErrorKind, Interop, Memory, MemoryKind, Priority, Properties, QueueHandle, RawMemory,
-    Result,
+    Error, ErrorKind, Interop, KernelHandle, Memory, MemoryKind, Priority, Properties, QueueHandle,
+    RawMemory, Result,
 };
 
 use crate::backend;
@@ -33,6 +33,10 @@ unsafe impl Interop for CudaContext {
 
     unsafe fn raw_queue(&self, queue: QueueHandle) -> Option<usize> {
         Some(queue.0)
+    }
+
+    unsafe fn raw_kernel(&self, kernel: KernelHandle) -> Option<usize> {
+        Some(kernel.0)
     }
 
     fn default_queue(&self) -> Option<QueueHandle> {

@@ -11,6 +11,7 @@ use gpu_core::{
 };
 
 use crate::context::CudaContext;
+use crate::graph::Graph;
 use crate::memory::{MAX_PITCH, memory_type};
 use crate::status::{call, check};
 
@@ -163,17 +164,46 @@ unsafe impl Queues for CudaContext {
 
     unsafe fn build_graph(&self, commands: &[Command<'_>]) -> Result<GraphHandle> {
         // SAFETY: passed on to the caller.
-        unsafe { self.instantiate_graph(commands) }
+        self.bound(|| unsafe { Graph::build(self.context, commands) }.map(Graph::into_handle))
+    }
+
+    unsafe fn update_graph(
+        &self,
+        graph: GraphHandle,
+        index: usize,
+        command: &Command<'_>,
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        self.bound(|| unsafe { Graph::from_handle(graph).update(index, command) })
+    }
+
+    unsafe fn begin_capture(&self, queue: QueueHandle) -> Result<()> {
+        // The other modes would make calls such as an allocation fail, in the library or on other threads.
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the stream is live.
+        self.bound(|| unsafe { call!(cuStreamBeginCapture_v2(queue.0 as _, mode)) })
+    }
+
+    unsafe fn end_capture(&self, queue: QueueHandle) -> Result<GraphHandle> {
+        // SAFETY: passed on to the caller.
+        self.bound(|| unsafe { Graph::from_capture(queue) }.map(Graph::into_handle))
+    }
+
+    unsafe fn can_nest_graph(&self, graph: GraphHandle) -> bool {
+        // SAFETY: the graph is live.
+        self.bound(|| unsafe { Graph::from_handle(graph).can_nest() }).unwrap_or(false)
     }
 
     unsafe fn launch_graph(&self, queue: QueueHandle, graph: GraphHandle) -> Result<()> {
         // SAFETY: both handles are live, and the caller guarantees that the graph's commands are sound.
-        self.bound(|| unsafe { call!(cuGraphLaunch(graph.0 as _, queue.0 as _)) })
+        self.bound(|| unsafe {
+            call!(cuGraphLaunch(Graph::from_handle(graph).executable, queue.0 as _))
+        })
     }
 
     unsafe fn release_graph(&self, graph: GraphHandle) -> Result<()> {
-        // SAFETY: the graph is live and idle.
-        self.bound(|| unsafe { call!(cuGraphExecDestroy(graph.0 as _)) })
+        // SAFETY: the graph is live and idle, and its handle is not used again.
+        self.bound(|| unsafe { Graph::destroy(graph) })
     }
 }
 

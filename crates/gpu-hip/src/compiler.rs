@@ -5,8 +5,8 @@ use std::ptr::null_mut;
 use std::sync::Mutex;
 
 use gpu_core::{
-    Binary, Compiler, Error, ErrorKind, KernelHandle, KernelInfo, LoadedKernel, Memory, MemoryKind,
-    ModuleHandle, Result, Source,
+    Binary, Compiler, Error, ErrorKind, KernelHandle, KernelInfo, KernelResources, LoadedKernel,
+    Memory, MemoryKind, ModuleHandle, Result, Source,
 };
 use gpu_cxx::{Rtc, Target};
 use hip_runtime_sys::{self as sys, hipFunction_attribute::*, hipModule_t};
@@ -104,6 +104,39 @@ unsafe impl Compiler for HipContext {
             call!(hipModuleGetGlobal(&mut pointer, &mut bytes, module, name.as_ptr()))
         })?;
         Ok(Memory::at_address(pointer as usize, bytes, MemoryKind::Device))
+    }
+
+    unsafe fn kernel_resources(&self, kernel: KernelHandle) -> Result<KernelResources> {
+        let get = |which| {
+            let mut value = 0;
+            // SAFETY: the kernel is live, and the pointer is to a local.
+            self.bound(|| unsafe { call!(hipFuncGetAttribute(&mut value, which, kernel.0 as _)) })
+                .map(|()| usize::try_from(value).ok())
+        };
+        let mut resources = KernelResources::default();
+        resources.registers = get(HIP_FUNC_ATTRIBUTE_NUM_REGS)?;
+        resources.local_memory = get(HIP_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?;
+        resources.shared_memory = get(HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+        Ok(resources)
+    }
+
+    unsafe fn occupancy(
+        &self,
+        kernel: KernelHandle,
+        group_size: u32,
+        shared_bytes: u32,
+    ) -> Result<Option<u32>> {
+        let mut groups = 0;
+        // SAFETY: the kernel is live, and the pointer is to a local.
+        self.bound(|| unsafe {
+            call!(hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(
+                &mut groups,
+                kernel.0 as _,
+                group_size as i32,
+                shared_bytes as usize
+            ))
+        })?;
+        Ok(u32::try_from(groups).ok())
     }
 
     unsafe fn unload(&self, module: ModuleHandle) -> Result<()> {

@@ -106,6 +106,9 @@ gpu_loader::forwarders! {
     fn hipModuleGetFunction(function: *mut hipFunction_t, module: hipModule_t, name: *const c_char);
     fn hipModuleGetGlobal(pointer: *mut *mut c_void, bytes: *mut usize, module: hipModule_t, name: *const c_char);
     fn hipFuncGetAttribute(value: *mut c_int, attribute: hipFunction_attribute, function: hipFunction_t);
+    fn hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: *mut c_int, function: hipFunction_t, block_size: c_int, shared_bytes: usize,
+    );
     fn hipModuleLaunchKernel(
         function: hipFunction_t, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
         block_x: c_uint, block_y: c_uint, block_z: c_uint, shared_bytes: c_uint,
@@ -129,6 +132,16 @@ gpu_loader::forwarders! {
     fn hipGraphAddMemsetNode(
         node: *mut hipGraphNode_t, graph: hipGraph_t, after: *const hipGraphNode_t, count: usize,
         fill: *const sys::hipMemsetParams,
+    );
+    fn hipGraphAddChildGraphNode(
+        node: *mut hipGraphNode_t, graph: hipGraph_t, after: *const hipGraphNode_t, count: usize, child: hipGraph_t,
+    );
+    fn hipGraphGetNodes(graph: hipGraph_t, nodes: *mut hipGraphNode_t, count: *mut usize);
+    fn hipGraphNodeGetType(node: hipGraphNode_t, kind: *mut sys::hipGraphNodeType);
+    fn hipStreamBeginCapture(stream: hipStream_t, mode: sys::hipStreamCaptureMode);
+    fn hipStreamEndCapture(stream: hipStream_t, graph: *mut hipGraph_t);
+    fn hipGraphExecKernelNodeSetParams(
+        executable: hipGraphExec_t, node: hipGraphNode_t, launch: *const sys::hipKernelNodeParams,
     );
     fn hipGraphInstantiate(
         executable: *mut hipGraphExec_t, graph: hipGraph_t,

@@ -1,6 +1,6 @@
 //! Sharing the device and its streams with other HIP libraries.
 
-use gpu_core::{Interop, Memory, Priority, Properties, QueueHandle, Result};
+use gpu_core::{Interop, KernelHandle, Memory, Priority, Properties, QueueHandle, Result};
 use hip_runtime_sys as sys;
 
 use crate::backend;
@@ -19,6 +19,10 @@ unsafe impl Interop for HipContext {
 
     unsafe fn raw_queue(&self, queue: QueueHandle) -> Option<usize> {
         Some(queue.0)
+    }
+
+    unsafe fn raw_kernel(&self, kernel: KernelHandle) -> Option<usize> {
+        Some(kernel.0)
     }
 
     fn default_queue(&self) -> Option<QueueHandle> {

@@ -13,6 +13,7 @@ use gpu_core::{
 use hip_runtime_sys::{self as sys, hipError_t, hipMemcpyKind, hipStream_t};
 
 use crate::context::HipContext;
+use crate::graph::{self, Graph};
 use crate::memory::MAX_ROWS;
 use crate::status::{call, readiness};
 
@@ -211,17 +212,48 @@ unsafe impl Queues for HipContext {
     }
 
     unsafe fn build_graph(&self, commands: &[Command<'_>]) -> Result<GraphHandle> {
+        graph::check_supported()?;
         // SAFETY: passed on to the caller.
-        unsafe { self.instantiate_graph(commands) }
+        self.bound(|| unsafe { Graph::build(commands) }.map(Graph::into_handle))
+    }
+
+    unsafe fn update_graph(
+        &self,
+        graph: GraphHandle,
+        index: usize,
+        command: &Command<'_>,
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        self.bound(|| unsafe { Graph::from_handle(graph).update(index, command) })
+    }
+
+    unsafe fn begin_capture(&self, queue: QueueHandle) -> Result<()> {
+        graph::check_supported()?;
+        // The other modes would make calls such as an allocation fail, in the library or on other threads.
+        let mode = sys::hipStreamCaptureMode::hipStreamCaptureModeRelaxed;
+        // SAFETY: the stream is live.
+        self.bound(|| unsafe { call!(hipStreamBeginCapture(queue.0 as _, mode)) })
+    }
+
+    unsafe fn end_capture(&self, queue: QueueHandle) -> Result<GraphHandle> {
+        // SAFETY: passed on to the caller.
+        self.bound(|| unsafe { Graph::from_capture(queue) }.map(Graph::into_handle))
+    }
+
+    unsafe fn can_nest_graph(&self, graph: GraphHandle) -> bool {
+        // SAFETY: the graph is live.
+        self.bound(|| unsafe { Graph::from_handle(graph).can_nest() }).unwrap_or(false)
     }
 
     unsafe fn launch_graph(&self, queue: QueueHandle, graph: GraphHandle) -> Result<()> {
         // SAFETY: both handles are live, and the caller guarantees that the graph's commands are sound.
-        self.bound(|| unsafe { call!(hipGraphLaunch(graph.0 as _, queue.0 as _)) })
+        self.bound(|| unsafe {
+            call!(hipGraphLaunch(Graph::from_handle(graph).executable, queue.0 as _))
+        })
     }
 
     unsafe fn release_graph(&self, graph: GraphHandle) -> Result<()> {
-        // SAFETY: the graph is live and idle.
-        self.bound(|| unsafe { call!(hipGraphExecDestroy(graph.0 as _)) })
+        // SAFETY: the graph is live and idle, and its handle is not used again.
+        self.bound(|| unsafe { Graph::destroy(graph) })
     }
 }

@@ -13,6 +13,8 @@ use crate::memory::Mappings;
 use crate::queue_thread::IdleThreads;
 use crate::strict::Checker;
 use crate::toolchain::Toolchain;
+#[cfg(unix)]
+use crate::virtual_memory;
 
 pub(crate) struct HostContext {
     /// The threads that run kernels, copies and fills. Rayon's global pool would deadlock if the program blocked its
@@ -40,6 +42,11 @@ impl HostContext {
             toolchain: Toolchain::default(),
         })
     }
+
+    /// In strict mode, fails if work on the `bytes` at `address` may be unfinished.
+    fn check_free(&self, address: usize, bytes: usize) -> Result<()> {
+        self.checker.as_ref().map_or(Ok(()), |it| it.check_free(address..address + bytes))
+    }
 }
 
 impl Context for HostContext {
@@ -55,12 +62,43 @@ unsafe impl Allocator for HostContext {
     }
 
     unsafe fn free(&self, memory: Memory) -> Result<()> {
-        if let Some(checker) = &self.checker {
-            checker.check_free(memory.handle()..memory.handle() + memory.size())?;
-        }
+        self.check_free(memory.handle(), memory.size())?;
         // SAFETY: passed on to the caller.
         unsafe { self.mappings.free(memory) };
         Ok(())
+    }
+
+    #[cfg(unix)]
+    fn page_size(&self) -> Option<usize> {
+        Some(virtual_memory::PAGE_SIZE)
+    }
+
+    #[cfg(unix)]
+    fn reserve_addresses(&self, bytes: usize) -> Result<Memory> {
+        self.mappings.charge(0, || virtual_memory::reserve(bytes))
+    }
+
+    #[cfg(unix)]
+    unsafe fn map_pages(&self, pages: gpu_core::Span<'_>) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        self.mappings.charge(pages.bytes, || unsafe { virtual_memory::map(pages) })
+    }
+
+    #[cfg(unix)]
+    unsafe fn unmap_pages(&self, pages: gpu_core::Span<'_>) -> Result<()> {
+        self.check_free(pages.address(), pages.bytes)?;
+        // SAFETY: passed on to the caller.
+        unsafe { virtual_memory::unmap(pages) }
+            .map_err(|error| system_error("cannot unmap pages", &error))?;
+        self.mappings.refund(pages.bytes);
+        Ok(())
+    }
+
+    #[cfg(unix)]
+    unsafe fn release_addresses(&self, range: Memory) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { virtual_memory::release(range) }
+            .map_err(|error| system_error("cannot release addresses", &error))
     }
 }
 

@@ -23,5 +23,7 @@ mod stacks;
 mod strict;
 mod toolchain;
 mod version_1;
+#[cfg(unix)]
+mod virtual_memory;
 
 pub use backend::Host;

@@ -21,19 +21,9 @@ impl Mappings {
     }
 
     pub(crate) fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {
-        let mut left = self.left.lock();
-        if bytes as u64 > *left {
-            return Err(Error::new(
-                ErrorKind::OutOfMemory,
-                format!("only {left} bytes of RAM are left"),
-            ));
-        }
-        let mapping = MmapMut::map_anon(bytes)
-            .map_err(|error| Error::new(ErrorKind::OutOfMemory, error.to_string()))?;
-        let mapping = MmapRaw::from(mapping);
+        let mapping = MmapRaw::from(self.charge(bytes, || MmapMut::map_anon(bytes))?);
         let address = mapping.as_mut_ptr().expose_provenance();
         self.live.lock().insert(address, mapping);
-        *left -= bytes as u64;
         Ok(Memory::at_address(address, bytes, kind))
     }
 
@@ -41,6 +31,29 @@ impl Mappings {
     /// Nothing uses the memory again.
     pub(crate) unsafe fn free(&self, memory: Memory) {
         let mapping = self.live.lock().remove(&memory.handle());
-        *self.left.lock() += mapping.map_or(0, |mapping| mapping.len() as u64);
+        self.refund(mapping.map_or(0, |mapping| mapping.len()));
+    }
+
+    /// Calls `allocate` if `bytes` are left, and counts them as allocated if it succeeds.
+    pub(crate) fn charge<T>(
+        &self,
+        bytes: usize,
+        allocate: impl FnOnce() -> std::io::Result<T>,
+    ) -> Result<T> {
+        let mut left = self.left.lock();
+        if bytes as u64 > *left {
+            return Err(Error::new(
+                ErrorKind::OutOfMemory,
+                format!("only {left} bytes of RAM are left"),
+            ));
+        }
+        let allocation =
+            allocate().map_err(|error| Error::new(ErrorKind::OutOfMemory, error.to_string()))?;
+        *left -= bytes as u64;
+        Ok(allocation)
+    }
+
+    pub(crate) fn refund(&self, bytes: usize) {
+        *self.left.lock() += bytes as u64;
     }
 }

@@ -6,11 +6,12 @@
 use std::ffi::CString;
 
 use gpu_core::{
-    Binary, Compiler, DeviceKind, Error, ErrorKind, KernelHandle, KernelInfo, Language,
-    LoadedKernel, ModuleHandle, Result, Source,
+    Binary, Compiler, DeviceKind, Error, ErrorKind, KernelHandle, KernelInfo, KernelResources,
+    Language, LoadedKernel, ModuleHandle, Result, Source,
 };
 use opencl3::kernel::{
-    CL_KERNEL_COMPILE_WORK_GROUP_SIZE, CL_KERNEL_LOCAL_MEM_SIZE, CL_KERNEL_WORK_GROUP_SIZE,
+    CL_KERNEL_COMPILE_WORK_GROUP_SIZE, CL_KERNEL_LOCAL_MEM_SIZE, CL_KERNEL_PRIVATE_MEM_SIZE,
+    CL_KERNEL_WORK_GROUP_SIZE,
 };
 use parking_lot::Mutex;
 
@@ -124,7 +125,11 @@ unsafe impl Compiler for ClContext {
                 description.required_group_size =
                     Some(query(CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?).filter(|size| size[0] > 0);
                 loaded.push(description);
-                objects.push(Kernel(Mutex::new(kernel)));
+                let mut resources = KernelResources::default();
+                resources.shared_memory = Some(declared as usize);
+                resources.local_memory =
+                    query(CL_KERNEL_PRIVATE_MEM_SIZE).ok().map(|[bytes, ..]| bytes as usize);
+                objects.push(Kernel { object: Mutex::new(kernel), resources });
             }
         }
         // A handle is the address of an element of `objects`, so it is set only after the vector has stopped growing.
@@ -132,6 +137,11 @@ unsafe impl Compiler for ClContext {
             description.handle = KernelHandle(std::ptr::from_ref(object) as usize);
         }
         Ok((ModuleHandle(Box::into_raw(Box::new(objects)) as usize), loaded))
+    }
+
+    unsafe fn kernel_resources(&self, kernel: KernelHandle) -> Result<KernelResources> {
+        // SAFETY: the kernel is live.
+        Ok(unsafe { Kernel::from_handle(kernel) }.resources)
     }
 
     unsafe fn unload(&self, module: ModuleHandle) -> Result<()> {

@@ -1,8 +1,8 @@
 //! Sharing this backend's context, queues and memory with other OpenCL libraries.
 
 use gpu_core::{
-    Error, ErrorKind, EventKind, Interop, Memory, MemoryKind, Properties, QueueHandle, Queues,
-    RawMemory, Result,
+    Error, ErrorKind, EventKind, Interop, KernelHandle, Memory, MemoryKind, Properties,
+    QueueHandle, Queues, RawMemory, Result,
 };
 use opencl3::command_queue::{
     CL_QUEUE_CONTEXT, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROPERTIES,
@@ -13,6 +13,7 @@ use opencl3::memory::*;
 use crate::backend;
 use crate::context::ClContext;
 use crate::info::number_from;
+use crate::kernel::Kernel;
 use crate::queues::{command_queue, new_handle};
 use crate::status::Checked;
 
@@ -33,6 +34,11 @@ unsafe impl Interop for ClContext {
     unsafe fn raw_queue(&self, queue: QueueHandle) -> Option<usize> {
         // SAFETY: the handle is live.
         Some(unsafe { command_queue(queue) } as usize)
+    }
+
+    unsafe fn raw_kernel(&self, kernel: KernelHandle) -> Option<usize> {
+        // SAFETY: the kernel is live.
+        Some(unsafe { Kernel::from_handle(kernel) }.object.lock().0 as usize)
     }
 
     unsafe fn buffer_object(&self, memory: &Memory) -> Result<Option<(usize, usize)>> {

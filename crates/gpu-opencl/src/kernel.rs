@@ -2,7 +2,7 @@
 
 use std::ptr::null;
 
-use gpu_core::{Argument, Result, Span};
+use gpu_core::{Argument, KernelHandle, KernelResources, Result, Span};
 use opencl3::kernel::*;
 use opencl3::memory::{CL_BUFFER_CREATE_TYPE_REGION, create_sub_buffer, release_mem_object};
 use opencl3::types::cl_kernel;
@@ -13,9 +13,20 @@ use crate::program::Owned;
 use crate::status::Checked;
 
 /// A `cl_kernel` stores its arguments, so one lock covers both setting them and enqueueing the launch.
-pub(crate) struct Kernel(pub(crate) Mutex<Owned>);
+pub(crate) struct Kernel {
+    pub(crate) object: Mutex<Owned>,
+    /// Read before the first launch, because OpenCL adds a kernel's current arguments to its shared memory.
+    pub(crate) resources: KernelResources,
+}
 
 impl Kernel {
+    /// # Safety
+    /// The kernel's module stays loaded while the result is in use.
+    pub(crate) unsafe fn from_handle<'a>(handle: KernelHandle) -> &'a Self {
+        // SAFETY: a handle is the address of one of its module's kernels.
+        unsafe { &*(handle.0 as *const Self) }
+    }
+
     /// Sets the kernel's arguments, then calls `enqueue` with the kernel and the sub-buffers created for them.
     ///
     /// # Safety
@@ -34,7 +45,7 @@ impl Kernel {
         };
         let _guard =
             if arguments.iter().any(needs_sub_buffer) { Some(SUB_BUFFERS.lock()) } else { None };
-        let kernel = self.0.lock();
+        let kernel = self.object.lock();
         // These can be released on return, because an enqueued command retains them for as long as it needs them.
         let mut sub_buffers: SmallVec<[Owned; 8]> = SmallVec::new();
         for (index, argument) in (0..).zip(arguments) {

@@ -279,7 +279,7 @@ unsafe impl Queues for ClContext {
         // SAFETY: a live kernel handle points into its module. The caller guarantees that the launch is sound.
         unsafe {
             let queue = command_queue(queue);
-            (*(kernel.0 as *const Kernel)).with_arguments(arguments, |kernel, sub_buffers| {
+            Kernel::from_handle(kernel).with_arguments(arguments, |kernel, sub_buffers| {
                 if let Some(held) = &mut held {
                     sub_buffers.iter().for_each(|sub_buffer| held.hold(sub_buffer.0));
                 }

@@ -42,14 +42,17 @@
 //! | Find and open a device | [`backends`], [`Device`], [`DeviceInfo`], [`DeviceBuilder`] |
 //! | Allocate, copy, fill and launch | [`Stream`] |
 //! | Hold device memory, or borrow a range of it | [`Buffer`], [`View`], [`ViewMut`] |
+//! | Grow a buffer in place, or own a part of one | [`GrowableBuffer`], [`BufferPart`] |
 //! | Use pinned, mapped or managed memory | [`SharedBuffer`] |
 //! | Read a file into a buffer, or write one | [`Stream::read_file`], [`Stream::write_file`] |
 //! | Copy in 2D or 3D | [`PitchedBuffer`], [`Rect`], [`RectMut`], [`Layout`] |
 //! | Compile a kernel and pass it arguments | [`Source`], [`Module`], [`Kernel`], [`KernelArg`], [`Grid`], [`KernelCache`] |
 //! | Wait for work, or time it | [`Event`], [`Pending`] |
-//! | Record work once and replay it | [`GraphBuilder`], [`Graph`] |
+//! | Record work once, replay it, and change it | [`GraphBuilder`], [`Graph`] |
+//! | Write one function for streams and graphs | [`Enqueue`], [`ForeignStep`] |
 //! | Copy a struct with the arrays that it owns | [`Mirror`](trait@Mirror), [`Mirrored`] |
 //! | Call cuBLAS, MPI or another library | [`Foreign`], [`Loan`] |
+//! | Keep a library's modules and handles | [`Device::cached_module`], [`Stream::local`] |
 //! | Debug, profile or test a program | [`adaptors`], [`profile`], [`DeviceBuilder::guard_bytes`], [`FaultInjector`] |
 //!
 //! These pages use OpenCL's terms for a launch: an *item* is a CUDA thread, and a *group* is a thread block. The
@@ -122,16 +125,17 @@ mod api;
 
 pub use api::adaptors;
 pub use api::buffer::{
-    AsView, AsViewMut, Buffer, CopyDestination, CopySource, Layout, Located, PitchedBuffer,
-    ReadGuard, Rect, RectMut, SharedBuffer, View, ViewMut, WriteGuard,
+    AsView, AsViewMut, Buffer, BufferPart, CopyDestination, CopySource, GrowableBuffer, Layout,
+    Located, PitchedBuffer, ReadGuard, Rect, RectMut, SharedBuffer, View, ViewMut, WriteGuard,
 };
 pub use api::device::{Device, DeviceBuilder};
 #[cfg(feature = "dlpack")]
 pub use api::dlpack;
-pub use api::foreign::{Foreign, ForeignCall, Loan, RawSpan, tracking};
+pub use api::enqueue::Enqueue;
+pub use api::foreign::{Foreign, ForeignCall, ForeignStep, Loan, RawSpan, tracking};
 #[cfg(fuzzing)]
 pub use api::fuzzing;
-pub use api::graph::{Graph, GraphBuilder};
+pub use api::graph::{Graph, GraphBuilder, LaunchId};
 pub use api::kernel::{
     ByValue, Checks, Compilation, ElementType, Kernel, KernelArg, KernelArgs, Module, SharedArray,
     Source, Typed, Untyped,
@@ -147,8 +151,8 @@ pub use driver::{
     BackendInfo, DEFAULT_BACKEND, DeviceInfo, FaultInjector, backends, default_device,
 };
 pub use gpu_core::{
-    Advice, DeviceKind, Error, ErrorKind, Language, Location, MemcpyKind, MemoryInfo, MemoryKind,
-    Priority, RawMemory, Result,
+    Advice, DeviceKind, Error, ErrorKind, KernelResources, Language, Location, MemcpyKind,
+    MemoryInfo, MemoryKind, Priority, RawMemory, Result,
 };
 pub use gpu_derive::Mirror;
 pub use launch::Grid;

@@ -7,6 +7,7 @@ pub(crate) mod buffer;
 pub(crate) mod device;
 #[cfg(feature = "dlpack")]
 pub mod dlpack;
+pub(crate) mod enqueue;
 pub(crate) mod foreign;
 #[cfg(fuzzing)]
 pub mod fuzzing;

@@ -3,6 +3,7 @@
 //! Every call into a backend goes through [`Driver`], which refuses it once the device is lost or the process is exiting.
 
 mod backends;
+pub(crate) mod capture;
 pub(crate) mod discovery;
 mod faults;
 mod info;
@@ -36,6 +37,8 @@ pub(crate) struct Driver {
     /// reports another name.
     pub(crate) context_backend: Option<&'static str>,
     pub(crate) properties: Properties,
+    /// The size of a page of the allocator's virtual memory, if it has that.
+    pub(crate) page_size: Option<usize>,
     compiler_identity: OnceLock<String>,
     pub(crate) open_queues: AtomicUsize,
     /// Each live `Pause` holds a clone, so the reference count shows whether there are any.
@@ -61,7 +64,9 @@ impl Driver {
         properties: Properties,
         routines: Routines,
     ) -> Self {
+        let is_usable = |size: &usize| *size > 0 && size.is_multiple_of(Memory::ALIGNMENT);
         Self {
+            page_size: routines.allocator.page_size().filter(is_usable),
             routines: ManuallyDrop::new(routines),
             backend,
             context_backend,
@@ -113,6 +118,34 @@ impl Driver {
         } else {
             error
         }
+    }
+
+    /// Waits for all the work on the device, including other libraries'.
+    pub(crate) fn wait_for_device(&self) -> Result<()> {
+        self.call(|context| capture::outside(|| context.wait_for_device()))
+    }
+
+    /// Runs another library's code with the device current on this thread. An error that the library has left with the
+    /// driver is returned too.
+    pub(crate) fn with_device_current<T>(&self, library: impl FnOnce() -> Result<T>) -> Result<T> {
+        /// Holds the token from `Context::bind` until that is undone, which a panic does too.
+        struct Bound<'a>(&'a Driver, Option<usize>);
+        impl Bound<'_> {
+            fn unbind(&mut self) -> Result<()> {
+                let Some(bound) = self.1.take() else { return Ok(()) };
+                // SAFETY: this undoes the `bind` below, once, on the same thread.
+                self.0.call_even_if_lost(|context| unsafe { context.unbind(bound) })
+            }
+        }
+        impl Drop for Bound<'_> {
+            fn drop(&mut self) {
+                let _ = self.unbind();
+            }
+        }
+
+        let mut bound = Bound(self, Some(self.call(|context| context.bind())?));
+        let output = library()?;
+        bound.unbind().map(|()| output)
     }
 
     /// Calls the backend from a destructor, which cannot return an error, and defers any failure.
@@ -173,17 +206,30 @@ impl Driver {
     }
 
     pub(crate) fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {
-        self.call(|_| self.routines.allocator.allocate(kind, bytes))
+        self.call_allocator(|allocator| allocator.allocate(kind, bytes))
+    }
+
+    /// Calls the allocator, unless `check` fails.
+    pub(crate) fn call_allocator<T>(
+        &self,
+        call: impl FnOnce(&dyn Allocator) -> Result<T>,
+    ) -> Result<T> {
+        self.call(|_| call(&*self.routines.allocator))
+    }
+
+    /// Calls the allocator to give memory back, unless the driver is leaked, and defers any failure.
+    pub(crate) fn release_memory(&self, call: impl FnOnce(&dyn Allocator) -> Result<()>) {
+        if !self.is_leaked() {
+            self.release(|_| call(&*self.routines.allocator));
+        }
     }
 
     /// # Safety
     /// `memory` came from `allocate` and is not used again. Work on it has finished, or the driver is
     /// leaked.
     pub(crate) unsafe fn free(&self, memory: Memory) {
-        if !self.is_leaked() {
-            // SAFETY: passed on to the caller.
-            self.release(|_| unsafe { self.routines.allocator.free(memory) });
-        }
+        // SAFETY: passed on to the caller.
+        self.release_memory(|allocator| unsafe { allocator.free(memory) });
     }
 
     /// # Safety

@@ -4,7 +4,7 @@
 //! the entry says whether a buffer has the block now, so an allocation from a stream cache need not lock the map.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map};
 use std::sync::atomic::{AtomicUsize, Ordering::*};
 use std::sync::{Arc, PoisonError, RwLock};
 
@@ -88,8 +88,8 @@ pub fn allocation_at(address: usize) -> Option<Allocation> {
 /// A block's entry in the map. Dropping it removes the entry.
 pub(crate) struct AddressEntry(Arc<Entry>);
 
-/// Aligned so that two threads' entries share no cache line. `CachePadded` would double the cost of each block's entry.
-#[repr(align(64))]
+/// With its reference counts it is over 64 bytes long, so the atomics of two entries share no cache line. Aligning it
+/// would make its allocation several times slower.
 struct Entry {
     whole: Allocation,
     /// The distance from the start of the block to the start of its buffer.
@@ -136,8 +136,10 @@ impl AddressEntry {
 impl Drop for AddressEntry {
     fn drop(&mut self) {
         edit(|entries| {
-            if entries.get(&self.0.whole.base).is_some_and(|entry| Arc::ptr_eq(entry, &self.0)) {
-                entries.remove(&self.0.whole.base);
+            if let btree_map::Entry::Occupied(found) = entries.entry(self.0.whole.base)
+                && Arc::ptr_eq(found.get(), &self.0)
+            {
+                found.remove();
             }
         });
     }

@@ -10,7 +10,8 @@ use gpu_core::{Memory, Result};
 
 use super::adaptor::Request;
 use super::address_map::AddressEntry;
-use super::pool::ChunkId;
+use super::address_range::AddressRange;
+use super::pool::{Cut, SegmentId};
 use super::retained::Retainer;
 use crate::driver::Driver;
 use crate::order::{Access, AccessTracker, Timeline, Usage};
@@ -34,6 +35,8 @@ pub(crate) struct Block {
 pub(crate) enum Origin {
     /// The pool cut it from a chunk, and takes it back.
     Pool(Pooled),
+    /// An address range of its own, whose pages are mapped as a growable buffer needs them.
+    Growable { growth: Box<Mutex<Growth>>, entry: Option<AddressEntry> },
     /// The user's host memory, which the driver has pinned in place and must unpin.
     Registered { owner: ManuallyDrop<Owner>, entry: Option<AddressEntry> },
     /// Another library's device memory.
@@ -49,13 +52,21 @@ pub(crate) enum Origin {
 pub(crate) type Owner = Box<dyn Any + Send + Sync>;
 
 pub(crate) struct Pooled {
-    pub(super) chunk: ChunkId,
+    pub(super) segment: SegmentId,
+    is_virtual: bool,
     /// `None` if no stream cache can hold the block.
     pub(super) size_class: Option<usize>,
     /// `None` if the memory has no address.
     entry: Option<AddressEntry>,
     /// Set while the block backs a buffer of a device that has adaptors or guard bytes.
     pub(crate) watched: Option<Watched>,
+}
+
+/// The pages of a growable buffer. They are mapped from the start of the range, with no gaps.
+pub(crate) struct Growth {
+    pub(crate) range: AddressRange,
+    /// For each mapping, the request that the adaptors admitted.
+    pub(crate) requests: Vec<Request>,
 }
 
 /// What must be checked and reported when the buffer is dropped.
@@ -77,17 +88,20 @@ unsafe impl Send for BlockBox {}
 unsafe impl Sync for BlockBox {}
 
 impl Block {
-    /// A block of the pool, which inherits the unfinished accesses in `usage`.
-    pub(super) fn pooled(
-        driver: &Driver,
-        memory: Memory,
-        range: Range<usize>,
-        usage: Usage<Arc<Timeline>>,
-        chunk: ChunkId,
-        size_class: Option<usize>,
-    ) -> BlockBox {
-        let pooled = Pooled { chunk, size_class, entry: None, watched: None };
+    /// A block of the pool, which inherits the unfinished accesses of `cut`.
+    #[inline]
+    pub(super) fn pooled(driver: &Driver, cut: Cut, size_class: Option<usize>) -> BlockBox {
+        let Cut { segment, memory, is_virtual, range, usage } = cut;
+        let pooled = Pooled { segment, is_virtual, size_class, entry: None, watched: None };
         BlockBox::new(memory, range, usage, Origin::Pool(pooled)).with_address_entry(driver)
+    }
+
+    /// A block of all of `range`. Only its mapped part may be given to a copy or a fill.
+    pub(crate) fn growable(driver: &Driver, range: AddressRange) -> BlockBox {
+        let memory = range.memory;
+        let growth = Box::new(Mutex::new(Growth { range, requests: Vec::new() }));
+        let origin = Origin::Growable { growth, entry: None };
+        BlockBox::new(memory, 0..memory.size(), Usage::default(), origin).with_address_entry(driver)
     }
 
     /// # Safety
@@ -143,6 +157,20 @@ impl Block {
         matches!(self.origin, Origin::Pool(_))
     }
 
+    /// Whether the block lies in a reserved address range, and not in a plain allocation.
+    pub(crate) fn is_virtual(&self) -> bool {
+        match &self.origin {
+            Origin::Pool(pooled) => pooled.is_virtual,
+            origin => matches!(origin, Origin::Growable { .. }),
+        }
+    }
+
+    /// It is `None` unless the block is a growable buffer's own address range.
+    #[inline]
+    pub(crate) fn growth(&self) -> Option<&Mutex<Growth>> {
+        if let Origin::Growable { growth, .. } = &self.origin { Some(growth) } else { None }
+    }
+
     #[inline]
     pub(crate) fn watched(&self) -> Option<&Watched> {
         match &self.origin {
@@ -182,6 +210,7 @@ impl Block {
     fn address_entry(&self) -> Option<&AddressEntry> {
         match &self.origin {
             Origin::Pool(Pooled { entry, .. })
+            | Origin::Growable { entry, .. }
             | Origin::Registered { entry, .. }
             | Origin::Adopted { entry, .. } => entry.as_ref(),
             Origin::Borrowed | Origin::Variable => None,
@@ -190,6 +219,7 @@ impl Block {
 }
 
 impl BlockBox {
+    #[inline]
     fn new(
         memory: Memory,
         range: Range<usize>,
@@ -208,6 +238,7 @@ impl BlockBox {
     fn with_address_entry(mut self, driver: &Driver) -> Self {
         let new = AddressEntry::new(driver, &self);
         if let Origin::Pool(Pooled { entry, .. })
+        | Origin::Growable { entry, .. }
         | Origin::Registered { entry, .. }
         | Origin::Adopted { entry, .. } = &mut self.origin
         {
@@ -236,7 +267,7 @@ impl BlockBox {
             Origin::Registered { owner, .. } | Origin::Adopted { owner, .. } => {
                 Some(ManuallyDrop::into_inner(owner))
             }
-            Origin::Pool(_) | Origin::Borrowed | Origin::Variable => None,
+            Origin::Pool(_) | Origin::Growable { .. } | Origin::Borrowed | Origin::Variable => None,
         })
     }
 }

@@ -23,7 +23,7 @@ impl<'a> Extent<'a> {
         Self { block, start: block.range.start, bytes: block.range.len() }
     }
 
-    pub(super) fn block(&self) -> &'a Block {
+    pub(crate) fn block(&self) -> &'a Block {
         self.block
     }
 
@@ -36,6 +36,11 @@ impl<'a> Extent<'a> {
     #[inline]
     pub(crate) fn is_in_host_ram(&self) -> bool {
         self.endpoint().is_host()
+    }
+
+    /// Whether it lies in a reserved address range, and not in a plain allocation.
+    pub(crate) fn is_virtual(&self) -> bool {
+        self.block.is_virtual()
     }
 
     /// It panics if the part is empty, or does not lie within the extent.

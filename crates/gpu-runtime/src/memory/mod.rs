@@ -2,6 +2,7 @@
 
 mod adaptor;
 mod address_map;
+mod address_range;
 mod block;
 mod extent;
 mod host_access;
@@ -12,7 +13,8 @@ mod scratch;
 pub(crate) use self::adaptor::AdaptorStack;
 pub use self::adaptor::{Adaptor, Request};
 pub use self::address_map::{Allocation, allocation_at};
-pub(crate) use self::block::{Block, BlockBox, Origin, Owner, Watched};
+pub(crate) use self::address_range::AddressRange;
+pub(crate) use self::block::{Block, BlockBox, Growth, Origin, Owner, Watched};
 pub(crate) use self::extent::Extent;
 pub(crate) use self::host_access::{DetachedHostAccess, HostAccess};
 pub use self::pool::PoolStats;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::block::{Block, BlockBox};
 use super::extent::Extent;
+use crate::order::Access;
 use crate::platform::process;
 use crate::platform::sync::Mutex;
 
@@ -14,6 +15,12 @@ pub(crate) struct Retained {
     /// From the start of the block.
     offset: usize,
     bytes: usize,
+}
+
+impl PartialEq for Retained {
+    fn eq(&self, other: &Self) -> bool {
+        self.sort_key() == other.sort_key() && self.bytes == other.bytes
+    }
 }
 
 /// The reference count that all the [`Retained`] extents of one block share.
@@ -51,6 +58,11 @@ impl Retained {
     pub(crate) fn extent(&self) -> Extent<'_> {
         // SAFETY: a buffer that is dropped hands its block, unchanged, to a retainer that is alive.
         Extent::whole(unsafe { &*self.retainer.block }).part(self.offset, self.bytes)
+    }
+
+    /// The accesses of ranges that each come with whether it is written.
+    pub(crate) fn accesses(ranges: &[(Self, bool)]) -> impl Iterator<Item = Access<'_>> {
+        ranges.iter().map(|(retained, write)| retained.extent().access(*write))
     }
 
     /// Sorts by block, and then by start.

@@ -58,8 +58,7 @@ impl Access<'_> {
         process::check()?;
         let usage = self.tracker.lock();
         let earlier = usage.conflicts(self.range.clone(), self.write);
-        let points: SmallVec<[_; 2]> =
-            earlier.map(|it| SyncPoint { timeline: it.clock.clone(), seq: it.seq }).collect();
+        let points: SmallVec<[_; 2]> = earlier.map(SyncPoint::from).collect();
         drop(usage);
         points.iter().try_for_each(SyncPoint::wait)
     }

@@ -16,7 +16,9 @@ use smallvec::SmallVec;
 use self::events::Events;
 pub(crate) use self::implicit::ExposedStreams;
 use super::held::Held;
-use super::{Access, AccessTracker, Clock, RecordedEvent, SweepSchedule, Watcher, Work, in_use};
+use super::{
+    Access, AccessTracker, Clock, RecordedEvent, SweepSchedule, Use, Watcher, Work, in_use,
+};
 use crate::driver::Driver;
 use crate::platform::process;
 use crate::platform::sync::Mutex;
@@ -100,6 +102,12 @@ impl Clock for Arc<Timeline> {
     #[inline]
     fn finished(&self) -> u64 {
         self.finished.load(Acquire)
+    }
+}
+
+impl From<&Use<Arc<Timeline>>> for SyncPoint {
+    fn from(earlier: &Use<Arc<Timeline>>) -> Self {
+        Self { timeline: earlier.clock.clone(), seq: earlier.seq }
     }
 }
 
@@ -281,7 +289,7 @@ impl Timeline {
             }
             let conflicts = usage.conflicts(access.range.clone(), access.write);
             for earlier in conflicts.filter(|it| it.clock.id != self.id) {
-                let point = || SyncPoint { timeline: earlier.clock.clone(), seq: earlier.seq };
+                let point = || SyncPoint::from(earlier);
                 if !state.has_waited_for(earlier.clock.id, earlier.seq) {
                     needed.push(point());
                 } else if usage.is_indexed() && !access.write {

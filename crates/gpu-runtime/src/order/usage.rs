@@ -91,6 +91,11 @@ impl<C: Clock> Usage<C> {
         listed.chain(indexed.into_iter().flatten()).filter(|it| it.is_pending())
     }
 
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.uses.is_empty() && !self.is_indexed()
+    }
+
     /// Whether so many clocks have used the memory that there is an index.
     #[inline]
     pub(super) fn is_indexed(&self) -> bool {
@@ -218,16 +223,24 @@ impl<C: Clock> Usage<C> {
     }
 
     /// Takes over the uses of a block that returns to this chunk.
-    pub(crate) fn absorb(&mut self, other: Self) {
-        self.uses.extend(other.uses.into_iter().filter(Use::is_pending));
-        if let Some(index) = other.index {
+    #[inline]
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        if other.is_empty() {
+            return;
+        }
+        self.uses.extend(other.uses.iter().filter(|it| it.is_pending()).cloned());
+        if let Some(index) = &other.index {
             self.uses.extend(index.all().filter(|it| it.is_pending()).cloned());
         }
         self.bound();
     }
 
     /// Removes and returns the uses of `range`, for a block that is cut from this chunk.
+    #[inline]
     pub(crate) fn extract(&mut self, range: Range<usize>) -> Self {
+        if self.is_empty() {
+            return Self::default();
+        }
         let clipped = |it: &Use<C>| Use {
             range: it.range.start.max(range.start)..it.range.end.min(range.end),
             ..it.clone()

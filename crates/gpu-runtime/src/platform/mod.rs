@@ -6,3 +6,4 @@ pub(crate) mod load;
 pub(crate) mod process;
 pub mod profile;
 pub(crate) mod sync;
+pub(crate) mod type_map;

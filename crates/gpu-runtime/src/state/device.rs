@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use gpu_core::{Error, ErrorKind, Priority, Result};
 
+use super::locals::Locals;
 use super::settings::DeviceSettings;
 use crate::compiler::KernelCache;
 use crate::driver::{DeviceInfo, Driver};
@@ -11,6 +12,7 @@ use crate::memory::{AdaptorStack, Block, Extent, PoolSettings, Pools, ScratchSou
 use crate::order::{ExposedStreams, SweepSchedule, SyncPoint, Timeline, Work};
 use crate::platform::process;
 use crate::platform::sync::Mutex;
+use crate::platform::type_map::TypeMap;
 use crate::transfer::{TransferEngine, Transfers};
 
 /// Dropping it waits for all the device's work, and then frees the device's memory.
@@ -26,6 +28,9 @@ pub(crate) struct DeviceState {
     /// The timeline of the stream that `Device::stream` returns. It stays open as long as the device.
     pub(crate) shared_timeline: Arc<Timeline>,
     pub(super) shared_cache: Arc<StreamCache>,
+    pub(super) shared_locals: Locals,
+    /// The tables of `Device::cached_module`, one for each type of key.
+    pub(crate) module_tables: TypeMap,
     /// The timelines that are open, or that may have unfinished work.
     timelines: Mutex<Vec<Arc<Timeline>>>,
     timeline_sweeps: Mutex<SweepSchedule>,
@@ -45,6 +50,7 @@ impl DeviceState {
         let pool_settings = PoolSettings {
             limit: settings.pool_limit.unwrap_or(usize::MAX),
             is_off: settings.pool_is_off,
+            is_expandable: settings.expandable_pool == Some(true),
             hides_chunks: timeline.is_null_stream(),
         };
         let pools = Pools::new(&driver, pool_settings);
@@ -61,6 +67,8 @@ impl DeviceState {
             guard_bytes: guard_bytes.unwrap_or(usize::MAX),
             shared_timeline: timeline.clone(),
             shared_cache: pools.device().new_stream_cache(&timeline),
+            shared_locals: Locals::default(),
+            module_tables: TypeMap::default(),
             timelines: Mutex::new(vec![timeline]),
             timeline_sweeps: Mutex::default(),
             driver,
@@ -133,7 +141,7 @@ impl DeviceState {
     pub(crate) fn synchronize(&self) -> Result<()> {
         self.driver.check()?;
         if self.exposed_streams().is_some() {
-            self.driver.call(|context| context.wait_for_device())?;
+            self.driver.wait_for_device()?;
             self.shared_timeline.wait_for_exposed_streams()?;
         }
         for tail in self.tails() {
@@ -172,9 +180,12 @@ impl DeviceState {
 
 impl Drop for DeviceState {
     fn drop(&mut self) {
-        if let Err(error) = self.synchronize() {
-            self.driver.leak();
-            self.driver.defer(error);
+        match self.synchronize() {
+            Ok(()) => self.shared_locals.clear(&self.driver, || Ok(())),
+            Err(error) => {
+                self.driver.leak();
+                self.driver.defer(error);
+            }
         }
         self.shared_timeline.close();
         if let Some(exposed) = self.exposed_streams().filter(|_| process::is_running()) {

@@ -23,6 +23,14 @@ impl<'a> Region<'a> {
         Self { device, block, offset: 0, bytes }
     }
 
+    /// The inverse of [`extent`](Self::extent).
+    pub(crate) fn from_extent(device: &'a DeviceState, extent: Option<Extent<'a>>) -> Self {
+        let Some(extent) = extent else { return Self::new(device, None, 0) };
+        let block = extent.block();
+        let offset = extent.span().offset - block.range.start - block.guard_bytes();
+        Self { device, block: Some(block), offset, bytes: extent.bytes }
+    }
+
     /// It panics unless the part lies within the region, so bounds that a user gave must be checked first.
     #[inline]
     pub(crate) fn part(self, offset: usize, bytes: usize) -> Self {

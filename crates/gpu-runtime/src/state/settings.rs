@@ -14,6 +14,7 @@ pub(crate) struct DeviceSettings {
     pub(crate) pool_limit: Option<usize>,
     /// Whether each block is a driver allocation of its own.
     pub(crate) pool_is_off: bool,
+    pub(crate) expandable_pool: Option<bool>,
     pub(crate) kernel_cache: Option<KernelCache>,
     pub(crate) transfers: TransferSettings,
 }
@@ -26,7 +27,9 @@ impl DeviceSettings {
         fill(&mut self.pool_limit, "GPU_RUNTIME_POOL_LIMIT", size)?;
         fill(&mut transfers.staging_limit, "GPU_RUNTIME_STAGING_LIMIT", size)?;
         fill(&mut transfers.threads, "GPU_RUNTIME_TRANSFER_THREADS", count)?;
-        self.pool_is_off = read("GPU_RUNTIME_POOL", switch)? == Some(false);
+        let pool = read("GPU_RUNTIME_POOL", pool_mode)?;
+        self.pool_is_off = pool == Some(PoolMode::Off);
+        self.expandable_pool.get_or_insert(pool == Some(PoolMode::Expandable));
         Ok(())
     }
 }
@@ -67,10 +70,18 @@ fn count(text: &str) -> Result<usize, &'static str> {
     text.parse().map_err(|_| "a whole number")
 }
 
-fn switch(text: &str) -> Result<bool, &'static str> {
+#[derive(PartialEq)]
+enum PoolMode {
+    On,
+    Off,
+    Expandable,
+}
+
+fn pool_mode(text: &str) -> Result<PoolMode, &'static str> {
     match text.to_ascii_lowercase().as_str() {
-        "on" | "1" | "true" | "yes" => Ok(true),
-        "off" | "0" | "false" | "no" => Ok(false),
-        _ => Err("`on` or `off`"),
+        "on" | "1" | "true" | "yes" => Ok(PoolMode::On),
+        "off" | "0" | "false" | "no" => Ok(PoolMode::Off),
+        "expandable" => Ok(PoolMode::Expandable),
+        _ => Err("`on` or `off`, or `expandable`"),
     }
 }

@@ -8,6 +8,7 @@ use gpu_core::{MemoryKind, Result};
 
 use super::device::DeviceState;
 use super::guard_bytes;
+use super::locals::Locals;
 use crate::memory::{BlockBox, Origin, Request, Retained, ScratchSource, StreamCache, Watched};
 use crate::order::{Clock, Timeline};
 use crate::transfer::Transfers;
@@ -18,6 +19,8 @@ pub(crate) struct StreamState {
     pub(crate) device: Arc<DeviceState>,
     pub(crate) timeline: Arc<Timeline>,
     cache: Arc<StreamCache>,
+    /// Unused on the shared stream, which has many states, and keeps its values in the device.
+    locals: Locals,
     /// Keeps the reference counts of two streams off the same cache line.
     _alignment: CachePadded<()>,
 }
@@ -64,11 +67,30 @@ impl StreamState {
         timeline: Arc<Timeline>,
         cache: Arc<StreamCache>,
     ) -> Arc<Self> {
-        Arc::new(Self { device: device.clone(), timeline, cache, _alignment: CachePadded::new(()) })
+        Arc::new(Self {
+            device: device.clone(),
+            timeline,
+            cache,
+            locals: Locals::default(),
+            _alignment: CachePadded::new(()),
+        })
     }
 
-    /// Releases the stream's queue, and returns its cached blocks to the heap. It does not wait for the stream's work.
+    pub(crate) fn locals(&self) -> &Locals {
+        if Arc::ptr_eq(&self.timeline, &self.device.shared_timeline) {
+            &self.device.shared_locals
+        } else {
+            &self.locals
+        }
+    }
+
+    /// Releases the stream's queue, and returns its cached blocks to the heap. It waits for the stream's work only if
+    /// the stream has local values.
     pub(crate) fn close(&self) {
+        self.locals.clear(&self.device.driver, || {
+            self.timeline.count_foreign_work();
+            self.timeline.synchronize()
+        });
         self.timeline.close();
         if !Arc::ptr_eq(&self.cache, &self.device.shared_cache) {
             self.device.pools.device().close_stream_cache(&self.cache);
@@ -152,16 +174,25 @@ impl StreamState {
             }
             device.adaptors.freed(&watched.request);
         }
-        if !is_fenced {
-            return;
-        }
         if !block.is_pooled() {
-            if let Err(error) = block.into_owner(&device.driver) {
-                device.driver.defer(error);
-            }
-        } else if !block.tracker.get_mut().is_open_on_host() {
+            self.free_unpooled(block, is_fenced);
+        } else if is_fenced && !block.tracker.get_mut().is_open_on_host() {
             // A block whose guard was leaked may still be mapped, so its memory never returns to the pool.
             device.pools.free(&self.cache, block);
+        }
+    }
+
+    #[cold]
+    fn free_unpooled(&self, block: BlockBox, is_fenced: bool) {
+        let device = &*self.device;
+        if let Some(growth) = block.growth() {
+            let requests = std::mem::take(&mut growth.lock().requests);
+            requests.iter().for_each(|request| device.adaptors.freed(request));
+            if is_fenced {
+                device.pools.free_growable(block);
+            }
+        } else if is_fenced && let Err(error) = block.into_owner(&device.driver) {
+            device.driver.defer(error);
         }
     }
 }

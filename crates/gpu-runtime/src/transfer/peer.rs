@@ -20,7 +20,11 @@ impl Transfers<'_> {
         let ours = &self.engine.driver;
         let theirs = &peer.engine.driver;
         theirs.check()?;
-        let may_have_peer_access = ours.backend == theirs.backend
+        // Peer access does not cover virtual memory, each mapping of which only its own GPU may reach.
+        let is_out_of_reach = (dst.is_virtual() || src.is_virtual())
+            && ours.properties.path != theirs.properties.path;
+        let may_have_peer_access = !is_out_of_reach
+            && ours.backend == theirs.backend
             && ours.context_backend == theirs.context_backend
             && [dst.kind(), src.kind()] == [MemoryKind::Device; 2];
         if !may_have_peer_access || !ours.call(|context| context.enable_peer(&theirs.properties))? {

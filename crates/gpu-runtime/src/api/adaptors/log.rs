@@ -133,7 +133,7 @@ pub(crate) enum Step {
 ///
 /// # Errors
 /// - [`InvalidValue`](crate::ErrorKind::InvalidValue) if the log is empty, malformed or of another version, and
-///   [`Io`](crate::ErrorKind::Io) if it cannot be read. The message names the line at line_error, and nothing has been
+///   [`Io`](crate::ErrorKind::Io) if it cannot be read. The message names the line at fault, and nothing has been
 ///   allocated.
 /// - The error of an allocation that fails, such as [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
 pub fn replay(log: impl BufRead, device: &Device) -> Result<Replay> {

@@ -1,7 +1,9 @@
 //! [`Buffer`] and the other types that hold or borrow typed device memory.
 
+mod growable;
 mod located;
 mod operand;
+mod part;
 mod pitched;
 mod rect;
 mod shared;
@@ -16,9 +18,11 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use gpu_core::{Error, ErrorKind, Memory, MemoryKind, Result};
 
+pub use self::growable::GrowableBuffer;
 pub use self::located::Located;
 pub(crate) use self::operand::sealed::Side;
 pub use self::operand::{AsView, AsViewMut, CopyDestination, CopySource};
+pub use self::part::BufferPart;
 pub use self::pitched::PitchedBuffer;
 pub(crate) use self::rect::Start;
 pub use self::rect::{Layout, Rect, RectMut};
@@ -85,7 +89,7 @@ impl<T: Pod> Buffer<T> {
         Ok(Self { block, len, stream: stream.clone(), elements: PhantomData })
     }
 
-    /// Wraps a block of registered or adopted memory. It panics unless the block holds `len` elements.
+    /// Wraps a block that is not the pool's. It panics unless the block holds `len` elements.
     pub(crate) fn adopt(stream: &Arc<StreamState>, block: Option<BlockBox>, len: usize) -> Self {
         let capacity = block.as_ref().map_or(0, |block| block.range.len());
         assert!(len.checked_mul(size_of::<T>()).is_some_and(|bytes| bytes <= capacity));
@@ -97,14 +101,14 @@ impl<T: Pod> Buffer<T> {
 
     /// Reinterprets the buffer's bytes as elements of type `U`. It fails as [`cast`](Self::cast) does.
     #[cfg(feature = "safetensors")]
-    pub(crate) fn into_cast<U: Pod>(mut self) -> Result<Buffer<U>> {
+    pub(crate) fn into_cast<U: Pod>(self) -> Result<Buffer<U>> {
         let len = self.cast::<U>()?.len();
-        Ok(Buffer {
-            block: self.block.take(),
-            len,
-            stream: self.stream.clone(),
-            elements: PhantomData,
-        })
+        Ok(self.with_elements(len))
+    }
+
+    /// The same memory as `len` elements of type `U`, which must be the same number of bytes.
+    fn with_elements<U: Pod>(mut self, len: usize) -> Buffer<U> {
+        Buffer { block: self.block.take(), len, stream: self.stream.clone(), elements: PhantomData }
     }
 
     /// Waits for the work on the buffer, and checks that its [guard bytes](crate::DeviceBuilder::guard_bytes) are

@@ -6,9 +6,9 @@
 use bytemuck::Pod;
 
 use self::sealed::{Input, Output, Side};
-use super::{Buffer, SharedBuffer, View, ViewMut};
+use super::{Buffer, BufferPart, GrowableBuffer, SharedBuffer, View, ViewMut};
 
-/// Device memory that can be read: a [`Buffer`], a [`SharedBuffer`], a [`View`] or a [`ViewMut`].
+/// Device memory that can be read: a [`Buffer`] of any sort, a [`View`] or a [`ViewMut`].
 ///
 /// ```
 /// use gpu_runtime::{AsView, Device, Result, Stream};
@@ -28,7 +28,7 @@ pub trait AsView<T: Pod>: CopySource<T> {
     fn as_view(&self) -> View<'_, T>;
 }
 
-/// Device memory that can be written: a [`Buffer`], a [`SharedBuffer`] or a [`ViewMut`].
+/// Device memory that can be written: a [`Buffer`] of any sort, or a [`ViewMut`].
 pub trait AsViewMut<T: Pod>: AsView<T> + CopyDestination<T> {
     /// Returns a writable view of all the elements.
     fn as_view_mut(&mut self) -> ViewMut<'_, T>;
@@ -79,6 +79,7 @@ macro_rules! readable_on_device {
         }
     )*};
 }
+readable_on_device!(GrowableBuffer<T> => |it| it.as_view(), BufferPart<T> => |it| it.as_view());
 readable_on_device!(Buffer<T> => |it| it.as_view(), SharedBuffer<T> => |it| it.as_view(), ViewMut<'_, T> => |it| it.0, View<'_, T> => |it| *it);
 
 macro_rules! writable_on_device {
@@ -98,7 +99,7 @@ macro_rules! writable_on_device {
         }
     )*};
 }
-writable_on_device!(Buffer<T>, SharedBuffer<T>, ViewMut<'_, T>);
+writable_on_device!(Buffer<T>, BufferPart<T>, GrowableBuffer<T>, SharedBuffer<T>, ViewMut<'_, T>);
 
 macro_rules! on_host {
     ($([$($generics:tt)*] $type:ty),*) => {$(
@@ -141,4 +142,4 @@ macro_rules! into_views {
         }
     )*};
 }
-into_views!(Buffer<T>, SharedBuffer<T>, ViewMut<'_, T>);
+into_views!(Buffer<T>, BufferPart<T>, GrowableBuffer<T>, SharedBuffer<T>, ViewMut<'_, T>);

@@ -182,7 +182,7 @@ pub(super) fn checked_range(
     Ok(start as usize..end as usize)
 }
 
-/// Defines the methods that `Buffer`, `SharedBuffer` and `ViewMut` have in common. The type must have an `as_view`
+/// Defines the methods that the buffer types and `ViewMut` have in common. The type must have an `as_view`
 /// method, and exclusive access to its elements.
 macro_rules! exclusive_view_methods {
     () => {

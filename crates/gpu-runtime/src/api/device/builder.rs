@@ -27,6 +27,7 @@ type WrapAllocator = Box<dyn FnOnce(Arc<dyn Allocator>) -> Arc<dyn Allocator> + 
 /// | `GPU_RUNTIME_TRANSFER_THREADS` | [`transfer_threads`](Self::transfer_threads) |
 /// | `GPU_RUNTIME_STAGING_LIMIT` | [`staging_limit`](Self::staging_limit) |
 /// | `GPU_RUNTIME_GUARD_BYTES` | [`guard_bytes`](Self::guard_bytes) |
+/// | `GPU_RUNTIME_POOL=expandable` | [`expandable_pool`](Self::expandable_pool) |
 /// | `GPU_RUNTIME_POOL=off` | Gives each buffer a driver allocation of its own, so that a memory checker sees overruns. Dropping a buffer then waits for its work. |
 ///
 /// ```
@@ -70,7 +71,8 @@ impl DeviceBuilder {
     /// Replaces the allocator from which the pool and the staging buffers get their memory.
     ///
     /// `wrap` receives the allocator that it replaces, so you can call this several times to stack allocators. The
-    /// trait is in the `gpu-core` crate.
+    /// trait is in the `gpu-core` crate. The device then has no [virtual memory](Device::has_virtual_memory), unless
+    /// your allocator implements that too.
     pub fn allocator<A: Allocator>(
         mut self,
         wrap: impl FnOnce(Arc<dyn Allocator>) -> A + Send + 'static,
@@ -128,6 +130,19 @@ impl DeviceBuilder {
     /// Limits the device memory that the pool may allocate from the driver. By default there is no limit.
     pub fn pool_limit(mut self, bytes: usize) -> Self {
         self.settings.pool_limit = Some(bytes);
+        self
+    }
+
+    /// Sets whether the pool keeps buffers of over 512 KiB in a reserved range of addresses, whose pages it maps as they
+    /// are needed. The default is `false`.
+    ///
+    /// A program whose buffers keep changing in size then needs less memory, and a [trim](Device::trim_pool) can give back
+    /// the pages between live buffers. But `cudaIpcGetMemHandle` refuses such memory, and so may MPI.
+    ///
+    /// The setting has no effect on a device that lacks [virtual memory](Device::has_virtual_memory).
+    #[doc(alias("expandable_segments", "cuMemMap", "fragmentation"))]
+    pub fn expandable_pool(mut self, expandable: bool) -> Self {
+        self.settings.expandable_pool = Some(expandable);
         self
     }
 

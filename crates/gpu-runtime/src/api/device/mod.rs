@@ -2,6 +2,7 @@
 
 mod builder;
 mod foreign;
+mod modules;
 
 use std::fmt;
 use std::sync::{Arc, Weak};
@@ -139,6 +140,16 @@ impl Device {
     #[doc(alias("cudaMemGetInfo", "cuMemGetInfo", "hipMemGetInfo"))]
     pub fn memory_info(&self) -> Result<MemoryInfo> {
         self.0.driver.call(|context| context.memory_info())
+    }
+
+    /// Returns whether the device can reserve addresses, and map memory to them later.
+    ///
+    /// CUDA can, and so can the host backend on Unix, unless the [allocator](DeviceBuilder::allocator) is replaced. An
+    /// [expandable pool](DeviceBuilder::expandable_pool) needs it, and a [`GrowableBuffer`](crate::GrowableBuffer)
+    /// allocates its whole capacity without it.
+    #[doc(alias("VMM", "CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED"))]
+    pub fn has_virtual_memory(&self) -> bool {
+        self.0.driver.page_size.is_some()
     }
 
     /// Returns how many threads would work on a large copy of pageable memory now, the calling thread included.
@@ -337,8 +348,8 @@ impl Device {
     /// Returns the pool's unused memory to the driver.
     ///
     /// It frees every driver allocation that holds no buffer, for every kind of memory, after waiting for the work on
-    /// it. The runtime does the same by itself before it reports that there is no memory for a buffer, a stream, a
-    /// module or a graph.
+    /// it. An [expandable pool](DeviceBuilder::expandable_pool) also unmaps its unused pages. The runtime does the same
+    /// by itself before it reports that there is no memory for a buffer, a stream, a module or a graph.
     ///
     /// ```
     /// let device = gpu_runtime::Device::builder().open()?;

@@ -132,7 +132,7 @@ fn export<T: Element>(view: View<'_, T>, shape: &[usize], write: bool) -> Result
     let axes = i32::try_from(shape.len()).unwrap_or(-1);
     let shape = shape.as_mut_ptr();
     let strides = std::ptr::null_mut();
-    let release = move || match driver.call(|context| context.wait_for_device()) {
+    let release = move || match driver.wait_for_device() {
         Ok(()) => drop(loan),
         Err(error) => {
             // The other library may still be using the memory, so the loan must never end.

@@ -103,12 +103,8 @@ impl<'a> Foreign<'a> {
         ) -> Result<R, Box<dyn std::error::Error + Send + Sync>>,
     ) -> Result<R> {
         let mut call = self.begin()?;
-        let outcome = library(&mut call).map_err(|error| {
-            let ours = error.downcast::<Error>().map(|ours| *ours);
-            self.add_call_site(
-                ours.unwrap_or_else(|theirs| Error::new(ErrorKind::Foreign, theirs.to_string())),
-            )
-        });
+        let outcome =
+            call_library(|| library(&mut call)).map_err(|error| self.add_call_site(error));
         let finished = call.finish();
         outcome.and_then(|value| finished.map(|()| value))
     }
@@ -152,7 +148,7 @@ impl<'a> Foreign<'a> {
     }
 
     fn add_call_site(&self, error: Error) -> Error {
-        error.with_context(format_args!("in the foreign call at {}", self.call_site))
+        add_call_site(error, self.call_site)
     }
 }
 
@@ -196,10 +192,16 @@ impl<'a> ForeignCall<'a> {
     fn declare<T: Pod>(&mut self, view: View<'_, T>, write: bool) -> Result<RawSpan<T>> {
         let extent = self.settings.stream.extent_of(view, "the buffer")?;
         if let Some(extent) = extent {
-            self.order_library_after(&[extent.access(write)])?;
-            self.declared.push((Retained::new(extent), write));
+            self.declare_all(&[(Retained::new(extent), write)])?;
         }
         RawSpan::new(&self.settings.stream.device_state().driver, extent, view.len())
+    }
+
+    /// Declares ranges of this device, each with whether it is written.
+    pub(super) fn declare_all(&mut self, ranges: &[(Retained, bool)]) -> Result<()> {
+        self.order_library_after(&Retained::accesses(ranges).collect::<Vec<_>>())?;
+        self.declared.extend_from_slice(ranges);
+        Ok(())
     }
 
     /// Makes the stream wait for the work that conflicts with `accesses`. The library may also work on the null stream,
@@ -224,11 +226,7 @@ impl<'a> ForeignCall<'a> {
         crate::platform::process::check()?;
         // SAFETY: this undoes `begin`, once, and a call never leaves its thread.
         let unbound = driver.call_even_if_lost(|context| unsafe { context.unbind(bound) });
-        let accesses: Vec<_> = self
-            .declared
-            .iter()
-            .map(|(retained, write)| retained.extent().access(*write))
-            .collect();
+        let accesses: Vec<_> = Retained::accesses(&self.declared).collect();
         let recorded = stream.timeline().submit(
             Work { accesses: &accesses, ..Work::default() },
             |context, queue| {
@@ -241,7 +239,7 @@ impl<'a> ForeignCall<'a> {
         );
         // If recording failed, only a wait can show that the library has finished with the memory.
         let waited = if synchronize || recorded.is_err() {
-            driver.call(|context| context.wait_for_device()).and_then(|()| stream.synchronize())
+            driver.wait_for_device().and_then(|()| stream.synchronize())
         } else {
             Ok(())
         };
@@ -250,6 +248,22 @@ impl<'a> ForeignCall<'a> {
         }
         unbound.and(recorded).and(waited).map_err(|error| self.settings.add_call_site(error))
     }
+}
+
+/// Runs a user's closure that calls another library, with tracking suspended. This crate's errors keep their kind, and
+/// any other becomes `Foreign`.
+pub(crate) fn call_library<R>(
+    library: impl FnOnce() -> Result<R, Box<dyn std::error::Error + Send + Sync>>,
+) -> Result<R> {
+    let _suspension = tracking::suspend();
+    library().map_err(|error| match error.downcast::<Error>() {
+        Ok(ours) => *ours,
+        Err(theirs) => Error::new(ErrorKind::Foreign, theirs.to_string()),
+    })
+}
+
+pub(super) fn add_call_site(error: Error, call_site: &Location<'_>) -> Error {
+    error.with_context(format_args!("in the foreign call at {call_site}"))
 }
 
 impl Drop for ForeignCall<'_> {

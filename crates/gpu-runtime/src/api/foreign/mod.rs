@@ -4,8 +4,12 @@
 mod call;
 mod loan;
 mod span;
+mod step;
 pub mod tracking;
 
+pub(crate) use self::call::call_library;
 pub use self::call::{Foreign, ForeignCall};
 pub use self::loan::Loan;
 pub use self::span::RawSpan;
+pub use self::step::ForeignStep;
+pub(crate) use self::step::LibraryCall;

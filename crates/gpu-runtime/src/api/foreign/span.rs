@@ -11,6 +11,7 @@ use crate::memory::Extent;
 /// The raw pointers and the length of a view, to pass to another library.
 ///
 /// They are valid until the [`ForeignCall`](crate::ForeignCall) or the [`Loan`](crate::Loan) that returned them ends.
+/// Those from a [`ForeignStep`](crate::ForeignStep) are valid within its closure.
 ///
 /// ```
 /// use gpu_runtime::{Device, MemoryKind};

@@ -2,26 +2,32 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::Pod;
-use gpu_core::{Error, ErrorKind, Pitched, Result, Shape};
+use gpu_core::Result;
 
-use super::fill::{self, Seeds};
-use super::{Graph, Step};
-use crate::api::kernel::{LaunchTarget, check_and_launch};
-use crate::api::stream::check_lengths;
-use crate::launch::Launch;
-use crate::memory::{Extent, Retained};
-use crate::transfer::{Size, Strides, driver_pattern};
-use crate::{AsView, AsViewMut, Buffer, Grid, Kernel, KernelArgs, Rect, RectMut, Stream};
+use super::capture::LibraryContext;
+use super::recorder::Recorder;
+use super::step::{Operation, Step};
+use super::{Graph, LaunchId};
+use crate::api::foreign::LibraryCall;
+use crate::api::kernel::LaunchTarget;
+use crate::platform::process;
+use crate::platform::sync::{Mutex, MutexGuard};
+use crate::{
+    AsView, AsViewMut, Buffer, Enqueue, Grid, Kernel, KernelArgs, Rect, RectMut, Stream, View,
+    ViewMut,
+};
 
 /// Records the fills, copies and launches of a [`Graph`]. [`Stream::new_graph`] creates one.
 ///
 /// Each step is checked as the [`Stream`] method of the same name checks it. A step that fails is not recorded, and the
-/// builder stays usable.
+/// builder stays usable. The trait [`Enqueue`] lets one function serve both, and also records calls into other libraries.
 ///
-/// A replay reads what the buffers hold at that time, but scalar arguments and fill values are fixed when they are
-/// recorded. A graph cannot access a host slice, so copy from and to [pinned memory](crate::SharedBuffer) instead.
+/// A replay reads what the buffers hold at that time. Fill values are fixed when they are recorded, and so are a
+/// launch's arguments until they are [updated](Graph::update_argument). A graph cannot access a host slice, so copy from
+/// and to [pinned memory](crate::SharedBuffer) instead.
 ///
 /// ```
 /// use gpu_runtime::{Device, MemoryKind};
@@ -45,15 +51,29 @@ use crate::{AsView, AsViewMut, Buffer, Grid, Kernel, KernelArgs, Rect, RectMut, 
 #[must_use = "nothing runs until the graph is built and replayed"]
 pub struct GraphBuilder {
     stream: Stream,
-    steps: Vec<Step>,
-    seeds: Seeds,
-    /// Temporary memory. The steps run one after another, so they all share it.
-    scratch: Vec<Arc<Buffer<u8>>>,
+    /// No other graph of the process has this number.
+    id: u64,
+    /// The methods of `Enqueue` take `&self`, as a stream's do.
+    recording: Mutex<Recording>,
+}
+
+struct Recording {
+    recorder: Recorder,
+    /// The operations before each call that could not be captured, with that call.
+    earlier: Vec<(Vec<Operation>, LibraryCall)>,
+    /// The operations since the last such call.
+    operations: Vec<Operation>,
+    last_launch: Option<LaunchId>,
+    library_context: Option<Arc<LibraryContext>>,
 }
 
 impl GraphBuilder {
     pub(crate) fn new(stream: Stream) -> Self {
-        Self { stream, steps: Vec::new(), seeds: Seeds::default(), scratch: Vec::new() }
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let (earlier, operations, last_launch, library_context) = Default::default();
+        let recorder = Recorder::new(stream.clone());
+        let recording = Recording { recorder, earlier, operations, last_launch, library_context };
+        Self { stream, id: NEXT_ID.fetch_add(1, Relaxed), recording: Mutex::new(recording) }
     }
 
     /// Allocates a temporary buffer, whose values are unspecified.
@@ -76,9 +96,7 @@ impl GraphBuilder {
     /// The same as for [`alloc`](Self::alloc).
     #[track_caller]
     pub fn zeros<T: Pod>(&mut self, len: usize) -> Result<Buffer<T>> {
-        let mut buffer = self.alloc(len)?;
-        self.fill(&mut buffer.cast_mut::<u8>()?, 0)?;
-        Ok(buffer)
+        Enqueue::zeros(self, len)
     }
 
     /// Records a step that sets every element of `dst` to `value`.
@@ -89,18 +107,7 @@ impl GraphBuilder {
     /// for a buffer of copies of it.
     #[doc(alias("cudaGraphAddMemsetNode", "hipGraphAddMemsetNode", "clCommandFillBufferKHR"))]
     pub fn fill<T: Pod>(&mut self, dst: &mut impl AsViewMut<T>, value: T) -> Result<()> {
-        self.stream.device_state().driver.check()?;
-        let dst = dst.as_view_mut().into_view();
-        let Some(dst) = self.stream.extent_of(dst, "the destination")? else { return Ok(()) };
-        let value = bytemuck::bytes_of(&value);
-        if let Some(pattern) =
-            driver_pattern(&self.stream.device_state().driver.properties, dst, value)
-        {
-            self.steps.push(Step::Fill(Retained::new(dst), pattern.to_vec()));
-            return Ok(());
-        }
-        let seed = self.seeds.get(&self.stream, value, dst.bytes)?;
-        seed.as_view().region.extent().map_or(Ok(()), |seed| fill::repeat(self, dst, seed))
+        self.record_fill(dst.as_view_mut(), value)
     }
 
     /// Records a step that copies `src` to `dst`.
@@ -115,14 +122,7 @@ impl GraphBuilder {
         dst: &mut impl AsViewMut<T>,
         src: &impl AsView<T>,
     ) -> Result<()> {
-        let dst = dst.as_view_mut().into_view();
-        let src = src.as_view();
-        check_lengths(dst.len(), src.len())?;
-        let extents = self
-            .stream
-            .extent_of(dst, "the destination")?
-            .zip(self.stream.extent_of(src, "the source")?);
-        extents.map_or(Ok(()), |(dst, src)| LaunchTarget::copy(self, dst, src))
+        self.record_copy(dst.as_view_mut(), src.as_view())
     }
 
     /// Records a 2D or 3D copy between buffers.
@@ -149,25 +149,7 @@ impl GraphBuilder {
     ///   memory.
     #[doc(alias("cudaGraphAddMemcpyNode", "hipGraphAddMemcpyNode", "clCommandCopyBufferRectKHR"))]
     pub fn copy_rect<T: Pod>(&mut self, dst: RectMut<'_, T>, src: Rect<'_, T>) -> Result<()> {
-        let Some(request) = self.stream.rect_request(dst, src)? else { return Ok(()) };
-        let Some((to, from)) = request.extents() else {
-            return Err(Error::new(ErrorKind::InvalidValue, "a graph cannot reach a host slice")
-                .with_hint("use pinned memory"));
-        };
-        let size = request.size;
-        let dst = request.dst.strides;
-        let src = request.src.strides;
-        let rows =
-            Pitched { width: size.width, rows: size.rows, dst_pitch: dst.row, src_pitch: src.row };
-        let shape = if size.rows == 1 { Shape::Linear(size.width) } else { Shape::Pitched(rows) };
-        let reach = |strides: Strides| Size { layers: 1, ..size }.reach(strides);
-        (0..size.layers).try_for_each(|layer| {
-            self.push_copy(
-                to.part(layer * dst.layer, reach(dst)),
-                from.part(layer * src.layer, reach(src)),
-                shape,
-            )
-        })
+        self.record_copy_rect(dst, src)
     }
 
     /// Records a kernel launch.
@@ -207,9 +189,14 @@ impl GraphBuilder {
         grid: Grid,
         args: impl KernelArgs,
     ) -> Result<()> {
-        self.stream.device_state().driver.check()?;
         // SAFETY: passed on to the caller.
-        unsafe { check_and_launch(self, kernel, grid, args) }
+        unsafe { self.record_launch(kernel, grid, args) }
+    }
+
+    /// Returns the id of the latest launch that has been recorded, for [updating](Graph::update_argument) it in the
+    /// built graph. It is `None` before the first launch.
+    pub fn last_launch(&self) -> Option<LaunchId> {
+        self.recording().ok()?.last_launch
     }
 
     /// Ends the recording and returns the graph, ready to [replay](Stream::replay).
@@ -226,63 +213,85 @@ impl GraphBuilder {
         "clFinalizeCommandBufferKHR"
     ))]
     pub fn build(self) -> Result<Graph> {
-        Graph::new(self.stream.device().clone(), self.steps)
+        let Recording { earlier, operations, library_context, .. } = self.recording.into_inner();
+        let runs = earlier.into_iter().map(|(operations, call)| (operations, Some(call)));
+        Graph::new(self.stream.device(), self.id, runs.chain([(operations, None)]), library_context)
     }
 
-    fn push_copy(&mut self, dst: Extent<'_>, src: Extent<'_>, shape: Shape) -> Result<()> {
-        self.stream.device_state().driver.check()?;
-        if dst.is_in_host_ram() && src.is_in_host_ram() {
-            return Err(Error::new(
-                ErrorKind::InvalidValue,
-                "a graph cannot copy within the host's RAM",
-            ));
-        }
-        self.steps.push(Step::Copy { dst: Retained::new(dst), src: Retained::new(src), shape });
-        Ok(())
-    }
-}
-
-impl LaunchTarget for GraphBuilder {
-    fn stream(&self) -> &Stream {
+    pub(crate) fn stream(&self) -> &Stream {
         &self.stream
     }
 
-    fn scratch(&mut self, index: usize, bytes: usize) -> Result<Arc<Buffer<u8>>> {
-        while self.scratch.len() <= index {
-            self.scratch.push(Arc::new(self.stream.scratch(0)?));
-        }
-        let present = self.scratch[index].len();
-        if present < bytes {
-            // Earlier steps keep the smaller buffer alive. Growing by at least half bounds the total size of all of
-            // them.
-            let larger = self.stream.scratch(bytes.max(present + present / 2));
-            self.scratch[index] = Arc::new(larger.or_else(|_| self.stream.scratch(bytes))?);
-        }
-        Ok(self.scratch[index].clone())
+    pub(crate) fn record_fill<T: Pod>(&self, dst: ViewMut<'_, T>, value: T) -> Result<()> {
+        self.record(|recorder| recorder.push_fill(dst, value))
     }
 
-    fn check_writable(&self, _: Extent<'_>) -> Result<()> {
-        // A replay is a single submit, which checks all its steps at once, so it is never refused halfway.
+    pub(crate) fn record_copy<T: Pod>(&self, dst: ViewMut<'_, T>, src: View<'_, T>) -> Result<()> {
+        self.record(|recorder| recorder.push_linear_copy(dst, src))
+    }
+
+    pub(crate) fn record_copy_rect<T: Pod>(
+        &self,
+        dst: RectMut<'_, T>,
+        src: Rect<'_, T>,
+    ) -> Result<()> {
+        self.record(|recorder| recorder.push_rect_copy(dst, src))
+    }
+
+    /// # Safety
+    /// As for [`launch`](Self::launch).
+    pub(crate) unsafe fn record_launch(
+        &self,
+        kernel: &Kernel,
+        grid: Grid,
+        args: impl KernelArgs,
+    ) -> Result<()> {
+        let Recording { recorder, earlier, operations, last_launch, .. } =
+            &mut *self.recording()?;
+        // SAFETY: passed on to the caller.
+        let launch = unsafe { recorder.record_launch(kernel, grid, args) }?;
+        *last_launch =
+            Some(LaunchId { graph: self.id, run: earlier.len(), operation: operations.len() });
+        operations.push(launch);
         Ok(())
     }
 
-    fn copy(&mut self, dst: Extent<'_>, src: Extent<'_>) -> Result<()> {
-        assert!(dst.bytes == src.bytes && !dst.overlaps(&src));
-        self.push_copy(dst, src, Shape::Linear(dst.bytes))
+    /// Captures the call if the backend can, and otherwise keeps it to make at each replay.
+    pub(crate) fn record_call(&self, call: LibraryCall) -> Result<()> {
+        let captured =
+            self.library_context()?.capture(&call).map_err(|error| call.add_call_site(error))?;
+        let Recording { earlier, operations, .. } = &mut *self.recording()?;
+        match captured {
+            Some(captured) => operations
+                .push(Operation { steps: vec![Step::Captured(captured, call)], launch: None }),
+            None => earlier.push((std::mem::take(operations), call)),
+        }
+        Ok(())
     }
 
-    unsafe fn submit(&mut self, kernel: &Kernel, launch: &Launch<'_>) -> Result<()> {
-        let owned = launch
-            .args
-            .iter()
-            .map(|arg| arg.map(|bytes| bytes.to_vec(), |extent| Retained::new(*extent)));
-        self.steps.push(Step::Launch(kernel.clone(), launch.geometry, owned.collect()));
+    pub(crate) fn library_context(&self) -> Result<Arc<LibraryContext>> {
+        let create = || Arc::new(LibraryContext::new(&self.stream.device_state().driver));
+        Ok(self.recording()?.library_context.get_or_insert_with(create).clone())
+    }
+
+    /// As `LaunchTarget::scratch`.
+    pub(crate) fn scratch(&self, index: usize, bytes: usize) -> Result<Arc<Buffer<u8>>> {
+        self.recording()?.recorder.scratch(index, bytes)
+    }
+
+    fn record(&self, push: impl FnOnce(&mut Recorder) -> Result<()>) -> Result<()> {
+        let Recording { recorder, operations, .. } = &mut *self.recording()?;
+        operations.push(recorder.record(push)?);
         Ok(())
+    }
+
+    fn recording(&self) -> Result<MutexGuard<'_, Recording>> {
+        process::check().map(|()| self.recording.lock())
     }
 }
 
 impl fmt::Debug for GraphBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("GraphBuilder").field("steps", &self.steps.len()).finish()
+        f.debug_struct("GraphBuilder").field("device", self.stream.device()).finish_non_exhaustive()
     }
 }

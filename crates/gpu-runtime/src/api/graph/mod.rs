@@ -1,27 +1,33 @@
 //! Copies and launches that are recorded once and replayed many times.
 
 mod builder;
+mod capture;
 mod fill;
+mod native;
+mod recorder;
+mod run;
 mod step;
+mod update;
 
 use std::fmt;
 use std::sync::Arc;
 
-use gpu_core::{Command, Context, Error, ErrorKind, GraphHandle, QueueHandle, Result, Transfer};
+use gpu_core::Result;
 
 pub use self::builder::GraphBuilder;
-use self::step::Step;
-use crate::compiler::Code;
-use crate::driver::Driver;
-use crate::memory::{Extent, Retained};
-use crate::order::{Access, Work};
-use crate::platform::sync::Mutex;
-use crate::{Device, Module, Stream};
+use self::capture::LibraryContext;
+use self::run::Run;
+use self::step::Operation;
+pub use self::update::LaunchId;
+use crate::api::foreign::LibraryCall;
+use crate::platform::process;
+use crate::platform::sync::{Mutex, MutexGuard};
+use crate::{Device, Stream};
 
-/// A recorded sequence of fills, copies and launches that [`Stream::replay`] runs with one call.
+/// A recorded sequence of fills, copies, launches and foreign calls that [`Stream::replay`] runs with one call.
 ///
 /// A [`GraphBuilder`] records it. The graph keeps its buffers and kernels alive, so the program may drop its own
-/// handles to them. Clones refer to the same graph.
+/// handles to them. Its launches can be [updated](Self::update_argument) between replays. Clones refer to the same graph.
 ///
 /// ```
 /// let device = gpu_runtime::Device::open_default()?;
@@ -54,136 +60,57 @@ use crate::{Device, Module, Stream};
 pub struct Graph(Arc<Recorded>);
 
 struct Recorded {
-    steps: Vec<Step>,
-    /// The ranges that the steps access, each with whether it is written. Overlapping ranges are merged.
-    footprint: Vec<(Retained, bool)>,
-    modules: Vec<Module>,
-    executable: Arc<Executable>,
+    /// The id of the builder.
+    id: u64,
+    /// A replay holds the lock throughout, so two replays of a graph never interleave.
+    runs: Mutex<Vec<Run>>,
     device: Device,
 }
 
-/// The resources that must outlive an unfinished replay. Blocks need not, because the next buffer to get a block
-/// inherits its unfinished uses and is ordered after them.
-struct Executable {
-    driver: Arc<Driver>,
-    /// The driver's graph, if there is one. It is locked because drivers' graphs are not thread-safe.
-    native: Option<Mutex<GraphHandle>>,
-    _code: Vec<Arc<Code>>,
-}
-
 impl Graph {
-    fn new(device: Device, steps: Vec<Step>) -> Result<Self> {
-        let driver = device.0.driver.clone();
-        driver.check()?;
-        let mut modules: Vec<Module> = steps.iter().filter_map(Step::module).cloned().collect();
-        modules.sort_unstable_by_key(|module| Arc::as_ptr(&module.code));
-        modules.dedup_by_key(|module| Arc::as_ptr(&module.code));
-
-        let build = |commands: &[Command<'_>]| {
-            // SAFETY: each step was checked as it was recorded.
-            let build = || driver.call(|context| unsafe { context.build_graph(commands) });
-            device.0.pools.trimming_if_short(build)
-        };
-        // A native graph would bypass a custom copier, which must see every copy.
-        let native = if steps.is_empty() || driver.has_copier() {
-            None
-        } else {
-            match Step::with_commands(&steps, build) {
-                Err(error) if error.kind() == ErrorKind::Unsupported => None,
-                built => Some(Mutex::new(built?)),
-            }
-        };
-        let _code = modules.iter().map(|module| module.code.clone()).collect();
-        let executable = Arc::new(Executable { driver, native, _code });
-        Ok(Self(Arc::new(Recorded {
-            footprint: step::footprint(&steps),
-            steps,
-            modules,
-            executable,
-            device,
-        })))
+    /// `runs` gives the operations of each run, and the call that follows them.
+    fn new(
+        device: &Device,
+        id: u64,
+        runs: impl Iterator<Item = (Vec<Operation>, Option<LibraryCall>)>,
+        library_context: Option<Arc<LibraryContext>>,
+    ) -> Result<Self> {
+        device.0.driver.check()?;
+        let runs = runs.map(|(operations, call)| {
+            Run::new(&device.0, operations, call, library_context.clone())
+        });
+        let runs = Mutex::new(runs.collect::<Result<_>>()?);
+        Ok(Self(Arc::new(Recorded { id, runs, device: device.clone() })))
     }
 
     pub(crate) fn replay_on(&self, stream: &Stream) -> Result<()> {
-        let Recorded { steps, footprint, modules, executable, device } = &*self.0;
-        stream
-            .device_state()
-            .check_owns("the graph", &device.0)
-            .and_then(|()| executable.driver.check())?;
-        let variables: Vec<_> = modules.iter().map(|module| module.globals.blocks()).collect();
-        let buffers = footprint.iter().map(|(retained, write)| retained.extent().access(*write));
-        let accesses: Vec<Access<'_>> = buffers
-            .chain(variables.iter().flatten().map(|it| Extent::whole(it).access(true)))
-            .collect();
-        let work = Work { accesses: &accesses, hold: Some(executable), ..Work::default() };
-        // SAFETY: each step was checked as it was recorded, and the caller of `GraphBuilder::launch` promised that
-        // every replay is sound. The accesses cover the steps, and the executable is held until they have finished.
-        let submitted = stream.timeline().submit(work, |context, queue| unsafe {
-            match &executable.native {
-                Some(native) => context.launch_graph(queue, *native.lock()),
-                None => Step::with_commands(steps, |commands| {
-                    commands.iter().try_for_each(|command| {
-                        enqueue(&executable.driver, context, queue, command)
-                    })
-                }),
-            }
-        });
-        let recorded = submitted.and_then(|_| {
-            modules.iter().zip(&variables).try_for_each(|(module, known)| {
-                module.globals.record_late_lookups(known.len(), stream.timeline())
-            })
-        });
-        recorded.map_err(|error| error.with_operation("replay"))
+        stream.device_state().check_owns("the graph", &self.0.device.0)?;
+        let mut runs = self.runs()?;
+        let checked = if runs.len() > 1 {
+            runs.iter_mut().try_for_each(Run::check_no_host_use)
+        } else {
+            Ok(())
+        };
+        checked
+            .and_then(|()| runs.iter_mut().try_for_each(|run| run.replay_on(stream)))
+            .map_err(|error| error.with_operation("replay"))
     }
 
-    /// Returns whether the driver runs the graph as one command, as CUDA and HIP do. Otherwise a replay enqueues each
-    /// step in turn.
+    /// Returns whether the driver runs the steps as a graph of its own, as CUDA and HIP do. Otherwise a replay enqueues
+    /// each step in turn.
     ///
     /// An empty graph is never native, nor is one on a device with a custom [copier](crate::DeviceBuilder::copier).
     pub fn is_native(&self) -> bool {
-        self.0.executable.native.is_some()
+        process::is_running() && self.0.runs.lock().iter().all(Run::is_native)
     }
-}
 
-/// Enqueues one step of a graph that is not native.
-///
-/// # Safety
-/// As for the method of `Queues` that the command names.
-unsafe fn enqueue(
-    driver: &Driver,
-    context: &dyn Context,
-    queue: QueueHandle,
-    command: &Command<'_>,
-) -> Result<()> {
-    // SAFETY: passed on to the caller.
-    unsafe {
-        match *command {
-            Command::Copy { dst, src, shape } => {
-                driver.copy(context, &Transfer::new(queue, dst, src, shape))
-            }
-            Command::Fill(dst, pattern) => context.fill(queue, dst, pattern),
-            Command::Launch(kernel, geometry, arguments) => {
-                context.launch(queue, kernel, geometry, arguments)
-            }
-            _ => Err(Error::unsupported("replay that command")),
-        }
-    }
-}
-
-impl Drop for Executable {
-    fn drop(&mut self) {
-        if let Some(native) = self.native.take() {
-            // SAFETY: every replay kept this `Executable` alive until it had finished.
-            self.driver.release(|context| unsafe { context.release_graph(native.into_inner()) });
-        }
+    fn runs(&self) -> Result<MutexGuard<'_, Vec<Run>>> {
+        self.0.device.0.driver.check().map(|()| self.0.runs.lock())
     }
 }
 
 impl fmt::Debug for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Graph")
-            .field("steps", &self.0.steps.len())
-            .field("native", &self.is_native())
-            .finish()
+        f.debug_struct("Graph").field("device", &self.0.device).finish_non_exhaustive()
     }
 }

@@ -1,58 +1,89 @@
-//! One recorded command of a graph, which keeps its memory and its kernel alive.
+//! What a graph has recorded: its operations, and the commands that each consists of.
 
-use gpu_core::{Argument, Command, Geometry, Shape};
+use gpu_core::{Argument, Command, Geometry, KernelHandle, Shape};
 
+use super::capture::Captured;
+use crate::api::foreign::LibraryCall;
+use crate::api::kernel::StoredArgs;
 use crate::launch::LaunchArg;
 use crate::memory::Retained;
-use crate::{Kernel, Module};
+use crate::{Grid, Kernel};
 
+/// One call of the user's on a builder. It keeps its memory and its kernel alive.
+pub(super) struct Operation {
+    /// A launch has none if its grid is empty, and several if a view must be copied to align it.
+    pub(super) steps: Vec<Step>,
+    pub(super) launch: Option<Box<RecordedLaunch>>,
+}
+
+/// A launch as the user gave it, which an update starts from.
+pub(super) struct RecordedLaunch {
+    pub(super) kernel: Kernel,
+    pub(super) grid: Grid,
+    pub(super) args: StoredArgs,
+}
+
+/// One command for the backend.
 pub(super) enum Step {
     Copy { dst: Retained, src: Retained, shape: Shape },
     Fill(Retained, Vec<u8>),
-    Launch(Kernel, Geometry, Vec<LaunchArg<Vec<u8>, Retained>>),
+    Launch(KernelHandle, Geometry, Vec<LaunchArg<Vec<u8>, Retained>>),
+    Captured(Captured, LibraryCall),
 }
 
-impl Step {
-    /// Converts the steps to backend commands, and calls `run` with them.
-    pub(super) fn with_commands<R>(steps: &[Self], run: impl FnOnce(&[Command<'_>]) -> R) -> R {
-        let arguments: Vec<Vec<Argument<'_>>> = steps.iter().map(Self::arguments).collect();
-        let commands = steps.iter().zip(&arguments).map(|(step, arguments)| match step {
-            Self::Copy { dst, src, shape } => Command::Copy {
+impl Operation {
+    /// Converts the steps of `operations` to backend commands, and calls `run` with them.
+    pub(super) fn with_commands<R>(
+        operations: &[Self],
+        run: impl FnOnce(&[Command<'_>]) -> R,
+    ) -> R {
+        let steps = || operations.iter().flat_map(|operation| &operation.steps);
+        let arguments: Vec<Vec<Argument<'_>>> = steps().map(Step::arguments).collect();
+        let commands = steps().zip(&arguments).map(|(step, arguments)| match step {
+            Step::Copy { dst, src, shape } => Command::Copy {
                 dst: dst.extent().endpoint(),
                 src: src.extent().endpoint(),
                 shape: *shape,
             },
-            Self::Fill(dst, pattern) => Command::Fill(dst.extent().span(), pattern),
-            Self::Launch(kernel, geometry, _) => {
-                Command::Launch(kernel.loaded().handle, geometry, arguments)
-            }
+            Step::Fill(dst, pattern) => Command::Fill(dst.extent().span(), pattern),
+            Step::Launch(kernel, geometry, _) => Command::Launch(*kernel, geometry, arguments),
+            Step::Captured(captured, _) => Command::Graph(captured.graph.handle),
         });
         run(&commands.collect::<Vec<_>>())
     }
 
-    pub(super) fn module(&self) -> Option<&Module> {
-        if let Self::Launch(kernel, ..) = self { Some(&kernel.module) } else { None }
+    pub(super) fn captured(&self) -> Option<&Captured> {
+        if let [Step::Captured(captured, _)] = &self.steps[..] { Some(captured) } else { None }
     }
 
+    /// Returns the ranges that the operation accesses, each with whether it is written.
+    pub(super) fn accesses(&self) -> impl Iterator<Item = (&Retained, bool)> {
+        self.steps.iter().flat_map(Step::accesses)
+    }
+}
+
+impl Step {
     fn arguments(&self) -> Vec<Argument<'_>> {
         let Self::Launch(_, _, args) = self else { return Vec::new() };
         args.iter().map(|arg| arg.map(Vec::as_slice, Retained::extent).for_backend()).collect()
     }
 
-    /// Returns the ranges that the step accesses, each with whether it is written.
     fn accesses(&self) -> Vec<(&Retained, bool)> {
         match self {
             Self::Copy { dst, src, .. } => vec![(src, false), (dst, true)],
             Self::Fill(dst, _) => vec![(dst, true)],
             Self::Launch(_, _, args) => args.iter().filter_map(LaunchArg::access).collect(),
+            Self::Captured(_, call) => {
+                call.declared.iter().map(|(range, write)| (range, *write)).collect()
+            }
         }
     }
 }
 
-/// Returns the ranges that `steps` access, each with whether it is written. Reads that overlap or touch are merged, and
-/// so are writes.
-pub(super) fn footprint(steps: &[Step]) -> Vec<(Retained, bool)> {
-    let accesses = steps.iter().flat_map(Step::accesses);
+/// Returns the ranges that `operations` access, each with whether it is written. Reads that overlap or touch are merged,
+/// and so are writes.
+pub(super) fn footprint(operations: &[Operation]) -> Vec<(Retained, bool)> {
+    let accesses = operations.iter().flat_map(Operation::accesses);
     let mut all: Vec<(Retained, bool)> =
         accesses.map(|(retained, write)| (retained.clone(), write)).collect();
     all.sort_unstable_by_key(|(retained, write)| (*write, retained.sort_key()));

@@ -6,8 +6,12 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 use gpu_core::{NumberFormat, Scalar};
 
-pub(super) use self::sealed::{Arg, Given, Passed};
-use crate::{Buffer, Mirror, Mirrored, PitchedBuffer, SharedBuffer, View, ViewMut};
+pub(crate) use self::sealed::Given;
+pub(super) use self::sealed::{Arg, Passed};
+use crate::{
+    Buffer, BufferPart, GrowableBuffer, Mirror, Mirrored, PitchedBuffer, SharedBuffer, View,
+    ViewMut,
+};
 
 /// A value that can be passed to a kernel as one argument.
 ///
@@ -25,7 +29,7 @@ use crate::{Buffer, Mirror, Mirrored, PitchedBuffer, SharedBuffer, View, ViewMut
 /// | [`Untyped`] | Any value of that size, or a pointer to any type |
 /// | [`Typed`](crate::Typed) | A value of that type, or a pointer to it |
 ///
-/// A [`SharedBuffer`] or a [`PitchedBuffer`] is passed like a [`Buffer`].
+/// A [`SharedBuffer`], a [`PitchedBuffer`], a [`BufferPart`] or a [`GrowableBuffer`] is passed like a [`Buffer`].
 pub trait KernelArg: sealed::Arg {}
 impl<A: sealed::Arg + ?Sized> KernelArg for A {}
 
@@ -133,7 +137,7 @@ impl<T: Pod> SharedArray<T> {
     }
 }
 
-mod sealed {
+pub(super) mod sealed {
     use super::{NumberFormat, Scalar};
     use crate::state::Region;
 
@@ -310,13 +314,17 @@ macro_rules! untyped {
 untyped!(View<'_, u8>, Option<View<'_, u8>>, ViewMut<'_, u8>, SharedArray<u8>, *const u8, *mut u8);
 
 macro_rules! pointers {
-    ($exclusive:literal: $($type:ty),*) => {$(
+    ($exclusive:literal: $($type:ty),*) => {
+        pointers!($exclusive, |it| it.as_view().region, $($type),*);
+    };
+    ($exclusive:literal, |$it:ident| $region:expr, $($type:ty),*) => {$(
         impl<T: Pod> sealed::Arg for $type {
             #[inline]
             fn given(&self) -> Given<'_> {
                 #[allow(unused_imports, reason = "only a `View` lacks a method of its own")]
                 use crate::AsView;
-                Given::of::<T>(Passed::Region { region: self.as_view().region, exclusive: $exclusive })
+                let $it = self;
+                Given::of::<T>(Passed::Region { region: $region, exclusive: $exclusive })
             }
         }
 
@@ -328,8 +336,10 @@ macro_rules! pointers {
         }
     )*};
 }
-pointers!(false: &Buffer<T>, &SharedBuffer<T>, &PitchedBuffer<T>, View<'_, T>, &View<'_, T>, &ViewMut<'_, T>);
-pointers!(true: &mut Buffer<T>, &mut SharedBuffer<T>, &mut PitchedBuffer<T>, ViewMut<'_, T>, &mut ViewMut<'_, T>);
+pointers!(false, |it| it.reserved_region(), &GrowableBuffer<T>);
+pointers!(true, |it| it.reserved_region(), &mut GrowableBuffer<T>);
+pointers!(false: &Buffer<T>, &BufferPart<T>, &SharedBuffer<T>, &PitchedBuffer<T>, View<'_, T>, &View<'_, T>, &ViewMut<'_, T>);
+pointers!(true: &mut Buffer<T>, &mut BufferPart<T>, &mut SharedBuffer<T>, &mut PitchedBuffer<T>, ViewMut<'_, T>, &mut ViewMut<'_, T>);
 
 macro_rules! mirrors {
     ($($type:ty),*) => {$(

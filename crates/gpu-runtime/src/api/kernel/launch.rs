@@ -24,6 +24,8 @@ pub(crate) trait LaunchTarget {
     /// Fails if a guard or a loan would refuse a write to `extent`.
     fn check_writable(&self, extent: Extent<'_>) -> Result<()>;
     fn copy(&mut self, dst: Extent<'_>, src: Extent<'_>) -> Result<()>;
+    /// Sees the arguments of each launch once they have passed their checks, even if its grid is empty.
+    fn checked(&mut self, _: &[Given<'_>]) {}
     /// # Safety
     /// As for `Stream::launch`. The launch is one of `kernel`, and its arguments are checked and aligned.
     unsafe fn submit(&mut self, kernel: &Kernel, launch: &Launch<'_>) -> Result<()>;
@@ -80,14 +82,15 @@ unsafe fn check_and_launch_list(
     }
 
     let properties = &device.driver.properties;
+    let argument_alignment = properties.argument_alignment;
     let grid = grid.with_shared_memory(shared_bytes);
-    let Some(launch) = Launch::new(properties, &kernel.module.code, loaded, grid, args)? else {
-        return Ok(());
-    };
+    let launch = Launch::new(properties, &kernel.module.code, loaded, grid, args)?;
+    target.checked(given);
+    let Some(launch) = launch else { return Ok(()) };
     // SAFETY: the caller vouches for the kernel. The arguments have been checked, and are copied if the device needs
     // them aligned.
     unsafe {
-        match properties.argument_alignment {
+        match argument_alignment {
             None => target.submit(kernel, &launch),
             Some(alignment) => submit_with_aligned_copies(target, kernel, &launch, alignment),
         }

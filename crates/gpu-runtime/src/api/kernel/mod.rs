@@ -4,8 +4,10 @@ mod args;
 mod compilation;
 mod globals;
 mod launch;
+mod resources;
 mod signature;
 mod source;
+mod stored;
 mod typed;
 
 use std::fmt;
@@ -13,12 +15,14 @@ use std::sync::Arc;
 
 use gpu_core::{Binary, Error, ErrorKind, LoadedKernel, Result};
 
+pub(crate) use self::args::Given;
 pub use self::args::{ByValue, KernelArg, KernelArgs, SharedArray, Untyped};
 pub use self::compilation::Compilation;
 use self::globals::Globals;
 pub(crate) use self::launch::{LaunchTarget, check_and_launch};
 pub use self::signature::Checks;
 pub use self::source::Source;
+pub(crate) use self::stored::StoredArgs;
 pub use self::typed::{ElementType, Typed};
 use crate::Device;
 use crate::compiler::Code;
@@ -74,7 +78,24 @@ pub struct Kernel {
     index: usize,
 }
 
+/// A module that does not keep its device open, so that the device can own it.
+pub(crate) struct DetachedModule {
+    code: Arc<Code>,
+    globals: Arc<Globals>,
+}
+
+impl DetachedModule {
+    /// `device` must be the one that the module was loaded on.
+    pub(crate) fn attach(&self, device: &Device) -> Module {
+        Module { code: self.code.clone(), globals: self.globals.clone(), device: device.clone() }
+    }
+}
+
 impl Module {
+    pub(crate) fn detach(&self) -> DetachedModule {
+        DetachedModule { code: self.code.clone(), globals: self.globals.clone() }
+    }
+
     pub(crate) fn compile(device: &Device, source: Source) -> Result<Self> {
         let driver = &device.0.driver;
         Code::build(driver, &device.0.kernel_cache, source.checked(driver.properties.languages)?)

@@ -5,7 +5,7 @@ use std::panic::Location;
 use bytemuck::Pod;
 use gpu_core::{MemoryKind, Result};
 
-use crate::{Buffer, PitchedBuffer, Stream};
+use crate::{Buffer, GrowableBuffer, PitchedBuffer, Stream};
 
 /// # Allocation
 impl Stream {
@@ -76,6 +76,29 @@ impl Stream {
     #[track_caller]
     pub fn alloc_pitched<T: Pod>(&self, width: usize, height: usize) -> Result<PitchedBuffer<T>> {
         PitchedBuffer::allocate(self, width, height)
+    }
+
+    /// Creates an empty buffer that can [grow](GrowableBuffer::resize) in place to `capacity` elements.
+    ///
+    /// On a device that has [virtual memory](crate::Device::has_virtual_memory) it reserves only addresses, so the
+    /// capacity may exceed the device's memory. On any other device it allocates the capacity now.
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let mut cache = stream.alloc_growable::<f32>(1 << 20)?;
+    /// cache.resize(100)?;
+    /// assert_eq!((cache.len(), cache.capacity()), (100, 1 << 20));
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) and [`SizeOverflow`](crate::ErrorKind::SizeOverflow), as for
+    /// [`alloc`](Self::alloc).
+    #[doc(alias("cuMemAddressReserve", "reserve", "with_capacity"))]
+    #[track_caller]
+    pub fn alloc_growable<T: Pod>(&self, capacity: usize) -> Result<GrowableBuffer<T>> {
+        GrowableBuffer::reserve(&self.state, capacity, Location::caller())
+            .map_err(|error| error.with_operation("alloc_growable"))
     }
 
     /// Allocates device memory for the runtime's own use. Allocation adaptors do not see it.

@@ -3,10 +3,12 @@
 use std::any::Any;
 use std::ffi::c_void;
 use std::panic::Location;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use gpu_core::{Error, ErrorKind, RawMemory, Result};
 
+use crate::api::foreign::call_library;
 use crate::memory::Block;
 use crate::order::Work;
 use crate::{Buffer, Foreign, Stream};
@@ -131,6 +133,32 @@ impl Stream {
         let Some(raw) = self.raw_queue()? else { return Ok(std::ptr::null_mut()) };
         self.device_state().expose(self.timeline())?;
         Ok(raw as _)
+    }
+
+    /// Returns the value of type `T` that this stream keeps, such as a cuBLAS handle. If it has none, `create` makes one.
+    ///
+    /// The stream drops its values when it closes, after waiting for its work, and the shared stream when the device
+    /// closes. The device is current on the thread both then and during `create`. A value must not own a buffer, a
+    /// stream or a kernel of the device, because that could keep the device open for ever.
+    ///
+    /// ```
+    /// struct BlasHandle(usize);
+    ///
+    /// let stream = gpu_runtime::Device::open_default()?.new_stream()?;
+    /// let first = stream.local(|| Ok(BlasHandle(1)))?;
+    /// let again = stream.local(|| Ok(BlasHandle(2)))?;
+    /// assert_eq!((first.0, again.0), (1, 1));
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// The error of `create`, as for [`Foreign::run`]. A failure is not kept, so the next call tries again.
+    #[doc(alias("cublasCreate", "hipblasCreate", "cudnnCreate"))]
+    pub fn local<T: Any + Send + Sync>(
+        &self,
+        create: impl FnOnce() -> Result<T, Box<dyn std::error::Error + Send + Sync>>,
+    ) -> Result<Arc<T>> {
+        self.state.locals().get_or_create(&self.device_state().driver, || call_library(create))
     }
 
     /// Returns the driver's handle for this stream, or `None` if the backend has none.

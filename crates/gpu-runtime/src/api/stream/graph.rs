@@ -38,12 +38,15 @@ impl Stream {
 
     /// Enqueues a graph's steps to run in order, and does not wait for them.
     ///
-    /// For ordering with other work, the replay is one operation that reads and writes everything that its steps do.
+    /// For ordering with other work, the replay is one operation that reads and writes everything that its steps do. On
+    /// OpenCL and the host, a foreign step is an operation of its own, and on the host the call waits to make it.
     /// [`new_graph`](Self::new_graph) has an example.
     ///
     /// # Errors
     /// - [`WrongDevice`](crate::ErrorKind::WrongDevice) if the graph belongs to another device.
     /// - [`InUse`](crate::ErrorKind::InUse) if one of its steps conflicts with a guard or a loan.
+    /// - The error of a [foreign step](crate::ForeignStep) that is called at each replay. The steps before it have then
+    ///   been enqueued, and those after it have not.
     #[doc(alias("cudaGraphLaunch", "cuGraphLaunch", "hipGraphLaunch"))]
     pub fn replay(&self, graph: &Graph) -> Result<()> {
         crate::platform::profile::scope!("replay");

@@ -61,8 +61,8 @@ use crate::{Device, View};
 /// streams may overlap. If two streams access the same bytes and one of them writes, the operation that was enqueued
 /// later waits on the device for the earlier one. You need no event for that.
 ///
-/// A clone is the same stream, and any thread may use it. Dropping a stream does not wait for its work, though HIP's
-/// runtime may.
+/// A clone is the same stream, and any thread may use it. Dropping a stream does not wait for its work, unless it
+/// has [local values](Self::local). HIP's runtime may wait in any case.
 ///
 /// ```
 /// use gpu_runtime::Device;

@@ -64,7 +64,12 @@ impl Context for Injected {
 
 // SAFETY: every allocation comes from the inner context.
 unsafe impl Allocator for Injected {
-    forward! { infallible [pitch](width: usize) -> usize; }
+    forward! {
+        infallible [pitch](width: usize) -> usize;
+        infallible [page_size]() -> Option<usize>;
+        creating [reserve_addresses](bytes: usize) -> Result<Memory>;
+        releasing unsafe [release_addresses](range: Memory) -> Result<()>;
+    }
 
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {
         let memory = self.creating("allocate", || self.inner.allocate(kind, bytes))?;
@@ -76,6 +81,19 @@ unsafe impl Allocator for Injected {
         *self.faults.0.lock().held.entry(memory.kind()).or_default() -= memory.size();
         // SAFETY: the caller's promises hold for the inner context too.
         self.releasing("free", || unsafe { self.inner.free(memory) })
+    }
+
+    unsafe fn map_pages(&self, pages: Span<'_>) -> Result<()> {
+        // SAFETY: the caller's promises hold for the inner context too.
+        self.creating("map_pages", || unsafe { self.inner.map_pages(pages) })?;
+        *self.faults.0.lock().held.entry(MemoryKind::Device).or_default() += pages.bytes;
+        Ok(())
+    }
+
+    unsafe fn unmap_pages(&self, pages: Span<'_>) -> Result<()> {
+        *self.faults.0.lock().held.entry(MemoryKind::Device).or_default() -= pages.bytes;
+        // SAFETY: the caller's promises hold for the inner context too.
+        self.releasing("unmap_pages", || unsafe { self.inner.unmap_pages(pages) })
     }
 }
 
@@ -99,6 +117,17 @@ unsafe impl Queues for Injected {
         creating unsafe [build_graph](commands: &[Command<'_>]) -> Result<GraphHandle>;
         fallible unsafe [launch_graph](queue: QueueHandle, graph: GraphHandle) -> Result<()>;
         releasing unsafe [release_graph](graph: GraphHandle) -> Result<()>;
+        fallible unsafe [update_graph](graph: GraphHandle, index: usize, command: &Command<'_>) -> Result<()>;
+        fallible unsafe [begin_capture](queue: QueueHandle) -> Result<()>;
+        infallible unsafe [can_nest_graph](graph: GraphHandle) -> bool;
+    }
+
+    unsafe fn end_capture(&self, queue: QueueHandle) -> Result<GraphHandle> {
+        // SAFETY: the caller's promises hold for the inner context too. A capture must end even if the call fails.
+        let graph = unsafe { self.inner.end_capture(queue) }?;
+        // SAFETY: the graph has never been launched, and is released only if it is not returned.
+        let release = |_: &Error| _ = unsafe { self.inner.release_graph(graph) };
+        self.creating("end_capture", || Ok(graph)).inspect_err(release)
     }
 }
 
@@ -110,6 +139,8 @@ unsafe impl Compiler for Injected {
         fallible [compile](source: &Source) -> Result<Binary>;
         creating unsafe [load](binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)>;
         fallible unsafe [global](module: ModuleHandle, name: &CStr) -> Result<Memory>;
+        fallible unsafe [kernel_resources](kernel: KernelHandle) -> Result<KernelResources>;
+        fallible unsafe [occupancy](kernel: KernelHandle, group_size: u32, shared_bytes: u32) -> Result<Option<u32>>;
         releasing unsafe [unload](module: ModuleHandle) -> Result<()>;
     }
 }
@@ -134,6 +165,7 @@ unsafe impl Interop for Injected {
         infallible [raw_context]() -> usize;
         infallible [raw_device]() -> usize;
         infallible unsafe [raw_queue](queue: QueueHandle) -> Option<usize>;
+        infallible unsafe [raw_kernel](kernel: KernelHandle) -> Option<usize>;
         infallible [default_queue]() -> Option<QueueHandle>;
         fallible unsafe [buffer_object](memory: &Memory) -> Result<Option<(usize, usize)>>;
         fallible [bind]() -> Result<usize>;

@@ -1,4 +1,5 @@
-//! Size classes. There are sixteen between one power of two and the next, so rounding up wastes at most a sixteenth.
+//! Size classes. There are sixteen between one power of two and the next, so a block that serves any request of its
+//! class wastes at most a sixteenth.
 
 use gpu_core::Memory;
 
@@ -9,10 +10,20 @@ const LARGEST: usize = 256 << 20;
 /// The number of classes from one size to twice that size.
 pub(super) const IN_A_DOUBLING: usize = 1 << STEP_BITS;
 pub(super) const COUNT: usize = ((LARGEST / UNIT).ilog2() - STEP_BITS + 1) as usize * IN_A_DOUBLING;
+/// A block of up to this size is *small*, and is rounded up to the size of its class.
+const LARGEST_SMALL: usize = 512 << 10;
+/// The first class of large blocks.
+pub(super) const FIRST_LARGE: usize = of(LARGEST_SMALL + 1).unwrap().0;
 
-/// Returns the class of a request, and the size of that class's blocks. `bytes` must not be zero.
+/// Large blocks hold most of a program's memory, so they are not rounded, and are placed with more care.
 #[inline]
-pub(super) fn of(bytes: usize) -> Option<(usize, usize)> {
+pub(super) fn is_large(bytes: usize) -> bool {
+    bytes > LARGEST_SMALL
+}
+
+/// Returns the class of a request, and the largest size in that class. `bytes` must not be zero.
+#[inline]
+pub(super) const fn of(bytes: usize) -> Option<(usize, usize)> {
     if bytes > LARGEST {
         return None;
     }

@@ -1,10 +1,10 @@
 //! A stream's own free lists, which serve most allocations with one uncontended lock.
 //!
-//! When neither the cache nor the heap can serve a request, the pool flushes the caches into the heap, so that free
-//! blocks merge and the pool need not grow. A stream that keeps a few buffers of ever-changing sizes would then miss on
-//! every request. Such a stream is *churning*: its cache has been flushed 16 times with at most 64 live buffers. A
-//! churning cache is no longer flushed while it holds less than its allowance, and may return blocks of up to twice the
-//! request, so that a few blocks serve all sizes.
+//! The pool flushes a cache into the heap so that free blocks merge and the pool need not grow: a stream's large blocks
+//! whenever it misses on a large request, and every cache when the heap cannot serve a request either. A stream that
+//! keeps a few buffers of ever-changing sizes would then miss on every request. Such a stream is *churning*: with at
+//! most 64 live buffers, 16 flushes of its cache have taken a block of up to twice the request. A churning cache returns
+//! such blocks, so that a few serve all sizes, and is no longer flushed while it holds less than its allowance.
 
 use crossbeam_utils::CachePadded;
 
@@ -14,7 +14,7 @@ use crate::platform::sync::SpinLock;
 
 const FLUSHES_TO_CHURN: u32 = 16;
 const MAX_LIVE_TO_CHURN: usize = 64;
-/// A larger request gets only a block of its own size class, even from a churning cache.
+/// A larger request gets only a block of its own size class, and ends the churning if it misses.
 const LARGEST_LOOSE_FIT: usize = 32 << 20;
 
 /// Free blocks by size class. This stream can use any of them with no wait.
@@ -36,7 +36,7 @@ struct State {
     is_on_flush_list: bool,
     /// The number of blocks that this stream has allocated and not yet freed.
     live: usize,
-    /// The consecutive flushes that this stream's own misses caused while it had few live blocks.
+    /// The flushes that count towards churning.
     flushes: u32,
 }
 
@@ -49,18 +49,23 @@ impl StreamCache {
         Self { timeline_id, allowance, state: CachePadded::new(state) }
     }
 
-    /// Takes a block for a size class and its size. It counts one more live block even on a miss, so the caller must
+    /// Takes a block for `bytes`, which are of `class`. It counts one more live block even on a miss, so the caller must
     /// later call `push` or `abandon`.
     #[inline]
-    pub(super) fn pop(&self, class: Option<(usize, usize)>) -> Option<BlockBox> {
+    pub(super) fn pop(&self, class: Option<usize>, bytes: usize) -> Option<BlockBox> {
         let state = &mut *self.state.lock();
         state.live += 1;
-        let (class, size) = class?;
-        let loose = state.is_churning() && size <= LARGEST_LOOSE_FIT.min(self.allowance);
+        let class = class?;
+        let loose = state.is_churning() && bytes <= LARGEST_LOOSE_FIT.min(self.allowance);
         let words =
             u128::from(state.filled[class / 64 + 1]) << 64 | u128::from(state.filled[class / 64]);
-        // The distance to the nearest bin, at or above the class, that holds a block.
-        let above = ((words >> (class % 64)) as u32).trailing_zeros() as usize;
+        // Bit n is set if the bin n classes above holds a block.
+        let mut filled = (words >> (class % 64)) as u32;
+        // The large blocks of one class differ in size.
+        if filled & 1 == 1 && state.bins.get(class)?.last()?.range.len() < bytes {
+            filled &= !1;
+        }
+        let above = filled.trailing_zeros() as usize;
         let most_above = if loose { size_class::IN_A_DOUBLING } else { 0 };
         if above > most_above {
             return None;
@@ -97,17 +102,37 @@ impl StreamCache {
         self.state.lock().live -= 1;
     }
 
-    /// Empties the cache because stream `id` has missed. It returns `None` if the cache is churning and keeps its blocks.
-    pub(super) fn flush_for_miss(&self, id: u64) -> Option<Bin> {
+    /// Moves the large blocks to `blocks` because this stream has missed on a large request for `size`, unless the cache
+    /// is churning. They then merge in the heap, so that the request gets the best fit there is. Returns whether it did.
+    pub(super) fn flush_large(&self, size: usize, blocks: &mut Bin) -> bool {
         let state = &mut *self.state.lock();
-        if state.is_churning() && state.bytes < self.allowance {
+        if size > LARGEST_LOOSE_FIT {
+            state.flushes = 0;
+        }
+        if self.keeps_blocks(state) {
+            return false;
+        }
+        state.take_from(size_class::FIRST_LARGE, blocks);
+        state.count_flush(blocks, size);
+        true
+    }
+
+    /// Empties the cache because the heap cannot serve a request of stream `id` for `size`. It returns `None` if the cache is churning and keeps
+    /// its blocks.
+    pub(super) fn flush_for_miss(&self, id: u64, size: usize) -> Option<Bin> {
+        let state = &mut *self.state.lock();
+        if self.keeps_blocks(state) {
             return None;
         }
-        if id == self.timeline_id && state.bytes > 0 {
-            state.flushes =
-                if state.live <= MAX_LIVE_TO_CHURN { state.flushes.saturating_add(1) } else { 0 };
+        let blocks = state.take_all();
+        if id == self.timeline_id {
+            state.count_flush(&blocks, size);
         }
-        Some(state.take_all())
+        Some(blocks)
+    }
+
+    fn keeps_blocks(&self, state: &State) -> bool {
+        state.is_churning() && state.bytes < self.allowance
     }
 
     pub(super) fn flush(&self) -> Bin {
@@ -137,17 +162,38 @@ impl State {
         None
     }
 
+    /// Notes that this stream's own request for `size` has flushed `blocks`. The flush counts only if a churning cache
+    /// would have served the request, so buffers that only grow do not make a cache churn.
+    fn count_flush(&mut self, blocks: &Bin, size: usize) {
+        if self.live > MAX_LIVE_TO_CHURN {
+            self.flushes = 0;
+        } else if blocks
+            .iter()
+            .any(|block| (size..=size.saturating_mul(2)).contains(&block.range.len()))
+        {
+            self.flushes = self.flushes.saturating_add(1);
+        }
+    }
+
     /// The caller must take the cache off the flush list.
     fn take_all(&mut self) -> Bin {
         let mut blocks = Bin::new();
-        for (index, word) in self.filled.iter_mut().enumerate() {
-            while *word != 0 {
-                blocks.append(&mut self.bins[index * 64 + word.trailing_zeros() as usize]);
-                *word &= *word - 1;
-            }
-        }
-        self.bytes = 0;
+        self.take_from(0, &mut blocks);
         self.is_on_flush_list = false;
         blocks
+    }
+
+    /// Moves the blocks of class `first` and above to `blocks`.
+    fn take_from(&mut self, first: usize, blocks: &mut Bin) {
+        for (index, word) in self.filled.iter_mut().enumerate().skip(first / 64) {
+            let mut taken = *word & u64::MAX << first.saturating_sub(index * 64);
+            *word &= !taken;
+            while taken != 0 {
+                let bin = &mut self.bins[index * 64 + taken.trailing_zeros() as usize];
+                self.bytes -= bin.iter().map(|block| block.range.len()).sum::<usize>();
+                blocks.append(bin);
+                taken &= taken - 1;
+            }
+        }
     }
 }

@@ -154,7 +154,7 @@ fn check(clock_count: usize, steps: Vec<Step>) -> (usize, usize) {
             (Step::Reuse(split), _) => {
                 if let Some(end) = split {
                     let part = usage.extract(0..end);
-                    usage.absorb(part);
+                    usage.absorb(&part);
                 }
                 usage.reset_for_reuse();
                 continue;

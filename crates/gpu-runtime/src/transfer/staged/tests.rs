@@ -52,7 +52,12 @@ fn with_device_memory(bytes: usize, test: impl Fn(Transfers<'_>, Extent<'_>)) {
         let timeline = Timeline::open(&driver, Priority::Normal, None).unwrap();
         let pools = Pools::new(
             &driver,
-            PoolSettings { limit: usize::MAX, is_off: false, hides_chunks: false },
+            PoolSettings {
+                limit: usize::MAX,
+                is_off: false,
+                is_expandable: false,
+                hides_chunks: false,
+            },
         );
         let cache = pools.device().new_stream_cache(&timeline);
         let settings =

@@ -3,17 +3,24 @@
 //! A buffer and its model change together under one lock, so the order of the calls is the model's order. The
 //! device runs the work asynchronously, on streams that are picked at random.
 
+mod modelled;
+
+use std::fs::File;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
 use fastrand::Rng;
 use gpu_runtime::{
-    Buffer, Device, Graph, Grid, Kernel, Layout, MemoryKind, Mirror, Rect, RectMut, Result, Stream,
+    Device, Grid, Kernel, Layout, MemoryKind, Mirror, Rect, RectMut, Result, Stream,
 };
+
+use self::modelled::{Modelled, Sort};
+use crate::library_copy;
 
 const BUFFERS: usize = 24;
 const SOURCE: &str = "
 KERNEL void add(GLOBAL const u32* x, GLOBAL u32* y, u64 n) { GRID_LOOP(i, n) y[i] += x[i]; }
+KERNEL void add_terms(GLOBAL const u32* term, u32 other, GLOBAL u32* y, u64 n) { GRID_LOOP(i, n) y[i] += *term + other; }
 KERNEL void mirrored(Lists it, GLOBAL const u32* x) {
     GRID_LOOP(i, elements(it.lists)[1].len) elements(elements(it.lists)[1])[i] += x[i];
 }";
@@ -22,19 +29,12 @@ KERNEL void mirrored(Lists it, GLOBAL const u32* x) {
 pub struct Program {
     device: Device,
     add: Kernel,
+    add_terms: Kernel,
     mirrored: Kernel,
     buffers: Vec<Mutex<Modelled>>,
     /// Whether the program may call `mem::forget` on buffers, guards and futures, which leaks their memory.
     forgets: bool,
     operations: AtomicU64,
-}
-
-/// A device buffer, with the contents that it must have.
-struct Modelled {
-    buffer: Buffer<u32>,
-    model: Vec<u32>,
-    /// A graph that adds a constant to every element of the buffer, and that constant.
-    graph: Option<(Graph, u32)>,
 }
 
 #[derive(Mirror)]
@@ -46,11 +46,17 @@ impl Program {
     /// Creates a program whose buffers are on `device`.
     pub fn new(device: Device, forgets: bool) -> Result<Self> {
         let module = device.compile(Lists::c_declaration() + SOURCE)?;
-        let buffers = (0..BUFFERS)
-            .map(|_| Modelled::new(&device.stream(), 100, 0).map(Mutex::new))
+        let sorts =
+            [Sort::Plain, Sort::Plain, Sort::Plain, Sort::Plain, Sort::Part, Sort::Growable];
+        let buffers = sorts
+            .into_iter()
+            .cycle()
+            .take(BUFFERS)
+            .map(|sort| Modelled::new(&device.stream(), sort, 100, 0).map(Mutex::new))
             .collect::<Result<_>>()?;
         Ok(Self {
             add: module.kernel("add")?,
+            add_terms: module.kernel("add_terms")?,
             mirrored: module.kernel("mirrored")?,
             device,
             buffers,
@@ -73,7 +79,7 @@ impl Program {
         })?;
         for modelled in (0..BUFFERS).map(|index| self.modelled(index)) {
             assert!(
-                self.device.stream().download(&modelled.buffer)? == modelled.model,
+                self.device.stream().download(&modelled.storage.view())? == modelled.model,
                 "seed {seed}"
             );
         }
@@ -93,13 +99,14 @@ impl Program {
     fn run_thread(&self, mut rng: Rng, steps: u64) -> Result<()> {
         let mut streams =
             [self.device.new_stream()?, self.device.new_stream()?, self.device.stream()];
+        let file = tempfile::tempfile().expect("cannot create a temporary file");
         for _ in 0..steps {
             rng.shuffle(&mut streams);
             let low = rng.usize(..BUFFERS - 1);
             let mut pair = [self.modelled(low), self.modelled(rng.usize(low + 1..BUFFERS))];
             rng.shuffle(&mut pair);
             let [dst, src] = &mut pair;
-            self.step(&mut rng, &mut streams, dst, src)?;
+            self.step(&mut rng, &mut streams, &file, dst, src)?;
         }
         self.operations.fetch_add(steps, Relaxed);
         Ok(())
@@ -109,22 +116,40 @@ impl Program {
         &self,
         rng: &mut Rng,
         [stream, other, _]: &mut [Stream; 3],
+        file: &File,
         dst: &mut Modelled,
         src: &Modelled,
     ) -> Result<()> {
         let len = rng.usize(1..=dst.model.len().min(src.model.len()));
         let value = rng.u32(..);
+        let dst_sort = dst.storage.sort();
         let [to, from] = [dst.model.len(), src.model.len()]
             .map(|all| rng.usize(..=all - len))
             .map(|start| start..start + len);
-        let input = src.buffer.slice(from.clone())?;
+        let input = src.storage.view().slice(from.clone())?;
         let given = &src.model[from];
-        let mut output = dst.buffer.slice_mut(to.clone())?;
+        let mut output = dst.storage.view_mut().into_slice(to.clone())?;
         let wanted = &mut dst.model[to];
         match rng.u16(..1000) {
             0..150 => stream.fill(&mut output, value).map(|()| wanted.fill(value)),
             150..300 => stream.copy(&mut output, given).map(|()| wanted.copy_from_slice(given)),
-            300..520 => stream.copy(&mut output, &input).map(|()| wanted.copy_from_slice(given)),
+            300..320 => {
+                let offset = u64::from(value % 5000);
+                stream.write_file(file, offset, &input)?;
+                other.read_file(&mut output, file, offset).map(|()| wanted.copy_from_slice(given))
+            }
+            320..335 => {
+                library_copy(stream, &mut output, &input).map(|()| wanted.copy_from_slice(given))
+            }
+            335..400 if dst_sort == Sort::Growable => {
+                let len = if rng.u8(..32) == 0 {
+                    rng.usize(1..=Modelled::CAPACITY)
+                } else {
+                    rng.usize(1..2000)
+                };
+                dst.resize(stream, len, value)
+            }
+            335..520 => stream.copy(&mut output, &input).map(|()| wanted.copy_from_slice(given)),
             520..620 => {
                 wanted.iter_mut().zip(given).for_each(|(sum, term)| *sum = sum.wrapping_add(*term));
                 // SAFETY: both views have that many elements.
@@ -150,10 +175,11 @@ impl Program {
                 let len =
                     if rng.u8(..) == 0 { rng.usize(200_000..400_000) } else { rng.usize(1..2000) };
                 // A graph may outlive its buffer, and must then not write to another buffer's memory.
-                let orphan = std::mem::replace(dst, Modelled::new(stream, len, value)?).graph;
-                orphan.map_or(Ok(()), |(graph, _)| other.replay(&graph))
+                let orphan = std::mem::replace(dst, Modelled::new(stream, dst_sort, len, value)?)
+                    .into_graph();
+                orphan.map_or(Ok(()), |graph| other.replay(&graph))
             }
-            860..900 => dst.replay(stream, &self.add, value),
+            860..900 => dst.replay(stream, &self.add_terms, value),
             900..925 => {
                 let mut pinned = stream.alloc_shared(MemoryKind::Pinned, len)?;
                 stream.copy(&mut pinned, &input)?;
@@ -194,31 +220,5 @@ impl Program {
             999 => self.device.trim_pool(),
             _ => stream.synchronize(),
         }
-    }
-}
-
-impl Modelled {
-    fn new(stream: &Stream, len: usize, value: u32) -> Result<Self> {
-        let mut buffer = stream.alloc(len)?;
-        stream.fill(&mut buffer, value)?;
-        Ok(Self { buffer, model: vec![value; len], graph: None })
-    }
-
-    fn replay(&mut self, stream: &Stream, add: &Kernel, value: u32) -> Result<()> {
-        if self.graph.is_none() {
-            let mut builder = stream.new_graph();
-            let len = self.model.len();
-            let mut terms = builder.alloc(len)?;
-            builder.fill(&mut terms, value)?;
-            // SAFETY: both buffers have that many elements.
-            unsafe {
-                builder.launch(add, Grid::for_len(len), (&terms, &mut self.buffer, len as u64))
-            }?;
-            self.graph = Some((builder.build()?, value));
-        }
-        self.graph.iter().try_for_each(|(graph, term)| {
-            self.model.iter_mut().for_each(|sum| *sum = sum.wrapping_add(*term));
-            stream.replay(graph)
-        })
     }
 }
