@@ -125,8 +125,8 @@ fn the_drivers_refusal_makes_the_pool_trim_and_retry(target: &Target) {
     let stream = builder.open().unwrap().stream();
     drop(stream.zeros::<u8>(2 * MIB).unwrap());
     probe.fail("allocate", 0, ErrorKind::OutOfMemory);
-    let _large = stream.alloc::<u8>(5 * MIB).unwrap();
-    assert_eq!(probe.held(MemoryKind::Device), 5 * MIB);
+    let _large = stream.alloc::<u8>(21 * MIB).unwrap();
+    assert_eq!(probe.held(MemoryKind::Device), 21 * MIB);
 }
 
 fn stats_follow_buffers_and_trim_frees_the_rest(target: &Target) {

@@ -15,7 +15,7 @@ use crate::driver::Driver;
 use crate::platform::process;
 
 /// The entries by base address. It uses the standard library's lock, because that one never allocates.
-static ENTRIES: RwLock<BTreeMap<usize, Arc<Entry>>> = RwLock::new(BTreeMap::new());
+static ENTRIES: RwLock<BTreeMap<usize, Listed>> = RwLock::new(BTreeMap::new());
 
 thread_local! {
     /// Set while this thread changes the map. The map may then call a replaced `free`, which may look an address up.
@@ -79,19 +79,33 @@ pub fn allocation_at(address: usize) -> Option<Allocation> {
         Err(_) if EDITING.get() => return None,
         Err(_) => ENTRIES.read().unwrap_or_else(PoisonError::into_inner),
     };
-    let entry = entries.range(..=address).next_back()?.1;
-    let size = entry.size.load(Acquire);
-    let base = entry.whole.base + entry.offset.load(Relaxed);
-    (base..base + size).contains(&address).then_some(Allocation { base, size, ..entry.whole })
+    let (start, listed) = entries.range(..=address).next_back()?;
+    let Entry { kind, block, driver, .. } = *listed.entry;
+    let size = listed.entry.size.load(Acquire);
+    let base = start + listed.entry.offset.load(Relaxed);
+    (base..base + size).contains(&address).then_some(Allocation { base, size, kind, block, driver })
 }
 
 /// A block's entry in the map. Dropping it removes the entry.
-pub(crate) struct AddressEntry(Arc<Entry>);
+pub(crate) struct AddressEntry {
+    /// The block's address, which is its key in the map.
+    start: usize,
+    entry: Arc<Entry>,
+}
 
-/// With its reference counts it is over 64 bytes long, so the atomics of two entries share no cache line. Aligning it
-/// would make its allocation several times slower.
+/// What the map holds for a block.
+struct Listed {
+    end: usize,
+    entry: Arc<Entry>,
+}
+
 struct Entry {
-    whole: Allocation,
+    kind: MemoryKind,
+    /// As in `Allocation`.
+    block: usize,
+    driver: usize,
+    /// Keeps the atomics of two entries off one cache line. Aligning the entry would make its allocation far slower.
+    _padding: [u8; 16],
     /// The distance from the start of the block to the start of its buffer.
     offset: AtomicUsize,
     /// The size of the buffer, or zero while no buffer has the block.
@@ -101,51 +115,70 @@ struct Entry {
 impl AddressEntry {
     /// Returns `None` for memory that has no address, and for adopted memory that overlaps a block with an entry.
     pub(super) fn new(driver: &Driver, block: &Block) -> Option<Self> {
-        let host = block.memory.host_pointer().map(|pointer| pointer.as_ptr() as usize);
-        let base = host.or(block.memory.device_address().map(|address| address as usize))?
-            + block.range.start;
-        let whole = Allocation {
-            base,
-            size: block.range.len(),
+        let start = start_of(block)?;
+        let end = start + block.range.len();
+        let entry = Arc::new(Entry {
             kind: block.memory.kind(),
             block: block.pointer().addr(),
             driver: std::ptr::from_ref(driver).addr(),
-        };
-        let entry = Arc::new(Entry { whole, offset: 0.into(), size: 0.into() });
+            _padding: [0; 16],
+            offset: 0.into(),
+            size: 0.into(),
+        });
         let may_alias = matches!(block.origin, Origin::Adopted { .. });
         let mut is_alias = false;
         edit(|entries| {
-            let ends_after_base = |(_, it): (_, &Arc<Entry>)| it.whole.base + it.whole.size > base;
-            is_alias = may_alias
-                && entries.range(..base + whole.size).next_back().is_some_and(ends_after_base);
+            is_alias =
+                may_alias && entries.range(..end).next_back().is_some_and(|(_, it)| it.end > start);
             if !is_alias {
-                entries.insert(base, entry.clone());
+                entries.insert(start, Listed { end, entry: entry.clone() });
             }
         });
-        if is_alias { None } else { Some(Self(entry)) }
+        if is_alias { None } else { Some(Self { start, entry }) }
+    }
+
+    /// Moves the entry to the `bytes` at `start`, where its block now is.
+    pub(super) fn relocate(&mut self, start: usize, bytes: usize) {
+        edit(|entries| {
+            let entry = self.remove_from(entries).unwrap_or_else(|| self.entry.clone());
+            entries.insert(start, Listed { end: start + bytes, entry });
+        });
+        self.start = start;
+    }
+
+    /// Another block's entry may have replaced this one, and is then left in the map.
+    fn remove_from(&self, entries: &mut BTreeMap<usize, Listed>) -> Option<Arc<Entry>> {
+        match entries.entry(self.start) {
+            btree_map::Entry::Occupied(found) if Arc::ptr_eq(&found.get().entry, &self.entry) => {
+                Some(found.remove().entry)
+            }
+            _ => None,
+        }
     }
 
     /// Records that a buffer has `size` bytes of the block from `offset` on. A size of zero means no buffer.
     #[inline]
     pub(super) fn set_buffer(&self, offset: usize, size: usize) {
-        self.0.offset.store(offset, Relaxed);
-        self.0.size.store(size, Release);
+        self.entry.offset.store(offset, Relaxed);
+        self.entry.size.store(size, Release);
     }
 }
 
 impl Drop for AddressEntry {
     fn drop(&mut self) {
-        edit(|entries| {
-            if let btree_map::Entry::Occupied(found) = entries.entry(self.0.whole.base)
-                && Arc::ptr_eq(found.get(), &self.0)
-            {
-                found.remove();
-            }
-        });
+        edit(|entries| drop(self.remove_from(entries)));
     }
 }
 
-fn edit(change: impl FnOnce(&mut BTreeMap<usize, Arc<Entry>>)) {
+/// The address by which a program knows the start of `block`, if it has one.
+pub(super) fn start_of(block: &Block) -> Option<usize> {
+    let host = block.memory.host_pointer().map(|pointer| pointer.as_ptr() as usize);
+    Some(
+        host.or(block.memory.device_address().map(|address| address as usize))? + block.range.start,
+    )
+}
+
+fn edit(change: impl FnOnce(&mut BTreeMap<usize, Listed>)) {
     if process::is_running() {
         EDITING.set(true);
         change(&mut ENTRIES.write().unwrap_or_else(PoisonError::into_inner));

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use gpu_core::{Memory, Result};
 
 use super::adaptor::Request;
-use super::address_map::AddressEntry;
+use super::address_map::{self, AddressEntry};
 use super::address_range::AddressRange;
 use super::pool::{Cut, SegmentId};
 use super::retained::Retainer;
@@ -25,6 +25,8 @@ pub(crate) struct Block {
     pub(crate) range: Range<usize>,
     pub(crate) tracker: AccessTracker,
     pub(crate) origin: Origin,
+    /// `None` if `allocation_at` cannot find the block, as when its memory has no address.
+    entry: Option<AddressEntry>,
     /// Alive while a graph, a loan or a foreign call keeps the block from being freed.
     pub(super) retainer: Mutex<Weak<Retainer>>,
     /// The block's own address, with the provenance of its box's pointer exposed.
@@ -32,15 +34,17 @@ pub(crate) struct Block {
 }
 
 /// Where a block's memory came from, which decides how it is released.
+// Every allocation and free tests the variant, which is fastest with a tag of its own.
+#[repr(u8)]
 pub(crate) enum Origin {
     /// The pool cut it from a chunk, and takes it back.
     Pool(Pooled),
     /// An address range of its own, whose pages are mapped as a growable buffer needs them.
-    Growable { growth: Box<Mutex<Growth>>, entry: Option<AddressEntry> },
+    Growable { growth: Box<Mutex<Growth>> },
     /// The user's host memory, which the driver has pinned in place and must unpin.
-    Registered { owner: ManuallyDrop<Owner>, entry: Option<AddressEntry> },
+    Registered { owner: ManuallyDrop<Owner> },
     /// Another library's device memory.
-    Adopted { owner: ManuallyDrop<Owner>, entry: Option<AddressEntry> },
+    Adopted { owner: ManuallyDrop<Owner> },
     /// Another library's memory, which the user has named by its address for one call. Its owner waits for the work.
     Borrowed,
     /// A variable of a module, which is released with the module.
@@ -56,8 +60,6 @@ pub(crate) struct Pooled {
     is_virtual: bool,
     /// `None` if no stream cache can hold the block.
     pub(super) size_class: Option<usize>,
-    /// `None` if the memory has no address.
-    entry: Option<AddressEntry>,
     /// Set while the block backs a buffer of a device that has adaptors or guard bytes.
     pub(crate) watched: Option<Watched>,
 }
@@ -92,22 +94,35 @@ impl Block {
     #[inline]
     pub(super) fn pooled(driver: &Driver, cut: Cut, size_class: Option<usize>) -> BlockBox {
         let Cut { segment, memory, is_virtual, range, usage } = cut;
-        let pooled = Pooled { segment, is_virtual, size_class, entry: None, watched: None };
+        let pooled = Pooled { segment, is_virtual, size_class, watched: None };
         BlockBox::new(memory, range, usage, Origin::Pool(pooled)).with_address_entry(driver)
+    }
+
+    /// Makes a block that has just given its range back to the heap stand for `cut`, which is of the same pool. That is
+    /// much faster than dropping it and making another.
+    pub(super) fn reassign(&mut self, cut: Cut, size_class: Option<usize>) {
+        let Cut { segment, memory, is_virtual, range, usage } = cut;
+        self.origin = Origin::Pool(Pooled { segment, is_virtual, size_class, watched: None });
+        self.memory = memory;
+        self.range = range;
+        *self.tracker.get_mut() = usage;
+        if let Some((start, entry)) = address_map::start_of(self).zip(self.entry.as_mut()) {
+            entry.relocate(start, self.range.len());
+        }
     }
 
     /// A block of all of `range`. Only its mapped part may be given to a copy or a fill.
     pub(crate) fn growable(driver: &Driver, range: AddressRange) -> BlockBox {
         let memory = range.memory;
         let growth = Box::new(Mutex::new(Growth { range, requests: Vec::new() }));
-        let origin = Origin::Growable { growth, entry: None };
+        let origin = Origin::Growable { growth };
         BlockBox::new(memory, 0..memory.size(), Usage::default(), origin).with_address_entry(driver)
     }
 
     /// # Safety
     /// `driver` has registered `memory`, which stays valid as long as `owner` lives.
     pub(crate) unsafe fn registered(driver: &Driver, memory: Memory, owner: Owner) -> BlockBox {
-        let origin = Origin::Registered { owner: ManuallyDrop::new(owner), entry: None };
+        let origin = Origin::Registered { owner: ManuallyDrop::new(owner) };
         BlockBox::new(memory, 0..memory.size(), Usage::default(), origin).with_address_entry(driver)
     }
 
@@ -123,7 +138,7 @@ impl Block {
     ) -> BlockBox {
         assert!(bytes <= memory.size());
         let range = memory.size() - bytes..memory.size();
-        let origin = Origin::Adopted { owner: ManuallyDrop::new(owner), entry: None };
+        let origin = Origin::Adopted { owner: ManuallyDrop::new(owner) };
         BlockBox::new(memory, range, Usage::default(), origin).with_address_entry(driver)
     }
 
@@ -168,7 +183,7 @@ impl Block {
     /// It is `None` unless the block is a growable buffer's own address range.
     #[inline]
     pub(crate) fn growth(&self) -> Option<&Mutex<Growth>> {
-        if let Origin::Growable { growth, .. } = &self.origin { Some(growth) } else { None }
+        if let Origin::Growable { growth } = &self.origin { Some(growth) } else { None }
     }
 
     #[inline]
@@ -188,7 +203,7 @@ impl Block {
     /// Lets [`allocation_at`](super::allocation_at) find a buffer of `bytes` in this block.
     #[inline]
     pub(crate) fn publish_buffer(&self, bytes: usize) {
-        if let Some(entry) = self.address_entry() {
+        if let Some(entry) = &self.entry {
             entry.set_buffer(self.guard_bytes(), bytes);
         }
     }
@@ -196,7 +211,7 @@ impl Block {
     /// Undoes [`publish_buffer`](Self::publish_buffer).
     #[inline]
     pub(crate) fn withdraw_buffer(&self) {
-        if let Some(entry) = self.address_entry() {
+        if let Some(entry) = &self.entry {
             entry.set_buffer(0, 0);
         }
     }
@@ -204,17 +219,6 @@ impl Block {
     /// Waits until all the work on any part of the block has finished.
     pub(crate) fn wait_until_idle(&self) -> Result<()> {
         Access { tracker: &self.tracker, range: self.range.clone(), write: true }.wait_on_host()
-    }
-
-    #[inline]
-    fn address_entry(&self) -> Option<&AddressEntry> {
-        match &self.origin {
-            Origin::Pool(Pooled { entry, .. })
-            | Origin::Growable { entry, .. }
-            | Origin::Registered { entry, .. }
-            | Origin::Adopted { entry, .. } => entry.as_ref(),
-            Origin::Borrowed | Origin::Variable => None,
-        }
     }
 }
 
@@ -227,8 +231,15 @@ impl BlockBox {
         origin: Origin,
     ) -> Self {
         let tracker = AccessTracker::new(usage);
-        let block =
-            Block { memory, range, tracker, origin, retainer: Mutex::default(), address: 0 };
+        let block = Block {
+            memory,
+            range,
+            tracker,
+            origin,
+            entry: None,
+            retainer: Mutex::default(),
+            address: 0,
+        };
         let mut block = Self(NonNull::from(Box::leak(Box::new(block))));
         block.address = block.0.expose_provenance().get();
         block
@@ -236,14 +247,7 @@ impl BlockBox {
 
     /// An entry holds the block's address, so it can be made only once the block is in its box.
     fn with_address_entry(mut self, driver: &Driver) -> Self {
-        let new = AddressEntry::new(driver, &self);
-        if let Origin::Pool(Pooled { entry, .. })
-        | Origin::Growable { entry, .. }
-        | Origin::Registered { entry, .. }
-        | Origin::Adopted { entry, .. } = &mut self.origin
-        {
-            *entry = new;
-        }
+        self.entry = AddressEntry::new(driver, &self);
         self
     }
 
@@ -264,7 +268,7 @@ impl BlockBox {
             driver.call(|context| unsafe { context.unregister(self.memory) })?;
         }
         Ok(match self.into_inner().origin {
-            Origin::Registered { owner, .. } | Origin::Adopted { owner, .. } => {
+            Origin::Registered { owner } | Origin::Adopted { owner } => {
                 Some(ManuallyDrop::into_inner(owner))
             }
             Origin::Pool(_) | Origin::Growable { .. } | Origin::Borrowed | Origin::Variable => None,

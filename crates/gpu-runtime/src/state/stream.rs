@@ -106,7 +106,7 @@ impl StreamState {
 
     /// Allocates the block for a buffer of `bytes`, which must not be zero. A buffer with no `call_site` is the
     /// runtime's own: it has no guard bytes, and neither adaptors nor `allocation_at` see it.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn allocate(
         &self,
         kind: MemoryKind,

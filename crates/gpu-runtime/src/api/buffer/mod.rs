@@ -68,7 +68,8 @@ pub struct Buffer<T: Pod> {
 
 impl<T: Pod> Buffer<T> {
     /// Allocates `len` elements from the pool. `call_site` is `None` for the runtime's own scratch buffers.
-    #[inline]
+    // A buffer that is returned through memory stalls the CPU when it is moved, which is a fifth of an allocation.
+    #[inline(always)]
     pub(crate) fn allocate(
         stream: &Arc<StreamState>,
         kind: MemoryKind,

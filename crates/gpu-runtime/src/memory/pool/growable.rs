@@ -53,7 +53,7 @@ impl Pools {
     #[cold]
     pub(crate) fn free_growable(&self, block: BlockBox) {
         let block = block.into_inner();
-        let Origin::Growable { growth, .. } = block.origin else { return };
+        let Origin::Growable { growth } = block.origin else { return };
         let usage = block.tracker.into_inner();
         let work = usage.conflicts(block.range, true).map(SyncPoint::from).collect();
         let pool = self.device();

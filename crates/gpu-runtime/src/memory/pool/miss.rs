@@ -5,7 +5,7 @@ use gpu_core::{Error, ErrorKind, MemoryKind, Result};
 use super::chunk_sizes::ChunkSizes;
 use super::heap::{Fit, Part};
 use super::size_class::{self, is_large};
-use super::state::State;
+use super::state::{Flush, State};
 use super::{Pool, Pools, StreamCache, expandable};
 use crate::memory::block::{Block, BlockBox};
 use crate::platform::sync::MutexGuard;
@@ -36,15 +36,29 @@ impl Pool {
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         };
         let mut state = self.state.lock();
-        // A churning cache is not flushed. It gets blocks of their class's full size, which serve more requests.
-        let is_flushed =
-            is_large(exact) && (self.kind != MemoryKind::Device || state.flush_large(cache, exact));
-        let size = size_class::of(exact).filter(|_| !is_flushed).map_or(exact, |(_, size)| size);
+        let class_size = || size_class::of(exact).map_or(exact, |(_, size)| size);
+        let (size, spare) = if !is_large(exact) {
+            (class_size(), None)
+        } else if self.kind != MemoryKind::Device {
+            (exact, None)
+        } else {
+            match state.flush_large(cache, exact) {
+                Flush::Done { spare } => (exact, spare),
+                // A churning cache gets blocks of their class's full size, which serve more requests.
+                Flush::Refused => (class_size(), None),
+            }
+        };
         // The CPU zeroes the other kinds of memory, so it would have to wait even for this stream's own work on a
         // block.
         let clock = if self.kind == MemoryKind::Device { cache.timeline_id } else { 0 };
         let reserved = state.reserved;
         let fit = |size| Fit { size, largest_chunk: self.largest_chunk_for(size, reserved), clock };
+        if let Some(mut block) = spare
+            && let Some(part) = state.heap.find_ready(fit(size))
+        {
+            block.reassign(state.heap.take(part), self.class_of(size));
+            return Ok(block);
+        }
         let mut find = || {
             let (grown, least) = if self.is_off {
                 (self.grow(&mut state, bytes, bytes), bytes)

@@ -103,7 +103,7 @@ impl Pools {
     }
 
     /// Allocates a block of at least `bytes`, which must not be zero.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn allocate(
         &self,
         kind: MemoryKind,

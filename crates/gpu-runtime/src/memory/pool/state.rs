@@ -31,6 +31,15 @@ pub(super) struct State {
     flushed: Vec<BlockBox>,
 }
 
+/// The outcome of [`State::flush_large`].
+pub(super) enum Flush {
+    /// `spare` is one of the blocks, whose range is the heap's again. It must be reassigned or dropped before the pool is
+    /// unlocked, since its entry in the address map could hide another.
+    Done { spare: Option<BlockBox> },
+    /// The cache is churning, and has kept its blocks.
+    Refused,
+}
+
 impl State {
     pub(super) fn new(heap: Heap<Arc<Timeline>, Memory>) -> Self {
         let (caches, ranges, dropped) = Default::default();
@@ -43,19 +52,19 @@ impl State {
     }
 
     pub(super) fn free(&mut self, mut block: BlockBox) {
-        if let Block { origin: Origin::Pool(pooled), tracker, .. } = &mut *block {
-            self.heap.free(pooled.segment, tracker.get_mut());
-        }
+        free_range(&mut self.heap, &mut block);
     }
 
-    /// Moves the large blocks of a stream's own cache to the heap, because a request for `size` has missed there.
-    /// Returns `false` if the cache is churning, and has kept them.
-    pub(super) fn flush_large(&mut self, cache: &StreamCache, size: usize) -> bool {
-        let mut blocks = std::mem::take(&mut self.flushed);
-        let is_flushed = cache.flush_large(size, &mut blocks);
-        blocks.drain(..).for_each(|block| self.free(block));
-        self.flushed = blocks;
-        is_flushed
+    /// Gives the large blocks of a stream's own cache back to the heap, because a request for `size` has missed there.
+    #[inline]
+    pub(super) fn flush_large(&mut self, cache: &StreamCache, size: usize) -> Flush {
+        if !cache.flush_large(size, &mut self.flushed) {
+            return Flush::Refused;
+        }
+        self.flushed.iter_mut().for_each(|block| free_range(&mut self.heap, block));
+        let spare = self.flushed.pop();
+        self.flushed.clear();
+        Flush::Done { spare }
     }
 
     pub(super) fn flush_caches(&mut self) {
@@ -101,5 +110,12 @@ impl State {
         self.flush_caches();
         let ready = self.heap.find_ready(fit).or_else(|| self.heap.search_ready(fit));
         ready.or_else(|| self.heap.find_busy(fit))
+    }
+}
+
+#[inline]
+fn free_range(heap: &mut Heap<Arc<Timeline>, Memory>, block: &mut Block) {
+    if let Origin::Pool(pooled) = &block.origin {
+        heap.free(pooled.segment, block.tracker.get_mut());
     }
 }

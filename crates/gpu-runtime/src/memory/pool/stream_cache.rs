@@ -40,7 +40,9 @@ struct State {
     flushes: u32,
 }
 
-type Bin = Vec<BlockBox>;
+/// Blocks, each with its size. Reading that from the block would slow a hit.
+type Bin = Vec<(usize, BlockBox)>;
+type Blocks = Vec<BlockBox>;
 
 impl StreamCache {
     pub(super) fn new(timeline_id: u64, allowance: usize) -> Self {
@@ -51,7 +53,7 @@ impl StreamCache {
 
     /// Takes a block for `bytes`, which are of `class`. It counts one more live block even on a miss, so the caller must
     /// later call `push` or `abandon`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop(&self, class: Option<usize>, bytes: usize) -> Option<BlockBox> {
         let state = &mut *self.state.lock();
         state.live += 1;
@@ -62,7 +64,7 @@ impl StreamCache {
         // Bit n is set if the bin n classes above holds a block.
         let mut filled = (words >> (class % 64)) as u32;
         // The large blocks of one class differ in size.
-        if filled & 1 == 1 && state.bins.get(class)?.last()?.range.len() < bytes {
+        if filled & 1 == 1 && state.bins.get(class)?.last()?.0 < bytes {
             filled &= !1;
         }
         let above = filled.trailing_zeros() as usize;
@@ -72,9 +74,9 @@ impl StreamCache {
         }
         let class = class + above;
         let bin = state.bins.get_mut(class)?;
-        let block = bin.pop()?;
+        let (size, block) = bin.pop()?;
         state.filled[class / 64] &= !(u64::from(bin.is_empty()) << (class % 64));
-        state.bytes -= block.range.len();
+        state.bytes -= size;
         Some(block)
     }
 
@@ -104,7 +106,7 @@ impl StreamCache {
 
     /// Moves the large blocks to `blocks` because this stream has missed on a large request for `size`, unless the cache
     /// is churning. They then merge in the heap, so that the request gets the best fit there is. Returns whether it did.
-    pub(super) fn flush_large(&self, size: usize, blocks: &mut Bin) -> bool {
+    pub(super) fn flush_large(&self, size: usize, blocks: &mut Blocks) -> bool {
         let state = &mut *self.state.lock();
         if size > LARGEST_LOOSE_FIT {
             state.flushes = 0;
@@ -119,7 +121,7 @@ impl StreamCache {
 
     /// Empties the cache because the heap cannot serve a request of stream `id` for `size`. It returns `None` if the cache is churning and keeps
     /// its blocks.
-    pub(super) fn flush_for_miss(&self, id: u64, size: usize) -> Option<Bin> {
+    pub(super) fn flush_for_miss(&self, id: u64, size: usize) -> Option<Blocks> {
         let state = &mut *self.state.lock();
         if self.keeps_blocks(state) {
             return None;
@@ -135,11 +137,11 @@ impl StreamCache {
         state.is_churning() && state.bytes < self.allowance
     }
 
-    pub(super) fn flush(&self) -> Bin {
+    pub(super) fn flush(&self) -> Blocks {
         self.state.lock().take_all()
     }
 
-    pub(super) fn close(&self) -> Bin {
+    pub(super) fn close(&self) -> Blocks {
         let state = &mut *self.state.lock();
         let blocks = state.take_all();
         state.bins = Vec::new();
@@ -157,14 +159,15 @@ impl State {
     fn store(&mut self, class: usize, block: BlockBox) -> Option<BlockBox> {
         let Some(bin) = self.bins.get_mut(class) else { return Some(block) };
         self.filled[class / 64] |= 1 << (class % 64);
-        self.bytes += block.range.len();
-        bin.push(block);
+        let size = block.range.len();
+        self.bytes += size;
+        bin.push((size, block));
         None
     }
 
     /// Notes that this stream's own request for `size` has flushed `blocks`. The flush counts only if a churning cache
     /// would have served the request, so buffers that only grow do not make a cache churn.
-    fn count_flush(&mut self, blocks: &Bin, size: usize) {
+    fn count_flush(&mut self, blocks: &Blocks, size: usize) {
         if self.live > MAX_LIVE_TO_CHURN {
             self.flushes = 0;
         } else if blocks
@@ -176,22 +179,24 @@ impl State {
     }
 
     /// The caller must take the cache off the flush list.
-    fn take_all(&mut self) -> Bin {
-        let mut blocks = Bin::new();
+    fn take_all(&mut self) -> Blocks {
+        let mut blocks = Blocks::new();
         self.take_from(0, &mut blocks);
         self.is_on_flush_list = false;
         blocks
     }
 
     /// Moves the blocks of class `first` and above to `blocks`.
-    fn take_from(&mut self, first: usize, blocks: &mut Bin) {
+    fn take_from(&mut self, first: usize, blocks: &mut Blocks) {
         for (index, word) in self.filled.iter_mut().enumerate().skip(first / 64) {
             let mut taken = *word & u64::MAX << first.saturating_sub(index * 64);
             *word &= !taken;
             while taken != 0 {
                 let bin = &mut self.bins[index * 64 + taken.trailing_zeros() as usize];
-                self.bytes -= bin.iter().map(|block| block.range.len()).sum::<usize>();
-                blocks.append(bin);
+                while let Some((size, block)) = bin.pop() {
+                    self.bytes -= size;
+                    blocks.push(block);
+                }
                 taken &= taken - 1;
             }
         }
