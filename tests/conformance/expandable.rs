@@ -7,7 +7,7 @@ use gpu_runtime::{
     Buffer, Device, DeviceBuilder, Error, ErrorKind, Layout, MemoryKind, Rect, RectMut, Result,
     Stream,
 };
-use gpu_tests::{Case, Skip, Stall, Target, cases, let_mistakes_show};
+use gpu_tests::{Case, Edited, Skip, Stall, Target, cases, let_mistakes_show};
 
 use crate::{MIB, noise, refused};
 
@@ -55,6 +55,7 @@ pub const CASES: &[Case] = cases![
     pages_are_unmapped_and_reused_only_after_their_work,
     a_failed_expansion_holds_nothing_and_a_plain_chunk_is_the_last_resort,
     the_setting_is_off_under_a_replaced_allocator,
+    another_device_is_not_asked_to_reach_virtual_memory,
 ];
 
 fn a_regrown_cache_fills_most_of_the_limit_and_its_error_names_the_setting(
@@ -210,4 +211,21 @@ fn the_setting_is_off_under_a_replaced_allocator(target: &Target) {
         (false, 0, 1)
     );
     assert_eq!(target.open().has_virtual_memory(), ["cuda", "host"].contains(&target.backend));
+}
+
+fn another_device_is_not_asked_to_reach_virtual_memory(target: &Target) -> Result<(), Skip> {
+    if target.backend != "host" {
+        return Err(Skip("only the host can pose as a second device"));
+    }
+    let source = with_virtual_memory(target.builder().expandable_pool(true))?.stream();
+    let second = Edited::new(target.bare_backend(), |device| device.path = vec![1]);
+    let (builder, probe) = target.probed();
+    let stream = builder.backend(Arc::new(second)).open().unwrap().stream();
+    for (len, attempts) in [(MIB, 0), (100, 1)] {
+        let data = noise(len, 3);
+        let mut copy = stream.alloc::<u8>(len).unwrap();
+        stream.copy_peer(&mut copy, &source.upload(&data).unwrap()).unwrap();
+        assert!(stream.download(&copy).unwrap() == data && probe.calls("enable_peer") == attempts);
+    }
+    Ok(())
 }

@@ -1,8 +1,8 @@
 //! Changing a graph's launches between replays.
 
 use gpu_runtime::{
-    Buffer, Enqueue, ErrorKind, Graph, Grid, Kernel, LaunchId, MemoryKind, Result, SharedArray,
-    Stream,
+    Buffer, Enqueue, ErrorKind, Graph, Grid, Kernel, LaunchId, MemoryKind, Mirror, Result,
+    SharedArray, Stream,
 };
 use gpu_tests::{Case, Skip, Stall, Target, cases, let_mistakes_show};
 
@@ -47,6 +47,7 @@ pub const CASES: &[Case] = cases![
     a_bad_update_is_refused_and_changes_nothing,
     a_backend_that_cannot_update_gets_a_new_graph,
     shared_arrays_and_null_pointers_survive_an_update,
+    mirrors_and_raw_addresses_survive_an_update,
 ];
 
 fn one_function_runs_on_a_stream_and_records_a_graph(target: &Target) {
@@ -250,4 +251,33 @@ fn shared_arrays_and_null_pointers_survive_an_update(target: &Target) {
             .unwrap();
     }
     assert_eq!(stream.download(&out).unwrap(), [113, 112, 111, 110]);
+}
+
+fn mirrors_and_raw_addresses_survive_an_update(target: &Target) -> Result<(), Skip> {
+    #[derive(Mirror)]
+    struct Table {
+        values: Vec<u32>,
+    }
+
+    let stream = target.open().stream();
+    if !stream.device().info().has_addresses() {
+        return Err(Skip("the device has no addresses"));
+    }
+    let source = "KERNEL void look_up(Table table, u32 at, GLOBAL u32* out) { *out = elements(table.values)[at]; }";
+    let look_up = kernel(stream.device(), &(Table::c_declaration() + source));
+    let out = stream.zeros::<u32>(3).unwrap();
+    let address = |at: u64| (out.as_view().device_address().unwrap() + 4 * at) as *mut u32;
+    let builder = stream.new_graph();
+    // SAFETY: the table has two values, and both addresses are elements of `out`.
+    unsafe {
+        let table = stream.mirror(&Table { values: vec![7, 8] }).unwrap();
+        builder.launch(&look_up, Grid::new([1], [1]), (&table, 0u32, address(1))).unwrap();
+        drop(table);
+        let launch = builder.last_launch().unwrap();
+        let graph = builder.build().unwrap();
+        graph.update_argument(launch, 1, 1u32).and_then(|()| stream.replay(&graph)).unwrap();
+        graph.update_argument(launch, 2, address(2)).and_then(|()| stream.replay(&graph)).unwrap();
+    }
+    assert_eq!(stream.download(&out).unwrap(), [0, 8, 8]);
+    Ok(())
 }

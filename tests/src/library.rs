@@ -18,6 +18,8 @@ pub fn library_copy<T: Pod>(
 ) -> Result<()> {
     let backend = target.device().info().backend();
     let mut step = target.foreign_step();
+    // A real library would keep its handle here.
+    step.local(|| Ok(Box::new(0_usize)))?;
     let dst = step.write(dst.as_view_mut())?;
     let src = step.read(src.as_view())?;
     assert_eq!(dst.len(), src.len());

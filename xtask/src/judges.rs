@@ -24,7 +24,7 @@ const SANITIZER_SKIPS: [&str; 8] = [
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Judge {
-    /// Ten million random operations from eight threads, and half a million on the strict host
+    /// Ten million random operations from eight threads, two million with an expandable pool, and half a million on the strict host
     Soak,
     /// Thousands of schedules of the hand-offs between threads
     Shuttle,
@@ -84,6 +84,7 @@ fn suite(cargo: Cmd<'_>) -> Cmd<'_> {
 fn soak(sh: &Shell) -> Result<()> {
     let soak = || cmd!(sh, "cargo run --release --bin soak -- --device host");
     soak().args(["--operations", "10000000"]).run()?;
+    soak().args(["--operations", "2000000", "--expandable"]).run()?;
     Ok(soak().args(["--operations", "500000", "--strict"]).run()?)
 }
 

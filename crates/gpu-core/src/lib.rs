@@ -46,7 +46,7 @@
 //! | 7 | [`Interop`] | Raw handles for other libraries. | The handles are the driver's own. |
 //!
 //! Each trait's `# Safety` section has its full contract. `Sharing` and `Interop` are optional: an empty `impl` is
-//! enough. Graphs, [pausing](Queues::pause), [global variables](Compiler::global) and [kernel
+//! enough. Graphs, [virtual memory](Allocator::page_size), [pausing](Queues::pause), [global variables](Compiler::global) and [kernel
 //! caching](Compiler::identity) are optional too. To compile [portable](Language::Portable) source, pass your device's
 //! prelude to [`Source::unit`]; the `gpu-opencl` crate's `prelude.cl` shows what one defines.
 //!

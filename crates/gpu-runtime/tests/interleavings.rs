@@ -66,6 +66,25 @@ fn a_graph_is_replayed_while_its_buffer_is_written_and_dropped() {
 }
 
 #[test]
+fn buffers_grow_shrink_and_go_while_the_pool_is_trimmed() {
+    explore(1000, |device| {
+        together(3, move |number| {
+            let stream = device.new_stream().unwrap();
+            let mut buffer = stream.alloc_growable::<u8>(4 << 20).unwrap();
+            for len in [1, (2 << 20) + 1] {
+                buffer.resize(len).and_then(|()| stream.set(&mut buffer, len - 1, number)).unwrap();
+            }
+            buffer.resize(1).unwrap();
+            let mut first = stream.alloc(1).unwrap();
+            stream.copy(&mut first, &buffer).unwrap();
+            drop(buffer);
+            device.trim_pool().unwrap();
+            assert_eq!(stream.download(&first).unwrap(), [number]);
+        });
+    });
+}
+
+#[test]
 fn two_large_copies_share_the_workers_and_the_slots() {
     explore(300, |device| {
         together(2, move |number| {

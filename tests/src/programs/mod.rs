@@ -45,7 +45,7 @@ struct Lists {
 impl Program {
     /// Creates a program whose buffers are on `device`.
     pub fn new(device: Device, forgets: bool) -> Result<Self> {
-        let module = device.compile(Lists::c_declaration() + SOURCE)?;
+        let module = device.cached_module(SOURCE, || Lists::c_declaration() + SOURCE)?;
         let sorts =
             [Sort::Plain, Sort::Plain, Sort::Plain, Sort::Plain, Sort::Part, Sort::Growable];
         let buffers = sorts

@@ -52,6 +52,19 @@ static void the_pool_is_turned_off(void) {
     unsetenv("GPU_RUNTIME_POOL");
 }
 
+static void the_pool_is_expandable(void) {
+    void* memory;
+    char byte = 0;
+    setenv("GPU_RUNTIME_POOL", "expandable", 1);
+    reopen(NULL);
+    OK(allocate(3 << 20, &memory) | gpurt_memset(stream, memory, 7, 3 << 20));
+    OK(gpurt_memcpy(stream, &byte, (char*)memory + (3 << 20) - 1, 1, GPURT_INFERRED));
+    /* That is two pages, or a plain chunk on a device with no virtual memory. */
+    HOLDS(byte == 7 && (attribute(GPURT_POOL_RESERVED) == 4 << 20 || attribute(GPURT_POOL_RESERVED) > 15 << 20));
+    OK(gpurt_free(memory));
+    unsetenv("GPU_RUNTIME_POOL");
+}
+
 static void guard_bytes_show_an_overrun(const gpurt_options_t* options) {
     gpurt_module_t* module;
     gpurt_kernel_t* overrun;
@@ -173,6 +186,7 @@ int main(void) {
     HOLDS(gpurt_version() == GPURT_VERSION && GPURT_VERSION >= 1000);
     the_pool_is_limited_and_counted();
     the_pool_is_turned_off();
+    the_pool_is_expandable();
     guarded.guard_bytes = 1;
     guard_bytes_show_an_overrun(&guarded);
     setenv("GPU_RUNTIME_GUARD_BYTES", "1k", 1);

@@ -15,7 +15,8 @@ use crate::{
 /// both.
 ///
 /// Each method does what the one of the same name on that type does, and has the same errors. The trait has no call that
-/// waits for a result or takes a host slice, since a graph cannot record one. It is sealed.
+/// waits for a result or takes a host slice, since a graph cannot record one. It is sealed. Its methods take
+/// `&self`, so a builder need not be `mut` where the trait is in scope.
 ///
 /// ```
 /// use gpu_runtime::{Buffer, Device, Enqueue, Grid, Result};

@@ -22,6 +22,9 @@ use crate::state::{Region, StreamState};
 /// the whole capacity. So a launch in a [graph](crate::Graph) stays right as the buffer grows: its kernel may access
 /// every element that the buffer has at the time of a replay. The pointer is not null even while the buffer is empty.
 ///
+/// Dropping the buffer does not wait. If work on it is unfinished, its memory goes back to the driver when the pool next
+/// grows or is trimmed.
+///
 /// ```
 /// let stream = gpu_runtime::Device::open_default()?.stream();
 /// let mut tokens = stream.alloc_growable::<u32>(1 << 20)?;

@@ -52,7 +52,8 @@ impl Stream {
     ///
     /// # Safety
     /// - The kernel terminates, has no undefined behaviour, and stays within the buffers and views that it is given. On
-    ///   the host backend it runs as native code in this process.
+    ///   the host backend it runs as native code in this process. A [`GrowableBuffer`](crate::GrowableBuffer) ends at
+    ///   its length, not at its capacity.
     /// - The kernel does not cast `const` away to write, and does not write bytes that another of its arguments covers.
     /// - If the kernel writes a buffer that is passed by a shared reference, no other thread uses that buffer during
     ///   this call.

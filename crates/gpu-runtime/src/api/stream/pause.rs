@@ -48,6 +48,7 @@ impl Stream {
     ///   about 50 [events](Self::record).
     /// - On CUDA, and perhaps elsewhere, a call that loads a module: [`compile`](crate::Device::compile) or
     ///   [`load_binary`](crate::Device::load_binary). Load modules before you pause.
+    /// - Recording a [foreign step](crate::ForeignStep) while another thread waits for the whole device.
     /// - On some drivers, a call that frees device memory or unloads a module.
     ///
     /// AMD's runtime runs one host function at a time, and CUDA's may too. Another stream that reaches a pause or a

@@ -27,7 +27,7 @@ impl Pools {
         pool.driver.check()?;
         let mapped = self.trimming_if_short(|| {
             let mut state = pool.state.lock();
-            pool.release_dropped(&mut state);
+            pool.try_release_dropped(&mut state);
             if pages.len() > pool.limit - state.reserved {
                 return Err(pool.over_limit());
             }
@@ -59,13 +59,18 @@ impl Pools {
         let pool = self.device();
         let mut state = pool.state.lock();
         state.dropped.push_back((growth.into_inner().range, work));
-        if pool.may_release() {
-            pool.release_dropped(&mut state);
-        }
+        pool.try_release_dropped(&mut state);
     }
 }
 
 impl Pool {
+    /// As `release_dropped`, unless that could deadlock.
+    pub(super) fn try_release_dropped(&self, state: &mut State) {
+        if !state.dropped.is_empty() && self.may_release() {
+            self.release_dropped(state);
+        }
+    }
+
     /// Releases the ranges of dropped buffers, up to the first that is still in use.
     pub(super) fn release_dropped(&self, state: &mut State) {
         // A poll that fails leaves the range for a trim, whose wait reports the error.

@@ -124,7 +124,7 @@ impl Pool {
     /// Gets memory from the driver for a block, with room for more.
     fn grow_with_room(&self, state: &mut MutexGuard<'_, State>, fit: Fit) -> Result<Part> {
         let size = fit.size;
-        self.release_dropped(state);
+        self.try_release_dropped(state);
         if let Some(page_size) = self.page_size_for(size) {
             let least = (state.used() / 8).min(expandable::LARGEST_STEP);
             return self.expand(state, page_size, fit, least);
