@@ -28,6 +28,7 @@ unsafe impl Allocator for Capped {
 
 pub const CASES: &[Case] = cases![
     a_hit_makes_no_driver_call,
+    buffers_keep_their_device_open_until_the_last_is_dropped_on_any_thread,
     a_reused_block_waits_for_its_last_user,
     uses_survive_merging_splitting_and_their_stream,
     a_block_that_is_busy_elsewhere_is_passed_over,
@@ -56,6 +57,30 @@ fn a_hit_makes_no_driver_call(target: &Target) {
     }
     drop([77_777, 9 * MIB].map(|bytes| stream.alloc::<u8>(bytes).unwrap()));
     assert_eq!(probe.all_calls(), before);
+}
+
+fn buffers_keep_their_device_open_until_the_last_is_dropped_on_any_thread(target: &Target) {
+    let (builder, probe) = target.probed();
+    let stream = builder.open().unwrap().new_stream().unwrap();
+    // The count of buffers returns to zero, and a failed request does not raise it.
+    drop(stream.alloc::<u8>(1).unwrap());
+    assert!(stream.alloc::<u8>(usize::MAX / 2).is_err());
+    let mut buffers: Vec<_> = (0..400).map(|len| stream.upload(&vec![7u8; len]).unwrap()).collect();
+    let pinned = stream.alloc_shared::<u8>(MemoryKind::Pinned, 1).unwrap();
+    let builder = stream.new_graph();
+    gpu_runtime::Enqueue::fill(&builder, &mut buffers[1], 8).unwrap();
+    drop((builder, stream, pinned));
+
+    let last = buffers.split_off(398);
+    std::thread::scope(|scope| {
+        while !buffers.is_empty() {
+            let some = buffers.split_off(buffers.len().saturating_sub(100));
+            scope.spawn(move || drop(some));
+        }
+    });
+    assert_eq!(last[1].device().stream().download(&last[1]).unwrap(), [7; 399]);
+    std::thread::scope(|scope| last.into_iter().for_each(|it| _ = scope.spawn(move || drop(it))));
+    assert_eq!(probe.live_handles(), 0);
 }
 
 fn a_reused_block_waits_for_its_last_user(target: &Target) -> Result<(), Skip> {

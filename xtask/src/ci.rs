@@ -95,6 +95,7 @@ fn fmt(sh: &Shell) -> Result<()> {
     let scripts = [
         "crates/gpu-runtime/examples",
         "crates/gpu-bench/loaders.py",
+        "crates/gpu-bench/traces.py",
         "crates/gpu-bench/unmodified",
     ];
     cmd!(sh, "{tools}/bin/ruff check --no-cache .").run()?;

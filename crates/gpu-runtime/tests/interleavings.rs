@@ -45,6 +45,18 @@ fn blocks_pass_between_streams_that_come_and_go_while_the_pool_is_trimmed() {
 }
 
 #[test]
+fn a_streams_buffers_come_and_go_on_several_threads() {
+    explore(2000, |device| {
+        let stream = device.new_stream().unwrap();
+        together(3, move |number| {
+            drop(stream.alloc::<u8>(300).unwrap());
+            let buffer = stream.upload(&[number; 300]).unwrap();
+            assert_eq!(stream.download(&buffer).unwrap(), [number; 300]);
+        });
+    });
+}
+
+#[test]
 fn a_graph_is_replayed_while_its_buffer_is_written_and_dropped() {
     explore(2000, |device| {
         let (source, mut target) =

@@ -18,6 +18,6 @@ pub(crate) use self::block::{Block, BlockBox, Growth, Origin, Owner, Watched};
 pub(crate) use self::extent::Extent;
 pub(crate) use self::host_access::{DetachedHostAccess, HostAccess};
 pub use self::pool::PoolStats;
-pub(crate) use self::pool::{PoolSettings, Pools, StreamCache};
+pub(crate) use self::pool::{CacheLock, PoolSettings, Pools, StreamCache};
 pub(crate) use self::retained::Retained;
 pub(crate) use self::scratch::ScratchSource;

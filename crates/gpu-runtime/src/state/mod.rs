@@ -1,5 +1,6 @@
 //! Layer 8: what an open device and an open stream consist of. The API's `Device` and `Stream` are handles to these.
 
+mod buffer_memory;
 mod device;
 mod growable;
 mod guard_bytes;
@@ -8,6 +9,7 @@ mod region;
 mod settings;
 mod stream;
 
+pub(crate) use self::buffer_memory::BufferMemory;
 pub(crate) use self::device::DeviceState;
 pub(crate) use self::guard_bytes::check as check_guard_bytes;
 pub(crate) use self::locals::Locals;

@@ -2,6 +2,7 @@
 
 use std::panic::Location;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use crossbeam_utils::CachePadded;
 use gpu_core::{MemoryKind, Result};
@@ -18,11 +19,14 @@ use crate::transfer::Transfers;
 pub(crate) struct StreamState {
     pub(crate) device: Arc<DeviceState>,
     pub(crate) timeline: Arc<Timeline>,
-    cache: Arc<StreamCache>,
+    pub(super) cache: Arc<StreamCache>,
+    /// Whether the device has no adaptors, guard bytes or implicit ordering, so that only the pool sees an allocation.
+    pub(super) has_fast_path: bool,
+    /// The buffers that [share one reference](super::buffer_memory) to this state. It changes only under the cache's lock.
+    /// The padding also keeps the reference counts of two streams off the same cache line.
+    pub(super) sharing_buffers: CachePadded<AtomicUsize>,
     /// Unused on the shared stream, which has many states, and keeps its values in the device.
     locals: Locals,
-    /// Keeps the reference counts of two streams off the same cache line.
-    _alignment: CachePadded<()>,
 }
 
 impl StreamState {
@@ -71,8 +75,9 @@ impl StreamState {
             device: device.clone(),
             timeline,
             cache,
+            has_fast_path: !device.is_watched() && device.exposed_streams().is_none(),
+            sharing_buffers: CachePadded::default(),
             locals: Locals::default(),
-            _alignment: CachePadded::new(()),
         })
     }
 
@@ -107,7 +112,7 @@ impl StreamState {
     /// Allocates the block for a buffer of `bytes`, which must not be zero. A buffer with no `call_site` is the
     /// runtime's own: it has no guard bytes, and neither adaptors nor `allocation_at` see it.
     #[inline(never)]
-    pub(crate) fn allocate(
+    pub(super) fn allocate(
         &self,
         kind: MemoryKind,
         bytes: usize,
@@ -151,8 +156,7 @@ impl StreamState {
     }
 
     /// Frees the block of a buffer that is being dropped. Errors go to `Device::take_error`.
-    #[inline]
-    pub(crate) fn free(self: &Arc<Self>, mut block: BlockBox) {
+    pub(super) fn free(self: &Arc<Self>, mut block: BlockBox) {
         if block.tracker.is_aliased() {
             let state = self.clone();
             match Retained::defer_free(block, move |block| state.free(block)) {

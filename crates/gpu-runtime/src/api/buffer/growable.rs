@@ -57,7 +57,7 @@ impl<T: Pod> GrowableBuffer<T> {
             None => Buffer::allocate(stream, MemoryKind::Device, capacity, Some(call_site))?,
             block => Buffer::adopt(stream, block, capacity),
         };
-        reserved.block.iter().for_each(|block| block.withdraw_buffer());
+        reserved.memory.block().into_iter().for_each(|block| block.withdraw_buffer());
         Ok(Self { reserved, len: 0 })
     }
 
@@ -81,14 +81,16 @@ impl<T: Pod> GrowableBuffer<T> {
     #[track_caller]
     pub fn resize(&mut self, len: usize) -> Result<()> {
         let capacity = self.capacity();
-        let resized = match &self.reserved.block {
+        let resized = match self.reserved.memory.block() {
             _ if len > capacity => {
                 Err(Error::new(ErrorKind::OutOfBounds, format!("its capacity is {capacity}"))
                     .with_hint("give `alloc_growable` a larger capacity"))
             }
-            Some(block) => {
-                self.reserved.stream.resize(block, len * size_of::<T>(), Location::caller())
-            }
+            Some(block) => self.reserved.memory.stream().resize(
+                block,
+                len * size_of::<T>(),
+                Location::caller(),
+            ),
             None => Ok(()),
         };
         resized.map(|()| self.len = len).map_err(|error| {

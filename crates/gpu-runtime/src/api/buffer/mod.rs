@@ -30,8 +30,7 @@ pub use self::shared::{ReadGuard, SharedBuffer, WriteGuard};
 pub use self::view::{View, ViewMut};
 use crate::Device;
 use crate::memory::BlockBox;
-use crate::platform::process;
-use crate::state::{Region, StreamState, check_guard_bytes};
+use crate::state::{BufferMemory, Region, StreamState, check_guard_bytes};
 
 /// An array in a device's memory: the device's `Box<[T]>`.
 ///
@@ -58,11 +57,8 @@ use crate::state::{Region, StreamState, check_guard_bytes};
 #[doc(alias("cudaFree", "cuMemFree", "hipFree", "clReleaseMemObject"))]
 #[doc(alias("cudaFreeAsync", "cuMemFreeAsync", "hipFreeAsync"))]
 pub struct Buffer<T: Pod> {
-    /// An empty buffer has no block.
-    block: Option<BlockBox>,
+    memory: BufferMemory,
     len: usize,
-    /// The stream that allocated the buffer. The block returns to that stream's cache.
-    stream: Arc<StreamState>,
     elements: PhantomData<T>,
 }
 
@@ -82,12 +78,9 @@ impl<T: Pod> Buffer<T> {
                 "elements may be aligned to 256 bytes at most"
             )
         };
-        let block = match len.checked_mul(size_of::<T>()) {
-            Some(0) => None,
-            Some(bytes) => Some(stream.allocate(kind, bytes, call_site)?),
-            None => return Err(overflow(len, size_of::<T>())),
-        };
-        Ok(Self { block, len, stream: stream.clone(), elements: PhantomData })
+        let bytes = len.checked_mul(size_of::<T>()).ok_or_else(|| overflow(len, size_of::<T>()))?;
+        let memory = BufferMemory::allocate(stream, kind, bytes, call_site)?;
+        Ok(Self { memory, len, elements: PhantomData })
     }
 
     /// Wraps a block that is not the pool's. It panics unless the block holds `len` elements.
@@ -97,7 +90,7 @@ impl<T: Pod> Buffer<T> {
         if let Some(block) = &block {
             block.publish_buffer(len * size_of::<T>());
         }
-        Self { block, len, stream: stream.clone(), elements: PhantomData }
+        Self { memory: BufferMemory::adopt(stream, block), len, elements: PhantomData }
     }
 
     /// Reinterprets the buffer's bytes as elements of type `U`. It fails as [`cast`](Self::cast) does.
@@ -109,7 +102,8 @@ impl<T: Pod> Buffer<T> {
 
     /// The same memory as `len` elements of type `U`, which must be the same number of bytes.
     fn with_elements<U: Pod>(mut self, len: usize) -> Buffer<U> {
-        Buffer { block: self.block.take(), len, stream: self.stream.clone(), elements: PhantomData }
+        let empty = BufferMemory::adopt(self.memory.stream(), None);
+        Buffer { memory: std::mem::replace(&mut self.memory, empty), len, elements: PhantomData }
     }
 
     /// Waits for the work on the buffer, and checks that its [guard bytes](crate::DeviceBuilder::guard_bytes) are
@@ -121,19 +115,19 @@ impl<T: Pod> Buffer<T> {
     /// [`Overrun`](ErrorKind::Overrun) if they have changed. The message says how many bytes were overwritten, and
     /// where the buffer was allocated.
     pub fn check_guards(&self) -> Result<()> {
-        self.block.as_ref().map_or(Ok(()), |block| check_guard_bytes(&self.stream.device, block))
+        self.memory.block().map_or(Ok(()), |block| check_guard_bytes(&self.device().0, block))
     }
 
     /// Returns the device that the buffer belongs to.
     pub fn device(&self) -> &Device {
-        Device::from_state(&self.stream.device)
+        Device::from_state(&self.memory.stream().device)
     }
 
     /// Returns a read-only view of all the elements.
     #[inline]
     pub fn as_view(&self) -> View<'_, T> {
         let bytes = self.len * size_of::<T>();
-        View::new(Region::new(&self.stream.device, self.block.as_deref(), bytes), self.len)
+        View::new(Region::new(&self.memory.stream().device, self.memory.block(), bytes), self.len)
     }
 
     view::exclusive_view_methods!();
@@ -147,15 +141,10 @@ fn overflow(len: usize, size: usize) -> Error {
     )
 }
 
+// The `memory` field does the freeing. This impl is part of the released interface.
 impl<T: Pod> Drop for Buffer<T> {
     #[inline]
-    fn drop(&mut self) {
-        match self.block.take() {
-            Some(block) if process::is_running() => self.stream.free(block),
-            // No driver may be called while the process exits, or in a forked child.
-            block => std::mem::forget(block),
-        }
-    }
+    fn drop(&mut self) {}
 }
 
 impl<T: Pod> fmt::Debug for Buffer<T> {

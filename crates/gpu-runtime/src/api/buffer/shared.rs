@@ -190,8 +190,7 @@ impl<T: Pod> SharedBuffer<T> {
     pub fn into_vec(mut self) -> Result<Vec<T>> {
         self.device().0.driver.check()?;
         self.device().0.shared_timeline.wait_for_exposed_streams()?;
-        let registered =
-            self.buffer.block.take_if(|block| !block.is_pooled() && !Retained::exists_for(block));
+        let registered = self.buffer.memory.take_unpooled_if(|block| !Retained::exists_for(block));
         let owner = registered
             .map(|block| block.into_owner(&self.device().0.driver))
             .transpose()?

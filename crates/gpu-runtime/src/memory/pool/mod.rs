@@ -29,7 +29,7 @@ use self::heap::Heap;
 pub(super) use self::segments::SegmentId;
 pub(super) use self::state::Cut;
 use self::state::State;
-pub(crate) use self::stream_cache::StreamCache;
+pub(crate) use self::stream_cache::{CacheLock, StreamCache};
 use super::block::{Block, BlockBox, Origin};
 use crate::driver::Driver;
 use crate::order::{Clock, SyncPoint, Timeline, Watcher};
@@ -76,6 +76,13 @@ pub(crate) struct PoolSettings {
     pub(crate) hides_chunks: bool,
 }
 
+/// A freed block that its stream's cache has not taken.
+pub(crate) struct Refused {
+    /// The block's class, if the cache could hold it once it is on the flush list.
+    class: Option<usize>,
+    block: BlockBox,
+}
+
 /// One pool for each kind of memory. Only the pool of device memory has stream caches and a limit.
 pub(crate) struct Pools([Pool; 4]);
 
@@ -94,12 +101,13 @@ impl Pools {
 
     #[inline]
     fn of(&self, kind: MemoryKind) -> &Pool {
-        match kind {
-            MemoryKind::Pinned => &self.0[1],
-            MemoryKind::Mapped => &self.0[2],
-            MemoryKind::Managed => &self.0[3],
-            _ => self.device(),
-        }
+        let index = match kind {
+            MemoryKind::Pinned => 1,
+            MemoryKind::Mapped => 2,
+            MemoryKind::Managed => 3,
+            _ => 0,
+        };
+        &self.0[index]
     }
 
     /// Allocates a block of at least `bytes`, which must not be zero.
@@ -110,19 +118,64 @@ impl Pools {
         cache: &StreamCache,
         bytes: usize,
     ) -> Result<BlockBox> {
+        self.allocate_then(kind, cache, bytes, |_| ())
+    }
+
+    /// Allocates as `allocate` does. If that succeeds, it calls `under_lock` while the cache is locked.
+    #[inline(always)]
+    pub(crate) fn allocate_then(
+        &self,
+        kind: MemoryKind,
+        cache: &StreamCache,
+        bytes: usize,
+        under_lock: impl FnOnce(&CacheLock<'_>),
+    ) -> Result<BlockBox> {
         let pool = self.of(kind);
         pool.driver.check()?;
         let aligned = ((bytes - 1) | (pool.alignment - 1)).saturating_add(1);
-        match cache.pop(pool.class_of(aligned), aligned) {
-            Some(block) => Ok(block),
-            None => pool.take_from_heap(self, cache, bytes).inspect_err(|_| cache.abandon()),
+        let class = pool.class_of(aligned);
+        let mut lock = cache.lock();
+        if let Some(block) = lock.pop(class, aligned) {
+            under_lock(&lock);
+            return Ok(block);
         }
+        drop(lock);
+        let block = pool.take_from_heap(self, cache, bytes).inspect_err(|_| cache.abandon())?;
+        under_lock(&cache.lock());
+        Ok(block)
     }
 
     /// Frees a block that `allocate` returned for the same cache.
     #[inline]
     pub(crate) fn free(&self, cache: &Arc<StreamCache>, block: BlockBox) {
-        self.of(block.memory.kind()).free(cache, block);
+        let (lock, refused) = self.start_free(cache, block);
+        drop(lock);
+        refused.into_iter().for_each(|refused| self.finish_free(cache, refused));
+    }
+
+    /// The first half of `free`, which leaves the cache locked. A block that the cache refuses must go to `finish_free`,
+    /// once the cache is unlocked.
+    #[inline(always)]
+    pub(crate) fn start_free<'a>(
+        &self,
+        cache: &'a StreamCache,
+        mut block: BlockBox,
+    ) -> (CacheLock<'a>, Option<Refused>) {
+        let Block { origin, tracker, .. } = &mut *block;
+        let Origin::Pool(pooled) = origin else { return (cache.lock(), None) };
+        pooled.watched = None;
+        let usage = tracker.get_mut();
+        usage.reset_for_reuse();
+        // A cache holds only blocks that its stream can use with no wait.
+        let class = pooled.size_class.filter(|_| !usage.is_busy_elsewhere(cache.timeline_id));
+        let mut lock = cache.lock();
+        let refused = lock.push(class, block).map(|block| Refused { class, block });
+        (lock, refused)
+    }
+
+    #[inline(never)]
+    pub(crate) fn finish_free(&self, cache: &Arc<StreamCache>, refused: Refused) {
+        self.of(refused.block.memory.kind()).free_refused(cache, refused);
     }
 
     pub(crate) fn trim(&self) -> Result<()> {
@@ -195,21 +248,7 @@ impl Pool {
         cache.close().into_iter().for_each(|block| state.free(block));
     }
 
-    #[inline]
-    fn free(&self, cache: &Arc<StreamCache>, mut block: BlockBox) {
-        let Block { origin: Origin::Pool(pooled), tracker, .. } = &mut *block else { return };
-        pooled.watched = None;
-        let usage = tracker.get_mut();
-        usage.reset_for_reuse();
-        // A cache holds only blocks that its stream can use with no wait.
-        let class = pooled.size_class.filter(|_| !usage.is_busy_elsewhere(cache.timeline_id));
-        if let Some(block) = cache.push(class, block) {
-            self.free_under_lock(cache, class, block);
-        }
-    }
-
-    #[inline(never)]
-    fn free_under_lock(&self, cache: &Arc<StreamCache>, class: Option<usize>, block: BlockBox) {
+    fn free_refused(&self, cache: &Arc<StreamCache>, Refused { class, block }: Refused) {
         let mut state = self.state.lock();
         let refused = match class {
             Some(class) => cache.push_first(class, block),

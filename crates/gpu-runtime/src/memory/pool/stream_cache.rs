@@ -10,7 +10,7 @@ use crossbeam_utils::CachePadded;
 
 use super::size_class;
 use crate::memory::block::BlockBox;
-use crate::platform::sync::SpinLock;
+use crate::platform::sync::{SpinLock, SpinLockGuard};
 
 const FLUSHES_TO_CHURN: u32 = 16;
 const MAX_LIVE_TO_CHURN: usize = 64;
@@ -23,6 +23,12 @@ pub(crate) struct StreamCache {
     /// The bytes that the cache may keep while it is churning.
     allowance: usize,
     state: CachePadded<SpinLock<State>>,
+}
+
+/// A locked [`StreamCache`].
+pub(crate) struct CacheLock<'a> {
+    state: SpinLockGuard<'a, State>,
+    allowance: usize,
 }
 
 #[derive(Default)]
@@ -51,44 +57,9 @@ impl StreamCache {
         Self { timeline_id, allowance, state: CachePadded::new(state) }
     }
 
-    /// Takes a block for `bytes`, which are of `class`. It counts one more live block even on a miss, so the caller must
-    /// later call `push` or `abandon`.
-    #[inline(always)]
-    pub(super) fn pop(&self, class: Option<usize>, bytes: usize) -> Option<BlockBox> {
-        let state = &mut *self.state.lock();
-        state.live += 1;
-        let class = class?;
-        let loose = state.is_churning() && bytes <= LARGEST_LOOSE_FIT.min(self.allowance);
-        let words =
-            u128::from(state.filled[class / 64 + 1]) << 64 | u128::from(state.filled[class / 64]);
-        // Bit n is set if the bin n classes above holds a block.
-        let mut filled = (words >> (class % 64)) as u32;
-        // The large blocks of one class differ in size.
-        if filled & 1 == 1 && state.bins.get(class)?.last()?.0 < bytes {
-            filled &= !1;
-        }
-        let above = filled.trailing_zeros() as usize;
-        let most_above = if loose { size_class::IN_A_DOUBLING } else { 0 };
-        if above > most_above {
-            return None;
-        }
-        let class = class + above;
-        let bin = state.bins.get_mut(class)?;
-        let (size, block) = bin.pop()?;
-        state.filled[class / 64] &= !(u64::from(bin.is_empty()) << (class % 64));
-        state.bytes -= size;
-        Some(block)
-    }
-
-    /// Stores a freed block. It returns the block if that has no class, or if the cache is not on the flush list.
     #[inline]
-    pub(super) fn push(&self, class: Option<usize>, block: BlockBox) -> Option<BlockBox> {
-        let state = &mut *self.state.lock();
-        state.live -= 1;
-        match class {
-            Some(class) if state.is_on_flush_list => state.store(class, block),
-            _ => Some(block),
-        }
+    pub(crate) fn lock(&self) -> CacheLock<'_> {
+        CacheLock { state: self.state.lock(), allowance: self.allowance }
     }
 
     /// Stores a block that `push` returned, unless the cache is closed. The caller then puts the cache on the flush list.
@@ -119,8 +90,8 @@ impl StreamCache {
         true
     }
 
-    /// Empties the cache because the heap cannot serve a request of stream `id` for `size`. It returns `None` if the cache is churning and keeps
-    /// its blocks.
+    /// Empties the cache because the heap cannot serve a request of stream `id` for `size`. It returns `None` if the
+    /// cache is churning and keeps its blocks.
     pub(super) fn flush_for_miss(&self, id: u64, size: usize) -> Option<Blocks> {
         let state = &mut *self.state.lock();
         if self.keeps_blocks(state) {
@@ -146,6 +117,48 @@ impl StreamCache {
         let blocks = state.take_all();
         state.bins = Vec::new();
         blocks
+    }
+}
+
+impl CacheLock<'_> {
+    /// Takes a block for `bytes`, which are of `class`. It counts one more live block even on a miss, so the caller must
+    /// later call `push` or `abandon`.
+    #[inline(always)]
+    pub(super) fn pop(&mut self, class: Option<usize>, bytes: usize) -> Option<BlockBox> {
+        let state = &mut *self.state;
+        state.live += 1;
+        let class = class?;
+        let loose = state.is_churning() && bytes <= LARGEST_LOOSE_FIT.min(self.allowance);
+        let words =
+            u128::from(state.filled[class / 64 + 1]) << 64 | u128::from(state.filled[class / 64]);
+        // Bit n is set if the bin n classes above holds a block.
+        let mut filled = (words >> (class % 64)) as u32;
+        // The large blocks of one class differ in size.
+        if filled & 1 == 1 && state.bins.get(class)?.last()?.0 < bytes {
+            filled &= !1;
+        }
+        let above = filled.trailing_zeros() as usize;
+        let most_above = if loose { size_class::IN_A_DOUBLING } else { 0 };
+        if above > most_above {
+            return None;
+        }
+        let class = class + above;
+        let bin = state.bins.get_mut(class)?;
+        let (size, block) = bin.pop()?;
+        state.filled[class / 64] &= !(u64::from(bin.is_empty()) << (class % 64));
+        state.bytes -= size;
+        Some(block)
+    }
+
+    /// Stores a freed block. It returns the block if that has no class, or if the cache is not on the flush list.
+    #[inline]
+    pub(super) fn push(&mut self, class: Option<usize>, block: BlockBox) -> Option<BlockBox> {
+        let state = &mut *self.state;
+        state.live -= 1;
+        match class {
+            Some(class) if state.is_on_flush_list => state.store(class, block),
+            _ => Some(block),
+        }
     }
 }
 
