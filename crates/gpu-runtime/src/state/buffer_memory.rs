@@ -41,10 +41,8 @@ impl BufferMemory {
         }
         let block = allocate_and_join(stream, kind, bytes, call_site.is_some())?;
         // SAFETY: the buffer has joined, so the shared reference lasts until it leaves. The copy is never dropped.
-        Ok(Self {
-            block: Some(block),
-            stream: ManuallyDrop::new(unsafe { std::ptr::read(stream) }),
-        })
+        let stream = ManuallyDrop::new(unsafe { std::ptr::read(stream) });
+        Ok(Self { block: Some(block), stream })
     }
 
     /// Takes a block that did not come from the fast path.
@@ -78,15 +76,16 @@ impl Drop for BufferMemory {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let stream = unsafe { std::ptr::read(&self.stream) };
-        match self.block.take() {
-            // No driver may be called while the process exits, or in a forked child.
-            Some(block) if !process::is_running() => std::mem::forget(block),
+        let is_shared = self.block().is_some_and(|block| shares_reference(&stream, block));
+        // No driver may be called while the process exits, or in a forked child.
+        let block = self.block.take_if(|_| process::is_running());
+        std::mem::forget(self.block.take());
+        if !is_shared {
+            let stream = ManuallyDrop::into_inner(stream);
+            block.into_iter().for_each(|block| stream.free(block));
+        } else if let Some(block) = block {
             // SAFETY: such a block comes only from `allocate`, which has joined.
-            Some(block) if shares_reference(&stream, &block) => unsafe {
-                free_and_leave(stream, block);
-            },
-            Some(block) => ManuallyDrop::into_inner(stream).free(block),
-            None => drop(ManuallyDrop::into_inner(stream)),
+            unsafe { free_and_leave(stream, block) };
         }
     }
 }
