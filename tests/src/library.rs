@@ -4,11 +4,18 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
-use gpu_runtime::{AsView, AsViewMut, Enqueue, Pod, RawSpan, Result};
+use gpu_runtime::{AsView, AsViewMut, Device, Enqueue, Pod, RawSpan, Result};
 use libloading::Library;
 
 type Handle = *mut c_void;
 type LibraryResult<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Whether a library may enqueue on the device's memory while other threads use the device. Without SVM that crashes PoCL 7,
+/// which walks a buffer's sub-buffers with no lock.
+pub(crate) fn allows_concurrent_libraries(device: &Device) -> bool {
+    let info = device.info();
+    info.has_addresses() || !info.driver_version().contains("Portable Computing Language 7.")
+}
 
 /// Copies `src` to `dst`, which must be as long, in a foreign step.
 pub fn library_copy<T: Pod>(

@@ -15,7 +15,7 @@ use gpu_runtime::{
 };
 
 use self::modelled::{Modelled, Sort};
-use crate::library_copy;
+use crate::library::{allows_concurrent_libraries, library_copy};
 
 const BUFFERS: usize = 24;
 const SOURCE: &str = "
@@ -138,7 +138,7 @@ impl Program {
                 stream.write_file(file, offset, &input)?;
                 other.read_file(&mut output, file, offset).map(|()| wanted.copy_from_slice(given))
             }
-            320..335 => {
+            320..335 if allows_concurrent_libraries(&self.device) => {
                 library_copy(stream, &mut output, &input).map(|()| wanted.copy_from_slice(given))
             }
             335..400 if dst_sort == Sort::Growable => {
@@ -149,7 +149,7 @@ impl Program {
                 };
                 dst.resize(stream, len, value)
             }
-            335..520 => stream.copy(&mut output, &input).map(|()| wanted.copy_from_slice(given)),
+            320..520 => stream.copy(&mut output, &input).map(|()| wanted.copy_from_slice(given)),
             520..620 => {
                 wanted.iter_mut().zip(given).for_each(|(sum, term)| *sum = sum.wrapping_add(*term));
                 // SAFETY: both views have that many elements.

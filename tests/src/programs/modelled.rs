@@ -5,7 +5,7 @@ use gpu_runtime::{
     ViewMut,
 };
 
-use crate::library_copy;
+use crate::library::{allows_concurrent_libraries, library_copy};
 
 pub(super) struct Modelled {
     pub(super) storage: Storage,
@@ -93,7 +93,7 @@ impl Modelled {
         let mut builder = stream.new_graph();
         let mut term = builder.alloc(1)?;
         builder.fill(&mut term, fixed_term)?;
-        if fixed_term % 4 == 1 {
+        if fixed_term % 4 == 1 && allows_concurrent_libraries(stream.device()) {
             let mut copy = builder.zeros(1)?;
             library_copy(&builder, &mut copy, &term)?;
             term = copy;
