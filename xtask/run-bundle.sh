@@ -142,6 +142,10 @@ bench() {
             -Wl,-rpath,"$folder/lib64:$logger/lib64",--no-as-needed -lrmm -lrapids_logger -lcudart -o "$scratch/RMM.so" || return
         peers+=(--pool "$scratch/RMM.so")
     fi
+    if [[ ${BENCH_ARGS:-algorithms} == *algorithms* ]]; then
+        "$cuda/bin/nvcc" -O3 -arch=native -shared -Xcompiler -fPIC "$programs/cub.cu" -o "$scratch/cub.so" || return
+        peers+=(--cub "$scratch/cub.so")
+    fi
     mkdir -p "${RESULTS:=bench}"
     # shellcheck disable=SC2086 # the variable holds a list of words
     "$programs/gpu-bench" ${BENCH_ARGS:-} "${peers[@]}" --svg "$RESULTS/bandwidth.svg" | tee "$RESULTS/results.md"

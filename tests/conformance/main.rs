@@ -7,6 +7,7 @@
 
 mod adaptors;
 mod addresses;
+mod algorithms;
 mod arguments;
 mod bad_models;
 mod blas;
@@ -116,6 +117,14 @@ fn main() -> ExitCode {
         processes::CASES,
         examples::CASES,
         histogram::CASES,
+        algorithms::reductions::CASES,
+        algorithms::scans::CASES,
+        algorithms::selections::CASES,
+        algorithms::sorts::CASES,
+        algorithms::elements::CASES,
+        algorithms::products::CASES,
+        algorithms::calls::CASES,
+        algorithms::billions::CASES,
     ];
     gpu_tests::run(&cases.concat())
 }

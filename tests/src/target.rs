@@ -49,7 +49,7 @@ impl Target {
     }
 
     /// Returns whether this target is another target's device with other settings.
-    pub(crate) fn is_variant(&self) -> bool {
+    pub fn is_variant(&self) -> bool {
         self.name != self.backend
     }
 

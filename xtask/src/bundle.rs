@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::vendors::HIP_FIXTURE;
+use crate::vendors::{HIP_FIXTURE, HIPBLAS_FIXTURE};
 use crate::{BENCH, artifacts, examples, install};
 
 const BUNDLE: &str = "target/bundle";
@@ -39,12 +39,15 @@ pub fn run(sh: &Shell) -> Result<()> {
             .quiet()
             .run()?;
     }
+    cmd!(sh, "cc -std=gnu11 -O2 -shared -fPIC {HIPBLAS_FIXTURE} -o {fixture}/libhipblas.so.2")
+        .quiet()
+        .run()?;
     let built = crate::target_folder(sh).join("release");
     install::lay_out(sh, &built, &programs.join("c"))?;
     cmd!(sh, "cp -r crates/gpu-capi/tests {programs}/c-tests").quiet().run()?;
     cmd!(sh, "cp -r crates/gpu-cli/tests/programs {programs}/run-tests").quiet().run()?;
     cmd!(sh, "cp -r crates/gpu-bench/unmodified {programs}").quiet().run()?;
-    cmd!(sh, "cp crates/gpu-runtime/examples/dlpack_library.py crates/gpu-bench/loaders.py crates/gpu-bench/traces.py crates/gpu-bench/pools.cpp crates/gpu-bench/c_library.cu {programs}").quiet().run()?;
+    cmd!(sh, "cp crates/gpu-runtime/examples/dlpack_library.py crates/gpu-bench/loaders.py crates/gpu-bench/traces.py crates/gpu-bench/pools.cpp crates/gpu-bench/cub.cu crates/gpu-bench/c_library.cu {programs}").quiet().run()?;
     cmd!(sh, "strip -o {programs}/libdlpack_library.so {built}/examples/libdlpack_library.so")
         .quiet()
         .run()?;

@@ -11,6 +11,7 @@ use xshell::{Shell, cmd};
 use crate::{artifacts, c_library};
 
 pub const HIP_FIXTURE: &str = "tests/fixtures/hip_on_cuda.c";
+pub const HIPBLAS_FIXTURE: &str = "tests/fixtures/hipblas_on_cublas.c";
 const FAKE_CUDA: &str = "tests/fixtures/fake_cuda.c";
 
 // The packages on conda-forge. The two OpenCL platforms run on a CPU.

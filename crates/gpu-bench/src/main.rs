@@ -1,5 +1,6 @@
 //! Benchmarks gpu-runtime against other libraries, on the same GPU in the same run, and prints a Markdown report.
 
+mod algorithms;
 mod allocation;
 mod batches;
 mod crowding;
@@ -52,6 +53,9 @@ struct Options {
     /// An allocation log from traces.py, for the `traces` suite to replay
     #[arg(long, value_name = "FILE")]
     trace: Vec<PathBuf>,
+    /// The library built from cub.cu, for the `algorithms` suite to compare with
+    #[arg(long, value_name = "FILE")]
+    cub: Option<PathBuf>,
     #[command(flatten)]
     files: files::Options,
     /// The device that the `overhead`, `traces`, `growth` and `scaling` suites use
@@ -107,6 +111,12 @@ enum Suite {
     Waiting,
     /// Kernels on the host backend, compared with rayon and PoCL
     Host,
+    /// Sums, scans, selections and sorts, compared with CUB, and on OpenCL and HIP
+    Algorithms,
+    /// Matrix products, compared with calling cuBLAS
+    Gemm,
+    /// Sums, scans and sorts on the host backend, compared with rayon
+    HostAlgorithms,
     /// The cost per operation at 100 times the count; fails if time or memory grows faster than the count
     Scaling,
 }
@@ -151,7 +161,15 @@ impl Options {
 impl Suite {
     /// Whether the suite needs [`Peers`], and therefore an NVIDIA GPU.
     fn needs_peers(self) -> bool {
-        !matches!(self, Self::Host | Self::Overhead | Self::Traces | Self::Growth | Self::Scaling)
+        !matches!(
+            self,
+            Self::Host
+                | Self::HostAlgorithms
+                | Self::Overhead
+                | Self::Traces
+                | Self::Growth
+                | Self::Scaling
+        )
     }
 
     /// Returns the title of the report's section that holds the suite's tables. docs/performance.md links to these.
@@ -169,6 +187,7 @@ impl Suite {
             Self::Opencl => "OpenCL",
             Self::Files => "Files",
             Self::Launches | Self::Graphs | Self::Start | Self::Waiting | Self::Host => "Kernels",
+            Self::Algorithms | Self::Gemm | Self::HostAlgorithms => "Algorithms",
             Self::Scaling => "Scaling",
         }
     }
@@ -207,6 +226,9 @@ impl Suite {
             Self::Start => start::run(rounds),
             Self::Waiting => waiting::run(&peers()?.ours),
             Self::Host => host::run(rounds).and_then(|()| scans::run(rounds)),
+            Self::Algorithms => algorithms::on_gpu(&peers()?.ours, options.cub.as_deref(), rounds),
+            Self::Gemm => algorithms::gemm(&peers()?.ours, rounds),
+            Self::HostAlgorithms => algorithms::on_host(rounds),
             Self::Scaling => scaling::run(&options.device, rounds),
         }
     }

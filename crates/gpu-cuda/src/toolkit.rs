@@ -1,12 +1,8 @@
 //! Finding CUDA's installations and their headers: a toolkit, a conda environment, or NVIDIA's packages from PyPI.
 
-use std::env;
 use std::path::{Path, PathBuf};
 
 use gpu_core::Error;
-
-/// The variables that name a Python or conda environment that is active.
-const ENVIRONMENTS: [&str; 2] = ["VIRTUAL_ENV", "CONDA_PREFIX"];
 
 /// Where an installation keeps its headers, relative to its root. PyPI's packages for CUDA 11 and 12 have a folder each,
 /// and the root is NVRTC's.
@@ -22,23 +18,9 @@ const LAYOUTS: [&[&str]; 4] = [
     ],
 ];
 
-/// Lists the folders that may be the root of an installation, in order of preference.
+/// Lists the folders that may be the root of an installation of NVRTC, in order of preference.
 pub(crate) fn roots() -> Vec<PathBuf> {
-    let mut roots = gpu_loader::roots(&["CUDA_PATH", "CUDA_HOME"], "/usr/local/cuda");
-    let active = ENVIRONMENTS.iter().filter_map(env::var_os).map(PathBuf::from);
-    for prefix in active.filter(|prefix| prefix.is_absolute()) {
-        let versions = prefix.join("lib").read_dir().into_iter().flatten().flatten();
-        let pythons = versions.filter(|it| it.file_name().to_string_lossy().starts_with("python"));
-        let mut pythons: Vec<PathBuf> = pythons.map(|it| it.path()).collect();
-        pythons.sort_unstable();
-        for python in pythons.into_iter().chain([prefix.join("Lib")]) {
-            let packages =
-                ["cu13", "cuda_nvrtc"].map(|it| python.join("site-packages/nvidia").join(it));
-            roots.extend(packages.into_iter().filter(|root| root.is_dir()));
-        }
-        roots.push(prefix);
-    }
-    roots
+    gpu_loader::cuda_roots("cuda_nvrtc")
 }
 
 /// Returns the header folders for the NVRTC that is loaded by `library`, which is a path or a bare name. They are those

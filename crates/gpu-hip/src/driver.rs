@@ -13,9 +13,6 @@ use hip_runtime_sys::{
 
 pub(crate) static DRIVER: Driver = Driver::new(open, is_listed);
 
-const ROOT_VARIABLES: [&str; 2] = ["ROCM_PATH", "HIP_PATH"];
-const DEFAULT_ROOT: &str = "/opt/rocm";
-
 fn open() -> Result<Library> {
     let names: &[&str] = if cfg!(windows) {
         &["amdhip64_7.dll", "amdhip64_6.dll", "amdhip64.dll"]
@@ -31,14 +28,13 @@ fn open() -> Result<Library> {
 /// Lists the paths at which to look for each of `names`: the system's search path, then each installation of ROCm or
 /// the HIP SDK.
 pub(crate) fn in_installations(names: &[&str]) -> Vec<PathBuf> {
-    gpu_loader::under_roots(names, &ROOT_VARIABLES, DEFAULT_ROOT)
+    gpu_loader::in_roots(names, &gpu_loader::rocm_roots(&[]))
 }
 
 /// Returns the folder of HIP's headers in the first installation that has them. Clang searches `/usr/include` itself.
 pub(crate) fn header_folders() -> Vec<PathBuf> {
-    let variables = [&ROOT_VARIABLES[..], &["CONDA_PREFIX"]].concat();
     let folders =
-        gpu_loader::roots(&variables, DEFAULT_ROOT).into_iter().map(|it| it.join("include"));
+        gpu_loader::rocm_roots(&["CONDA_PREFIX"]).into_iter().map(|it| it.join("include"));
     folders.filter(|folder| folder.join("hip/hip_runtime.h").is_file()).take(1).collect()
 }
 

@@ -75,26 +75,6 @@ pub(crate) fn missing(symbol: &str) -> Error {
         .with_hint("it is too old; update it")
 }
 
-/// Lists the paths at which to look for a library. Each of `names` is followed by the files of that name that exist in
-/// an SDK's library folders. The SDK roots are the values of the environment `variables`, then `default_root`.
-pub fn under_roots(names: &[&str], variables: &[&str], default_root: &str) -> Vec<PathBuf> {
-    in_roots(names, &roots(variables, default_root))
-}
-
-/// Lists an SDK's roots: the values of the environment `variables`, then `default_root`.
-pub fn roots(variables: &[&str], default_root: &str) -> Vec<PathBuf> {
-    let mut roots: Vec<PathBuf> = variables
-        .iter()
-        .filter_map(std::env::var_os)
-        .map(PathBuf::from)
-        .chain([PathBuf::from(default_root)])
-        // A relative root would load code from wherever the program happens to run.
-        .filter(|root| root.is_absolute())
-        .collect();
-    roots.dedup();
-    roots
-}
-
 /// Lists each of `names`, followed by the files of that name that exist in the library folders of `roots`.
 pub fn in_roots(names: &[&str], roots: &[PathBuf]) -> Vec<PathBuf> {
     let mut candidates = Vec::new();

@@ -95,7 +95,7 @@ pub(crate) mod vendors {
     fn load(prefix: &str, names: &[&str], variables: &[&str], root: &str) -> Option<Calls> {
         let library = Library::open(
             prefix,
-            &gpu_loader::under_roots(names, variables, root),
+            &gpu_loader::in_roots(names, &gpu_loader::roots(variables, root)),
             ErrorKind::Unsupported,
         )
         .ok()?;

@@ -102,6 +102,37 @@ impl<'a, T: Pod> View<'a, T> {
         Some(span.memory.device_address()? + span.offset as u64)
     }
 
+    /// Returns whether the two views share a byte.
+    ///
+    /// The borrow checker keeps a writable view apart from every other view of its buffer. It cannot do that for two
+    /// buffers that [adopt](crate::Stream::adopt) the same memory, so a library can use this to check its arguments.
+    ///
+    /// ```
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// let buffer = stream.zeros::<u32>(4)?;
+    /// assert!(buffer.slice(..3)?.overlaps(&buffer.slice(2..)?));
+    /// assert!(!buffer.slice(..2)?.overlaps(&buffer.slice(2..)?));
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    pub fn overlaps<U: Pod>(&self, other: &View<'_, U>) -> bool {
+        // Memory with no address is a range of one of the driver's objects.
+        let place = |region: &Region<'_>| {
+            let span = region.extent()?.span();
+            let address = span.memory.device_address();
+            let object = address.is_none().then(|| span.memory.handle());
+            let start = address.unwrap_or(0) + span.offset as u64;
+            Some((object, start..start + span.bytes as u64))
+        };
+        let Some(((a_object, a), (b_object, b))) = place(&self.region).zip(place(&other.region))
+        else {
+            return false;
+        };
+        std::ptr::eq(self.region.device, other.region.device)
+            && a_object == b_object
+            && a.start < b.end
+            && b.start < a.end
+    }
+
     /// Splits the view into consecutive views of `len` elements, of which the last may be shorter.
     ///
     /// If `len` is zero, the iterator is empty.

@@ -1,0 +1,79 @@
+// The kernel `scan_tiles`, which scans whatever the includer reads, and hands the results to the includer.
+//
+// The includer defines what group_scan.h needs, the kernel's own PARAMETERS, and these macros, which may use them:
+//   READ(at)                   the Total of one element
+//   WRITE(at, before, after)   takes the totals up to that element, without it and with it
+// It may also define READ_VECTOR and WRITE_VECTOR, which do the same for four elements, and HAS_VECTORS, which says
+// whether they can be used.
+#include "tiles.h"
+
+#if SERIAL
+KERNEL void scan_tiles(PARAMETERS, u64 len, GLOBAL u64* state, u32 stage) {
+    const u64 start = (u64)group_id(0) * TILE, end = start + clipped(start, TILE, len);
+    Total running = no_total();
+    if (TOTALS_ONLY(state, stage)) {
+        for (u64 at = start; at < end; at++) running = combine(running, READ(at));
+        publish_total(state, stage, group_id(0), running);
+        return;
+    }
+    // Keeping the tile's running total apart from the earlier tiles' keeps small floats from being lost.
+    const Total earlier = total_before(state, 0, group_id(0), running);
+    Total before = earlier;
+    for (u64 at = start; at < end; at++) {
+        running = combine(running, READ(at));
+        const Total after = combine(earlier, running);
+        WRITE(at, before, after);
+        before = after;
+    }
+}
+
+#else
+#ifndef HAS_VECTORS
+#define HAS_VECTORS false
+#define READ_VECTOR(into, at)
+#define WRITE_VECTOR(at, totals)
+#endif
+
+GROUP_KERNEL(RESIDENT) scan_tiles(PARAMETERS, u64 len, GLOBAL u64* state, u32 stage) {
+    SHARED ScanSlots slots;
+    SHARED TileSlots tile_slots;
+    const u32 tile = claim_tile(state, &tile_slots);
+    const u64 start = (u64)tile * TILE;
+    const u32 present = clipped(start, TILE, len);
+    const bool uses_vectors = present == TILE && HAS_VECTORS;
+
+    Total items[VECTORS][4];
+    if (uses_vectors) {
+        UNROLL for (u32 v = 0; v < VECTORS; v++) READ_VECTOR(items[v], start + VECTOR_START(v));
+    } else {
+        UNROLL for (u32 v = 0; v < VECTORS; v++)
+            UNROLL for (u32 e = 0; e < 4; e++)
+                items[v][e] = VECTOR_START(v) + e < present ? READ(start + VECTOR_START(v) + e) : no_total();
+    }
+
+    // Each item becomes its inclusive total within its vector. `ahead` has the total of the warp's earlier vectors.
+    Total ahead[VECTORS], of_warp = no_total(), of_tile;
+    UNROLL for (u32 v = 0; v < VECTORS; v++) {
+        UNROLL for (u32 e = 1; e < 4; e++) items[v][e] = combine(items[v][e - 1], items[v][e]);
+        Total of_lanes;
+        ahead[v] = combine(of_warp, scan_lanes(items[v][3], &of_lanes));
+        of_warp = combine(of_warp, of_lanes);
+    }
+    const Total earlier_warps = scan_warps(&slots, of_warp, &of_tile);
+    publish_total(state, stage, tile, of_tile);
+    if (TOTALS_ONLY(state, stage)) return;
+    const Total earlier = total_before(state, &tile_slots, tile, of_tile);
+
+    UNROLL for (u32 v = 0; v < VECTORS; v++) {
+        Total totals[5];
+        totals[0] = combine(earlier, combine(earlier_warps, ahead[v]));
+        UNROLL for (u32 e = 0; e < 4; e++) totals[e + 1] = combine(totals[0], items[v][e]);
+        if (uses_vectors) {
+            WRITE_VECTOR(start + VECTOR_START(v), totals);
+        } else {
+            UNROLL for (u32 e = 0; e < 4; e++)
+                if (VECTOR_START(v) + e < present) WRITE(start + VECTOR_START(v) + e, totals[e], totals[e + 1]);
+        }
+    }
+}
+#endif
