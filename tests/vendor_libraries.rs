@@ -1,6 +1,7 @@
 //! AMD's real libraries on a machine with no GPU. `cargo xtask ci vendors` installs them and
 //! runs these, so they are ignored otherwise. Those named `any_hiprtc` also run on ROCm 5.
 
+use gpu_algorithms::__private::Form;
 use gpu_core::{Language, ParamKind, Scalar, Source};
 use gpu_runtime::{Device, ErrorKind, Mirror};
 
@@ -100,6 +101,17 @@ fn hiprtc_compiles_the_suites_kernels_for_each_wavefront_width() {
             (kernels.len(), reduce[2].kind, reduce[2].scalar),
             (18, ParamKind::Shared, Some(Scalar::I64))
         );
+    }
+}
+
+#[test]
+#[ignore = "needs ROCm's libraries"]
+fn hiprtc_compiles_the_algorithms() {
+    // With no host compiler and no OpenCL platform, this tries hiprtc alone.
+    for source in gpu_tests::algorithm_sources(Form::MultiPass) {
+        let by_hiprtc =
+            source.try_compilers().into_iter().find(|it| it.backend() == "hip").unwrap();
+        assert!(!by_hiprtc.signatures().unwrap().is_empty());
     }
 }
 

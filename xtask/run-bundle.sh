@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Runs the bundle on a host with an NVIDIA GPU.
-# usage: run.sh [info] [tests] [histogram] [c] [neighbours] [run] [bench] [c_bench] [run_bench] [soak] [sanitizer]
+# usage: run.sh [info] [tests] [histogram] [c] [neighbours] [run] [bench] [c_bench] [run_bench] [gpt2] [soak] [sanitizer]
 # All but the last two run by default.
-# bench, c_bench and run_bench write to the folder RESULTS. bench passes BENCH_ARGS to gpu-bench, and also measures the pools of
+# bench, c_bench, run_bench and gpt2 write to the folder RESULTS. bench passes BENCH_ARGS to gpu-bench, and also measures the pools of
 # torch and librmm, and the loaders of safetensors and instanttensor, if Python has them. Its traces need transformers.
 # HISTOGRAM_FILE names the file to count; by default it is the CUDA toolkit's libraries, joined.
 set -uo pipefail
@@ -98,6 +98,11 @@ run_bench() {
     python3 "$programs/unmodified/compare.py" "$programs/gpu-runtime" | tee "$RESULTS/unmodified.md"
 }
 
+gpt2() {
+    mkdir -p "${RESULTS:=bench}"
+    python3 "$programs/compare_with_transformers.py" "$programs/gpt2" "${gpus[@]}" | tee "$RESULTS/gpt2.md"
+}
+
 soak() {
     "$programs/soak" --device cuda --seconds "${SOAK_SECONDS:-120}" &&
         "$programs/soak" --device cuda --seconds "${SOAK_SECONDS:-120}" --expandable
@@ -107,10 +112,10 @@ soak() {
 # Each module of the suite gets a process, since kernels run many times slower.
 sanitizer() {
     local conformance=$programs/tests/conformance module
-    for module in $("$conformance" --list cuda:: 2>/dev/null | cut -d: -f3 | sort -u); do
+    for module in $("$conformance" --list cuda:: 2>/dev/null | sed -n 's/^cuda::\(.*\)::[^:]*: test$/\1/p' | sort -u); do
         GPU_RUNTIME_TEST_NO_STALLS=1 timeout "${SANITIZER_SECONDS:-600}" \
             compute-sanitizer --report-api-errors no --target-processes all \
-            "$conformance" "cuda::$module::" --skip a_faulting_kernel >"$scratch/$module.log" 2>&1 &
+            "$conformance" "cuda::$module::" --skip a_faulting_kernel --skip four_billion >"$scratch/$module.log" 2>&1 &
     done
     wait
     for module in "$scratch"/*.log; do
@@ -151,12 +156,12 @@ bench() {
     "$programs/gpu-bench" ${BENCH_ARGS:-} "${peers[@]}" --svg "$RESULTS/bandwidth.svg" | tee "$RESULTS/results.md"
 }
 
-[ $# -gt 0 ] || set -- info tests histogram c neighbours run bench c_bench run_bench
+[ $# -gt 0 ] || set -- info tests histogram c neighbours run bench c_bench run_bench gpt2
 failed=()
 for step in "$@"; do
     echo "== $step"
     case $step in
-        info | tests | histogram | c | neighbours | run | bench | c_bench | run_bench | soak | sanitizer) "$step" || failed+=("$step") ;;
+        info | tests | histogram | c | neighbours | run | bench | c_bench | run_bench | gpt2 | soak | sanitizer) "$step" || failed+=("$step") ;;
         *) echo "run.sh: no step '$step'; the top of this file lists them" >&2 && exit 2 ;;
     esac
 done

@@ -1,6 +1,6 @@
 //! Ordinary uses that some driver has mishandled, and that its backend must work around.
 
-use gpu_runtime::Grid;
+use gpu_runtime::{Grid, RawMemory};
 use gpu_tests::{Case, Skip, Target, cases};
 
 use crate::kernels::kernel;
@@ -10,6 +10,7 @@ pub const CASES: &[Case] = cases![
     headers_are_found_when_the_temporary_folder_has_a_space_in_its_name,
     processes_build_one_source_at_once_in_a_cold_pocl_cache,
     launches_on_views_alternate_with_copies_of_their_buffer,
+    a_parameter_takes_each_sort_of_pointer_after_each_other,
 ];
 
 fn headers_are_found_when_the_temporary_folder_has_a_space_in_its_name(target: &Target) {
@@ -67,4 +68,34 @@ fn launches_on_views_alternate_with_copies_of_their_buffer(target: &Target) -> R
         assert_eq!(stream.get(&b, 0).unwrap(), 2 * round);
     }
     Ok(())
+}
+
+fn a_parameter_takes_each_sort_of_pointer_after_each_other(target: &Target) {
+    let stream = target.open().stream();
+    let read = kernel(
+        stream.device(),
+        "KERNEL void read_one(GLOBAL u32* out, GLOBAL const u32* x) { *out = x ? *x : 0; }",
+    );
+    let mut out = stream.alloc::<u32>(1).unwrap();
+    let own = stream.upload(&[1u32]).unwrap();
+    let mut lent = stream.upload(&[2u32]).unwrap();
+    let loan = lent.as_view_mut().lend_mut().unwrap();
+    // On OpenCL this is a buffer object, even where the other is an SVM pointer.
+    let memory = match loan.span().cl_mem() {
+        Some((object, offset)) => RawMemory::ClMem(object as usize, offset),
+        None => RawMemory::Address(loan.span().device_ptr() as u64),
+    };
+    // SAFETY: the loan outlives the adopted buffer and its work. The kernel touches one element of each buffer.
+    unsafe {
+        let adopted = stream.adopt::<u32>(memory, 1, ()).unwrap();
+        let sorts = [None, Some(&own), Some(&adopted)];
+        for sort in [0, 1, 0, 2, 1, 2, 0] {
+            let launched = stream.launch(&read, Grid::new([1], [1]), (&mut out, sorts[sort]));
+            assert_eq!(
+                launched.and_then(|()| stream.get(&out, 0)).map_err(|it| it.to_string()),
+                Ok(sort as u32),
+                "{sort}"
+            );
+        }
+    }
 }

@@ -3,6 +3,7 @@
 
 use std::env;
 
+use gpu_algorithms::__private::Form;
 use gpu_runtime::{Checks, Device, ErrorKind, KernelCache, Language, Source};
 
 use crate::installation::{CUDA, with};
@@ -39,6 +40,21 @@ fn nvrtc_compiles_the_prelude_and_the_built_in_kernels() {
             assert!(suite.kernel("atomics_i64").is_ok() && suite.kernel("exact_f64").is_ok());
         });
     }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_the_algorithms() {
+    with_nvrtc("9", |device, _| {
+        for source in gpu_tests::algorithm_sources(Form::SinglePass) {
+            let module = device.compile(source).unwrap();
+            assert!(
+                module
+                    .kernel_names()
+                    .all(|it| module.kernel(it).unwrap().checks() == Checks::Types)
+            );
+        }
+    });
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Support for the conformance suite: the harness, the target devices, stalled streams and random programs.
 
+mod algorithm_sources;
 mod edited;
 mod harness;
 mod library;
@@ -7,6 +8,7 @@ mod programs;
 mod stall;
 mod target;
 
+pub use algorithm_sources::algorithm_sources;
 pub use edited::Edited;
 pub use harness::{Case, Outcome, Skip, command, run, sibling_binary};
 pub use library::library_copy;

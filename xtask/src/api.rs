@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-/// Programs use `gpu-runtime`. They need the other crates only to replace a routine or to name a backend.
-const CRATES: [&str; 6] =
-    ["gpu-runtime", "gpu-core", "gpu-host", "gpu-cuda", "gpu-hip", "gpu-opencl"];
+/// Programs use the first two. They need the other crates only to replace a routine or to name a backend.
+const CRATES: [&str; 7] =
+    ["gpu-runtime", "gpu-algorithms", "gpu-core", "gpu-host", "gpu-cuda", "gpu-hip", "gpu-opencl"];
 
 pub fn run(sh: &Shell) -> Result<()> {
     let packages = CRATES.map(|name| format!("--package={name}"));

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::gpt2::GPT2;
 use crate::vendors::{HIP_FIXTURE, HIPBLAS_FIXTURE};
 use crate::{BENCH, artifacts, examples, install};
 
@@ -24,6 +25,7 @@ pub fn run(sh: &Shell) -> Result<()> {
         ),
         cmd!(sh, "cargo build --release --locked {BENCH...}"),
         examples::cargo(sh, "build")?.arg("--release"),
+        cmd!(sh, "cargo build --release --locked {GPT2...}"),
     ];
     for build in builds {
         for (name, executable) in artifacts::executables(build)? {
@@ -47,7 +49,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cp -r crates/gpu-capi/tests {programs}/c-tests").quiet().run()?;
     cmd!(sh, "cp -r crates/gpu-cli/tests/programs {programs}/run-tests").quiet().run()?;
     cmd!(sh, "cp -r crates/gpu-bench/unmodified {programs}").quiet().run()?;
-    cmd!(sh, "cp crates/gpu-runtime/examples/dlpack_library.py crates/gpu-bench/loaders.py crates/gpu-bench/traces.py crates/gpu-bench/pools.cpp crates/gpu-bench/cub.cu crates/gpu-bench/c_library.cu {programs}").quiet().run()?;
+    cmd!(sh, "cp crates/gpu-runtime/examples/dlpack_library.py crates/gpu-bench/loaders.py crates/gpu-bench/traces.py crates/gpu-bench/pools.cpp crates/gpu-bench/cub.cu examples/gpt2/compare_with_transformers.py crates/gpu-bench/c_library.cu {programs}").quiet().run()?;
     cmd!(sh, "strip -o {programs}/libdlpack_library.so {built}/examples/libdlpack_library.so")
         .quiet()
         .run()?;

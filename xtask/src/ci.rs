@@ -6,7 +6,8 @@ use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{BENCH, api, c_library, compat, examples, layers, vendors};
+use crate::gpt2::GPT2;
+use crate::{BENCH, api, c_library, compat, examples, gpt2, layers, vendors};
 
 const BACKENDS: [&str; 4] = ["host", "cuda", "hip", "opencl"];
 
@@ -34,6 +35,8 @@ pub enum Step {
     C,
     /// The examples beside MPI and cust
     Examples,
+    /// The GPT-2 example, on distilgpt2
+    Gpt2,
     /// The programs and stored files of the last release, against today's code
     Compat,
     /// The ways in which a project outside this repository gets the C library
@@ -49,7 +52,7 @@ pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
     }
     run(sh, &[Fmt, Layers, Clippy, Matrix, Docs, Workflows, Test, Vendors, Binary])?;
     // These steps seldom use more than one CPU.
-    side_by_side(sh, |sh| run(sh, &[C, Examples, Compat]), |sh| run(sh, &[Cmake]))?;
+    side_by_side(sh, |sh| run(sh, &[C, Examples, Compat]), |sh| run(sh, &[Cmake, Gpt2]))?;
     // This step comes last because it sets `RUSTC_BOOTSTRAP`. That reruns the build script of `proc-macro2`, so the
     // next step would rebuild every procedural macro, and every crate that uses one.
     run(sh, &[Api])
@@ -68,6 +71,7 @@ fn run_step(sh: &Shell, step: Step) -> Result<()> {
         Step::Binary => binary(sh),
         Step::C => c_library::run(sh),
         Step::Examples => examples::run(sh),
+        Step::Gpt2 => gpt2::run(sh),
         Step::Compat => compat::run(sh),
         Step::Cmake => crate::consumer::run(sh),
         Step::Api => api::run(sh),
@@ -88,7 +92,9 @@ fn side_by_side(
 
 fn fmt(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
-    for manifest in [&BENCH[..2], &examples::MANIFEST, &["--manifest-path", "fuzz/Cargo.toml"]] {
+    for manifest in
+        [&BENCH[..2], &GPT2[..2], &examples::MANIFEST, &["--manifest-path", "fuzz/Cargo.toml"]]
+    {
         cmd!(sh, "cargo fmt {manifest...} --check").run()?;
     }
     let tools = vendors::install(sh, "python-tools", &["ruff=0.16.9", "mypy=2.3.0"])?;
@@ -97,6 +103,7 @@ fn fmt(sh: &Shell) -> Result<()> {
         "crates/gpu-bench/loaders.py",
         "crates/gpu-bench/traces.py",
         "crates/gpu-bench/unmodified",
+        "examples/gpt2/compare_with_transformers.py",
     ];
     cmd!(sh, "{tools}/bin/ruff check --no-cache .").run()?;
     Ok(cmd!(
@@ -113,6 +120,7 @@ fn clippy(sh: &Shell) -> Result<()> {
             .run()?;
     }
     examples::cargo(sh, "clippy")?.args(["--", "-D", "warnings"]).run()?;
+    cmd!(sh, "cargo clippy --locked {GPT2...} -- -D warnings").run()?;
     Ok(cmd!(sh, "cargo clippy --locked {BENCH...} --all-targets -- -D warnings").run()?)
 }
 

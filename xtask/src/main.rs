@@ -9,6 +9,7 @@ mod compat;
 mod consumer;
 mod dist;
 mod examples;
+mod gpt2;
 mod install;
 mod judges;
 mod layers;

@@ -251,7 +251,14 @@ fn hip_waits(sh: &Shell, tests: &Tests) -> Result<()> {
 
 fn rocm(sh: &Shell, tests: &Tests) -> Result<()> {
     let root = install(sh, "rocm", &[ROCM])?;
-    Ok(sh.cmd(&tests.vendor_libraries).arg("--ignored").env("ROCM_PATH", &root).run()?)
+    let no_platforms = sh.create_temp_dir()?;
+    Ok(sh
+        .cmd(&tests.vendor_libraries)
+        .arg("--ignored")
+        .env("ROCM_PATH", &root)
+        .env("CXX", "false")
+        .env("OCL_ICD_VENDORS", no_platforms.path())
+        .run()?)
 }
 
 /// Tests the distribution's ROCm 5, which is 5.2 on Debian 12. It is unpacked so that no HIP runtime is installed.

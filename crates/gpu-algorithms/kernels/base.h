@@ -22,6 +22,11 @@
 #define GROUP_KERNEL(resident) KERNEL void
 #endif
 
+// A few functions have a second body in NVIDIA's assembly language.
+#define USES_PTX (SINGLE_PASS && GPU_TAKES_PTX)
+
+#define ALWAYS_INLINE __attribute__((always_inline)) DEVICE
+
 // An array stays in a GPU's registers only if the loops over it are unrolled.
 #if SERIAL
 #define UNROLL

@@ -22,6 +22,7 @@ DEVICE Total read_element(GLOBAL const Key* keys, GLOBAL const Bits* values, u64
 
 #define PARAMETERS \
     GLOBAL Key* out_keys, GLOBAL Bits* out_values, u64 capacity, GLOBAL u64* count, GLOBAL const Key* keys, GLOBAL const Bits* values
+#define ARGUMENTS out_keys, out_values, capacity, count, keys, values
 #define READ(at) read_element(keys, values, at)
 #define WRITE(at, before, after)                                                           \
     {                                                                                      \

@@ -9,12 +9,13 @@ typedef Value Total;
 #define combine apply
 
 #define PARAMETERS GLOBAL Bits* out, GLOBAL const Bits* x, u32 is_exclusive
+#define ARGUMENTS out, x, is_exclusive
 #define READ(at) lift(x[at], 0)
 #define WRITE(at, before, after) (out[at] = lower(is_exclusive ? (before) : (after)))
 
 #define HAS_VECTORS (FITS_VECTORS(Bits, x) && FITS_VECTORS(Bits, out))
-#define READ_VECTOR(into, at) read_vector(into, x + (at))
-#define WRITE_VECTOR(at, totals) write_vector(out + (at), totals, is_exclusive)
+#define READ_VECTOR(into, first, v) read_vector(into, VECTOR_AT(x + (first), v))
+#define WRITE_VECTOR(first, v, totals) write_vector(VECTOR_AT(out + (first), v), totals, is_exclusive)
 
 DEVICE void read_vector(Total* into, GLOBAL const Bits* from) {
     Bits loaded[4];

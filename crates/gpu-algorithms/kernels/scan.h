@@ -1,6 +1,6 @@
 // The kernel `scan_tiles`, which scans whatever the includer reads, and hands the results to the includer.
 //
-// The includer defines what group_scan.h needs, the kernel's own PARAMETERS, and these macros, which may use them:
+// The includer defines what group_scan.h needs, the kernel's own PARAMETERS, their names as ARGUMENTS, and these macros:
 //   READ(at)                   the Total of one element
 //   WRITE(at, before, after)   takes the totals up to that element, without it and with it
 // It may also define READ_VECTOR and WRITE_VECTOR, which do the same for four elements, and HAS_VECTORS, which says
@@ -30,21 +30,18 @@ KERNEL void scan_tiles(PARAMETERS, u64 len, GLOBAL u64* state, u32 stage) {
 #else
 #ifndef HAS_VECTORS
 #define HAS_VECTORS false
-#define READ_VECTOR(into, at)
-#define WRITE_VECTOR(at, totals)
+#define READ_VECTOR(into, first, v)
+#define WRITE_VECTOR(first, v, totals)
 #endif
 
-GROUP_KERNEL(RESIDENT) scan_tiles(PARAMETERS, u64 len, GLOBAL u64* state, u32 stage) {
-    SHARED ScanSlots slots;
-    SHARED TileSlots tile_slots;
-    const u32 tile = claim_tile(state, &tile_slots);
+ALWAYS_INLINE void scan_tile(PARAMETERS, u64 len, GLOBAL u64* state, u32 stage, SHARED_PTR ScanSlots* slots,
+                             SHARED_PTR TileSlots* tile_slots, u32 tile, bool uses_vectors) {
     const u64 start = (u64)tile * TILE;
     const u32 present = clipped(start, TILE, len);
-    const bool uses_vectors = present == TILE && HAS_VECTORS;
 
     Total items[VECTORS][4];
     if (uses_vectors) {
-        UNROLL for (u32 v = 0; v < VECTORS; v++) READ_VECTOR(items[v], start + VECTOR_START(v));
+        UNROLL for (u32 v = 0; v < VECTORS; v++) READ_VECTOR(items[v], start + VECTOR_START(0), v);
     } else {
         UNROLL for (u32 v = 0; v < VECTORS; v++)
             UNROLL for (u32 e = 0; e < 4; e++)
@@ -59,21 +56,30 @@ GROUP_KERNEL(RESIDENT) scan_tiles(PARAMETERS, u64 len, GLOBAL u64* state, u32 st
         ahead[v] = combine(of_warp, scan_lanes(items[v][3], &of_lanes));
         of_warp = combine(of_warp, of_lanes);
     }
-    const Total earlier_warps = scan_warps(&slots, of_warp, &of_tile);
+    const Total earlier_warps = scan_warps(slots, of_warp, &of_tile);
     publish_total(state, stage, tile, of_tile);
     if (TOTALS_ONLY(state, stage)) return;
-    const Total earlier = total_before(state, &tile_slots, tile, of_tile);
+    const Total earlier = total_before(state, tile_slots, tile, of_tile);
 
     UNROLL for (u32 v = 0; v < VECTORS; v++) {
         Total totals[5];
         totals[0] = combine(earlier, combine(earlier_warps, ahead[v]));
         UNROLL for (u32 e = 0; e < 4; e++) totals[e + 1] = combine(totals[0], items[v][e]);
         if (uses_vectors) {
-            WRITE_VECTOR(start + VECTOR_START(v), totals);
+            WRITE_VECTOR(start + VECTOR_START(0), v, totals);
         } else {
             UNROLL for (u32 e = 0; e < 4; e++)
                 if (VECTOR_START(v) + e < present) WRITE(start + VECTOR_START(v) + e, totals[e], totals[e + 1]);
         }
     }
+}
+
+GROUP_KERNEL(RESIDENT) scan_tiles(PARAMETERS, u64 len, GLOBAL u64* state, u32 stage) {
+    SHARED ScanSlots slots;
+    SHARED TileSlots tile_slots;
+    const u32 tile = claim_tile(state, &tile_slots);
+    // With a copy of the code for each case, the bounds checks of one cost the other no registers.
+    if (HAS_VECTORS && ((u64)tile + 1) * TILE <= len) scan_tile(ARGUMENTS, len, state, stage, &slots, &tile_slots, tile, true);
+    else scan_tile(ARGUMENTS, len, state, stage, &slots, &tile_slots, tile, false);
 }
 #endif

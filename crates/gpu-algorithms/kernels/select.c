@@ -70,7 +70,7 @@ KERNEL void select_tiles(PARAMETERS) {
 // A Total has room to count the choices in four vectors, so that one scan serves them all.
 #define COUNT_OF(counts, v) ((u32)((counts) >> 16 * ((v) % 4)) & 0xffff)
 
-GROUP_KERNEL(RESIDENT) select_tiles(PARAMETERS) {
+GROUP_KERNEL(5) select_tiles(PARAMETERS) {
     SHARED Packed packed[TILE];
     SHARED ScanSlots slots;
     SHARED TileSlots tile_slots;
@@ -86,11 +86,11 @@ GROUP_KERNEL(RESIDENT) select_tiles(PARAMETERS) {
     if (WORDS == 1 && present == TILE && FITS_VECTORS(Word, x) && FITS_VECTORS(Bits, tested)) {
         Bits loaded[VECTORS][4];
         UNROLL for (u32 v = 0; v < VECTORS; v++) {
-            LOAD_VECTOR(Bits, loaded[v], tested + VECTOR_START(v))
+            LOAD_VECTOR(Bits, loaded[v], VECTOR_AT(tested + VECTOR_START(0), v))
 #ifdef CUSTOM
             UNROLL for (u32 e = 0; e < 4; e++) items[v][e] = loaded[v][e];
 #else
-            if (!TOTALS_ONLY(state, stage)) LOAD_VECTOR(Word, items[v], x + VECTOR_START(v))
+            if (!TOTALS_ONLY(state, stage)) LOAD_VECTOR(Word, items[v], VECTOR_AT(x + VECTOR_START(0), v))
 #endif
         }
         UNROLL for (u32 v = 0; v < VECTORS; v++)

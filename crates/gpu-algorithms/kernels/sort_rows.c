@@ -20,7 +20,7 @@ GROUP_KERNEL(2) sort_rows(GLOBAL Bits* keys, GLOBAL Word* values, u64 rows, u32 
         clear_counters(&ranking);
         group_barrier();
         UNROLL for (u32 k = 0; k < KEYS; k++) {
-            digits[k] = pass < PASSES ? digit_of(held[k], flip, pass) : min(origins[k] / row_len, RADIX - 1u);
+            digits[k] = pass < PASSES ? byte_of(held[k], pass) : min(origins[k] / row_len, RADIX - 1u);
             count_digit(&ranking, digits[k]);
         }
         scan_counters(&ranking, tile_count(&ranking));
@@ -37,7 +37,7 @@ GROUP_KERNEL(2) sort_rows(GLOBAL Bits* keys, GLOBAL Word* values, u64 rows, u32 
     }
 
     UNROLL for (u32 k = 0; k < KEYS; k++)
-        if (KEY_POSITION(k) < present) keys[KEY_POSITION(k)] = held[k];
+        if (KEY_POSITION(k) < present) keys[KEY_POSITION(k)] = from_ordered(held[k], flip);
     for (u32 w = 0; w < WORDS; w++) {
         GLOBAL Word* column = values + first * row_len * WORDS + w;
         Word words[KEYS];

@@ -34,7 +34,9 @@ KERNEL void count_tiles(GLOBAL Offset* counts, GLOBAL const Bits* keys, u64 row_
     for (u32 digit = 0; digit < RADIX; digit++) counts[count_index(row, digit, in_row, row_tiles)] = of_tile[digit];
 }
 
-KERNEL void scatter_tiles(MOVED, GLOBAL const Offset* offsets, u64 row_len, u32 row_tiles, Bits flip, u32 pass) {
+// It has the parameters of the kernel for GPUs.
+KERNEL void scatter_tiles(MOVED, GLOBAL const Offset* offsets, u64 row_len, u32 row_tiles, Bits flip, u32 pass,
+                          SHARED_ARRAY(u64) unused) {
     const u32 row = group_id(0) / row_tiles, in_row = group_id(0) % row_tiles;
     Offset next[RADIX];
     for (u32 digit = 0; digit < RADIX; digit++) next[digit] = offsets[count_index(row, digit, in_row, row_tiles)];
@@ -75,7 +77,7 @@ KERNEL void sort_rows(GLOBAL Bits* keys, GLOBAL Word* values, GLOBAL Bits* spare
                 else sort_row_by_digit(spare_keys, spare_values, keys, values, start, row_len, flip, pass);
             }
         }
-        if (row_len <= SHORT_ROW || PASSES % 2)
+        if (row_len <= SHORT_ROW || PASSES % 2 == 1)
             for (u64 at = start; at < start + row_len; at++) move_pair(keys, values, spare_keys, spare_values, at, at);
     }
 }

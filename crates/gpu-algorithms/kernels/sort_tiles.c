@@ -18,6 +18,7 @@
 #define EMPTY 0u
 #define OWN_COUNT 1u
 #define END_POSITION 2u
+#define LOOK_BACK 4
 
 // Each group counts one of the `parts` parts of a row.
 GROUP_KERNEL(4) count_parts(GLOBAL Offset* state, GLOBAL const Bits* keys, u64 row_len, u64 part_len, u32 parts, Bits flip) {
@@ -36,7 +37,7 @@ GROUP_KERNEL(4) count_parts(GLOBAL Offset* state, GLOBAL const Bits* keys, u64 r
 }
 
 // Returns the position in the row at which the earlier tiles' keys of a digit end. `entry` is this tile's for that digit.
-// It reads LOOK_BACK entries at once, since each round trip to memory takes as long as a dozen tiles.
+// It reads several entries at once, since a dozen more tiles start during each round trip to memory.
 DEVICE Offset look_back(GLOBAL volatile Offset* entry, u32 earlier_tiles, u32 pass) {
     Offset position = 0;
     for (u32 passed = 0;;) {
@@ -67,11 +68,11 @@ GROUP_KERNEL(4) count_tiles(GLOBAL Offset* counts, GLOBAL const Bits* keys, u64 
 }
 #endif
 
-typedef union { Bits keys[TILE]; Word words[TILE]; } Sorted;
-
-GROUP_KERNEL(RESIDENT) scatter_tiles(MOVED, GLOBAL Offset* state, u64 row_len, u32 row_tiles, Bits flip, u32 pass) {
+// `sorted` has room for a tile of keys, or of words.
+GROUP_KERNEL(RESIDENT) scatter_tiles(MOVED, GLOBAL Offset* state, u64 row_len, u32 row_tiles, Bits flip, u32 pass,
+                                     SHARED_ARRAY(u64) sorted) {
     SHARED Ranking ranking;
-    SHARED Sorted sorted;
+    SHARED_PTR Bits* sorted_keys = (SHARED_PTR Bits*)sorted;
     // For each digit, what to add to a position in the sorted tile to get the position in the output.
     SHARED Offset shifts[RADIX];
     clear_counters(&ranking);
@@ -88,7 +89,7 @@ GROUP_KERNEL(RESIDENT) scatter_tiles(MOVED, GLOBAL Offset* state, u64 row_len, u
 
     Bits held[KEYS];
     load_keys(held, keys + start, present, flip);
-    UNROLL for (u32 k = 0; k < KEYS; k++) count_digit(&ranking, digit_of(held[k], flip, pass));
+    UNROLL for (u32 k = 0; k < KEYS; k++) count_digit(&ranking, byte_of(held[k], pass));
     const u32 count = tile_count(&ranking);
 
 #if SINGLE_PASS
@@ -104,20 +105,13 @@ GROUP_KERNEL(RESIDENT) scatter_tiles(MOVED, GLOBAL Offset* state, u64 row_len, u
 #endif
 
     const u32 first = scan_counters(&ranking, count);
-    u32 places[KEYS];
+    // Two places share a register.
+    u32 places[(KEYS + 1) / 2] = {0};
     UNROLL for (u32 k = 0; k < KEYS; k++) {
-        places[k] = place_key(&ranking, digit_of(held[k], flip, pass));
-        sorted.keys[places[k]] = held[k];
+        const u32 place = place_key(&ranking, byte_of(held[k], pass));
+        sorted_keys[place] = held[k];
+        if (WORDS > 0) pack(&places[k / 2], place, 16, k % 2);
     }
-
-#if WORDS > 0
-#define LOAD_WORDS(w)                                                                                       \
-    UNROLL for (u32 k = 0; k < KEYS; k++)                                                                   \
-        words[k] = KEY_POSITION(k) < present ? (values + (start + KEY_POSITION(0)) * WORDS + (w))[(u64)k * TEAM_SIZE * WORDS] : 0
-    // These loads are in flight during the look-back.
-    Word words[KEYS];
-    LOAD_WORDS(0);
-#endif
 
 #if SINGLE_PASS
     if (in_row > 0) {
@@ -134,21 +128,24 @@ GROUP_KERNEL(RESIDENT) scatter_tiles(MOVED, GLOBAL Offset* state, u64 row_len, u
     u32 digits[(KEYS + 3) / 4] = {0};
     UNROLL for (u32 k = 0; k < KEYS; k++) {
         const u32 at = k * GROUP_SIZE + local_id(0);
-        const Bits key = sorted.keys[at];
-        const u32 digit = digit_of(key, flip, pass);
-        digits[k / 4] |= digit << 8 * (k % 4);
-        if (at < present) to_keys[(Offset)(shifts[digit] + at)] = key;
+        const Bits key = sorted_keys[at];
+        const u32 digit = byte_of(key, pass);
+        if (WORDS > 0) pack(&digits[k / 4], digit, 8, k % 4);
+        if (at < present) to_keys[(Offset)(shifts[digit] + at)] = from_ordered(key, flip);
     }
 
 #if WORDS > 0
+    SHARED_PTR Word* sorted_words = (SHARED_PTR Word*)sorted;
     for (u32 w = 0; w < WORDS; w++) {
-        if (w > 0) LOAD_WORDS(w);
+        GLOBAL const Word* first_word = values + (start + KEY_POSITION(0)) * WORDS + w;
+        Word words[KEYS];
+        UNROLL for (u32 k = 0; k < KEYS; k++) words[k] = KEY_POSITION(k) < present ? first_word[(u64)k * TEAM_SIZE * WORDS] : 0;
         group_barrier();
-        UNROLL for (u32 k = 0; k < KEYS; k++) sorted.words[places[k]] = words[k];
+        UNROLL for (u32 k = 0; k < KEYS; k++) sorted_words[places[k / 2] >> 16 * (k % 2) & 0xffff] = words[k];
         group_barrier();
         UNROLL for (u32 k = 0; k < KEYS; k++) {
             const u32 at = k * GROUP_SIZE + local_id(0), digit = digits[k / 4] >> 8 * (k % 4) & (RADIX - 1);
-            if (at < present) to_values[(u64)(Offset)(shifts[digit] + at) * WORDS + w] = sorted.words[at];
+            if (at < present) to_values[(u64)(Offset)(shifts[digit] + at) * WORDS + w] = sorted_words[at];
         }
     }
 #endif

@@ -102,6 +102,8 @@ GROUP_KERNEL(1) scan_totals(GLOBAL u64* state, u32 tiles) {
 #if !SERIAL
 // A warp has a contiguous share of its tile. Its lanes take four elements each, in turn, VECTORS times.
 #define VECTOR_START(v) ((WARP * VECTORS + (v)) * 4 * WARP_SIZE + 4 * LANE)
+// Returns the address of an item's vector from that of its first. Written so, the addresses all share one register.
+#define VECTOR_AT(first, v) ((first) + (v) * 4 * WARP_SIZE)
 #endif
 
 #endif

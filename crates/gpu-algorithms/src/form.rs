@@ -2,12 +2,14 @@
 
 use std::cell::Cell;
 
-use gpu_runtime::{Device, DeviceKind, Grid};
+use gpu_runtime::{Device, DeviceInfo, DeviceKind, Grid};
 
 /// The number of items in a group on a GPU. A sort gives each item one of the 256 values of a byte.
 pub(crate) const GROUP_SIZE: usize = 256;
 /// The bytes of shared memory that the kernels for GPUs need at least.
 const SHARED_BYTES: u64 = 32 << 10;
+/// The bytes that the larger tiles need. Every NVIDIA GPU has them.
+pub(crate) const LARGE_SHARED_BYTES: u64 = 48 << 10;
 /// From Volta on, NVIDIA guarantees that every thread of a group that has started makes progress.
 const FIRST_WITH_PROGRESS: u32 = 70;
 
@@ -59,8 +61,9 @@ impl Form {
         if info.kind() == DeviceKind::Cpu || is_too_small {
             return Self::Serial;
         }
-        let capability = info.architecture().strip_prefix("sm_").and_then(|it| it.parse().ok());
-        if ["cuda", "opencl"].contains(&info.backend()) && capability >= Some(FIRST_WITH_PROGRESS) {
+        if ["cuda", "opencl"].contains(&info.backend())
+            && capability(info) >= Some(FIRST_WITH_PROGRESS)
+        {
             Self::SinglePass
         } else {
             Self::MultiPass
@@ -89,6 +92,11 @@ impl Form {
         // HIP allows fewer than 2^32 items in a grid.
         (len >> 17).max(1).next_multiple_of(least)
     }
+}
+
+/// Returns an NVIDIA GPU's compute capability, as 10 times the major version plus the minor.
+pub(crate) fn capability(device: &DeviceInfo) -> Option<u32> {
+    device.architecture().strip_prefix("sm_")?.parse().ok()
 }
 
 pub(crate) fn tuned(name: &str, default: usize) -> usize {

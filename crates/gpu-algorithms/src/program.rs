@@ -61,8 +61,7 @@ thread_local!(static RECORDED: RefCell<Option<Vec<Source>>> = const { RefCell::n
 
 impl Program {
     pub(crate) fn new(file: &'static str, form: Form) -> Self {
-        let it = Self { file, form, macros: Vec::with_capacity(16), expression: None };
-        it.number("VARIANT", crate::form::tuned("VARIANT", 0))
+        Self { file, form, macros: Vec::with_capacity(16), expression: None }
     }
 
     pub(crate) fn number(self, name: &'static str, value: usize) -> Self {
@@ -108,11 +107,10 @@ impl Program {
         if has_double && !device.info().has_double() {
             return Err(Error::unsupported("compute with f64"));
         }
-        device.cached_module(self.clone(), || {
-            let source = self.source();
-            RECORDED.with_borrow_mut(|it| it.iter_mut().for_each(|it| it.push(source.clone())));
-            source
-        })
+        if RECORDED.with_borrow_mut(|it| it.as_mut().map(|it| it.push(self.source()))).is_some() {
+            return Err(Error::unsupported("load a module while sources are being listed"));
+        }
+        device.cached_module(self.clone(), || self.source())
     }
 
     fn source(&self) -> Source {
@@ -146,7 +144,8 @@ fn with_headers(mut source: Source, text: &str, added: &mut Vec<&'static str>) -
     source
 }
 
-/// Runs `work`, and returns the sources of the modules that it loaded on this thread.
+/// Runs `work`, in which each algorithm fails where it would load its first module. Returns those modules' sources, so that
+/// a test can try them on a compiler whose device is absent.
 pub fn sources_used(work: impl FnOnce()) -> Vec<Source> {
     RECORDED.set(Some(Vec::new()));
     work();

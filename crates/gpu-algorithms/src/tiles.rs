@@ -2,7 +2,7 @@
 
 use gpu_runtime::{Buffer, Enqueue, Grid, Kernel, Result};
 
-use crate::form::{Form, GROUP_SIZE, tuned};
+use crate::form::{Form, GROUP_SIZE, LARGE_SHARED_BYTES, tuned};
 use crate::program::Program;
 
 /// The elements of a tile on a CPU. They fit in a core's cache.
@@ -39,7 +39,8 @@ impl Tiles {
         let form = Form::of(target.device());
         // A large tile keeps memory busy while its group waits for the earlier ones. Where none waits, a smaller one
         // fits every GPU's shared memory.
-        let item_bytes = if form == Form::SinglePass { tuned("TB", 128) } else { 64 };
+        let has_room = target.device().info().shared_memory() >= LARGE_SHARED_BYTES;
+        let item_bytes = if form == Form::SinglePass && has_room { tuned("TB", 128) } else { 64 };
         let vectors = (item_bytes / sizes.held.max(4) / 4).max(1);
         let tile = if form == Form::Serial { SERIAL_TILE } else { 4 * vectors * GROUP_SIZE };
         let program = program(form).number("VECTORS", vectors).number("TILE", tile);

@@ -20,6 +20,7 @@ use crate::context::ClContext;
 use crate::device::{Device, takes_ptx};
 use crate::includes::Includes;
 use crate::kernel::Kernel;
+use crate::kernel_objects::KernelObjects;
 use crate::pocl_cache::CacheLock;
 use crate::program::Program;
 use crate::signature;
@@ -129,7 +130,11 @@ unsafe impl Compiler for ClContext {
                 resources.shared_memory = Some(declared as usize);
                 resources.local_memory =
                     query(CL_KERNEL_PRIVATE_MEM_SIZE).ok().map(|[bytes, ..]| bytes as usize);
-                objects.push(Kernel { object: Mutex::new(kernel), resources });
+                let needs_copies = self.uses_svm && takes_ptx(&self.device.properties);
+                objects.push(Kernel {
+                    objects: Mutex::new(KernelObjects::new(kernel, needs_copies)),
+                    resources,
+                });
             }
         }
         // A handle is the address of an element of `objects`, so it is set only after the vector has stopped growing.

@@ -38,7 +38,7 @@ unsafe impl Interop for ClContext {
 
     unsafe fn raw_kernel(&self, kernel: KernelHandle) -> Option<usize> {
         // SAFETY: the kernel is live.
-        Some(unsafe { Kernel::from_handle(kernel) }.object.lock().0 as usize)
+        Some(unsafe { Kernel::from_handle(kernel) }.objects.lock().original.0 as usize)
     }
 
     unsafe fn buffer_object(&self, memory: &Memory) -> Result<Option<(usize, usize)>> {

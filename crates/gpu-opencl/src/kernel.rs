@@ -9,12 +9,13 @@ use opencl3::types::cl_kernel;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use crate::kernel_objects::KernelObjects;
 use crate::program::Owned;
 use crate::status::Checked;
 
-/// A `cl_kernel` stores its arguments, so one lock covers both setting them and enqueueing the launch.
 pub(crate) struct Kernel {
-    pub(crate) object: Mutex<Owned>,
+    /// A `cl_kernel` stores its arguments, so one lock covers both setting them and enqueueing the launch.
+    pub(crate) objects: Mutex<KernelObjects>,
     /// Read before the first launch, because OpenCL adds a kernel's current arguments to its shared memory.
     pub(crate) resources: KernelResources,
 }
@@ -45,7 +46,8 @@ impl Kernel {
         };
         let _guard =
             if arguments.iter().any(needs_sub_buffer) { Some(SUB_BUFFERS.lock()) } else { None };
-        let kernel = self.object.lock();
+        let mut objects = self.objects.lock();
+        let kernel = objects.for_arguments(arguments)?;
         // These can be released on return, because an enqueued command retains them for as long as it needs them.
         let mut sub_buffers: SmallVec<[Owned; 8]> = SmallVec::new();
         for (index, argument) in (0..).zip(arguments) {

@@ -15,6 +15,7 @@ mod includes;
 mod info;
 mod interop;
 mod kernel;
+mod kernel_objects;
 mod memory;
 mod pocl_cache;
 mod program;

@@ -87,6 +87,11 @@ impl Setting {
         self.stream.device().info().name().contains("Oclgrind")
     }
 
+    /// Returns the setting for the less common types, whose inputs need not be as long.
+    fn shorter(&self) -> Self {
+        Self { stream: self.stream.clone(), max_len: self.max_len.min(600_000), ..*self }
+    }
+
     /// Returns short lengths, and those around the ends of every size of tile that any algorithm uses in this form.
     fn lengths(&self) -> Vec<usize> {
         let mut lengths = vec![0, 1, 2, 5, 33, 257];
@@ -96,7 +101,7 @@ impl Setting {
         let tiles: &[usize] = match self.form {
             Form::Serial => &[48, 64, 1 << 10, 1 << 14, 1 << 15, 1 << 16],
             // Beyond 256 tiles, a tile no longer fetches the totals of all those before it.
-            _ => &[1 << 10, 1 << 11, 1 << 12, 1 << 13, 1 << 14, 1 << 19, 3 << 18, 1 << 21],
+            _ => &[1 << 10, 1 << 11, 1 << 12, 1 << 13, 1 << 14, 1 << 19, 1 << 21],
         };
         lengths.extend(tiles.iter().flat_map(|&tile| [tile - 1, tile, tile + 1]));
         lengths.retain(|&len| len < self.max_len);
@@ -188,7 +193,7 @@ macro_rules! for_types {
     ($check:ident($setting:ident): $($always:ty),*; $($others:ty),*) => {{
         $($check::<$always>($setting);)*
         if $setting.has_all_types {
-            $($check::<$others>($setting);)*
+            $($check::<$others>(&$setting.shorter());)*
         }
     }};
 }

@@ -48,7 +48,7 @@ macro_rules! floats {
         }
     )*};
 }
-floats!(f32: 1 << 23, |it| it as f32, f64: usize::MAX, |it| it, f16: 1 << 10, f16::from_f64, bf16: 1 << 7, bf16::from_f64);
+floats!(f32: 1 << 23, |it| it as f32, f64: usize::MAX, |it| it, f16: 1 << 10, |it| f16::from_f32(it as f32), bf16: 1 << 7, |it| bf16::from_f32(it as f32));
 
 /// Returns, by turns: any bits, a few extremes, one value, a few small values, and ascending values.
 pub fn any<T: Sample>(len: usize, turn: usize) -> Vec<T> {

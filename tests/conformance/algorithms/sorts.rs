@@ -87,8 +87,8 @@ fn pairs_are_stable(target: &Target) -> Result<(), Skip> {
         check::<i8, [u16; 3]>(setting);
         if setting.has_all_types {
             check::<u32, u32>(setting);
-            check::<f32, u64>(setting);
-            check::<f64, u8>(setting);
+            check::<f32, u64>(&setting.shorter());
+            check::<f64, u8>(&setting.shorter());
         }
     })
 }

@@ -8,7 +8,7 @@ use gpu_runtime::{DeviceInfo, Enqueue, Error, ErrorKind, Result};
 
 use super::GemmLibrary;
 use super::product::{BlasCall, BlasMatrix, Operands};
-use crate::number::NumberType;
+use crate::form::capability;
 
 /// The workspace that NVIDIA recommends from Hopper on. Without one, a library allocates while a graph is recorded.
 const WORKSPACE_BYTES: usize = 32 << 20;
@@ -78,7 +78,7 @@ impl Blas {
         const RELEASES: [(u32, u32); 3] = [(13, 75), (12, 50), (11, 35)];
         static LOADED: [OnceLock<Option<Blas>>; 3] = [const { OnceLock::new() }; 3];
         let driver = first_number(device.driver_version());
-        let capability = first_number(device.architecture());
+        let capability = capability(device)?;
         let usable = RELEASES
             .iter()
             .zip(&LOADED)
@@ -130,11 +130,6 @@ impl Blas {
             unsafe { Self::new(library, GemmLibrary::Hipblas, HIPBLAS, names) }
         };
         LOADED.get_or_init(load).as_ref()
-    }
-
-    /// cuBLAS has `bf16` only from Ampere on.
-    pub(super) fn multiplies(&self, number: NumberType, device: &DeviceInfo) -> bool {
-        number.name != "bf16" || first_number(device.architecture()) >= 80
     }
 
     /// # Safety
@@ -243,7 +238,7 @@ fn open(file: &str, roots: &[std::path::PathBuf]) -> Option<Library> {
     gpu_loader::in_roots(&[file], roots).iter().find_map(|path| Library::load(path).ok())
 }
 
-/// Returns the first number in a text such as `CUDA 13.0` or `sm_90`.
+/// Returns the first number in a text such as `CUDA 13.0`.
 fn first_number(text: &str) -> u32 {
     text.split(|it: char| !it.is_ascii_digit()).find_map(|it| it.parse().ok()).unwrap_or(0)
 }

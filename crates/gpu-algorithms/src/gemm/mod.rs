@@ -18,7 +18,7 @@ pub use self::matrix::Matrix;
 use self::product::{Operands, Product};
 use crate::Float;
 use crate::array::{Input, Output, check_apart};
-use crate::form::Overrides;
+use crate::form::{Overrides, capability};
 use crate::number::{NumberType, Stored};
 
 /// What computes a matrix product. [`gemm_library`](crate::Algorithms::gemm_library) returns it.
@@ -63,9 +63,9 @@ impl Multiplier {
         let is_wide = number.bytes >= 4;
         let library = match device.info().backend() {
             _ if Overrides::get().no_gemm_library => None,
-            "cuda" => Blas::cublas(device.info())
-                .filter(|it| it.multiplies(number, device.info()))
-                .map(Self::Blas),
+            // cuBLAS has `bf16` only from Ampere on.
+            "cuda" if number.name == "bf16" && capability(device.info()) < Some(80) => None,
+            "cuda" => Blas::cublas(device.info()).map(Self::Blas),
             "hip" => Blas::hipblas(device.info()).map(Self::Blas),
             "opencl" if is_wide => ClBlast::get().map(Self::ClBlast),
             #[cfg(feature = "host")]

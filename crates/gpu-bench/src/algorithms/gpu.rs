@@ -45,6 +45,9 @@ pub fn run(stream: &Stream, cub: Option<&Path>, rounds: usize) -> Result<()> {
     // SAFETY: the library is built from cub.cu, and stays loaded.
     let cub: RunAndWait =
         unsafe { *Box::leak(Box::new(libloading::Library::new(cub)?)).get("run_and_wait")? };
+    if let Ok(configs) = std::env::var("TUNE") {
+        return tune(stream, cub, &configs);
+    } // TUNE
     let others = [Device::open("opencl:gpu")?.stream(), Device::open("hip")?.stream()];
     for (len, calls) in LENGTHS {
         print_table_header(
@@ -53,12 +56,13 @@ pub fn run(stream: &Stream, cub: Option<&Path>, rounds: usize) -> Result<()> {
              waits for another, on the same GPU.",
             "Work | CUDA | CUB | Ratio | OpenCL | Its speed against CUDA | HIP",
         );
-        let streams = [stream, stream, &others[0], &others[1]];
+        let streams = [stream, &others[0], &others[1]];
         let mut arrays: Vec<Arrays> =
             streams.iter().map(|it| Arrays::new(it, len)).collect::<Result<_>>()?;
         let spare = [stream.alloc::<u8>(4 * len)?, stream.alloc(SCRATCH_BYTES)?];
         let [spare_values, scratch] = spare.each_ref().map(address);
-        let Arrays { x, values, out, flags, count, .. } = &arrays[1];
+        // A buffer's place in memory can change the speed by a few percent, so CUB uses the same ones as we do.
+        let Arrays { x, values, out, flags, count, .. } = &arrays[0];
         let addresses = [
             address(x),
             address(values),
@@ -70,32 +74,41 @@ pub fn run(stream: &Stream, cub: Option<&Path>, rounds: usize) -> Result<()> {
         let raw_stream = stream.raw_stream()?;
 
         for (work, name) in WORK {
+            let time = |arrays: &mut Arrays, is_cub: bool| -> Result<f64> {
+                arrays.refill()?;
+                let start = Instant::now();
+                if is_cub {
+                    // SAFETY: the addresses are those of live buffers for `len` elements, on which no work is pending.
+                    let status = unsafe {
+                        cub(work, &addresses, len as i32, scratch, SCRATCH_BYTES, raw_stream)
+                    };
+                    ensure!(status == 0, "CUB returned {status}");
+                } else {
+                    arrays.run_and_wait(work)?;
+                }
+                Ok(start.elapsed().as_secs_f64())
+            };
+            time(&mut arrays[0], true)?;
+            let expected = arrays[0].results(work)?;
+            for arrays in &mut arrays {
+                arrays.stream.fill(&mut arrays.out, 0)?;
+                arrays.stream.fill(&mut arrays.count, 0)?;
+                time(arrays, false)?;
+                ensure!(
+                    arrays.results(work)? == expected,
+                    "{name}: {} differs from CUB",
+                    arrays.stream.device().info()
+                );
+            }
+
             let mut samples: [Samples; 4] = Default::default();
             for index in interleaved(rounds, samples.len()) {
-                let mut seconds = 0.0;
-                for _ in 0..calls {
-                    arrays[index].refill()?;
-                    let start = Instant::now();
-                    if index == 1 {
-                        // SAFETY: the addresses are those of live buffers for `len` elements, on which no work is pending.
-                        let status = unsafe {
-                            cub(work, &addresses, len as i32, scratch, SCRATCH_BYTES, raw_stream)
-                        };
-                        ensure!(status == 0, "CUB returned {status}");
-                    } else {
-                        arrays[index].run_and_wait(work)?;
-                    }
-                    seconds += start.elapsed().as_secs_f64();
-                }
+                let arrays = &mut arrays[index.saturating_sub(1)];
+                // The first call after another backend's pays for the GPU's switch of context.
+                time(arrays, index == 1)?;
+                let seconds: f64 =
+                    (0..calls).map(|_| time(arrays, index == 1)).sum::<Result<_>>()?;
                 samples[index].push(seconds / calls as f64);
-            }
-            let expected = arrays[1].results(work)?;
-            for index in [0, 2, 3] {
-                ensure!(
-                    arrays[index].results(work)? == expected,
-                    "{name}: {} differs from CUB",
-                    streams[index].device().info()
-                );
             }
             let [ours, cub, opencl, hip] = samples
                 .each_ref()
@@ -176,4 +189,83 @@ impl Arrays {
         };
         views.iter().map(|view| Ok(stream.download(view)?)).collect()
     }
+}
+
+// TUNE
+fn tune(cuda: &Stream, cub: RunAndWait, configs: &str) -> Result<()> {
+    let len = 1usize << std::env::var("LG").map_or(28, |it| it.parse().unwrap());
+    let stream = &match std::env::var("DEV") {
+        Ok(it) => Device::open(&it)?.stream(),
+        _ => cuda.clone(),
+    };
+    let mut ours = Arrays::new(stream, len)?;
+    let mut theirs = Arrays::new(cuda, len)?;
+    let spare = [cuda.alloc::<u8>(4 * len)?, cuda.alloc(SCRATCH_BYTES)?];
+    let [spare_values, scratch] = spare.each_ref().map(address);
+    let Arrays { x, values, out, flags, count, .. } = &theirs;
+    let addresses =
+        [address(x), address(values), address(out), spare_values, address(flags), address(count)];
+    let raw = cuda.raw_stream()?;
+    let n = if len > 1 << 24 { 7 } else { 101 };
+    let median = |f: &mut dyn FnMut() -> Result<f64>| -> Result<f64> {
+        let mut t = (0..n).map(|_| f()).collect::<Result<Vec<_>>>()?;
+        t.sort_by(f64::total_cmp);
+        Ok(t[n / 2] * 1e6)
+    };
+    let (mut work, mut base) = (Work::Sum, 1.0);
+    for config in configs.split_whitespace() {
+        if let Ok(index) = config.parse::<usize>() {
+            work = WORK[index].0;
+            base = median(&mut || {
+                theirs.refill()?;
+                let s = Instant::now();
+                unsafe { cub(work, &addresses, len as i32, scratch, SCRATCH_BYTES, raw) };
+                Ok(s.elapsed().as_secs_f64())
+            })?;
+            println!("{} CUB {base:.1}", WORK[index].1);
+            continue;
+        }
+        let pairs: Vec<_> = config.split(',').filter_map(|it| it.split_once('=')).collect();
+        for (k, v) in &pairs {
+            unsafe { std::env::set_var(k, v) };
+        }
+        match median(&mut || {
+            ours.refill()?;
+            let s = Instant::now();
+            ours.run_and_wait(work)?;
+            Ok(s.elapsed().as_secs_f64())
+        }) {
+            Ok(t) => {
+                let tail = |a: &Arrays| {
+                    let b = if (work as i32) < 4 {
+                        &a.out
+                    } else if work == Work::SortKeys {
+                        &a.x
+                    } else {
+                        &a.values
+                    };
+                    a.stream
+                        .download(
+                            &b.slice(if work == Work::Sum {
+                                0..1
+                            } else {
+                                len / 3..len / 3 + 5000
+                            })
+                            .unwrap(),
+                        )
+                        .unwrap()
+                };
+                println!(
+                    "  {config}: {t:.1} {:.2} {}",
+                    base / t,
+                    if tail(&ours) == tail(&theirs) { "" } else { "WRONG" }
+                )
+            }
+            Err(e) => println!("  {config}: {:.300}", e.to_string()),
+        }
+        for (k, _) in &pairs {
+            unsafe { std::env::remove_var(k) };
+        }
+    }
+    Ok(())
 }

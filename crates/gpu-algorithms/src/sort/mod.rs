@@ -1,18 +1,17 @@
 //! The radix sort, of keys or of pairs.
 
-use gpu_runtime::{Buffer, Enqueue, Module, Result, Untyped, View, ViewMut};
+mod positions;
 
+use gpu_runtime::{DeviceInfo, Enqueue, Module, Result, SharedArray, Untyped, ViewMut};
+
+use self::positions::Positions;
 use crate::array::{Output, Words, check_apart, mismatch};
-use crate::form::{Form, GROUP_SIZE, Overrides, tuned};
+use crate::form::{Form, GROUP_SIZE, LARGE_SHARED_BYTES, Overrides, capability};
 use crate::number::NumberType;
-use crate::operator::{Kind, Operation};
 use crate::program::Program;
-use crate::scan::{Mode, Scan};
 
 /// The number of values of a digit.
 const RADIX: usize = 256;
-/// `COUNTERS` in `sort_tiles.c`.
-const COUNTERS: usize = 32;
 /// The keys of a tile on a CPU.
 const SERIAL_TILE: usize = 1 << 15;
 /// The keys for each item of a small tile. Small tiles spread a short input over more of a GPU.
@@ -78,7 +77,7 @@ pub(crate) fn sort<'a>(
         words,
         // Two bits of an entry are taken by its code.
         offset: NumberType::unsigned(if is_large || len >= 1 << 30 { 8 } else { 4 }),
-        is_short: len <= tuned("SHORT", SHORT_INPUT) && !is_large,
+        is_short: len <= SHORT_INPUT && !is_large,
         rows: len / row_len,
         row_len,
         flip: key.flip(options.descending),
@@ -113,16 +112,30 @@ struct Sort {
 }
 
 impl Sort {
-    /// Returns how many keys each item of a GPU can hold, as far as shared memory and registers allow.
-    fn keys_per_item(&self, device_has_warps: bool) -> usize {
-        let widest = self.key.bytes.max(self.words.bytes_each).max(4);
-        let bytes = match self.form {
-            Form::SinglePass if self.words.count == 0 => tuned("SK", 128),
-            Form::SinglePass => tuned("SP", 96),
-            _ if device_has_warps => 64,
-            _ => 32,
+    /// Returns the keys in a tile of a sort in passes.
+    ///
+    /// A large tile stores longer runs of each digit, which is what limits a GPU. So it is as large as shared memory and
+    /// registers allow.
+    fn tile(&self, device: &DeviceInfo) -> usize {
+        let item_bytes = match self.form {
+            Form::Serial => return SERIAL_TILE,
+            // OpenCL may have only 32 KiB of shared memory, and its ranking takes half.
+            _ if device.shared_memory() < LARGE_SHARED_BYTES => 32,
+            Form::MultiPass if device.backend() == "opencl" => 32,
+            Form::MultiPass => 64,
+            Form::SinglePass if self.words.count == 0 => 144,
+            // From Ampere on, CUDA gives a group at least 99 KiB.
+            Form::SinglePass if device.backend() == "cuda" && capability(device) >= Some(80) => 192,
+            Form::SinglePass => 128,
         };
-        bytes / widest
+        let most = item_bytes / self.widest().max(4);
+        let is_short = self.is_short || self.row_len < 2 * most * GROUP_SIZE;
+        GROUP_SIZE * if is_short { most.min(FEW_KEYS) } else { most }
+    }
+
+    /// Returns the bytes of a key or of a value's word, whichever has more.
+    fn widest(&self) -> usize {
+        self.key.bytes.max(self.words.bytes_each)
     }
 
     fn longest_row_in_one_group(&self) -> usize {
@@ -135,7 +148,7 @@ impl Sort {
 
     fn load(&self, target: &impl Enqueue, gpu_file: &'static str, tile: usize) -> Result<Module> {
         let file = if self.form == Form::Serial { "sort_serial.c" } else { gpu_file };
-        let resident = if self.words.count == 0 { tuned("SKR", 4) } else { tuned("SPR", 3) };
+        let resident = if self.words.count == 0 { 3 } else { 2 };
         Program::new(file, self.form)
             .stored(self.key)
             .moved(self.words)
@@ -143,7 +156,6 @@ impl Sort {
             .number("TILE", tile)
             .number("KEYS", tile / GROUP_SIZE)
             .number("RESIDENT", resident)
-            .number("LOOK_BACK", tuned("SL", 4))
             .load(target.device())
     }
 
@@ -185,14 +197,7 @@ impl Sort {
 
     /// Everything that can run out of memory or fail to compile comes before the first pass.
     fn in_passes(&self, target: &impl Enqueue, pairs: Pairs<'_>) -> Result<()> {
-        let most = self.keys_per_item(target.device().info().backend() != "opencl");
-        let tile = match self.form {
-            Form::Serial => SERIAL_TILE,
-            _ if self.is_short || self.row_len < 2 * most * GROUP_SIZE => {
-                most.min(tuned("FEW", FEW_KEYS)) * GROUP_SIZE
-            }
-            _ => most * GROUP_SIZE,
-        };
+        let tile = self.tile(target.device().info());
         let module = self.load(target, "sort_tiles.c", tile)?;
         let scatter = module.kernel("scatter_tiles")?;
         let row_tiles = self.row_len.div_ceil(tile);
@@ -201,6 +206,8 @@ impl Sort {
         let mut spare_values = target.alloc::<u8>(pairs.values.len())?;
         let mut positions = Positions::new(self, target, &module, row_tiles, pairs.keys.as_view())?;
 
+        let sorted_bytes = if self.form == Form::Serial { 0 } else { tile * self.widest() };
+        // This shortens the views' lifetime to that of the spare buffers.
         let mut from = Pairs { ..pairs };
         let mut to = Pairs { keys: spare_keys.as_view_mut(), values: spare_values.as_view_mut() };
         for pass in 0..self.key.bytes as u32 {
@@ -214,6 +221,7 @@ impl Sort {
                 row_tiles as u32,
                 self.flip(),
                 pass,
+                SharedArray::<u64>::new(sorted_bytes / 8),
             );
             // SAFETY: all four arrays have the keys' length. The positions come from counts of these same keys, so each
             // key and value goes to a place of its own.
@@ -225,87 +233,5 @@ impl Sort {
             target.copy(&mut to.keys, &from.keys)?;
         }
         Ok(())
-    }
-}
-
-/// The scratch memory from which a pass learns where each tile's keys go.
-enum Positions {
-    /// The tiles of a pass work it out among themselves.
-    LookBack(Buffer<u8>),
-    /// Before each pass, each tile's digits are counted, and the counts are scanned.
-    Scanned { counts: Buffer<u8>, offsets: Buffer<u8>, scan: Scan, row_tiles: usize },
-}
-
-impl Positions {
-    fn new(
-        sort: &Sort,
-        target: &impl Enqueue,
-        module: &Module,
-        row_tiles: usize,
-        keys: View<'_, u8>,
-    ) -> Result<Self> {
-        let entries = sort.rows * row_tiles * RADIX;
-        if sort.form != Form::SinglePass {
-            return Ok(Self::Scanned {
-                counts: target.alloc(entries * sort.offset.bytes)?,
-                offsets: target.alloc(entries * sort.offset.bytes)?,
-                scan: Scan::new(
-                    target,
-                    &Operation { number: sort.offset, kind: Kind::Sum },
-                    entries,
-                )?,
-                row_tiles,
-            });
-        }
-        let counts = sort.rows * sort.key.bytes * RADIX;
-        let mut state = target.zeros((COUNTERS + counts + entries) * sort.offset.bytes)?;
-        let part_len = Form::part_len(
-            target.device(),
-            sort.rows * sort.row_len,
-            8 * GROUP_SIZE,
-            tuned("SH", 16),
-        );
-        let parts = sort.row_len.div_ceil(part_len);
-        let args = (
-            Untyped(state.as_view_mut()),
-            Untyped(keys),
-            sort.row_len,
-            part_len,
-            parts as u32,
-            sort.flip(),
-        );
-        // SAFETY: each group reads its part of a row, and the state has counts for each row and pass.
-        unsafe {
-            target.launch(&module.kernel("count_parts")?, sort.form.grid(sort.rows * parts), args)
-        }?;
-        Ok(Self::LookBack(state))
-    }
-
-    /// Returns the argument for `scatter_tiles`. `keys` are those that it will read.
-    fn for_pass(
-        &mut self,
-        sort: &Sort,
-        target: &impl Enqueue,
-        module: &Module,
-        keys: View<'_, u8>,
-        pass: u32,
-    ) -> Result<ViewMut<'_, u8>> {
-        let (counts, offsets, scan, row_tiles) = match self {
-            Self::LookBack(state) => return Ok(state.as_view_mut()),
-            Self::Scanned { counts, offsets, scan, row_tiles } => {
-                (counts, offsets, scan, *row_tiles)
-            }
-        };
-        let tiles = sort.rows * row_tiles;
-        let len = tiles * RADIX;
-        let mut counts = Output { len, ..Output::new("counts", counts)? };
-        let mut offsets = Output { len, ..Output::new("offsets", offsets)? };
-        let args = (counts.arg(), Untyped(keys), sort.row_len, row_tiles as u32, sort.flip(), pass);
-        // SAFETY: each group reads its tile. Both buffers have an offset for each tile and digit, as the scan expects.
-        unsafe {
-            target.launch(&module.kernel("count_tiles")?, sort.form.grid(tiles), args)?;
-            scan.run(target, &mut offsets, &counts.as_input(), Mode::Exclusive)?;
-        }
-        Ok(offsets.bytes)
     }
 }
