@@ -109,17 +109,30 @@ soak() {
 }
 
 # Skips the cases that stall a stream, which would block the sanitizer's own waits, and those that fault on purpose.
-# Each module of the suite gets a process, since kernels run many times slower.
+# Each module of the suite gets a process, since kernels run many times slower. SANITIZER_FILTER chooses the modules.
 sanitizer() {
-    local conformance=$programs/tests/conformance module
-    for module in $("$conformance" --list cuda:: 2>/dev/null | sed -n 's/^cuda::\(.*\)::[^:]*: test$/\1/p' | sort -u); do
+    local conformance=$programs/tests/conformance module tool
+    check() {
         GPU_RUNTIME_TEST_NO_STALLS=1 timeout "${SANITIZER_SECONDS:-600}" \
-            compute-sanitizer --report-api-errors no --target-processes all \
-            "$conformance" "cuda::$module::" --skip a_faulting_kernel --skip four_billion >"$scratch/$module.log" 2>&1 &
+            compute-sanitizer --tool "$1" --report-api-errors no --target-processes all "$conformance" "cuda::$module::" \
+            --skip a_faulting_kernel "${@:2}" >"$scratch/$module.$1.log" 2>&1
+    }
+    for module in $("$conformance" --list "cuda::${SANITIZER_FILTER:-}" 2>/dev/null | sed -n 's/^cuda::\(.*\)::[^:]*: test$/\1/p' | sort -u); do
+        case $module in
+            algorithms::billions) ;;
+            algorithms::*)
+                # Without the pool, each scratch buffer is an allocation whose bounds the sanitizer knows.
+                GPU_RUNTIME_POOL=off check memcheck --skip out_of_memory &
+                for tool in racecheck synccheck; do
+                    GPU_RUNTIME_TEST_SHORT=1 check "$tool" --skip library --skip a_sort_ &
+                done
+                ;;
+            *) check memcheck & ;;
+        esac
     done
     wait
     for module in "$scratch"/*.log; do
-        if grep -q '^test result: ok' "$module" && grep -q 'ERROR SUMMARY: 0 errors' "$module"; then
+        if grep -q '^test result: ok' "$module" && grep -Eq 'SUMMARY: 0 (errors|hazards)' "$module"; then
             echo "$(basename "$module" .log): $(grep -o '[0-9]* passed.* ignored' "$module"); no report"
         else
             tail -n 12 "$module" && touch "$scratch/reported"

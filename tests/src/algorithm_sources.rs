@@ -34,6 +34,9 @@ pub fn algorithm_sources(form: Form) -> Vec<Source> {
             stream.convert(&mut x, &b).is_err(),
             stream.fill_uniform(&mut x, .., 1).is_err(),
             stream.fill_normal(&mut a, 0.0, 1.0, 1).is_err(),
+            stream
+                .gemm(Matrix::new(&mut a, 1, 8), Matrix::new(&b, 1, 8), square, 1.0, 0.0)
+                .is_err(),
             stream.gemm(Matrix::new(&mut a, 8, 8), square, square, 1.0, 0.0).is_err(),
         ];
         calls = stopped.len();

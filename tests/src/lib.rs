@@ -25,5 +25,6 @@ pub use target::Target;
 #[doc = include_str!("../../docs/memory.md")]
 #[doc = include_str!("../../docs/graphs.md")]
 #[doc = include_str!("../../docs/files.md")]
+#[doc = include_str!("../../docs/algorithms.md")]
 #[doc = include_str!("../../docs/interop.md")]
 struct Manual;

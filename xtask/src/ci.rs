@@ -129,6 +129,11 @@ fn matrix(sh: &Shell) -> Result<()> {
     for features in BACKENDS.into_iter().chain([BACKENDS.join(",").as_str()]) {
         check().args(["--features", features]).run()?;
     }
+    cmd!(
+        sh,
+        "cargo check --locked -p gpu-algorithms --no-default-features --features=gpu-runtime/opencl"
+    )
+    .run()?;
     let none = check().ignore_status().output()?;
     let log = String::from_utf8_lossy(&none.stderr);
     ensure!(

@@ -150,6 +150,7 @@ fn platforms(sh: &Shell) -> Result<()> {
         let features = format!("--features={backends},dlpack,nvtx,roctx,safetensors");
         with_own_std(sh, cargo(sh, "platforms", "-Dwarnings"))?
             .args(["check", "--locked", "-p", "gpu-runtime", "--target", target, &features])
+            .args(["-p", "gpu-algorithms"])
             .run()?;
     }
     Ok(())

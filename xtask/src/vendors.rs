@@ -83,9 +83,10 @@ type Check = fn(&Shell, &Tests) -> Result<()>;
 /// PoCL takes minutes to compile these cases, so only the older release runs them.
 const MIXED_TYPES: [&str; 2] = ["functions_of_two_numbers", "functions_of_three_numbers"];
 
-/// These modules test the compiler, the file system or error handling, which SVM does not affect. On the extra
+/// These modules test kernels, the compiler, the file system or error handling, which SVM does not affect. On the extra
 /// platforms they run with SVM only.
-const SAME_WITHOUT_SVM: [&str; 10] = [
+const SAME_WITHOUT_SVM: [&str; 11] = [
+    "::algorithms::",
     "::c99::",
     "::cache::",
     "::compiler_inputs::",
@@ -190,6 +191,8 @@ fn hip_headers(sh: &Shell) -> Result<()> {
     unpack(sh, &["libamdhip64-dev"], root)?;
     let flags = ["-std=gnu11", "-Wall", "-Werror", "-DREAL_HEADERS", "-D__HIP_PLATFORM_AMD__"];
     cmd!(sh, "cc -fsyntax-only {flags...} -isystem {root}/usr/include {HIP_FIXTURE}").run()?;
+    // No package of hipBLAS is at hand, so this one is compiled without AMD's header.
+    cmd!(sh, "cc -fsyntax-only -std=gnu11 -Wall -Werror {HIPBLAS_FIXTURE}").run()?;
     let hip = [
         "-x",
         "hip",
@@ -214,6 +217,7 @@ fn nvcc(sh: &Shell) -> Result<()> {
         "crates/gpu-capi/tests/beside/vendor_cuda.cu",
         "crates/gpu-capi/tests/beside/overrun.cu",
         "crates/gpu-bench/c_library.cu",
+        "crates/gpu-bench/cub.cu",
     ]
     .map(PathBuf::from)
     .into();
@@ -251,6 +255,7 @@ fn hip_waits(sh: &Shell, tests: &Tests) -> Result<()> {
 
 fn rocm(sh: &Shell, tests: &Tests) -> Result<()> {
     let root = install(sh, "rocm", &[ROCM])?;
+    // One test tries sources on every compiler, and needs only hiprtc.
     let no_platforms = sh.create_temp_dir()?;
     Ok(sh
         .cmd(&tests.vendor_libraries)

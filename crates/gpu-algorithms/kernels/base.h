@@ -36,10 +36,10 @@
 
 // Four consecutive elements are moved with one wide access, if their address allows it. These need <gpu/vector.h>.
 #define FITS_VECTORS(T, pointer) ((u64)(pointer) % (sizeof(T) < 4 ? 4 * sizeof(T) : 16) == 0)
-#define LOAD_VECTOR(T, into, pointer)                                                     \
-    {                                                                                     \
-        const PASTE(T, x4) four = *(GLOBAL const PASTE(T, x4)*)(pointer);                 \
-        (into)[0] = four.x, (into)[1] = four.y, (into)[2] = four.z, (into)[3] = four.w;   \
+#define LOAD_VECTOR(T, into, pointer)                                                   \
+    {                                                                                   \
+        const PASTE(T, x4) four = *(GLOBAL const PASTE(T, x4)*)(pointer);               \
+        (into)[0] = four.x, (into)[1] = four.y, (into)[2] = four.z, (into)[3] = four.w; \
     }
 #define STORE_VECTOR(T, pointer, from) \
     (*(GLOBAL PASTE(T, x4)*)(pointer) = PASTE(make_, PASTE(T, x4))((from)[0], (from)[1], (from)[2], (from)[3]))
@@ -47,27 +47,27 @@
 // Runs `statement` with each of the `count` elements at `pointer` as `name`, in no set order. The group's items share
 // the elements, and on a GPU each keeps several loads in flight.
 #if SERIAL
-#define FOR_EACH(T, name, pointer, count, statement)   \
-    for (u32 each = 0; each < (count); each++) {       \
-        const T name = (pointer)[each];                \
-        statement;                                     \
+#define FOR_EACH(T, name, pointer, count, statement) \
+    for (u32 each = 0; each < (count); each++) {     \
+        const T name = (pointer)[each];              \
+        statement;                                   \
     }
 #else
-#define FOR_EACH(T, name, pointer, count, statement)                                     \
-    {                                                                                    \
-        u32 each = local_id(0);                                                          \
-        for (; each + 7 * GROUP_SIZE < (count); each += 8 * GROUP_SIZE) {                \
-            T batch[8];                                                                  \
+#define FOR_EACH(T, name, pointer, count, statement)                                          \
+    {                                                                                         \
+        u32 each = local_id(0);                                                               \
+        for (; each + 7 * GROUP_SIZE < (count); each += 8 * GROUP_SIZE) {                     \
+            T batch[8];                                                                       \
             UNROLL for (u32 b = 0; b < 8; b++) batch[b] = ((pointer) + each)[b * GROUP_SIZE]; \
-            UNROLL for (u32 b = 0; b < 8; b++) {                                         \
-                const T name = batch[b];                                                 \
-                statement;                                                               \
-            }                                                                            \
-        }                                                                                \
-        for (; each < (count); each += GROUP_SIZE) {                                     \
-            const T name = (pointer)[each];                                              \
-            statement;                                                                   \
-        }                                                                                \
+            UNROLL for (u32 b = 0; b < 8; b++) {                                              \
+                const T name = batch[b];                                                      \
+                statement;                                                                    \
+            }                                                                                 \
+        }                                                                                     \
+        for (; each < (count); each += GROUP_SIZE) {                                          \
+            const T name = (pointer)[each];                                                   \
+            statement;                                                                        \
+        }                                                                                     \
     }
 #endif
 

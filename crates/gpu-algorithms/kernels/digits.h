@@ -1,6 +1,9 @@
 // What the radix sorts share. Each pass sorts by one byte of the keys, from the least significant, and is stable.
 //
 // Each row is cut into `row_tiles` tiles of TILE keys. WORDS is 0 if there are no values. `Offset` can count all the keys.
+//
+// Between a count and its scatter, another thread may replay a graph that changes the keys. The result is then
+// unspecified, but nothing may be stored outside the arrays. So `scatter_tiles` checks each position against `len`.
 #ifndef DIGITS_H
 #define DIGITS_H
 

@@ -34,13 +34,14 @@ DEVICE u32 bin_of(Number x, Number lowest, Number highest, u32 bins, SCALE_PARAM
 #define wait_for_group group_barrier
 #endif
 
-#define PARAMETERS GLOBAL u64* counts, u32 bins, GLOBAL const Bits* x, u64 len, u64 part_len, Bits lowest, Bits highest, SCALE_PARAMETERS
-#define FOR_EACH_BIN(statement)                                                           \
-    const u64 start = (u64)group_id(0) * part_len;                                        \
-    const u32 present = clipped(start, part_len, len);                                    \
-    FOR_EACH(Bits, bits, x + start, present, {                                            \
+#define PARAMETERS \
+    GLOBAL u64* counts, u32 bins, GLOBAL const Bits* x, u64 len, u64 part_len, Bits lowest, Bits highest, SCALE_PARAMETERS
+#define FOR_EACH_BIN(statement)                                                             \
+    const u64 start = (u64)group_id(0) * part_len;                                          \
+    const u32 present = clipped(start, part_len, len);                                      \
+    FOR_EACH(Bits, bits, x + start, present, {                                              \
         const u32 bin = bin_of(decode(bits), decode(lowest), decode(highest), bins, SCALE); \
-        if (bin != NO_BIN) statement;                                                     \
+        if (bin != NO_BIN) statement;                                                       \
     })
 
 // Each group counts its part in shared memory, and then adds that to the result.

@@ -8,17 +8,17 @@
 
 #include "base.h"
 
-#define INTEGER_CODEC(T, Unsigned)                          \
-    DEVICE T decode_##T(Unsigned bits) { return (T)bits; }  \
+#define INTEGER_CODEC(T, Unsigned)                         \
+    DEVICE T decode_##T(Unsigned bits) { return (T)bits; } \
     DEVICE Unsigned encode_##T(T x) { return (Unsigned)x; }
 INTEGER_CODEC(u8, u8) INTEGER_CODEC(u16, u16) INTEGER_CODEC(u32, u32) INTEGER_CODEC(u64, u64)
 INTEGER_CODEC(i8, u8) INTEGER_CODEC(i16, u16) INTEGER_CODEC(i32, u32) INTEGER_CODEC(i64, u64)
 
-#define HALF_CODEC(T)                    \
-    DEVICE float decode_##T(u16 bits) {  \
-        const T stored = {bits};         \
-        return T##_to_float(stored);     \
-    }                                    \
+#define HALF_CODEC(T)                   \
+    DEVICE float decode_##T(u16 bits) { \
+        const T stored = {bits};        \
+        return T##_to_float(stored);    \
+    }                                   \
     DEVICE u16 encode_##T(float x) { return float_to_##T(x).bits; }
 HALF_CODEC(f16) HALF_CODEC(bf16)
 

@@ -20,19 +20,20 @@ DEVICE Total read_element(GLOBAL const Key* keys, GLOBAL const Bits* values, u64
     return total;
 }
 
-#define PARAMETERS \
-    GLOBAL Key* out_keys, GLOBAL Bits* out_values, u64 capacity, GLOBAL u64* count, GLOBAL const Key* keys, GLOBAL const Bits* values
+#define PARAMETERS                                                                  \
+    GLOBAL Key* out_keys, GLOBAL Bits* out_values, u64 capacity, GLOBAL u64* count, \
+        GLOBAL const Key* keys, GLOBAL const Bits* values
 #define ARGUMENTS out_keys, out_values, capacity, count, keys, values
 #define READ(at) read_element(keys, values, at)
-#define WRITE(at, before, after)                                                           \
-    {                                                                                      \
-        const u64 run = (after).runs - 1;                                                  \
-        const bool is_last = (at) + 1 == len;                                              \
-        if (is_last) *count = run + 1;                                                     \
-        if ((is_last || keys[at] != keys[(at) + 1]) && run < capacity) {                   \
-            out_keys[run] = keys[at];                                                      \
-            out_values[run] = lower((after).value);                                        \
-        }                                                                                  \
+#define WRITE(at, before, after)                                         \
+    {                                                                    \
+        const u64 run = (after).runs - 1;                                \
+        const bool is_last = (at) + 1 == len;                            \
+        if (is_last) *count = run + 1;                                   \
+        if ((is_last || keys[at] != keys[(at) + 1]) && run < capacity) { \
+            out_keys[run] = keys[at];                                    \
+            out_values[run] = lower((after).value);                      \
+        }                                                                \
     }
 
 #include "scan.h"

@@ -74,7 +74,7 @@ ALWAYS_INLINE void scan_tile(PARAMETERS, u64 len, GLOBAL u64* state, u32 stage, 
     }
 }
 
-GROUP_KERNEL(RESIDENT) scan_tiles(PARAMETERS, u64 len, GLOBAL u64* state, u32 stage) {
+GROUP_KERNEL(SINGLE_PASS ? 2 : 4) scan_tiles(PARAMETERS, u64 len, GLOBAL u64* state, u32 stage) {
     SHARED ScanSlots slots;
     SHARED TileSlots tile_slots;
     const u32 tile = claim_tile(state, &tile_slots);

@@ -24,7 +24,7 @@ DEVICE Total combine(Total earlier, Total later) { return earlier + later; }
 
 #include "tiles.h"
 
-#define PARAMETERS                                                                                     \
+#define PARAMETERS                                                                                      \
     GLOBAL Word* out, u64 capacity, GLOBAL u64* count, GLOBAL const Word* x, GLOBAL const Bits* tested, \
         Bits argument, u64 len, GLOBAL u64* state, u32 stage
 

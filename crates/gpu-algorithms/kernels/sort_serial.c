@@ -22,9 +22,11 @@ DEVICE void count_range(u32* counts, GLOBAL const Bits* keys, u64 start, u32 pre
 }
 
 // `next` has the position for the next key of each digit.
-DEVICE void scatter_range(MOVED, Offset* next, u64 start, u32 present, Bits flip, u32 pass) {
-    for (u64 at = start; at < start + present; at++)
-        move_pair(to_keys, to_values, keys, values, next[digit_of(keys[at], flip, pass)]++, at);
+DEVICE void scatter_range(MOVED, Offset* next, u64 len, u64 start, u32 present, Bits flip, u32 pass) {
+    for (u64 at = start; at < start + present; at++) {
+        const Offset to = next[digit_of(keys[at], flip, pass)]++;
+        if (to < len) move_pair(to_keys, to_values, keys, values, to, at);
+    }
 }
 
 KERNEL void count_tiles(GLOBAL Offset* counts, GLOBAL const Bits* keys, u64 row_len, u32 row_tiles, Bits flip, u32 pass) {
@@ -35,12 +37,12 @@ KERNEL void count_tiles(GLOBAL Offset* counts, GLOBAL const Bits* keys, u64 row_
 }
 
 // It has the parameters of the kernel for GPUs.
-KERNEL void scatter_tiles(MOVED, GLOBAL const Offset* offsets, u64 row_len, u32 row_tiles, Bits flip, u32 pass,
+KERNEL void scatter_tiles(MOVED, GLOBAL const Offset* offsets, u64 len, u64 row_len, u32 row_tiles, Bits flip, u32 pass,
                           SHARED_ARRAY(u64) unused) {
     const u32 row = group_id(0) / row_tiles, in_row = group_id(0) % row_tiles;
     Offset next[RADIX];
     for (u32 digit = 0; digit < RADIX; digit++) next[digit] = offsets[count_index(row, digit, in_row, row_tiles)];
-    scatter_range(to_keys, to_values, keys, values, next, row * row_len + (u64)in_row * TILE,
+    scatter_range(to_keys, to_values, keys, values, next, len, row * row_len + (u64)in_row * TILE,
                   clipped((u64)in_row * TILE, TILE, row_len), flip, pass);
 }
 
@@ -60,7 +62,7 @@ DEVICE void sort_row_by_digit(MOVED, u64 start, u32 row_len, Bits flip, u32 pass
     Offset next[RADIX], running = (Offset)start;
     count_range(counts, keys, start, row_len, flip, pass);
     for (u32 digit = 0; digit < RADIX; digit++) next[digit] = running, running += counts[digit];
-    scatter_range(to_keys, to_values, keys, values, next, start, row_len, flip, pass);
+    scatter_range(to_keys, to_values, keys, values, next, start + row_len, start, row_len, flip, pass);
 }
 
 // Sorts rows that fit in a tile, `group_rows` for each group.
@@ -77,7 +79,8 @@ KERNEL void sort_rows(GLOBAL Bits* keys, GLOBAL Word* values, GLOBAL Bits* spare
                 else sort_row_by_digit(spare_keys, spare_values, keys, values, start, row_len, flip, pass);
             }
         }
-        if (row_len <= SHORT_ROW || PASSES % 2 == 1)
+        const u32 moves = row_len <= SHORT_ROW ? 1 : PASSES;
+        if (moves % 2)
             for (u64 at = start; at < start + row_len; at++) move_pair(keys, values, spare_keys, spare_values, at, at);
     }
 }

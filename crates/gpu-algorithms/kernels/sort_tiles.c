@@ -69,8 +69,8 @@ GROUP_KERNEL(4) count_tiles(GLOBAL Offset* counts, GLOBAL const Bits* keys, u64 
 #endif
 
 // `sorted` has room for a tile of keys, or of words.
-GROUP_KERNEL(RESIDENT) scatter_tiles(MOVED, GLOBAL Offset* state, u64 row_len, u32 row_tiles, Bits flip, u32 pass,
-                                     SHARED_ARRAY(u64) sorted) {
+GROUP_KERNEL(RESIDENT) scatter_tiles(MOVED, GLOBAL Offset* state, u64 len, u64 row_len, u32 row_tiles, Bits flip,
+                                     u32 pass, SHARED_ARRAY(u64) sorted) {
     SHARED Ranking ranking;
     SHARED_PTR Bits* sorted_keys = (SHARED_PTR Bits*)sorted;
     // For each digit, what to add to a position in the sorted tile to get the position in the output.
@@ -131,7 +131,8 @@ GROUP_KERNEL(RESIDENT) scatter_tiles(MOVED, GLOBAL Offset* state, u64 row_len, u
         const Bits key = sorted_keys[at];
         const u32 digit = byte_of(key, pass);
         if (WORDS > 0) pack(&digits[k / 4], digit, 8, k % 4);
-        if (at < present) to_keys[(Offset)(shifts[digit] + at)] = from_ordered(key, flip);
+        const Offset to = shifts[digit] + at;
+        if (at < present && to < (Offset)len) to_keys[to] = from_ordered(key, flip);
     }
 
 #if WORDS > 0
@@ -145,7 +146,8 @@ GROUP_KERNEL(RESIDENT) scatter_tiles(MOVED, GLOBAL Offset* state, u64 row_len, u
         group_barrier();
         UNROLL for (u32 k = 0; k < KEYS; k++) {
             const u32 at = k * GROUP_SIZE + local_id(0), digit = digits[k / 4] >> 8 * (k % 4) & (RADIX - 1);
-            if (at < present) to_values[(u64)(Offset)(shifts[digit] + at) * WORDS + w] = sorted_words[at];
+            const Offset to = shifts[digit] + at;
+            if (at < present && to < (Offset)len) to_values[(u64)to * WORDS + w] = sorted_words[at];
         }
     }
 #endif

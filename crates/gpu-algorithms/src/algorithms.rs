@@ -715,7 +715,7 @@ pub trait Algorithms: Enqueue + Sized {
     /// Returns what [`gemm`](Self::gemm) uses for `T` on this device.
     ///
     /// The built-in kernel also takes any product that has a size or a stride of 2^31 or more, which the vendors'
-    /// libraries cannot.
+    /// libraries cannot. On OpenCL it takes any product whose result is one row or one column, for which it is faster.
     fn gemm_library<T: Float>(&self) -> GemmLibrary {
         gemm::library(self.device(), T::TYPE)
     }

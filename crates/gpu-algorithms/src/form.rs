@@ -98,7 +98,3 @@ impl Form {
 pub(crate) fn capability(device: &DeviceInfo) -> Option<u32> {
     device.architecture().strip_prefix("sm_")?.parse().ok()
 }
-
-pub(crate) fn tuned(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |it| it.parse().unwrap())
-}

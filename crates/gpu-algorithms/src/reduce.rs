@@ -3,12 +3,14 @@
 use gpu_runtime::{Enqueue, Result};
 
 use crate::array::{Input, Output, check_apart, mismatch};
-use crate::form::{Form, GROUP_SIZE, tuned};
+use crate::form::{Form, GROUP_SIZE};
 use crate::operator::Operation;
 use crate::program::Program;
 
 /// The number of vectors that each item loads at once on a GPU.
 const VECTORS: usize = 4;
+/// With this many parts for each compute unit, all the units finish at about the same time.
+const PARTS_PER_UNIT: usize = 64;
 /// A CPU's thread takes at least this many elements at once, which is worth waking it for.
 const SERIAL_LEN: usize = 1 << 15;
 
@@ -33,11 +35,10 @@ pub(crate) fn rows(
 
     let device = target.device();
     let form = Form::of(device);
-    let vectors = tuned("RV", VECTORS);
-    let program = operation.define_in(Program::new("reduce.c", form)).number("VECTORS", vectors);
+    let program = operation.define_in(Program::new("reduce.c", form)).number("VECTORS", VECTORS);
     let module = program.load(device)?;
-    let least = if form == Form::Serial { SERIAL_LEN } else { 4 * vectors * GROUP_SIZE };
-    let part_len = Form::part_len(device, x.len, least, tuned("RP", 32));
+    let least = if form == Form::Serial { SERIAL_LEN } else { 4 * VECTORS * GROUP_SIZE };
+    let part_len = Form::part_len(device, x.len, least, PARTS_PER_UNIT);
     let parts = row_len.div_ceil(part_len).max(1);
     // Short rows share a group. Each item still gets a few vectors.
     let team_size = row_len.div_ceil(16).next_power_of_two().min(form.group_size());

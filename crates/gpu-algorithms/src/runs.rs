@@ -36,7 +36,7 @@ pub(crate) fn reduce(
         let key = NumberType::unsigned(keys.words.bytes_each);
         program.text("Key", key.name).flag("COUNTS", values.is_none())
     };
-    let sizes = Sizes { held: 16, total: 16 };
+    let sizes = Sizes { per_item: 256, held: 16, total: 16 };
     let capacity = out.keys.len;
     Tiles::new(target, program, "scan_tiles", sizes, keys.len)?.run(
         target,

@@ -37,8 +37,14 @@ impl Scan {
     pub(crate) fn new(target: &impl Enqueue, operation: &Operation, len: usize) -> Result<Self> {
         let program = |form| operation.define_in(Program::new("scan.c", form));
         let value = operation.number.bytes.max(4);
-        Tiles::new(target, program, "scan_tiles", Sizes { held: value, total: value }, len)
-            .map(Self)
+        Tiles::new(
+            target,
+            program,
+            "scan_tiles",
+            Sizes { per_item: 256, held: value, total: value },
+            len,
+        )
+        .map(Self)
     }
 
     /// # Safety

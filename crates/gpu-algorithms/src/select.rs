@@ -46,7 +46,9 @@ fn select(
         return target.fill(&mut count.bytes, 0);
     }
     let program = |form| define_test(Program::new("select.c", form)).moved(x.words);
-    let sizes = Sizes { held: x.words.bytes_each.max(tested.words.bytes_each), total: 8 };
+    // An item has a bit of one `u32` for each of its elements.
+    let sizes =
+        Sizes { per_item: 128, held: x.words.bytes_each.max(tested.words.bytes_each), total: 8 };
     let capacity = out.len;
     Tiles::new(target, program, "select_tiles", sizes, x.len)?.run(
         target,

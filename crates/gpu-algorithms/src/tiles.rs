@@ -2,7 +2,7 @@
 
 use gpu_runtime::{Buffer, Enqueue, Grid, Kernel, Result};
 
-use crate::form::{Form, GROUP_SIZE, LARGE_SHARED_BYTES, tuned};
+use crate::form::{Form, GROUP_SIZE, LARGE_SHARED_BYTES};
 use crate::program::Program;
 
 /// The elements of a tile on a CPU. They fit in a core's cache.
@@ -22,6 +22,8 @@ pub(crate) struct Tiles {
 
 /// The sizes that decide how long a tile is, and how much scratch memory it needs.
 pub(crate) struct Sizes {
+    /// The most bytes of elements that an item can hold in a single-pass kernel.
+    pub(crate) per_item: usize,
     /// The bytes that an item keeps in registers for each element.
     pub(crate) held: usize,
     /// At least the bytes of the kernel's `Total`.
@@ -40,11 +42,11 @@ impl Tiles {
         // A large tile keeps memory busy while its group waits for the earlier ones. Where none waits, a smaller one
         // fits every GPU's shared memory.
         let has_room = target.device().info().shared_memory() >= LARGE_SHARED_BYTES;
-        let item_bytes = if form == Form::SinglePass && has_room { tuned("TB", 128) } else { 64 };
+        let item_bytes = if form == Form::SinglePass && has_room { sizes.per_item } else { 64 };
         let vectors = (item_bytes / sizes.held.max(4) / 4).max(1);
         let tile = if form == Form::Serial { SERIAL_TILE } else { 4 * vectors * GROUP_SIZE };
         let program = program(form).number("VECTORS", vectors).number("TILE", tile);
-        let module = program.number("RESIDENT", tuned("TR", 4)).load(target.device())?;
+        let module = program.load(target.device())?;
 
         let count = len.div_ceil(tile);
         let is_multi_pass = count > 1 && form != Form::SinglePass;

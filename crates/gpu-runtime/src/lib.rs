@@ -51,6 +51,7 @@
 //! | Record work once, replay it, and change it | [`GraphBuilder`], [`Graph`] |
 //! | Write one function for streams and graphs | [`Enqueue`], [`ForeignStep`] |
 //! | Copy a struct with the arrays that it owns | [`Mirror`](trait@Mirror), [`Mirrored`] |
+//! | Sum, scan, sort or multiply matrices | The crate `gpu-algorithms` |
 //! | Call cuBLAS, MPI or another library | [`Foreign`], [`Loan`] |
 //! | Keep a library's modules and handles | [`Device::cached_module`], [`Stream::local`] |
 //! | Debug, profile or test a program | [`adaptors`], [`profile`], [`DeviceBuilder::guard_bytes`], [`FaultInjector`] |

@@ -1,7 +1,10 @@
 //! What every algorithm has in common: graphs, ordering, bad arguments and a lack of memory.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use gpu_algorithms::__private::Form;
 use gpu_algorithms::{Algorithms, Matrix, Operator, Predicate, SortOptions};
-use gpu_runtime::{Buffer, Enqueue, ErrorKind, RawMemory, Result, Stream};
+use gpu_runtime::{Buffer, DeviceKind, Enqueue, ErrorKind, RawMemory, Result, Stream};
 use gpu_tests::{Case, Skip, Stall, Target, cases, let_mistakes_show};
 
 use super::{Setting, in_own_form, samples};
@@ -13,7 +16,9 @@ pub const CASES: &[Case] = cases![
     lengths_and_ranges_that_do_not_fit_are_refused,
     an_output_that_overlaps_an_input_is_refused,
     a_bad_expression_gives_the_compilers_log,
+    the_kernels_compile_without_warnings,
     a_sort_that_runs_out_of_memory_leaves_its_input,
+    a_sort_stays_in_bounds_while_a_graph_changes_its_keys,
 ];
 
 const GROUPS: usize = 50;
@@ -258,6 +263,18 @@ fn a_bad_expression_gives_the_compilers_log(target: &Target) -> Result<(), Skip>
     Ok(())
 }
 
+fn the_kernels_compile_without_warnings(target: &Target) -> Result<(), Skip> {
+    target.only_on_request()?;
+    let device = target.open();
+    if target.name != "opencl" || device.info().kind() != DeviceKind::Cpu {
+        return Err(Skip("only OpenCL's platforms for CPUs print warnings to the user"));
+    }
+    for source in gpu_tests::algorithm_sources(Form::Serial) {
+        assert_eq!(device.compile(source.option("-Werror")).err().map(|it| it.to_string()), None);
+    }
+    Ok(())
+}
+
 fn a_sort_that_runs_out_of_memory_leaves_its_input(target: &Target) -> Result<(), Skip> {
     target.needs_speed()?;
     const LEN: usize = 1 << 19;
@@ -281,5 +298,35 @@ fn a_sort_that_runs_out_of_memory_leaves_its_input(target: &Target) -> Result<()
         assert!(first == keys && second == keys);
         failures += 1;
     }
+    Ok(())
+}
+
+fn a_sort_stays_in_bounds_while_a_graph_changes_its_keys(target: &Target) -> Result<(), Skip> {
+    target.needs_speed()?;
+    const LEN: usize = 40_000;
+    let device = target.builder().guard_bytes(4 * LEN).open().unwrap();
+    let stream = device.stream();
+    let mut keys = stream.zeros::<u32>(LEN).unwrap();
+    // If keys are counted as small and then turn large, their positions start at the end.
+    let graphs = [0, u32::MAX].map(|value| {
+        let builder = stream.new_graph();
+        builder.fill(&mut keys, value).and_then(|()| builder.build()).unwrap()
+    });
+    stream.sort(&mut keys).unwrap();
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for graph in graphs.iter().cycle().take_while(|_| !is_done.load(Relaxed)).take(200_000)
+            {
+                stream.replay(graph).unwrap();
+            }
+        });
+        let sorted = (0..30).try_for_each(|_| stream.sort(&mut keys));
+        is_done.store(true, Relaxed);
+        sorted.unwrap();
+    });
+    drop((graphs, keys));
+    device.synchronize().unwrap();
+    assert_eq!(device.take_error().map(|it| it.to_string()), None);
     Ok(())
 }

@@ -35,6 +35,8 @@ fn in_each_form(target: &Target, check: impl Fn(&Setting)) -> Result<(), Skip> {
     let own = Form::of(&device);
     let is_gpu = device.info().kind() == DeviceKind::Gpu;
     let is_simulated = target.is_simulated();
+    // A race checker makes kernels hundreds of times slower.
+    let is_short = std::env::var_os("GPU_RUNTIME_TEST_SHORT").is_some();
     let is_thorough = target.only_on_request().is_ok() && !target.is_variant();
     let others: &[Form] = match own {
         _ if !is_thorough => &[],
@@ -46,13 +48,15 @@ fn in_each_form(target: &Target, check: impl Fn(&Setting)) -> Result<(), Skip> {
     };
     for &form in [own].iter().chain(others) {
         let max_len = match form {
+            _ if is_gpu && is_short => 40_000,
             _ if is_gpu => 5_000_000,
             Form::Serial if is_simulated => 33_000,
             Form::Serial => 140_000,
             _ if is_simulated => 8200,
             _ => 17_000,
         };
-        let has_all_types = is_thorough && (is_gpu || (form == own && target.name == "host"));
+        let has_all_types =
+            is_thorough && !is_short && (is_gpu || (form == own && target.name == "host"));
         let setting = Setting { stream: device.stream(), form, has_all_types, max_len };
         with(Overrides { form: Some(form), ..Overrides::default() }, || check(&setting));
     }

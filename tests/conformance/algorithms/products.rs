@@ -71,7 +71,7 @@ fn check_layouts<T: Sample + Float>(setting: &Setting) {
     let shapes = [
         [1, 1, 1],
         [5, 7, 3],
-        [1, 33, 17],
+        [1, 259, 37],
         [33, 1, 17],
         [9, 4, 1],
         [4, 3, 0],

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use gpu_algorithms::__private::Overrides;
+use gpu_algorithms::__private::{Form, Overrides};
 use gpu_algorithms::{Algorithms, SortOptions};
 use gpu_runtime::Pod;
 use gpu_tests::{Case, Skip, Target, cases};
@@ -27,6 +27,22 @@ fn sorted_positions<K: Sample>(keys: &[K], row_len: usize, descending: bool) -> 
         );
     }
     positions
+}
+
+fn check_keys<K: Sample>(setting: &Setting, len: usize, turn: usize) {
+    let mut keys = samples::any::<K>(len, turn);
+    let mut placed = setting.place(&keys, turn);
+    keys.sort_unstable_by(K::order);
+    if turn % 3 == 1 {
+        keys.reverse();
+        setting
+            .stream
+            .sort_with(&mut placed.view_mut(), SortOptions::new().descending(true))
+            .unwrap();
+    } else {
+        setting.stream.sort(&mut placed.view_mut()).unwrap();
+    }
+    placed.assert_is(&keys, (len, turn));
 }
 
 fn check_pairs<K: Sample, V: Pod + Debug>(
@@ -56,19 +72,7 @@ fn check_pairs<K: Sample, V: Pod + Debug>(
 fn keys_are_in_rusts_order(target: &Target) -> Result<(), Skip> {
     fn check<K: Sample>(setting: &Setting) {
         for (turn, len) in setting.lengths().into_iter().enumerate() {
-            let mut keys = samples::any::<K>(len, turn);
-            let mut placed = setting.place(&keys, turn);
-            keys.sort_unstable_by(K::order);
-            if turn % 3 == 1 {
-                keys.reverse();
-                setting
-                    .stream
-                    .sort_with(&mut placed.view_mut(), SortOptions::new().descending(true))
-                    .unwrap();
-            } else {
-                setting.stream.sort(&mut placed.view_mut()).unwrap();
-            }
-            placed.assert_is(&keys, (len, turn));
+            check_keys::<K>(setting, len, turn);
         }
     }
     in_each_form(
@@ -126,6 +130,14 @@ fn the_kernels_for_billions_of_keys_sort_a_few(target: &Target) -> Result<(), Sk
         with(Overrides { large_sorts: true, ..Overrides::get() }, || {
             check_pairs::<u32, u32>(setting, 1, setting.max_len, 0);
             check_pairs::<u32, u32>(setting, 2, setting.max_len / 2, 1);
+            // These are around the ends of the large tiles, which hold 36, 32 or 48 keys for each item.
+            let ends = [36, 32, 48]
+                .into_iter()
+                .flat_map(|keys| [-1, 0, 1].map(|it| (3 * 256 * keys + it) as usize));
+            for (turn, len) in ends.enumerate().filter(|_| setting.form == Form::SinglePass) {
+                check_pairs::<u32, u32>(setting, 1, len, turn);
+                check_keys::<u32>(setting, len, turn);
+            }
         });
     })
 }

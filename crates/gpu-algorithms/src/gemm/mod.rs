@@ -125,17 +125,19 @@ unsafe fn multiply(
     // The libraries write C row by row. Transposing both sides of the equation gives the same elements.
     if product.c.column != 1 {
         product = product.transposed();
-        std::mem::swap(&mut operands.a, &mut operands.b);
+        operands = operands.swapped();
     }
     let has_double = target.device().info().has_double();
     let suits_libraries = product.depth > 0 && (has_double || operands.number.bytes < 8);
+    // CLBlast's product is slow with a vector, and its `gemv` lets a NaN in C through a beta of zero.
+    let has_vector = product.rows == 1 || product.columns == 1;
     // SAFETY: passed on to the caller. Each row of C is contiguous.
     unsafe {
         match (Multiplier::of(target.device(), operands.number), product.in_blas_terms()) {
             (Multiplier::Blas(blas), Some(call)) if suits_libraries => {
                 blas.multiply(target, operands, call)
             }
-            (Multiplier::ClBlast(it), Some(call)) if suits_libraries => {
+            (Multiplier::ClBlast(it), Some(call)) if suits_libraries && !has_vector => {
                 it.multiply(target, operands, call)
             }
             #[cfg(feature = "host")]

@@ -60,6 +60,13 @@ pub(super) struct BlasMatrix {
     pub(super) batch_stride: i64,
 }
 
+impl Operands<'_> {
+    /// Returns the operands of the [transposed](Product::transposed) product.
+    pub(super) fn swapped(self) -> Self {
+        Self { a: self.b, b: self.a, ..self }
+    }
+}
+
 impl Product {
     pub(super) fn new(operands: &Operands<'_>, c: Shape, a: Shape, b: Shape) -> Result<Self> {
         let c = c.check("c", operands.c.len, true)?;

@@ -1,4 +1,4 @@
-//! Matrix products by this crate's own kernel.
+//! Matrix products by this crate's own kernels.
 
 use gpu_runtime::{ByValue, Enqueue, Result, Untyped};
 
@@ -13,10 +13,19 @@ pub(super) unsafe fn multiply(
     operands: Operands<'_>,
     product: Product,
 ) -> Result<()> {
+    let (operands, product) = match (product.rows, product.columns) {
+        (2.., 1) => (operands.swapped(), product.transposed()),
+        _ => (operands, product),
+    };
     let Operands { number, mut c, a, b, alpha, beta } = operands;
     let form = Form::of(target.device());
-    let tile = if form == Form::Serial { [32, 32] } else { [64, 64] };
-    let program = Program::new("gemm.c", form)
+    let (file, tile) = match (product.rows, form) {
+        (1, Form::Serial) => ("gemv.c", [1, 256]),
+        (1, _) => ("gemv.c", [1, 8]),
+        (_, Form::Serial) => ("gemm.c", [32, 32]),
+        _ => ("gemm.c", [64, 64]),
+    };
+    let program = Program::new(file, form)
         .computed(number)
         .number("TILE_ROWS", tile[0])
         .number("TILE_COLUMNS", tile[1]);

@@ -75,8 +75,8 @@ pub(crate) fn sort<'a>(
         form: Form::of(target.device()),
         key,
         words,
-        // Two bits of an entry are taken by its code.
-        offset: NumberType::unsigned(if is_large || len >= 1 << 30 { 8 } else { 4 }),
+        // An entry's code takes two bits. If the keys change during the sort, a position may reach twice the length.
+        offset: NumberType::unsigned(if is_large || len >= 1 << 29 { 8 } else { 4 }),
         is_short: len <= SHORT_INPUT && !is_large,
         rows: len / row_len,
         row_len,
@@ -217,14 +217,15 @@ impl Sort {
                 Untyped(from.keys.as_view()),
                 Untyped(from.values.as_view()),
                 Untyped(positions.for_pass(self, target, &module, from.keys.as_view(), pass)?),
+                self.rows * self.row_len,
                 self.row_len,
                 row_tiles as u32,
                 self.flip(),
                 pass,
                 SharedArray::<u64>::new(sorted_bytes / 8),
             );
-            // SAFETY: all four arrays have the keys' length. The positions come from counts of these same keys, so each
-            // key and value goes to a place of its own.
+            // SAFETY: all four arrays have that many elements, and the kernel stores nothing past them. The positions have
+            // an entry for each tile and digit, and the shared array holds a tile.
             unsafe { target.launch(&scatter, grid, args) }?;
             std::mem::swap(&mut from, &mut to);
         }

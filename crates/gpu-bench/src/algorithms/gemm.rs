@@ -13,7 +13,7 @@ use crate::sampling::{Samples, interleaved};
 
 const N: usize = 4096;
 /// The number of products in a sample, which ends with one wait.
-const CALLS: usize = 5;
+const CALLS: usize = 20;
 
 type Handle = *mut c_void;
 #[rustfmt::skip]

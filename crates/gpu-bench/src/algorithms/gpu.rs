@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use gpu_algorithms::{Algorithms, Predicate};
-use gpu_runtime::{Buffer, Device, Stream};
+use gpu_runtime::{Buffer, Device, Grid, Stream};
 
-use crate::report::print_table_header;
+use crate::report::{print_pair, print_table_header};
 use crate::sampling::{Samples, interleaved};
 
 /// Each length, and the number of calls whose mean is one sample.
@@ -45,9 +45,6 @@ pub fn run(stream: &Stream, cub: Option<&Path>, rounds: usize) -> Result<()> {
     // SAFETY: the library is built from cub.cu, and stays loaded.
     let cub: RunAndWait =
         unsafe { *Box::leak(Box::new(libloading::Library::new(cub)?)).get("run_and_wait")? };
-    if let Ok(configs) = std::env::var("TUNE") {
-        return tune(stream, cub, &configs);
-    } // TUNE
     let others = [Device::open("opencl:gpu")?.stream(), Device::open("hip")?.stream()];
     for (len, calls) in LENGTHS {
         print_table_header(
@@ -122,7 +119,32 @@ pub fn run(stream: &Stream, cub: Option<&Path>, rounds: usize) -> Result<()> {
             );
         }
     }
+    least_work([stream, &others[0]], rounds)?;
     Ok(stream.device().trim_pool()?)
+}
+
+/// Shows how much of a short call's time is the driver's.
+fn least_work(streams: [&Stream; 2], rounds: usize) -> Result<()> {
+    print_table_header(
+        "A kernel that does nothing",
+        "Each launch is followed by a wait.",
+        "Work | CUDA | OpenCL | Ratio",
+    );
+    let [cuda, opencl] = streams
+        .map(|it| it.device().compile("KERNEL void nothing(u32 unused) {}")?.kernel("nothing"));
+    let kernels = [cuda?, opencl?];
+    let mut samples: [Samples; 2] = Default::default();
+    for index in interleaved(rounds, samples.len()) {
+        let launch_and_wait = || {
+            // SAFETY: the kernel does nothing.
+            unsafe { streams[index].launch(&kernels[index], Grid::new([1], [1]), (0u32,)) }?;
+            Ok(streams[index].synchronize()?)
+        };
+        launch_and_wait()?;
+        samples[index].time(100, || (0..100).try_for_each(|_| launch_and_wait()))?;
+    }
+    print_pair("Launch", &samples);
+    Ok(())
 }
 
 fn address<T: gpu_runtime::Pod>(buffer: &Buffer<T>) -> u64 {
@@ -189,83 +211,4 @@ impl Arrays {
         };
         views.iter().map(|view| Ok(stream.download(view)?)).collect()
     }
-}
-
-// TUNE
-fn tune(cuda: &Stream, cub: RunAndWait, configs: &str) -> Result<()> {
-    let len = 1usize << std::env::var("LG").map_or(28, |it| it.parse().unwrap());
-    let stream = &match std::env::var("DEV") {
-        Ok(it) => Device::open(&it)?.stream(),
-        _ => cuda.clone(),
-    };
-    let mut ours = Arrays::new(stream, len)?;
-    let mut theirs = Arrays::new(cuda, len)?;
-    let spare = [cuda.alloc::<u8>(4 * len)?, cuda.alloc(SCRATCH_BYTES)?];
-    let [spare_values, scratch] = spare.each_ref().map(address);
-    let Arrays { x, values, out, flags, count, .. } = &theirs;
-    let addresses =
-        [address(x), address(values), address(out), spare_values, address(flags), address(count)];
-    let raw = cuda.raw_stream()?;
-    let n = if len > 1 << 24 { 7 } else { 101 };
-    let median = |f: &mut dyn FnMut() -> Result<f64>| -> Result<f64> {
-        let mut t = (0..n).map(|_| f()).collect::<Result<Vec<_>>>()?;
-        t.sort_by(f64::total_cmp);
-        Ok(t[n / 2] * 1e6)
-    };
-    let (mut work, mut base) = (Work::Sum, 1.0);
-    for config in configs.split_whitespace() {
-        if let Ok(index) = config.parse::<usize>() {
-            work = WORK[index].0;
-            base = median(&mut || {
-                theirs.refill()?;
-                let s = Instant::now();
-                unsafe { cub(work, &addresses, len as i32, scratch, SCRATCH_BYTES, raw) };
-                Ok(s.elapsed().as_secs_f64())
-            })?;
-            println!("{} CUB {base:.1}", WORK[index].1);
-            continue;
-        }
-        let pairs: Vec<_> = config.split(',').filter_map(|it| it.split_once('=')).collect();
-        for (k, v) in &pairs {
-            unsafe { std::env::set_var(k, v) };
-        }
-        match median(&mut || {
-            ours.refill()?;
-            let s = Instant::now();
-            ours.run_and_wait(work)?;
-            Ok(s.elapsed().as_secs_f64())
-        }) {
-            Ok(t) => {
-                let tail = |a: &Arrays| {
-                    let b = if (work as i32) < 4 {
-                        &a.out
-                    } else if work == Work::SortKeys {
-                        &a.x
-                    } else {
-                        &a.values
-                    };
-                    a.stream
-                        .download(
-                            &b.slice(if work == Work::Sum {
-                                0..1
-                            } else {
-                                len / 3..len / 3 + 5000
-                            })
-                            .unwrap(),
-                        )
-                        .unwrap()
-                };
-                println!(
-                    "  {config}: {t:.1} {:.2} {}",
-                    base / t,
-                    if tail(&ours) == tail(&theirs) { "" } else { "WRONG" }
-                )
-            }
-            Err(e) => println!("  {config}: {:.300}", e.to_string()),
-        }
-        for (k, _) in &pairs {
-            unsafe { std::env::remove_var(k) };
-        }
-    }
-    Ok(())
 }
