@@ -22,6 +22,15 @@
 #define GROUP_KERNEL(resident) KERNEL void
 #endif
 
+// Comes first in every kernel's body. PoCL 7 adds barriers to loops that all items reach, and in a group of one item it
+// may then run the rest of the kernel twice. After this test, it no longer knows that all items reach them.
+// Only PoCL gets the test, because it can crash Intel's compiler.
+#if SERIAL && defined(POCL_DEVICE_ADDRESS_BITS)
+#define BEGIN_KERNEL if (local_id(0) != 0) return;
+#else
+#define BEGIN_KERNEL
+#endif
+
 // A few functions have a second body in NVIDIA's assembly language.
 #define USES_PTX (SINGLE_PASS && GPU_TAKES_PTX)
 

@@ -16,6 +16,7 @@ DEVICE TO_BITS converted(Bits bits) {
 }
 
 GROUP_KERNEL(4) convert_elements(GLOBAL TO_BITS* out, GLOBAL const Bits* x, u64 len, u64 part_len) {
+    BEGIN_KERNEL
 #if !SERIAL
     const u64 start = (u64)group_id(0) * part_len;
     if (start + part_len <= len && FITS_VECTORS(Bits, x) && FITS_VECTORS(TO_BITS, out)) {

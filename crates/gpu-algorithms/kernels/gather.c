@@ -4,6 +4,7 @@
 // An index is read as unsigned, and `limit` is low enough to exclude negative ones. Each item copies one word at a time.
 GROUP_KERNEL(4) gather_words(GLOBAL Word* __restrict__ out, GLOBAL u64* invalid, GLOBAL const Word* __restrict__ x,
                              GLOBAL const Bits* __restrict__ indices, u64 limit, u64 words, u64 part_len) {
+    BEGIN_KERNEL
     u32 skipped = 0;
     FOR_INDICES(at, words, part_len) {
         const u64 index = indices[at / WORDS];

@@ -3,6 +3,7 @@
 
 #if SERIAL
 KERNEL void multiply(PARAMETERS) {
+    BEGIN_KERNEL
     const Tile tile = tile_of(&p, group_id(0));
     const u32 rows = clipped(tile.row, TILE_ROWS, p.rows), columns = clipped(tile.column, TILE_COLUMNS, p.columns);
     Number sums[TILE_ROWS][TILE_COLUMNS], of_b[TILE_COLUMNS];
@@ -42,6 +43,7 @@ DEVICE void load_slice(SHARED_PTR Number* to, GLOBAL const Bits* from, u64 outer
 }
 
 GROUP_KERNEL(2) multiply(PARAMETERS) {
+    BEGIN_KERNEL
     SHARED Number of_a[SLICE * PADDED];
     SHARED Number of_b[SLICE * PADDED];
     const Tile tile = tile_of(&p, group_id(0));

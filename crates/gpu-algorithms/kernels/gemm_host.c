@@ -8,6 +8,7 @@
 typedef void (*MultiplyTile)(Bits* c, const Bits* a, const Bits* b, const Product* tile, Number alpha, Number beta);
 
 KERNEL void multiply(Bits* c, const Bits* a, const Bits* b, Product p, Number alpha, Number beta, u64 function) {
+    BEGIN_KERNEL
     const Tile tile = tile_of(&p, group_id(0));
     Product part = p;
     part.batches = 1;

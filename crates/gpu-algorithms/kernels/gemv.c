@@ -18,6 +18,7 @@ DEVICE Number dot_product(GLOBAL const Bits* a, GLOBAL const Bits* b, u64 depth)
 }
 
 KERNEL void multiply(PARAMETERS) {
+    BEGIN_KERNEL
     const Tile tile = tile_of(&p, group_id(0));
     const u32 columns = clipped(tile.column, TILE_COLUMNS, p.columns);
     a += offset_of(p.a, tile.batch, 0, 0);
@@ -42,6 +43,7 @@ KERNEL void multiply(PARAMETERS) {
 #define SHARES (GROUP_SIZE / TILE_COLUMNS)
 
 GROUP_KERNEL(4) multiply(PARAMETERS) {
+    BEGIN_KERNEL
     SHARED Number sums[SHARES][TILE_COLUMNS + 1];
     const Tile tile = tile_of(&p, group_id(0));
     const u32 column = p.b.row == 1 ? local_id(0) / SHARES : local_id(0) % TILE_COLUMNS;

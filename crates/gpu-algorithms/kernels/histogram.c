@@ -46,6 +46,7 @@ DEVICE u32 bin_of(Number x, Number lowest, Number highest, u32 bins, SCALE_PARAM
 
 // Each group counts its part in shared memory, and then adds that to the result.
 GROUP_KERNEL(4) count_in_shared_memory(PARAMETERS, SHARED_ARRAY(u32) shared_counts) {
+    BEGIN_KERNEL
     SHARED_PTR u32* own = shared_counts;
     for (u32 bin = local_id(0); bin < bins; bin += GROUP_SIZE) own[bin] = 0;
     wait_for_group();
@@ -55,4 +56,7 @@ GROUP_KERNEL(4) count_in_shared_memory(PARAMETERS, SHARED_ARRAY(u32) shared_coun
         if (own[bin]) add_to_counter(counts + bin, own[bin]);
 }
 
-GROUP_KERNEL(4) count_in_place(PARAMETERS) { FOR_EACH_BIN(add_to_counter(counts + bin, 1)) }
+GROUP_KERNEL(4) count_in_place(PARAMETERS) {
+    BEGIN_KERNEL
+    FOR_EACH_BIN(add_to_counter(counts + bin, 1))
+}

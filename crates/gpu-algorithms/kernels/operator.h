@@ -26,20 +26,21 @@ DEVICE Value apply(Value a, Value b) {
 #endif
 
 #else
-// A maximum is the minimum in the reversed order. A NaN comes last in both.
+// Numbers are compared by their ranks in ascending order. A NaN gets the rank that loses to every other.
 #include "order.h"
 
-#define LAST_RANK ((Bits)~(Bits)0)
+#define BEATS(a, b) (IS_MAX ? (a) > (b) : (a) < (b))
+#define LOSING_RANK (IS_MAX ? (Bits)0 : (Bits)~(Bits)0)
 DEVICE Bits rank_of(Bits bits) {
-    return IS_FLOAT && (bits & MAGNITUDE_BITS) > (Bits)INFINITY_BITS ? LAST_RANK : to_ordered(bits, (Bits)FLIP);
+    return IS_FLOAT && (bits & MAGNITUDE_BITS) > (Bits)INFINITY_BITS ? LOSING_RANK : to_ordered(bits, (Bits)FLIP);
 }
 
 #ifdef EXTREME
 #define Result Bits
 typedef Bits Value;
-DEVICE Value identity(void) { return LAST_RANK; }
+DEVICE Value identity(void) { return LOSING_RANK; }
 DEVICE Value lift(Bits bits, u64 position) { return rank_of(bits); }
-DEVICE Value apply(Value a, Value b) { return b < a ? b : a; }
+DEVICE Value apply(Value a, Value b) { return BEATS(b, a) ? b : a; }
 DEVICE Result lower(Value value) { return from_ordered(value, (Bits)FLIP); }
 #else
 #define Result u64
@@ -49,13 +50,12 @@ DEVICE Value lift(Bits bits, u64 position) {
     return value;
 }
 DEVICE Value identity(void) {
-    const Value value = {~(u64)0, LAST_RANK};
+    const Value value = {~(u64)0, LOSING_RANK};
     return value;
 }
 DEVICE Value apply(Value a, Value b) {
-    const bool takes_b = (b.rank < a.rank) | ((b.rank == a.rank) & (b.position < a.position));
-    const Value value = {takes_b ? b.position : a.position, takes_b ? b.rank : a.rank};
-    return value;
+    if (BEATS(b.rank, a.rank) || (b.rank == a.rank && b.position < a.position)) return b;
+    return a;
 }
 DEVICE Result lower(Value value) { return value.position; }
 #endif

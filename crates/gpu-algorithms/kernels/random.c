@@ -35,6 +35,7 @@ DEVICE void store_draw(GLOBAL Bits* out, u64 len, u64 draw, const Bits* results)
 
 // Rounding could reach the end of the range, so the results are held to `highest`.
 GROUP_KERNEL(4) uniform_floats(PARAMETERS, Number lowest, Number width, Number highest) {
+    BEGIN_KERNEL
     FOR_DRAWS(draw) {
         u32 words[4];
         Bits results[PER_DRAW];
@@ -49,6 +50,7 @@ GROUP_KERNEL(4) uniform_floats(PARAMETERS, Number lowest, Number width, Number h
 
 // This is the Box-Muller transform.
 GROUP_KERNEL(4) normal_numbers(PARAMETERS, Number mean, Number deviation) {
+    BEGIN_KERNEL
     FOR_DRAWS(draw) {
         u32 words[4];
         Bits results[PER_DRAW];
@@ -66,6 +68,7 @@ GROUP_KERNEL(4) normal_numbers(PARAMETERS, Number mean, Number deviation) {
 // Each element takes at least twice its own bits, so the chances of two results differ by at most one part in 2^32.
 // `count` is the number of possible results, or 0 for 2^64.
 GROUP_KERNEL(4) uniform_integers(PARAMETERS, u64 lowest, u64 count) {
+    BEGIN_KERNEL
     FOR_DRAWS(draw) {
         u32 words[4];
         Bits results[PER_DRAW];

@@ -68,6 +68,7 @@ DEVICE Value reduce_team(SHARED_PTR Value* slots, Value value, u32 member, u32 t
 // A team of 2^team_bits items reduces each part of `part_len` elements. Each group takes `rounds` parts for each team.
 GROUP_KERNEL(4) reduce_parts(GLOBAL Result* out, GLOBAL u64* partials, GLOBAL const Bits* x, u64 rows, u64 row_len,
                              u64 part_len, u32 parts, u32 team_bits, u32 rounds) {
+    BEGIN_KERNEL
     DECLARE_SLOTS(slots);
     const u32 team_size = 1u << team_bits, teams = GROUP_SIZE >> team_bits, member = local_id(0) & (team_size - 1);
     for (u32 turn = 0; turn < rounds; turn++) {
@@ -87,6 +88,7 @@ GROUP_KERNEL(4) reduce_parts(GLOBAL Result* out, GLOBAL u64* partials, GLOBAL co
 
 // Each group reduces the parts of one row.
 GROUP_KERNEL(4) reduce_partials(GLOBAL Result* out, GLOBAL const u64* partials, u32 parts) {
+    BEGIN_KERNEL
     DECLARE_SLOTS(slots);
     GLOBAL const Value* of_row = (GLOBAL const Value*)partials + (u64)group_id(0) * parts;
     Value total = identity();

@@ -9,6 +9,7 @@
 
 #if SERIAL
 KERNEL void scan_tiles(PARAMETERS, u64 len, GLOBAL u64* state, u32 stage) {
+    BEGIN_KERNEL
     const u64 start = (u64)group_id(0) * TILE, end = start + clipped(start, TILE, len);
     Total running = no_total();
     if (TOTALS_ONLY(state, stage)) {
@@ -75,6 +76,7 @@ ALWAYS_INLINE void scan_tile(PARAMETERS, u64 len, GLOBAL u64* state, u32 stage, 
 }
 
 GROUP_KERNEL(SINGLE_PASS ? 2 : 4) scan_tiles(PARAMETERS, u64 len, GLOBAL u64* state, u32 stage) {
+    BEGIN_KERNEL
     SHARED ScanSlots slots;
     SHARED TileSlots tile_slots;
     const u32 tile = claim_tile(state, &tile_slots);

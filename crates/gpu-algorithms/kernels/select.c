@@ -35,6 +35,7 @@ DEVICE u32 fitting(u64 earlier, u32 chosen, u64 capacity) { return earlier < cap
 #define BATCH 1024
 
 KERNEL void select_tiles(PARAMETERS) {
+    BEGIN_KERNEL
     const u64 start = (u64)group_id(0) * TILE, end = start + clipped(start, TILE, len);
     if (TOTALS_ONLY(state, stage)) {
         u32 chosen = 0;
@@ -71,6 +72,7 @@ KERNEL void select_tiles(PARAMETERS) {
 #define COUNT_OF(counts, v) ((u32)((counts) >> 16 * ((v) % 4)) & 0xffff)
 
 GROUP_KERNEL(5) select_tiles(PARAMETERS) {
+    BEGIN_KERNEL
     SHARED Packed packed[TILE];
     SHARED ScanSlots slots;
     SHARED TileSlots tile_slots;

@@ -2,6 +2,7 @@
 #include "rank.h"
 
 GROUP_KERNEL(2) sort_rows(GLOBAL Bits* keys, GLOBAL Word* values, u64 rows, u32 row_len, u32 group_rows, Bits flip) {
+    BEGIN_KERNEL
     SHARED Ranking ranking;
     SHARED Bits sorted_keys[TILE];
     SHARED u16 sorted_origins[TILE];

@@ -30,6 +30,7 @@ DEVICE void scatter_range(MOVED, Offset* next, u64 len, u64 start, u32 present, 
 }
 
 KERNEL void count_tiles(GLOBAL Offset* counts, GLOBAL const Bits* keys, u64 row_len, u32 row_tiles, Bits flip, u32 pass) {
+    BEGIN_KERNEL
     const u32 row = group_id(0) / row_tiles, in_row = group_id(0) % row_tiles;
     u32 of_tile[RADIX];
     count_range(of_tile, keys, row * row_len + (u64)in_row * TILE, clipped((u64)in_row * TILE, TILE, row_len), flip, pass);
@@ -39,6 +40,7 @@ KERNEL void count_tiles(GLOBAL Offset* counts, GLOBAL const Bits* keys, u64 row_
 // It has the parameters of the kernel for GPUs.
 KERNEL void scatter_tiles(MOVED, GLOBAL const Offset* offsets, u64 len, u64 row_len, u32 row_tiles, Bits flip, u32 pass,
                           SHARED_ARRAY(u64) unused) {
+    BEGIN_KERNEL
     const u32 row = group_id(0) / row_tiles, in_row = group_id(0) % row_tiles;
     Offset next[RADIX];
     for (u32 digit = 0; digit < RADIX; digit++) next[digit] = offsets[count_index(row, digit, in_row, row_tiles)];
@@ -68,6 +70,7 @@ DEVICE void sort_row_by_digit(MOVED, u64 start, u32 row_len, Bits flip, u32 pass
 // Sorts rows that fit in a tile, `group_rows` for each group.
 KERNEL void sort_rows(GLOBAL Bits* keys, GLOBAL Word* values, GLOBAL Bits* spare_keys, GLOBAL Word* spare_values, u64 rows,
                       u32 row_len, u32 group_rows, Bits flip) {
+    BEGIN_KERNEL
     const u64 first = (u64)group_id(0) * group_rows;
     for (u64 row = first; row < first + clipped(first, group_rows, rows); row++) {
         const u64 start = row * row_len;

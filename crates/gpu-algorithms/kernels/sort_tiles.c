@@ -22,6 +22,7 @@
 
 // Each group counts one of the `parts` parts of a row.
 GROUP_KERNEL(4) count_parts(GLOBAL Offset* state, GLOBAL const Bits* keys, u64 row_len, u64 part_len, u32 parts, Bits flip) {
+    BEGIN_KERNEL
     SHARED u32 counts[PASSES][RADIX];
     const u32 row = group_id(0) / parts;
     const u64 start = group_id(0) % parts * part_len;
@@ -56,6 +57,7 @@ DEVICE Offset look_back(GLOBAL volatile Offset* entry, u32 earlier_tiles, u32 pa
 #else
 // No group waits for another. Before each pass, this kernel counts each tile's digits, and a scan makes them positions.
 GROUP_KERNEL(4) count_tiles(GLOBAL Offset* counts, GLOBAL const Bits* keys, u64 row_len, u32 row_tiles, Bits flip, u32 pass) {
+    BEGIN_KERNEL
     SHARED u32 of_tile[RADIX];
     const u32 row = group_id(0) / row_tiles, in_row = group_id(0) % row_tiles;
     const u32 present = clipped((u64)in_row * TILE, TILE, row_len);
@@ -71,6 +73,7 @@ GROUP_KERNEL(4) count_tiles(GLOBAL Offset* counts, GLOBAL const Bits* keys, u64 
 // `sorted` has room for a tile of keys, or of words.
 GROUP_KERNEL(RESIDENT) scatter_tiles(MOVED, GLOBAL Offset* state, u64 len, u64 row_len, u32 row_tiles, Bits flip,
                                      u32 pass, SHARED_ARRAY(u64) sorted) {
+    BEGIN_KERNEL
     SHARED Ranking ranking;
     SHARED_PTR Bits* sorted_keys = (SHARED_PTR Bits*)sorted;
     // For each digit, what to add to a position in the sorted tile to get the position in the output.

@@ -82,6 +82,7 @@ DEVICE void publish_total(GLOBAL u64* state, u32 stage, u32 tile, Total total) {
 
 // One group replaces each total by that of the tiles before it.
 GROUP_KERNEL(1) scan_totals(GLOBAL u64* state, u32 tiles) {
+    BEGIN_KERNEL
     GLOBAL Total* totals = (GLOBAL Total*)state;
     const u32 share = (tiles + GROUP_SIZE - 1) / GROUP_SIZE, start = local_id(0) * share, end = min(start + share, tiles);
     Total running = no_total();

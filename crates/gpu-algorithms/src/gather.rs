@@ -20,6 +20,9 @@ pub(crate) fn gather(
     out.check_same_len(&indices)?;
     invalid.check_single()?;
     check_apart(&[&out, &invalid], &[&x, &indices])?;
+    if x.words.count == 0 {
+        return Err(crate::array::invalid("the elements of `x` have no bytes".into()));
+    }
     let words = out.len * out.words.count;
     if words == 0 {
         return target.fill(&mut invalid.bytes, 0);

@@ -124,7 +124,8 @@ impl Operation {
     pub(crate) fn define_in(&self, program: Program) -> Program {
         let number = self.number;
         let ranked = |program: Program, is_max| {
-            let program = program.stored(number).bits("FLIP", number.flip(is_max));
+            let program =
+                program.stored(number).flag("IS_MAX", is_max).bits("FLIP", number.flip(false));
             program.bits("INFINITY_BITS", number.infinity_bits())
         };
         match self.kind {

@@ -153,3 +153,18 @@ pub fn sources_used(work: impl FnOnce()) -> Vec<Source> {
     work();
     RECORDED.take().unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::FILES;
+
+    #[test]
+    fn every_kernel_begins_with_the_macro_for_it() {
+        for (name, text) in FILES {
+            let is_kernel =
+                |line: &&str| line.starts_with("KERNEL") || line.starts_with("GROUP_KERNEL");
+            let beginnings = text.matches("{\n    BEGIN_KERNEL\n").count();
+            assert_eq!(text.lines().filter(is_kernel).count(), beginnings, "{name}");
+        }
+    }
+}

@@ -37,10 +37,15 @@ fn in_each_form(target: &Target, check: impl Fn(&Setting)) -> Result<(), Skip> {
     let is_simulated = target.is_simulated();
     // A race checker makes kernels hundreds of times slower.
     let is_short = std::env::var_os("GPU_RUNTIME_TEST_SHORT").is_some();
+    let is_asked_for_all = std::env::var_os("GPU_RUNTIME_TEST_ALL_TYPES").is_some();
     let is_thorough = target.only_on_request().is_ok() && !target.is_variant();
     let others: &[Form] = match own {
         _ if !is_thorough => &[],
         Form::SinglePass => &[Form::MultiPass],
+        // Oclgrind takes the flags through which single-pass tiles talk for races.
+        Form::Serial if is_simulated && std::env::var_os("OCLGRIND_DATA_RACES").is_some() => {
+            &[Form::MultiPass]
+        }
         Form::Serial if is_simulated || target.name == "host" => {
             &[Form::MultiPass, Form::SinglePass]
         }
@@ -55,8 +60,9 @@ fn in_each_form(target: &Target, check: impl Fn(&Setting)) -> Result<(), Skip> {
             _ if is_simulated => 8200,
             _ => 17_000,
         };
-        let has_all_types =
-            is_thorough && !is_short && (is_gpu || (form == own && target.name == "host"));
+        let has_all_types = is_thorough
+            && !is_short
+            && (is_gpu || (form == own && (target.name == "host" || is_asked_for_all)));
         let setting = Setting { stream: device.stream(), form, has_all_types, max_len };
         with(Overrides { form: Some(form), ..Overrides::default() }, || check(&setting));
     }

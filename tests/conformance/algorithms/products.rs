@@ -124,10 +124,13 @@ fn check_layouts<T: Sample + Float>(setting: &Setting) {
                 beta,
             )
             .unwrap();
-        assert!(
-            c.read() == expected,
-            "{alpha} times {of_a:?} times {of_b:?} plus {beta} times {of_c:?}"
-        );
+        let wrong = c
+            .read()
+            .into_iter()
+            .zip(expected)
+            .enumerate()
+            .find(|(_, (found, expected))| found != expected);
+        assert_eq!(wrong, None, "{alpha} times {of_a:?} times {of_b:?} plus {beta} times {of_c:?}");
     }
 }
 

@@ -52,7 +52,7 @@ fn extremes_ignore_nan_and_come_first(target: &Target) -> Result<(), Skip> {
             }
         }
     }
-    in_each_form(target, |it| for_types!(check(it): f32; u32, i64, f64, bf16))
+    in_each_form(target, |it| for_types!(check(it): f32, u32; i64, f64, bf16))
 }
 
 fn each_row_is_reduced_alone(target: &Target) -> Result<(), Skip> {

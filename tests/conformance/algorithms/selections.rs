@@ -128,6 +128,13 @@ fn gather_copies_by_index_and_reports_a_bad_one(target: &Target) -> Result<(), S
     }
     in_own_form(target, |setting| {
         check::<[f32; 3], i32>(setting);
+        let [mut out, x] = [(); 2].map(|()| setting.stream.alloc::<()>(1).unwrap());
+        let indices = setting.stream.upload(&[5u8]).unwrap();
+        refused(
+            setting.stream.gather(&mut out, &x, &indices),
+            ErrorKind::InvalidValue,
+            &["no bytes"],
+        );
         if setting.has_all_types {
             check::<u32, u64>(setting);
             check::<u8, i8>(setting);
