@@ -8,16 +8,29 @@
 
 #if SERIAL
 // The compiler may not reorder a float sum, so these independent chains are what lets it use vector instructions.
+// Integers get a plain loop, which Clang vectorises far better.
 #define CHAINS 32
+
+// Once this is inlined into the host's loop over groups, GCC cannot tell that `row` does not point into `chains`, and
+// keeps them in memory.
+#ifndef __OPENCL_VERSION__
+__attribute__((noinline))
+#endif
+DEVICE Value reduce_in_chains(GLOBAL const Bits* row, u64 start, u64 end) {
+    Value chains[CHAINS], total = identity();
+    for (u32 c = 0; c < CHAINS; c++) chains[c] = identity();
+    for (; start < end; start += CHAINS)
+        for (u32 c = 0; c < CHAINS; c++) chains[c] = apply(chains[c], lift(row[start + c], start + c));
+    for (u32 c = 0; c < CHAINS; c++) total = apply(total, chains[c]);
+    return total;
+}
 
 DEVICE Value reduce_share(GLOBAL const Bits* row, u64 start, u64 end, u32 member, u32 team_size) {
     Value total = identity();
-    if (end - start >= 2 * CHAINS) {
-        Value chains[CHAINS];
-        for (u32 c = 0; c < CHAINS; c++) chains[c] = identity();
-        for (; start + CHAINS <= end; start += CHAINS)
-            for (u32 c = 0; c < CHAINS; c++) chains[c] = apply(chains[c], lift(row[start + c], start + c));
-        for (u32 c = 0; c < CHAINS; c++) total = apply(total, chains[c]);
+    if (IS_FLOAT && end - start >= 2 * CHAINS) {
+        const u64 rest = end - (end - start) % CHAINS;
+        total = reduce_in_chains(row, start, rest);
+        start = rest;
     }
     for (; start < end; start++) total = apply(total, lift(row[start], start));
     return total;
