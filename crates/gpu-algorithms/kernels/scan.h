@@ -20,6 +20,9 @@ KERNEL void scan_tiles(PARAMETERS, u64 len, GLOBAL u64* state, u32 stage) {
     // Keeping the tile's running total apart from the earlier tiles' keeps small floats from being lost.
     const Total earlier = total_before(state, 0, group_id(0), running);
     Total before = earlier;
+#ifndef __OPENCL_VERSION__
+#pragma GCC unroll 4
+#endif
     for (u64 at = start; at < end; at++) {
         running = combine(running, READ(at));
         const Total after = combine(earlier, running);
