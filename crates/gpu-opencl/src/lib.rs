@@ -11,6 +11,7 @@ mod c99;
 mod compiler;
 mod context;
 mod device;
+mod enqueue;
 mod includes;
 mod info;
 mod interop;

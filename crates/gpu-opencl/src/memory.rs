@@ -4,15 +4,15 @@
 use std::ptr::{NonNull, null, null_mut};
 
 use gpu_core::{Allocator, Error, ErrorKind, Memory, MemoryKind, Result, Sharing, Span};
-use opencl3::command_queue::{
-    enqueue_map_buffer, enqueue_svm_map, enqueue_svm_unmap, enqueue_unmap_mem_object, finish,
-};
+use opencl3::command_queue::{enqueue_map_buffer, finish};
 use opencl3::error_codes::CL_OUT_OF_RESOURCES;
+use opencl3::event::release_event;
 use opencl3::memory::*;
 use opencl3::types::{CL_BLOCKING, cl_mem_flags};
 
 use crate::context::{ClContext, Svm};
-use crate::queues::{discard, enqueue_fill};
+use crate::enqueue::enqueue;
+use crate::queues::enqueue_fill;
 use crate::status::Checked;
 
 // SAFETY: allocations are distinct and live until freed. SVM and pinned memory are aligned here, and a buffer object
@@ -62,27 +62,16 @@ unsafe impl Sharing for ClContext {
     unsafe fn map(&self, span: Span<'_>, write: bool) -> Result<()> {
         let _platform = self.lock_platform();
         let access = if write { CL_MAP_READ | CL_MAP_WRITE } else { CL_MAP_READ };
+        let (queue, start) = (self.service_queue(), span.address() as _);
         // SAFETY: the span is live SVM that no command uses.
-        unsafe {
-            discard(enqueue_svm_map(
-                self.service_queue(),
-                CL_BLOCKING,
-                access,
-                span.address() as _,
-                span.bytes,
-                0,
-                null(),
-            ))
-        }
-        .during("clEnqueueSVMMap")
+        unsafe { enqueue!(clEnqueueSVMMap(queue, CL_BLOCKING, access, start, span.bytes)) }
     }
 
     unsafe fn unmap(&self, span: Span<'_>) -> Result<()> {
         let _platform = self.lock_platform();
         // SAFETY: the span is mapped.
-        unsafe { discard(enqueue_svm_unmap(self.service_queue(), span.address() as _, 0, null())) }
-            .and_then(|()| finish(self.service_queue()))
-            .during("clEnqueueSVMUnmap")
+        unsafe { enqueue!(clEnqueueSVMUnmap(self.service_queue(), span.address() as _)) }?;
+        finish(self.service_queue()).during("clFinish")
     }
 }
 
@@ -149,7 +138,7 @@ impl ClContext {
         let mut pointer = null_mut();
         // SAFETY: the range is the whole buffer, which is released only if it is not returned.
         unsafe {
-            discard(enqueue_map_buffer(
+            enqueue_map_buffer(
                 self.service_queue(),
                 buffer,
                 CL_BLOCKING,
@@ -159,7 +148,8 @@ impl ClContext {
                 &mut pointer,
                 0,
                 null(),
-            ))
+            )
+            .and_then(|event| release_event(event))
             .inspect_err(|_| _ = release_mem_object(buffer))
             .during("clEnqueueMapBuffer")?;
         }
@@ -185,15 +175,9 @@ impl ClContext {
             }
             if let Some(pointer) = memory.host_pointer() {
                 let padding = self.pinned_padding.lock().remove(&memory.handle()).unwrap_or(0);
-                discard(enqueue_unmap_mem_object(
-                    queue,
-                    handle,
-                    pointer.as_ptr().wrapping_sub(padding).cast(),
-                    0,
-                    null(),
-                ))
-                .and_then(|()| finish(queue))
-                .during("clEnqueueUnmapMemObject")?;
+                let mapping = pointer.as_ptr().wrapping_sub(padding).cast();
+                enqueue!(clEnqueueUnmapMemObject(queue, handle, mapping))?;
+                finish(queue).during("clFinish")?;
             }
             release_mem_object(handle).during("clReleaseMemObject")
         }

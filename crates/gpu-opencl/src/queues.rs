@@ -26,6 +26,7 @@ use opencl3::types::{
 use parking_lot::Mutex;
 
 use crate::context::ClContext;
+use crate::enqueue::enqueue;
 use crate::kernel::Kernel;
 use crate::status::Checked;
 
@@ -78,15 +79,6 @@ impl From<Endpoint<'_>> for Operand {
     }
 }
 
-/// Releases the event that the bindings request for every command.
-///
-/// # Safety
-/// Nothing else holds the event.
-pub(crate) unsafe fn discard(enqueued: Result<cl_event, i32>) -> Result<(), i32> {
-    // SAFETY: passed on to the caller.
-    enqueued.and_then(|event| unsafe { event::release_event(event) })
-}
-
 /// # Safety
 /// The conditions of `Queues::fill` apply.
 pub(crate) unsafe fn enqueue_fill(
@@ -100,12 +92,10 @@ pub(crate) unsafe fn enqueue_fill(
     unsafe {
         match Endpoint::Memory(dst.memory, dst.offset).into() {
             Operand::Pointer(at) => {
-                discard(enqueue_svm_mem_fill(queue, at, value, size, dst.bytes, 0, null()))
-                    .during("clEnqueueSVMMemFill")
+                enqueue!(clEnqueueSVMMemFill(queue, at, value, size, dst.bytes))
             }
             Operand::Buffer(buffer, at) => {
-                discard(enqueue_fill_buffer(queue, buffer, value, size, at, dst.bytes, 0, null()))
-                    .during("clEnqueueFillBuffer")
+                enqueue!(clEnqueueFillBuffer(queue, buffer, value, size, at, dst.bytes))
             }
         }
     }
@@ -149,10 +139,9 @@ unsafe fn flush_event(queue: cl_command_queue, event: cl_event) -> Result<cl_eve
 
 /// # Safety
 /// The handles are live.
-unsafe fn barrier(queue: cl_command_queue, after: cl_event) -> Result<()> {
+unsafe fn barrier(queue: cl_command_queue, event: cl_event) -> Result<()> {
     // SAFETY: passed on to the caller.
-    unsafe { discard(enqueue_barrier_with_wait_list(queue, 1, &after)) }
-        .during("clEnqueueBarrierWithWaitList")
+    unsafe { enqueue!(clEnqueueBarrierWithWaitList(queue) after event) }
 }
 
 impl ClContext {
@@ -216,34 +205,16 @@ unsafe impl Queues for ClContext {
             // SVM has no 2D copy, so each row is a command. The runtime uses a kernel unless there are few rows.
             transfer.split_rows(1).try_for_each(|row| match (row.dst.into(), row.src.into()) {
                 (Buffer(dst, to), Buffer(src, from)) => {
-                    discard(enqueue_copy_buffer(queue, src, dst, from, to, bytes, 0, null()))
-                        .during("clEnqueueCopyBuffer")
+                    enqueue!(clEnqueueCopyBuffer(queue, src, dst, from, to, bytes))
                 }
-                (Buffer(dst, to), Pointer(src)) => discard(enqueue_write_buffer(
-                    queue,
-                    dst,
-                    CL_NON_BLOCKING,
-                    to,
-                    bytes,
-                    src,
-                    0,
-                    null(),
-                ))
-                .during("clEnqueueWriteBuffer"),
-                (Pointer(dst), Buffer(src, from)) => discard(enqueue_read_buffer(
-                    queue,
-                    src,
-                    CL_NON_BLOCKING,
-                    from,
-                    bytes,
-                    dst,
-                    0,
-                    null(),
-                ))
-                .during("clEnqueueReadBuffer"),
+                (Buffer(dst, to), Pointer(src)) => {
+                    enqueue!(clEnqueueWriteBuffer(queue, dst, CL_NON_BLOCKING, to, bytes, src))
+                }
+                (Pointer(dst), Buffer(src, from)) => {
+                    enqueue!(clEnqueueReadBuffer(queue, src, CL_NON_BLOCKING, from, bytes, dst))
+                }
                 (Pointer(dst), Pointer(src)) if self.uses_svm => {
-                    discard(enqueue_svm_mem_cpy(queue, CL_NON_BLOCKING, dst, src, bytes, 0, null()))
-                        .during("clEnqueueSVMMemcpy")
+                    enqueue!(clEnqueueSVMMemcpy(queue, CL_NON_BLOCKING, dst, src, bytes))
                 }
                 _ => Err(Error::new(
                     ErrorKind::Unsupported,
@@ -283,17 +254,8 @@ unsafe impl Queues for ClContext {
                 if let Some(held) = &mut held {
                     sub_buffers.iter().for_each(|sub_buffer| held.hold(sub_buffer.0));
                 }
-                discard(enqueue_nd_range_kernel(
-                    queue,
-                    kernel,
-                    3,
-                    null(),
-                    global.as_ptr(),
-                    local.as_ptr(),
-                    0,
-                    null(),
-                ))
-                .during("clEnqueueNDRangeKernel")?;
+                let (global, local) = (global.as_ptr(), local.as_ptr());
+                enqueue!(clEnqueueNDRangeKernel(queue, kernel, 3, null(), global, local))?;
                 flush_queue(queue)
             })
         }

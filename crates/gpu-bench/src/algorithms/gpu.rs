@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use gpu_algorithms::{Algorithms, Predicate};
-use gpu_runtime::{Buffer, Device, Grid, Stream};
+use gpu_runtime::{Buffer, Device, Stream};
 
-use crate::report::{print_pair, print_table_header};
+use crate::report::print_table_header;
 use crate::sampling::{Samples, interleaved};
 
 /// Each length, and the number of calls whose mean is one sample.
@@ -119,32 +119,8 @@ pub fn run(stream: &Stream, cub: Option<&Path>, rounds: usize) -> Result<()> {
             );
         }
     }
-    least_work([stream, &others[0]], rounds)?;
+    super::commands::run(stream, &others[0], rounds)?;
     Ok(stream.device().trim_pool()?)
-}
-
-/// Shows how much of a short call's time is the driver's.
-fn least_work(streams: [&Stream; 2], rounds: usize) -> Result<()> {
-    print_table_header(
-        "A kernel that does nothing",
-        "Each launch is followed by a wait.",
-        "Work | CUDA | OpenCL | Ratio",
-    );
-    let [cuda, opencl] = streams
-        .map(|it| it.device().compile("KERNEL void nothing(u32 unused) {}")?.kernel("nothing"));
-    let kernels = [cuda?, opencl?];
-    let mut samples: [Samples; 2] = Default::default();
-    for index in interleaved(rounds, samples.len()) {
-        let launch_and_wait = || {
-            // SAFETY: the kernel does nothing.
-            unsafe { streams[index].launch(&kernels[index], Grid::new([1], [1]), (0u32,)) }?;
-            Ok(streams[index].synchronize()?)
-        };
-        launch_and_wait()?;
-        samples[index].time(100, || (0..100).try_for_each(|_| launch_and_wait()))?;
-    }
-    print_pair("Launch", &samples);
-    Ok(())
 }
 
 fn address<T: gpu_runtime::Pod>(buffer: &Buffer<T>) -> u64 {

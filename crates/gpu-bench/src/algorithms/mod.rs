@@ -1,5 +1,6 @@
 //! Compares `gpu-algorithms` with CUB, cuBLAS and rayon.
 
+mod commands;
 mod gemm;
 mod gpu;
 mod host;
