@@ -30,6 +30,8 @@ pub(crate) struct Device {
     pub(crate) repeats_loads: bool,
     /// Whether a build needs a [`CacheLock`](crate::pocl_cache::CacheLock).
     pub(crate) races_on_its_cache: bool,
+    /// Whether a launch starts without a flush, which would only add to its cost.
+    pub(crate) starts_launches_at_once: bool,
     /// Serialises all calls to a platform that is not thread-safe. It is `None` on other platforms.
     platform_lock: Option<Mutex<()>>,
     /// Creating a context is slow, so everyone who opens the device shares one.
@@ -135,6 +137,8 @@ impl Device {
             races_on_sub_buffers: matches!(pocl_major, Some(7..)),
             repeats_loads: matches!(pocl_major, Some(7..)),
             races_on_its_cache: matches!(pocl_major, Some(..6)),
+            // On Windows, NVIDIA's driver gathers commands into batches.
+            starts_launches_at_once: takes_ptx(&properties) && cfg!(target_os = "linux"),
             fence_standard: if takes_ptx(&properties) { None } else { info.fence_standard(number) },
             rounds_correctly: info
                 .number(CL_DEVICE_SINGLE_FP_CONFIG)

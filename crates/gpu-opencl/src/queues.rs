@@ -2,7 +2,7 @@
 //!
 //! Some drivers start no work until a queue is flushed. So the queue is flushed after every event, because polling the
 //! event or waiting for it on another queue would otherwise never end. It is also flushed after any command that is
-//! long enough to overlap with the host's work.
+//! long enough to overlap with the host's work, unless the driver is known to start it anyway.
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
@@ -256,7 +256,7 @@ unsafe impl Queues for ClContext {
                 }
                 let (global, local) = (global.as_ptr(), local.as_ptr());
                 enqueue!(clEnqueueNDRangeKernel(queue, kernel, 3, null(), global, local))?;
-                flush_queue(queue)
+                if self.device.starts_launches_at_once { Ok(()) } else { flush_queue(queue) }
             })
         }
     }
