@@ -10,7 +10,7 @@ use opencl3::memory::{Buffer, CL_MEM_READ_WRITE};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
 
 use crate::allocation::{churn, workloads};
-use crate::report::{describe_device, print_table_header};
+use crate::report::{describe_device, microseconds, print_table_header};
 use crate::sampling::{Samples, interleaved};
 use crate::transfer::{self, Contender, Pace};
 
@@ -18,16 +18,14 @@ use crate::transfer::{self, Contender, Pace};
 static TOUCH: [u8; 4] = [1, 2, 3, 4];
 
 /// The GPU, opened directly through opencl3.
-struct Plain {
-    context: Context,
-    queue: CommandQueue,
+pub struct Plain {
+    pub context: Context,
+    pub queue: CommandQueue,
 }
 
 pub fn run(sizes: &[usize], rounds: usize) -> Result<()> {
     let ours = gpu_runtime::Device::open("opencl:gpu")?.new_stream()?;
-    let id = *get_all_devices(CL_DEVICE_TYPE_GPU)?.first().context("opencl3 finds no GPU")?;
-    let context = Context::from_device(&Device::new(id))?;
-    let plain = Plain { queue: CommandQueue::create_default(&context, 0)?, context };
+    let plain = Plain::open()?;
     println!("\n{}", describe_device(ours.device()));
 
     let measure_size = |&size: &usize| {
@@ -77,9 +75,7 @@ fn allocation(ours: &gpu_runtime::Stream, plain: &Plain, rounds: usize) -> Resul
                 _ => churn(&sizes, touch_plain, || Ok(plain.queue.finish()?)),
             })?;
         }
-        let figures = samples
-            .each_ref()
-            .map(|times| times.summary(|seconds| format!("{:.1} µs", seconds * 1e6)));
+        let figures = samples.each_ref().map(|times| times.summary(microseconds));
         println!(
             "| {name} | {} | {:.1} |",
             figures.join(" | "),
@@ -90,6 +86,12 @@ fn allocation(ours: &gpu_runtime::Stream, plain: &Plain, rounds: usize) -> Resul
 }
 
 impl Plain {
+    pub fn open() -> Result<Self> {
+        let id = *get_all_devices(CL_DEVICE_TYPE_GPU)?.first().context("opencl3 finds no GPU")?;
+        let context = Context::from_device(&Device::new(id))?;
+        Ok(Self { queue: CommandQueue::create_default(&context, 0)?, context })
+    }
+
     fn buffer(&self, size: usize) -> Result<Buffer<u8>> {
         // SAFETY: no host pointer is given.
         Ok(unsafe { Buffer::create(&self.context, CL_MEM_READ_WRITE, size, null_mut()) }?)

@@ -45,11 +45,7 @@ pub fn print_table_header(title: &str, note: &str, columns: &str) {
 /// Prints a row with two times, and the second divided by the first.
 pub fn print_pair(name: &str, samples: &[Samples; 2]) {
     let unit = |seconds: f64| {
-        if seconds < 1e-3 {
-            format!("{:.1} µs", seconds * 1e6)
-        } else {
-            format!("{:.2} ms", seconds * 1e3)
-        }
+        if seconds < 1e-3 { microseconds(seconds) } else { format!("{:.2} ms", seconds * 1e3) }
     };
     let [ours, theirs] = samples;
     println!(
@@ -58,6 +54,10 @@ pub fn print_pair(name: &str, samples: &[Samples; 2]) {
         theirs.summary(unit),
         theirs.median() / ours.median()
     );
+}
+
+pub fn microseconds(seconds: f64) -> String {
+    format!("{:.1} µs", seconds * 1e6)
 }
 
 /// Formats a size in the largest binary unit that divides it exactly.

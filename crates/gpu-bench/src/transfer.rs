@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use cust::memory::{AsyncCopyDestination, DeviceBuffer, LockedBuffer};
 
 use crate::peers::Peers;
-use crate::report::{print_pair, print_table_header, size_name};
+use crate::report::{microseconds, print_pair, print_table_header, size_name};
 use crate::sampling::{Samples, interleaved};
 
 /// Whether copies follow each other at once, or each follows 2 ms of idle time.
@@ -174,7 +174,7 @@ pub fn print_tables(suffix: &str, note: &str, names: &[&str], sizes: &[usize], r
         for (&size, row) in sizes.iter().zip(rows) {
             let unit = |seconds: f64| {
                 if size < 1 << 20 {
-                    format!("{:.1} µs", seconds * 1e6)
+                    microseconds(seconds)
                 } else {
                     format!("{:.1} GB/s", size as f64 / seconds / 1e9)
                 }

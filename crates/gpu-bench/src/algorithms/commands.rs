@@ -7,12 +7,11 @@ use anyhow::{Context as _, Result, ensure};
 use cl3::OpenClRuntime;
 use gpu_runtime::{Buffer, Grid, Kernel, Stream};
 use opencl3::command_queue::CommandQueue;
-use opencl3::context::Context;
-use opencl3::device::{CL_DEVICE_TYPE_GPU, Device, get_all_devices};
 use opencl3::memory::{CL_MEM_READ_WRITE, svm_alloc};
 use opencl3::program::Program;
 
-use crate::report::print_table_header;
+use crate::opencl::Plain;
+use crate::report::{microseconds, print_table_header};
 use crate::sampling::{Samples, interleaved};
 
 /// Each sequence, with its numbers of fills and of launches.
@@ -45,7 +44,7 @@ pub fn run(cuda: &Stream, opencl: &Stream, rounds: usize) -> Result<()> {
             call()?;
             samples[index].time(CALLS, || (0..CALLS).try_for_each(|_| call()))?;
         }
-        let times = samples.each_ref().map(|it| it.summary(|s| format!("{:.1} µs", s * 1e6)));
+        let times = samples.each_ref().map(|it| it.summary(microseconds));
         let ratio = samples[0].median() / samples[2].median();
         println!("| {name} | {} | {ratio:.2} |", times.join(" | "));
     }
@@ -90,15 +89,14 @@ struct Direct {
 
 impl Direct {
     fn new() -> Result<Self> {
-        let id = *get_all_devices(CL_DEVICE_TYPE_GPU)?.first().context("opencl3 finds no GPU")?;
-        let context = Context::from_device(&Device::new(id))?;
+        let Plain { context, queue } = Plain::open()?;
         let source = "kernel void nothing(global uchar* unused) {}";
         let program = Program::create_and_build_from_source(&context, source, "")
             .map_err(anyhow::Error::msg)?;
         Ok(Self {
             opencl: cl3::load_library().as_ref().ok().context("OpenCL is not installed")?,
             kernel: opencl3::kernel::Kernel::create(&program, "nothing")?,
-            queue: CommandQueue::create_default(&context, 0)?,
+            queue,
             // SAFETY: the context is live.
             buffer: unsafe { svm_alloc(context.get(), CL_MEM_READ_WRITE, BYTES, 0) }
                 .map_err(opencl3::error_codes::ClError)?,

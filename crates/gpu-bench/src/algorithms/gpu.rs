@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use gpu_algorithms::{Algorithms, Predicate};
 use gpu_runtime::{Buffer, Device, Stream};
 
-use crate::report::print_table_header;
+use crate::report::{microseconds, print_table_header};
 use crate::sampling::{Samples, interleaved};
 
 /// Each length, and the number of calls whose mean is one sample.
@@ -107,9 +107,7 @@ pub fn run(stream: &Stream, cub: Option<&Path>, rounds: usize) -> Result<()> {
                     (0..calls).map(|_| time(arrays, index == 1)).sum::<Result<_>>()?;
                 samples[index].push(seconds / calls as f64);
             }
-            let [ours, cub, opencl, hip] = samples
-                .each_ref()
-                .map(|it| it.summary(|seconds| format!("{:.1} µs", seconds * 1e6)));
+            let [ours, cub, opencl, hip] = samples.each_ref().map(|it| it.summary(microseconds));
             let ratio =
                 |slower: usize, faster: usize| samples[slower].median() / samples[faster].median();
             println!(
