@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use gpu_runtime::dlpack::Tensor;
-use gpu_runtime::{ErrorKind, Grid, MemoryKind};
+use gpu_runtime::dlpack::{self, Tensor};
+use gpu_runtime::{ElementType, ErrorKind, Grid, MemoryKind};
 use gpu_tests::{Case, Target, cases};
 use half::{bf16, f16};
 use ndarray::{Array, Array4, s};
@@ -40,6 +40,7 @@ pub const CASES: &[Case] = cases![
     halves_are_elements_and_arguments,
     a_tensor_is_shared_in_place_and_given_back_once,
     an_unfit_tensor_is_refused_and_kept,
+    a_tensor_of_any_element_type_keeps_its_owner,
     operations_are_spans,
 ];
 
@@ -138,6 +139,41 @@ fn a_tensor_is_shared_in_place_and_given_back_once(target: &Target) {
         format!("{:?}", pinned.as_view().to_dlpack(&[]).unwrap()),
         "Tensor([] of bf16 on cpu:0)"
     );
+}
+
+fn a_tensor_of_any_element_type_keeps_its_owner(target: &Target) {
+    use ElementType::*;
+    /// The offset of the `DLDataType`'s code, bits and lanes in a `DLManagedTensorVersioned`.
+    const TYPE: usize = 52;
+    let device = target.open();
+    let buffer = device.stream().zeros::<u8>(32).unwrap();
+    let lent = buffer.as_view().to_dlpack(&[32]).unwrap();
+    let memory = lent.description().memory();
+    let owner = Arc::new(());
+    // SAFETY: `lent` outlives every tensor, two elements fit in its memory, and nothing uses that.
+    let export = |element| unsafe {
+        Tensor::from_memory(&device, memory, element, &[2], false, owner.clone())
+    };
+    for (element, code, bits) in [
+        (Bool, 6, 8),
+        (C64, 5, 64),
+        (C128, 5, 128),
+        (Bf16, 4, 16),
+        (F8E4M3, 10, 8),
+        (F8E5M2, 12, 8),
+    ] {
+        let raw = export(element).unwrap().into_raw();
+        // SAFETY: the structure has that field, and is taken over once.
+        let tensor = unsafe {
+            assert_eq!(raw.byte_add(TYPE).cast::<[u8; 4]>().read(), [code, bits, 1, 0]);
+            Tensor::from_raw(raw).unwrap()
+        };
+        let found = tensor.description();
+        assert_eq!((found.element_type(), found.memory()), (Some(element), memory));
+        assert_eq!((found.device(), Arc::strong_count(&owner)), (dlpack::device_of(&device), 2));
+    }
+    refused(export(Other(3)), ErrorKind::Unsupported, &["struct"]);
+    assert_eq!(Arc::strong_count(&owner), 1);
 }
 
 fn an_unfit_tensor_is_refused_and_kept(target: &Target) {

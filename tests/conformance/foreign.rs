@@ -23,9 +23,29 @@ pub const CASES: &[Case] = cases![
     a_call_waits_only_if_it_is_asked_to,
     a_loan_waits_keeps_the_device_out_and_outlives_its_buffer,
     adopted_memory_is_used_in_place_and_its_owner_goes_after_its_work,
+    wrapped_memory_is_used_in_place_and_its_drop_does_not_wait,
     an_adopted_stream_runs_both_libraries_work_in_order,
     a_copy_on_a_raw_stream_keeps_its_order_and_takes_no_device_memory,
 ];
+
+fn wrapped_memory_is_used_in_place_and_its_drop_does_not_wait(target: &Target) -> Result<(), Skip> {
+    let stream = target.open().new_stream().unwrap();
+    let mut theirs = stream.upload(&[1u32; 4]).unwrap();
+    let loan = theirs.slice_mut(1..).unwrap().lend_mut().unwrap();
+    let stall = Stall::new(&stream)?;
+    // SAFETY: the loan gives sole access to the elements until the wait below, and null is refused.
+    unsafe {
+        let mut wrapped = stream.wrap::<u32>(raw(loan.span()), 2).unwrap();
+        stream.fill(&mut wrapped, 7).unwrap();
+        refused(stream.wrap::<u32>(RawMemory::Address(0), 2), ErrorKind::InvalidValue, &["null"]);
+    }
+    assert!(!stream.is_idle().unwrap());
+    stall.release();
+    stream.synchronize().unwrap();
+    drop(loan);
+    assert_eq!(stream.download(&theirs).unwrap(), [1, 7, 7, 1]);
+    Ok(())
+}
 
 fn a_span_unwraps_into_what_a_library_takes(target: &Target) -> Result<(), Skip> {
     let device = target.open();

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use gpu_runtime::safetensors::{Dtype, Model, Saver, Tensor, TensorView};
-use gpu_runtime::{ErrorKind, Stream};
+use gpu_runtime::{Error, ErrorKind, Stream};
 use gpu_tests::{Case, Target, cases};
 use half::bf16;
 use safetensors::Dtype as Theirs;
@@ -18,6 +18,8 @@ pub const CASES: &[Case] = cases![
     chosen_tensors_and_rows_are_loaded,
     a_folder_or_an_index_is_loaded,
     progress_rises_to_the_total,
+    tensors_load_into_and_save_from_memory_that_the_user_provides,
+    an_error_from_the_progress_callback_cancels,
     a_save_replaces_the_file_and_keeps_its_permissions,
     a_bad_save_is_refused_and_leaves_nothing,
 ];
@@ -258,6 +260,68 @@ fn progress_rises_to_the_total(target: &Target) {
         assert_eq!((calls[0].0, calls[calls.len() - 1].0), (0, total));
         assert!(calls.len() > 4, "{calls:?}");
     }
+}
+
+fn tensors_load_into_and_save_from_memory_that_the_user_provides(target: &Target) {
+    let stream = target.open().stream();
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model");
+    let data = noise(17 * MIB + 3, 3);
+    write_tensors(&path, &[("a", &data), ("b", &data[1..6])]);
+    let model = Model::open(&path).unwrap();
+    assert_eq!(model.tensors()["b"].offset() + 5, fs::metadata(&path).unwrap().len());
+
+    let mut a = vec![0; data.len()];
+    let mut b = [0; 5];
+    model.loader().load_into_host([("b", &mut b[..]), ("a", &mut a[..])]).unwrap();
+    assert!(a == data && b == data[1..6]);
+
+    let mut buffer = stream.zeros::<u8>(5).unwrap();
+    let mut load = |only: &[&str], len| {
+        let loader = model.loader().only(only.iter().copied());
+        loader.load_into(&stream, [("b", buffer.slice_mut(..len).unwrap())])
+    };
+    refused(load(&["a", "b"], 5), ErrorKind::NotFound, &["`a`", "no destination"]);
+    refused(load(&[], 5), ErrorKind::NotFound, &["`b`", "not among"]);
+    refused(load(&["b"], 4), ErrorKind::LengthMismatch, &["`b`", "5 bytes"]);
+    load(&["b"], 5).unwrap();
+
+    let dtype = "U8".parse().unwrap();
+    let on_host = |bytes| TensorView::from_host_bytes(bytes, dtype, [<[u8]>::len(bytes)]).unwrap();
+    let saver = |b| Saver::new().tensor("a", on_host(&a)).tensor("b", b).sync(false);
+    let on_device = TensorView::new(&buffer, [5]).unwrap();
+    let [mixed, from_host] = ["mixed", "host"].map(|name| folder.path().join(name));
+    saver(on_device.clone()).save(&stream, &mixed).unwrap();
+    refused(saver(on_device).save_from_host(&from_host), ErrorKind::WrongDevice, &["`b`"]);
+    saver(on_host(&b)).save_from_host(&from_host).unwrap();
+    assert!([mixed, from_host].iter().all(|it| fs::read(it).unwrap() == fs::read(&path).unwrap()));
+}
+
+fn an_error_from_the_progress_callback_cancels(target: &Target) {
+    let stream = target.open().stream();
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model");
+    let mut data = noise(9 * MIB, 4);
+    write_tensors(&path, &[("a", &data)]);
+    let model = Model::open(&path).unwrap();
+    let cancel = |done, _| match done {
+        0 => Ok(()),
+        _ => Err(Error::new(ErrorKind::Foreign, "enough")),
+    };
+    let loader = || model.loader().try_on_progress(cancel);
+    refused(loader().load(&stream), ErrorKind::Foreign, &["enough"]);
+    assert_eq!(stream.device().pool_stats().unwrap().used(), 0);
+    refused(loader().load_into_host([("a", &mut data[..])]), ErrorKind::Foreign, &["enough"]);
+
+    let tensors = model.load(&stream).unwrap();
+    assert!(stream.download(&tensors["a"].as_bytes()).unwrap() == data);
+    let old = fs::read(&path).unwrap();
+    let on_host = TensorView::from_host_bytes(&data, Dtype::U8, [data.len()]).unwrap();
+    for tensor in [on_host, (&tensors["a"]).into()] {
+        let saver = Saver::new().tensor("other", tensor).try_on_progress(cancel);
+        refused(saver.save(&stream, &path), ErrorKind::Foreign, &["enough"]);
+    }
+    assert!(fs::read(&path).unwrap() == old);
 }
 
 fn a_save_replaces_the_file_and_keeps_its_permissions(target: &Target) {

@@ -28,6 +28,7 @@ fn assert_all(stream: &Stream, view: &impl gpu_runtime::AsView<u32>, value: u32)
 
 pub const CASES: &[Case] = cases![
     a_read_waits_for_a_write,
+    a_stream_waits_for_another_or_for_a_recorded_use,
     a_write_waits_for_every_read_and_write,
     a_download_waits_for_a_stream_that_is_gone,
     reads_do_not_wait_for_reads,
@@ -52,6 +53,23 @@ fn a_read_waits_for_a_write(target: &Target) -> Result<(), Skip> {
     let_mistakes_show();
     stall.release();
     assert_all(&b, &y, 3);
+    Ok(())
+}
+
+fn a_stream_waits_for_another_or_for_a_recorded_use(target: &Target) -> Result<(), Skip> {
+    let device = target.open();
+    let [stalled, follower, reader, writer] = streams(&device);
+    let [mut x] = settled(&device, [1]);
+    let stall = Stall::new(&stalled)?;
+    stalled.record_read(&x).unwrap();
+    follower.wait_for_stream(&stalled).unwrap();
+    reader.record_read(&x).unwrap();
+    reader.synchronize().unwrap();
+    writer.record_write(&mut x).unwrap();
+    let_mistakes_show();
+    assert!(!follower.is_idle().unwrap() && !writer.is_idle().unwrap());
+    stall.release();
+    device.synchronize().unwrap();
     Ok(())
 }
 

@@ -8,7 +8,7 @@ mod pause;
 mod placeholder;
 
 pub use forward::{Driver, Failure};
-pub use installations::{cuda_roots, rocm_roots, roots};
+pub use installations::{add_python_packages, cuda_roots, rocm_roots, roots};
 pub use library::{Library, fingerprint, in_roots, on_search_path};
 pub use pause::{block_until_resumed, pause_with};
 pub use placeholder::link_placeholder_unless_found;

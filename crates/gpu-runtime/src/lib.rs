@@ -153,7 +153,7 @@ pub use driver::{
 };
 pub use gpu_core::{
     Advice, DeviceKind, Error, ErrorKind, KernelResources, Language, Location, MemcpyKind,
-    MemoryInfo, MemoryKind, Priority, RawMemory, Result,
+    MemoryInfo, MemoryKind, NumberFormat, Param, ParamKind, Priority, RawMemory, Result, Scalar,
 };
 pub use gpu_derive::Mirror;
 pub use launch::Grid;

@@ -335,6 +335,15 @@ impl Timeline {
         Ok(())
     }
 
+    /// Makes the queue's later work wait for an operation of another timeline.
+    pub(crate) fn wait_on_device(self: &Arc<Self>, point: &SyncPoint) -> Result<()> {
+        let Some(event) = point.timeline.event_after(point.seq)? else { return Ok(()) };
+        // SAFETY: the submit keeps the queue open, and `event` keeps its handle alive.
+        let wait =
+            |context: &dyn Context, queue| unsafe { context.order_after(queue, event.handle) };
+        self.submit(Work::default(), wait).map(drop)
+    }
+
     /// Waits for all the work submitted so far, and releases what it held.
     pub(crate) fn synchronize(&self) -> Result<()> {
         self.driver.check()?;

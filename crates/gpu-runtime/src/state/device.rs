@@ -9,7 +9,7 @@ use super::settings::DeviceSettings;
 use crate::compiler::KernelCache;
 use crate::driver::{DeviceInfo, Driver};
 use crate::memory::{AdaptorStack, Block, Extent, PoolSettings, Pools, ScratchSource, StreamCache};
-use crate::order::{ExposedStreams, SweepSchedule, SyncPoint, Timeline, Work};
+use crate::order::{ExposedStreams, SweepSchedule, SyncPoint, Timeline};
 use crate::platform::process;
 use crate::platform::sync::Mutex;
 use crate::platform::type_map::TypeMap;
@@ -98,12 +98,7 @@ impl DeviceState {
             return Ok(());
         }
         for tail in self.tails().iter().filter(|tail| !Arc::ptr_eq(&tail.timeline, timeline)) {
-            if let Some(event) = tail.timeline.event_after(tail.seq)? {
-                timeline.submit(Work::default(), |context, queue| {
-                    // SAFETY: the submit keeps the queue open, and `event` keeps its handle alive.
-                    unsafe { context.order_after(queue, event.handle) }
-                })?;
-            }
+            timeline.wait_on_device(tail)?;
         }
         Ok(())
     }

@@ -22,8 +22,8 @@ pub(super) struct DeviceSide<'a> {
     /// The end of the last part, or the size of the packed rows.
     pub(super) bytes: usize,
     pub(super) direction: Direction,
-    /// The calling thread runs this after each piece.
-    pub(super) on_progress: Option<&'a dyn Fn()>,
+    /// The calling thread runs this after each piece. Its error ends the copy.
+    pub(super) on_progress: Option<&'a dyn Fn() -> Result<()>>,
 }
 
 /// A contiguous part of a device's side.
@@ -88,7 +88,7 @@ impl<'a> DeviceSide<'a> {
             )?;
             lease.set_last_use(seq);
         }
-        self.report_progress();
+        self.report_progress()?;
         Ok(seq)
     }
 
@@ -120,10 +120,8 @@ impl<'a> DeviceSide<'a> {
     }
 
     #[inline]
-    pub(super) fn report_progress(&self) {
-        if let Some(on_progress) = self.on_progress {
-            on_progress();
-        }
+    pub(super) fn report_progress(&self) -> Result<()> {
+        self.on_progress.map_or(Ok(()), |on_progress| on_progress())
     }
 }
 

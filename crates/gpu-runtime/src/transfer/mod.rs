@@ -44,6 +44,8 @@ mod workers;
 
 pub(crate) use self::batch::BatchedCopy;
 pub(crate) use self::engine::{TransferEngine, TransferSettings, Transfers};
+#[cfg(feature = "safetensors")]
+pub(crate) use self::file::host_memory::{read_to_host, write_from_host};
 pub(crate) use self::file::{FileCopy, FileRange};
 pub(crate) use self::fill::{doublings, driver_pattern};
 pub(crate) use self::new_pages::new_vec;

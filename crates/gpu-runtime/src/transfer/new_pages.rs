@@ -11,7 +11,7 @@ use super::tuning::TUNING;
 use crate::platform::process;
 
 const PAGE: usize = 4 << 10;
-const HUGE_PAGE: usize = 2 << 20;
+pub(super) const HUGE_PAGE: usize = 2 << 20;
 
 /// An empty `Vec` with room for `len` elements. A large one asks the system for huge pages.
 pub(crate) fn new_vec<T>(len: usize) -> Result<Vec<T>> {
@@ -27,7 +27,7 @@ pub(crate) fn new_vec<T>(len: usize) -> Result<Vec<T>> {
 }
 
 #[cfg_attr(not(all(target_os = "linux", not(miri))), allow(unused_variables))]
-fn ask_for_huge_pages(start: *mut u8, bytes: usize) {
+pub(super) fn ask_for_huge_pages(start: *mut u8, bytes: usize) {
     #[cfg(all(target_os = "linux", not(miri)))]
     {
         let skipped = start.align_offset(HUGE_PAGE);

@@ -106,8 +106,7 @@ impl StagedCopy<'_> {
                     CopyRequest::between(extent, host.add(offset - range.start), direction);
                 transfers.copy_with_driver_and_wait(&request)?;
             }
-            self.device.report_progress();
-            Ok(())
+            self.device.report_progress()
         };
         if let Some(host) = self.host.as_contiguous() {
             return copy_with_driver(start..total, host.wrapping_add(start));

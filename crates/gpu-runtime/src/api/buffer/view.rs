@@ -102,6 +102,15 @@ impl<'a, T: Pod> View<'a, T> {
         Some(span.memory.device_address()? + span.offset as u64)
     }
 
+    /// Makes the view writable. It is meant for bindings to other languages, which use locks in place of borrows.
+    ///
+    /// # Safety
+    /// While the result lives, no guard of these elements does, and no other thread passes them to the runtime. No copy
+    /// is given both the result and another view of any of them.
+    pub unsafe fn assume_exclusive(self) -> ViewMut<'a, T> {
+        ViewMut(self)
+    }
+
     /// Returns whether the two views share a byte.
     ///
     /// The borrow checker keeps a writable view apart from every other view of its buffer. It cannot do that for two

@@ -5,23 +5,13 @@ use std::fmt;
 
 use gpu_core::MemoryKind;
 
+use super::Description;
+use crate::ElementType;
+
 /// `DLPACK_MAJOR_VERSION`.
 pub(super) const MAJOR: u32 = 1;
 /// `DLPACK_FLAG_BITMASK_READ_ONLY`.
 pub(super) const READ_ONLY: u64 = 1;
-
-/// `DLTensor`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(super) struct Description {
-    pub(super) data: *mut c_void,
-    pub(super) device: DlDevice,
-    pub(super) axes: i32,
-    pub(super) element: Type,
-    pub(super) shape: *mut i64,
-    pub(super) strides: *mut i64,
-    pub(super) byte_offset: u64,
-}
 
 /// `DLManagedTensorVersioned`. Only the fields before `flags` are the same in every version.
 #[repr(C)]
@@ -49,15 +39,42 @@ pub(super) struct DlDevice {
     device_id: i32,
 }
 
-/// `DLDataType`. It is `pub` only because a sealed trait names it.
+/// `DLDataType`.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(C)]
-pub struct Type {
-    pub(super) code: u8,
-    pub(super) bits: u8,
+pub(super) struct Type {
+    code: u8,
+    bits: u8,
     /// The number of components of a vector type, or 1 for a scalar.
-    pub(super) lanes: u16,
+    lanes: u16,
 }
+
+/// Each element type, and its `DLDataTypeCode`.
+const TYPE_CODES: [(ElementType, u8); 20] = {
+    use ElementType::*;
+    [
+        (I8, 0),
+        (I16, 0),
+        (I32, 0),
+        (I64, 0),
+        (U8, 1),
+        (U16, 1),
+        (U32, 1),
+        (U64, 1),
+        (F16, 2),
+        (F32, 2),
+        (F64, 2),
+        (Bf16, 4),
+        (C64, 5),
+        (C128, 5),
+        (Bool, 6),
+        (F8E4M3, 10),
+        (F8E4M3Fnuz, 11),
+        (F8E5M2, 12),
+        (F8E5M2Fnuz, 13),
+        (F8E8M0, 14),
+    ]
+};
 
 /// Each row has a backend, a kind of its memory, the `DLDeviceType` of that memory, and the name that messages use.
 const DEVICE_TYPES: [(&str, MemoryKind, i32, &str); 7] = [
@@ -87,6 +104,25 @@ impl DlDevice {
     /// Whether a tensor's `data` on this device is a `cl_mem` rather than an address.
     pub(super) fn uses_cl_mem(self) -> bool {
         self.device_type == Self::OPENCL
+    }
+}
+
+impl From<DlDevice> for (i32, i32) {
+    fn from(device: DlDevice) -> Self {
+        (device.device_type, device.device_id)
+    }
+}
+
+impl Type {
+    /// Returns `None` for a struct, which DLPack cannot describe.
+    pub(super) fn of(element: ElementType) -> Option<Self> {
+        let &(_, code) = TYPE_CODES.iter().find(|it| it.0 == element)?;
+        Some(Self { code, bits: element.size() as u8 * 8, lanes: 1 })
+    }
+
+    pub(super) fn to_element_type(self) -> Option<ElementType> {
+        let with_code = TYPE_CODES.iter().filter(|it| it.1 == self.code && self.lanes == 1);
+        with_code.map(|it| it.0).find(|element| element.size() * 8 == usize::from(self.bits))
     }
 }
 

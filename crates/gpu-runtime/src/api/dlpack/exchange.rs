@@ -2,10 +2,10 @@
 
 use gpu_core::{Error, ErrorKind, MemoryKind, RawMemory, Result};
 
-use super::abi::{self, Description, DlDevice};
-use super::{Element, Tensor, packed_strides};
+use super::abi::{self, DlDevice, Type};
+use super::{Description, Element, Tensor, packed_strides};
 use crate::driver::Driver;
-use crate::{Loan, Stream, View, ViewMut};
+use crate::{Device, ElementType, Loan, Stream, View, ViewMut};
 
 impl<T: Element> View<'_, T> {
     /// Exports the elements as a read-only, row-major DLPack tensor, with no copy. Requires the Cargo feature `dlpack`.
@@ -60,12 +60,44 @@ impl<T: Element> ViewMut<'_, T> {
     }
 }
 
+impl Tensor {
+    /// Describes any of a device's memory as a contiguous, row-major tensor, which drops `owner` when it is released.
+    ///
+    /// It is meant for bindings to other languages. Unlike [`View::to_dlpack`], it takes no loan and never waits, so the
+    /// memory can still be used on a stream. On OpenCL, `memory` must be a `cl_mem`.
+    ///
+    /// # Errors
+    /// - [`Unsupported`](ErrorKind::Unsupported) if `element` is a struct, or `memory` has the wrong form for the device.
+    /// - [`InvalidValue`](ErrorKind::InvalidValue) if the shape is too large.
+    ///
+    /// # Safety
+    /// The memory belongs to `device`, holds that many elements, and stays valid for as long as `owner` lives. You order
+    /// the other library's work on it with all other work.
+    pub unsafe fn from_memory(
+        device: &Device,
+        memory: RawMemory,
+        element: ElementType,
+        shape: &[usize],
+        read_only: bool,
+        owner: impl Send + 'static,
+    ) -> Result<Self> {
+        let device = dl_device(&device.0.driver, MemoryKind::Device);
+        describe(device, memory, element, shape, read_only, Box::new(move || drop(owner)))
+    }
+}
+
+/// Returns the `DLDeviceType` and the number by which DLPack names a device, as Python's `__dlpack_device__` does.
+#[doc(alias("DLDevice", "__dlpack_device__"))]
+pub fn device_of(device: &Device) -> (i32, i32) {
+    dl_device(&device.0.driver, MemoryKind::Device).into()
+}
+
 /// Checks that `stream` can use the tensor as a buffer of `T`, and returns its memory and its number of elements.
 pub(crate) fn memory_to_import<T: Element>(
     stream: &Stream,
     tensor: &Tensor,
 ) -> Result<(RawMemory, usize)> {
-    let Description { data, device, element, byte_offset, .. } = tensor.0.description;
+    let Description { device, element, .. } = tensor.0.description;
     let driver = &stream.device_state().driver;
     let shape = &tensor.0.shape;
     let strides = &tensor.0.strides;
@@ -80,10 +112,11 @@ pub(crate) fn memory_to_import<T: Element>(
         );
         return Err(Error::new(ErrorKind::WrongDevice, message));
     }
-    if element != T::TYPE {
+    let wanted = dl_type(T::TYPE)?;
+    if element != wanted {
         return Err(Error::new(
             ErrorKind::InvalidValue,
-            format!("the tensor holds {element}, not {}", T::TYPE),
+            format!("the tensor holds {element}, not {wanted}"),
         ));
     }
     let len = tensor.shape().iter().product();
@@ -102,12 +135,7 @@ pub(crate) fn memory_to_import<T: Element>(
             Error::new(ErrorKind::InvalidValue, message).with_hint("make it contiguous first")
         );
     }
-    let memory = if device.uses_cl_mem() {
-        RawMemory::ClMem(data as usize, byte_offset as usize)
-    } else {
-        RawMemory::Address((data.expose_provenance() as u64).saturating_add(byte_offset))
-    };
-    Ok((memory, len))
+    Ok((tensor.description().memory(), len))
 }
 
 fn export<T: Element>(view: View<'_, T>, shape: &[usize], write: bool) -> Result<Tensor> {
@@ -120,18 +148,13 @@ fn export<T: Element>(view: View<'_, T>, shape: &[usize], write: bool) -> Result
     let span = loan.span();
     let device =
         dl_device(&driver, view.region.extent().map_or(MemoryKind::Device, |it| it.kind()));
-    let (data, byte_offset) = match span.cl_mem() {
-        _ if device == DlDevice::CPU && !span.host_ptr().is_null() => (span.host_ptr().cast(), 0),
-        Some((object, offset)) => (object, offset as u64),
-        None if device.uses_cl_mem() && !span.is_empty() => {
-            return Err(Error::unsupported("make a cl_mem of that memory"));
+    let memory = match span.cl_mem() {
+        _ if device == DlDevice::CPU && !span.host_ptr().is_null() => {
+            RawMemory::Address(span.host_ptr() as u64)
         }
-        None => (span.device_ptr().cast(), 0),
+        Some((object, offset)) => RawMemory::ClMem(object as usize, offset),
+        None => RawMemory::Address(span.device_ptr() as u64),
     };
-    let mut shape: Vec<i64> = shape.iter().map(|&len| len as i64).collect();
-    let axes = i32::try_from(shape.len()).unwrap_or(-1);
-    let shape = shape.as_mut_ptr();
-    let strides = std::ptr::null_mut();
     let release = move || match driver.wait_for_device() {
         Ok(()) => drop(loan),
         Err(error) => {
@@ -140,16 +163,42 @@ fn export<T: Element>(view: View<'_, T>, shape: &[usize], write: bool) -> Result
             std::mem::forget(loan);
         }
     };
-    let description =
-        Description { data, device, axes, element: T::TYPE, shape, strides, byte_offset };
-    // SAFETY: `shape` has an entry for each axis, and `strides` is null.
-    unsafe {
-        Tensor::from_description(
-            description,
-            if write { 0 } else { abi::READ_ONLY },
-            Box::new(release),
-        )
-    }
+    describe(device, memory, T::TYPE, shape, !write, Box::new(release))
+}
+
+fn describe(
+    device: DlDevice,
+    memory: RawMemory,
+    element: ElementType,
+    shape: &[usize],
+    read_only: bool,
+    release: Box<dyn FnOnce()>,
+) -> Result<Tensor> {
+    let (data, byte_offset) = match memory {
+        // An empty tensor has a null pointer on any device.
+        RawMemory::Address(address) if address == 0 || !device.uses_cl_mem() => {
+            (address as usize, 0)
+        }
+        RawMemory::ClMem(object, offset) if device.uses_cl_mem() => (object, offset as u64),
+        RawMemory::Address(_) => return Err(Error::unsupported("make a cl_mem of that memory")),
+        _ => return Err(Error::unsupported("export that sort of memory")),
+    };
+    let shape: Vec<i64> = shape.iter().map(|&len| len as i64).collect();
+    let description = Description {
+        data: std::ptr::with_exposed_provenance_mut(data),
+        device,
+        axes: i32::try_from(shape.len()).unwrap_or(-1),
+        element: dl_type(element)?,
+        shape: shape.as_ptr(),
+        strides: std::ptr::null(),
+        byte_offset,
+    };
+    Tensor::from_description(&description, if read_only { abi::READ_ONLY } else { 0 }, release)
+}
+
+fn dl_type(element: ElementType) -> Result<Type> {
+    Type::of(element)
+        .ok_or_else(|| Error::new(ErrorKind::Unsupported, "DLPack has no type for a struct"))
 }
 
 fn dl_device(driver: &Driver, kind: MemoryKind) -> DlDevice {

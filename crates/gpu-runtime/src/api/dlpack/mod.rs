@@ -6,6 +6,7 @@
 //! `dlpack_library` does both for Python.
 
 mod abi;
+mod description;
 mod exchange;
 
 use std::ffi::c_void;
@@ -16,35 +17,38 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use gpu_core::{Error, ErrorKind, Result};
 
-use self::abi::{Description, Legacy, Versioned};
+use self::abi::{Legacy, Versioned};
+pub use self::description::Description;
+pub use self::exchange::device_of;
 pub(crate) use self::exchange::memory_to_import;
+use crate::ElementType;
 
 /// An element type that DLPack can describe: the fixed-width integers of up to 64 bits, `f32` and `f64`. The Cargo
 /// feature `half` adds `f16` and `bf16`.
+///
+/// Booleans, complex numbers and 8-bit floats have no Rust type here. Export those with [`Tensor::from_memory`], and import
+/// them by passing their [`Description`]'s memory to [`Stream::adopt`](crate::Stream::adopt).
 #[doc(alias("DLDataType"))]
 pub trait Element: Pod + sealed::Sealed {}
 
 mod sealed {
     pub trait Sealed {
-        const TYPE: super::abi::Type;
+        const TYPE: crate::ElementType;
     }
 }
 
 macro_rules! elements {
-    ($code:literal: $($type:ty),*) => {$(
+    ($($type:ty = $element:ident),*) => {$(
         impl Element for $type {}
         impl sealed::Sealed for $type {
-            const TYPE: abi::Type = abi::Type { code: $code, bits: size_of::<$type>() as u8 * 8, lanes: 1 };
+            const TYPE: ElementType = ElementType::$element;
         }
     )*};
 }
-elements!(0: i8, i16, i32, i64);
-elements!(1: u8, u16, u32, u64);
-elements!(2: f32, f64);
+elements!(i8 = I8, i16 = I16, i32 = I32, i64 = I64, u8 = U8, u16 = U16, u32 = U32, u64 = U64);
+elements!(f32 = F32, f64 = F64);
 #[cfg(feature = "half")]
-elements!(2: half::f16);
-#[cfg(feature = "half")]
-elements!(4: half::bf16);
+elements!(half::f16 = F16, half::bf16 = Bf16);
 
 /// A reference-counted DLPack tensor, made by this library or by another. Requires the Cargo feature `dlpack`.
 ///
@@ -68,11 +72,12 @@ elements!(4: half::bf16);
 /// assert_eq!(stream.download(&imported)?, [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
 /// # Ok::<(), gpu_runtime::Error>(())
 /// ```
-#[doc(alias("DLTensor", "DLManagedTensor", "DLManagedTensorVersioned"))]
+#[doc(alias("DLManagedTensor", "DLManagedTensorVersioned"))]
 #[derive(Clone)]
 pub struct Tensor(Arc<Shared>);
 
 struct Shared {
+    /// It points to the two lists below.
     description: Description,
     shape: Vec<i64>,
     strides: Vec<i64>,
@@ -80,7 +85,7 @@ struct Shared {
     release: Option<Box<dyn FnOnce()>>,
 }
 
-// SAFETY: the pointers in the description are stored but never dereferenced, and DLPack lets any thread call a deleter.
+// SAFETY: the description's lists are never written, its `data` is never dereferenced, and DLPack lets any thread call a deleter.
 unsafe impl Send for Shared {}
 // SAFETY: as for `Send`. Only `drop` touches `release`.
 unsafe impl Sync for Shared {}
@@ -112,7 +117,7 @@ impl Tensor {
                     delete(tensor);
                 }
             };
-            Self::from_description((*tensor).description, (*tensor).flags, Box::new(release))
+            Self::from_description(&(*tensor).description, (*tensor).flags, Box::new(release))
         }
     }
 
@@ -133,7 +138,7 @@ impl Tensor {
                     delete(tensor);
                 }
             };
-            Self::from_description((*tensor).description, 0, Box::new(release))
+            Self::from_description(&(*tensor).description, 0, Box::new(release))
         }
     }
 
@@ -143,7 +148,7 @@ impl Tensor {
             // SAFETY: these are the two boxes that are made below, and a deleter is called once.
             drop(unsafe { Box::from_raw(Box::from_raw(tensor).context.cast::<Tensor>()) });
         }
-        let description = self.description();
+        let description = Description { ..self.0.description };
         let flags = self.0.flags;
         let context = Box::into_raw(Box::new(self)).cast();
         Box::into_raw(Box::new(Versioned {
@@ -164,7 +169,7 @@ impl Tensor {
             // SAFETY: these are the two boxes that are made below, and a deleter is called once.
             drop(unsafe { Box::from_raw(Box::from_raw(tensor).context.cast::<Tensor>()) });
         }
-        let description = self.description();
+        let description = Description { ..self.0.description };
         let context = Box::into_raw(Box::new(self)).cast();
         Box::into_raw(Box::new(Legacy { description, context, delete: Some(delete) })).cast()
     }
@@ -179,42 +184,29 @@ impl Tensor {
         self.0.flags & abi::READ_ONLY != 0
     }
 
-    /// Copies the shape and the strides out of `description`. After an error, `release` is dropped without being
-    /// called.
-    ///
-    /// # Safety
-    /// The description's `shape` and `strides` are each null, or have an entry for each axis.
-    unsafe fn from_description(
-        description: Description,
+    /// Returns the tensor's memory, element type, shape and strides.
+    pub fn description(&self) -> &Description {
+        &self.0.description
+    }
+
+    /// Copies the shape and the strides out of `given`. After an error, `release` is dropped without being called.
+    fn from_description(
+        given: &Description,
         flags: u64,
         release: Box<dyn FnOnce()>,
     ) -> Result<Self> {
-        let list = |start: *mut i64| match usize::try_from(description.axes).ok()? {
-            0 => Some(Vec::new()),
-            _ if start.is_null() => None,
-            // SAFETY: passed on to the caller.
-            axes => Some(unsafe { std::slice::from_raw_parts(start, axes) }.to_vec()),
-        };
         let unusable = || {
             Error::new(
                 ErrorKind::InvalidValue,
                 "the tensor's shape is missing, negative or too large",
             )
         };
-        let shape = list(description.shape).ok_or_else(unusable)?;
+        let shape = given.list(given.shape).ok_or_else(unusable)?.to_vec();
         let packed = packed_strides(&shape).ok_or_else(unusable)?;
-        let strides = list(description.strides).unwrap_or(packed);
+        let strides = given.strides().map_or(packed, <[_]>::to_vec);
+        let description =
+            Description { shape: shape.as_ptr(), strides: strides.as_ptr(), ..*given };
         Ok(Self(Arc::new(Shared { description, shape, strides, flags, release: Some(release) })))
-    }
-
-    /// Returns the description, pointing to this tensor's own copies of the shape and the strides.
-    fn description(&self) -> Description {
-        let Shared { description, shape, strides, .. } = &*self.0;
-        Description {
-            shape: shape.as_ptr().cast_mut(),
-            strides: strides.as_ptr().cast_mut(),
-            ..*description
-        }
     }
 }
 
@@ -245,7 +237,6 @@ impl Drop for Shared {
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Description { element, device, .. } = self.0.description;
-        write!(f, "Tensor({:?} of {element} on {device})", self.0.shape)
+        write!(f, "Tensor({:?})", self.0.description)
     }
 }

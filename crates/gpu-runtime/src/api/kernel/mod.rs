@@ -13,7 +13,7 @@ mod typed;
 use std::fmt;
 use std::sync::Arc;
 
-use gpu_core::{Binary, Error, ErrorKind, LoadedKernel, Result};
+use gpu_core::{Binary, Error, ErrorKind, LoadedKernel, Param, Result};
 
 pub(crate) use self::args::Given;
 pub use self::args::{ByValue, KernelArg, KernelArgs, SharedArray, Untyped};
@@ -190,7 +190,24 @@ impl Kernel {
     ///
     /// For a kernel that was compiled from source, every argument is checked.
     pub fn checks(&self) -> Checks {
-        Checks::of(self.loaded().info.params.as_deref())
+        Checks::of(self.params())
+    }
+
+    /// Returns the kernel's parameters, so that a binding to another language can convert its arguments. It is `None`
+    /// only for a binary that does not describe them.
+    ///
+    /// ```
+    /// use gpu_runtime::{Device, ParamKind, Scalar};
+    ///
+    /// let module = Device::open_default()?.compile("KERNEL void clear(GLOBAL float* x) { *x = 0; }")?;
+    /// let clear = module.kernel("clear")?;
+    /// let x = &clear.params().unwrap()[0];
+    /// assert_eq!((x.kind, x.scalar), (ParamKind::MutPointer, Some(Scalar::F32)));
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    #[doc(alias("cuFuncGetParamInfo", "clGetKernelArgInfo"))]
+    pub fn params(&self) -> Option<&[Param]> {
+        self.loaded().info.params.as_deref()
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use gpu_core::{NumberFormat, Scalar};
 
 use super::args::{Arg, Given, Passed, Untyped};
 
-/// The type of a value or of an array's elements, for [`Typed`].
+/// The type of a value or of an array's elements, for [`Typed`] arguments and DLPack tensors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each number is named for its Rust type")]
@@ -21,6 +21,22 @@ pub enum ElementType {
     Bf16,
     F32,
     F64,
+    /// One byte, which is 0 or 1.
+    Bool,
+    /// A complex number of two `f32`.
+    C64,
+    /// A complex number of two `f64`.
+    C128,
+    /// An 8-bit float with four exponent bits: PyTorch's `float8_e4m3fn`.
+    F8E4M3,
+    /// PyTorch's `float8_e4m3fnuz`.
+    F8E4M3Fnuz,
+    /// An 8-bit float with five exponent bits: PyTorch's `float8_e5m2`.
+    F8E5M2,
+    /// PyTorch's `float8_e5m2fnuz`.
+    F8E5M2Fnuz,
+    /// An 8-bit power of two: PyTorch's `float8_e8m0fnu`.
+    F8E8M0,
     /// A struct or an array of this many bytes.
     Other(usize),
 }
@@ -65,11 +81,12 @@ where
             Passed::Shared(bytes) => Passed::Shared(bytes.div_ceil(size.max(1))),
             passed => passed,
         };
-        let format: fn() -> Option<NumberFormat> = match element {
-            ElementType::F16 => || Some(NumberFormat::F16),
-            ElementType::Bf16 => || Some(NumberFormat::Bf16),
-            ElementType::F32 => || Some(NumberFormat::F32),
-            ElementType::F64 => || Some(NumberFormat::F64),
+        let format: fn() -> Option<NumberFormat> = match element.float_format() {
+            Some(NumberFormat::Minifloat) => || Some(NumberFormat::Minifloat),
+            Some(NumberFormat::F16) => || Some(NumberFormat::F16),
+            Some(NumberFormat::Bf16) => || Some(NumberFormat::Bf16),
+            Some(NumberFormat::F32) => || Some(NumberFormat::F32),
+            Some(NumberFormat::F64) => || Some(NumberFormat::F64),
             _ => || None,
         };
         Given { passed, scalar, format, size, type_name, untyped: false }
@@ -77,10 +94,27 @@ where
 }
 
 impl ElementType {
-    fn size(self) -> usize {
+    /// Returns the size of one element in bytes.
+    pub fn size(self) -> usize {
         match self {
+            Self::C64 => 8,
+            Self::C128 => 16,
             Self::Other(size) => size,
             number => number.scalar_and_name().0.map_or(0, Scalar::size),
+        }
+    }
+
+    /// Returns the format of a float, or of a complex number's parts. Other types have none.
+    pub fn float_format(self) -> Option<NumberFormat> {
+        match self {
+            Self::F8E4M3 | Self::F8E4M3Fnuz | Self::F8E5M2 | Self::F8E5M2Fnuz | Self::F8E8M0 => {
+                Some(NumberFormat::Minifloat)
+            }
+            Self::F16 => Some(NumberFormat::F16),
+            Self::Bf16 => Some(NumberFormat::Bf16),
+            Self::F32 | Self::C64 => Some(NumberFormat::F32),
+            Self::F64 | Self::C128 => Some(NumberFormat::F64),
+            _ => None,
         }
     }
 
@@ -99,6 +133,13 @@ impl ElementType {
             Self::Bf16 => (Scalar::U16, "bf16"),
             Self::F32 => (Scalar::F32, "f32"),
             Self::F64 => (Scalar::F64, "f64"),
+            // It takes these as `u8`.
+            Self::Bool => (Scalar::U8, "bool"),
+            Self::F8E4M3 | Self::F8E4M3Fnuz | Self::F8E5M2 | Self::F8E5M2Fnuz | Self::F8E8M0 => {
+                (Scalar::U8, "an 8-bit float type")
+            }
+            Self::C64 => return (None, "complex f32"),
+            Self::C128 => return (None, "complex f64"),
             Self::Other(_) => return (None, "another type"),
         };
         (Some(scalar), name)

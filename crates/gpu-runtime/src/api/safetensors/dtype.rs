@@ -1,13 +1,15 @@
 //! The element types of tensors.
 
 use std::fmt;
+use std::str::FromStr;
 
 use bytemuck::Pod;
+use gpu_core::{Error, ErrorKind};
 
 /// Defines [`Dtype`], with each variant's counterpart in the `safetensors` crate.
 macro_rules! dtypes {
     ($($(#[$doc:meta])* $ours:ident = $theirs:ident,)*) => {
-        /// The type of a tensor's elements. It displays as its name in the file, such as `BF16`.
+        /// The type of a tensor's elements. It displays as, and is parsed from, its name in the file, such as `BF16`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Dtype {
@@ -15,6 +17,8 @@ macro_rules! dtypes {
         }
 
         impl Dtype {
+            const ALL: &[Self] = &[$(Self::$ours),*];
+
             pub(super) fn to_format(self) -> safetensors::Dtype {
                 match self {
                     $(Self::$ours => safetensors::Dtype::$theirs,)*
@@ -87,6 +91,15 @@ impl Dtype {
 impl fmt::Display for Dtype {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.to_format().to_string())
+    }
+}
+
+impl FromStr for Dtype {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let found = Self::ALL.iter().copied().find(|dtype| dtype.to_string() == name);
+        found.ok_or_else(|| Error::new(ErrorKind::InvalidValue, format!("unknown dtype `{name}`")))
     }
 }
 

@@ -45,6 +45,11 @@ impl TensorInfo {
         &self.shape
     }
 
+    /// Returns the offset of the tensor's first byte in its file.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
     /// Returns the size of the tensor in bytes.
     pub fn bytes(&self) -> usize {
         self.bytes

@@ -7,7 +7,9 @@ use std::ops::Range;
 use gpu_core::{Error, ErrorKind, Result};
 
 use super::{Model, Tensor, TensorInfo};
-use crate::Stream;
+use crate::platform::file::NamedFile;
+use crate::transfer::read_to_host;
+use crate::{Buffer, Stream, ViewMut};
 
 /// Loads some or all of a [`Model`]. [`Model::loader`] creates one, which by default loads everything.
 ///
@@ -39,8 +41,11 @@ pub struct Loader<'a> {
     rows: BTreeMap<String, Range<usize>>,
     rank: usize,
     ranks: usize,
-    on_progress: Box<dyn FnMut(u64, u64) + 'a>,
+    on_progress: Box<dyn FnMut(u64, u64) -> Result<()> + 'a>,
 }
+
+/// A tensor's name, and its description cut down to the rows to load.
+type Chosen<'a> = (&'a str, TensorInfo);
 
 impl<'a> Loader<'a> {
     pub(super) fn new(model: &'a Model) -> Self {
@@ -50,7 +55,7 @@ impl<'a> Loader<'a> {
             rows: BTreeMap::new(),
             rank: 0,
             ranks: 1,
-            on_progress: Box::new(|_, _| ()),
+            on_progress: Box::new(|_, _| Ok(())),
         }
     }
 
@@ -77,7 +82,15 @@ impl<'a> Loader<'a> {
     /// Calls `on_progress` with the bytes read so far and the bytes to read, every few megabytes and at the end.
     ///
     /// It runs on the calling thread, and the load waits for it.
-    pub fn on_progress(self, on_progress: impl FnMut(u64, u64) + 'a) -> Self {
+    pub fn on_progress(self, mut on_progress: impl FnMut(u64, u64) + 'a) -> Self {
+        self.try_on_progress(move |done, total| {
+            on_progress(done, total);
+            Ok(())
+        })
+    }
+
+    /// Like [`on_progress`](Self::on_progress), but an error from the callback cancels the load, which returns that error.
+    pub fn try_on_progress(self, on_progress: impl FnMut(u64, u64) -> Result<()> + 'a) -> Self {
         Self { on_progress: Box::new(on_progress), ..self }
     }
 
@@ -96,38 +109,14 @@ impl<'a> Loader<'a> {
     /// After them, [`OutOfMemory`](ErrorKind::OutOfMemory) or [`Io`](ErrorKind::Io). Everything is then freed again.
     #[track_caller]
     pub fn load(mut self, stream: &Stream) -> Result<BTreeMap<String, Tensor>> {
-        let in_model = |error: Error| error.with_context(self.model.path.display());
-        let mut chosen = self.choose().map_err(in_model)?;
-        chosen.sort_by_key(|(_, info)| (info.shard, info.offset + info.bytes as u64));
-        let shards = || chosen.chunk_by(|(_, a), (_, b)| a.shard == b.shard);
-        for (_, last) in shards().filter_map(<[_]>::last) {
-            self.model.shard(last.shard).check_readable(last.offset + last.bytes as u64)?;
-        }
-
+        let chosen = self.plan()?;
         let mut buffers = Vec::with_capacity(chosen.len());
         for (name, info) in &chosen {
-            let in_tensor =
-                |error: Error| in_model(error.with_context(format_args!("tensor `{name}`")));
-            buffers.push(stream.alloc::<u8>(info.bytes).map_err(in_tensor)?);
+            buffers.push(stream.alloc::<u8>(info.bytes).map_err(|it| self.in_tensor(name, it))?);
         }
-
-        let bytes_of =
-            |tensors: &[(_, TensorInfo)]| tensors.iter().map(|(_, info)| info.bytes as u64).sum();
-        let total = bytes_of(&chosen);
-        let mut done = 0;
-        let mut unread = buffers.iter_mut();
-        (self.on_progress)(done, total);
-        for tensors in shards() {
-            let file = self.model.shard(tensors[0].1.shard);
-            let ranges = tensors
-                .iter()
-                .zip(&mut unread)
-                .map(|((_, info), buffer)| (buffer.as_view_mut(), info.offset));
-            stream.read_named_file(file, ranges, &mut |read| {
-                (self.on_progress)(done + read, total)
-            })?;
-            done += bytes_of(tensors);
-        }
+        self.read(&chosen, buffers.iter_mut().map(Buffer::as_view_mut), |file, ranges, report| {
+            stream.read_named_file(file, ranges, report)
+        })?;
 
         let tensors = chosen.into_iter().zip(buffers).map(|((name, info), bytes)| {
             (name.to_owned(), Tensor { dtype: info.dtype, shape: info.shape, bytes })
@@ -135,8 +124,125 @@ impl<'a> Loader<'a> {
         Ok(tensors.collect())
     }
 
+    /// Loads tensors into device memory that you provide, such as another library's.
+    ///
+    /// `destinations` has the name of each tensor to load, and room for exactly its bytes. In other respects it is like
+    /// [`load`](Self::load).
+    ///
+    /// ```
+    /// # use gpu_runtime::safetensors::{Model, Saver, TensorView};
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("model.safetensors");
+    /// # let stream = gpu_runtime::Device::open_default()?.stream();
+    /// # let bias = stream.upload(&[1, 2])?;
+    /// # Saver::new().tensor("bias", TensorView::new(&bias, [2])?).save(&stream, &path)?;
+    /// let mut bias = stream.alloc::<i32>(2)?;
+    /// Model::open(&path)?.loader().only(["bias"]).load_into(&stream, [("bias", bias.cast_mut()?)])?;
+    /// assert_eq!(stream.download(&bias)?, [1, 2]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of `load`, and these, which come before anything is written:
+    /// - [`NotFound`](ErrorKind::NotFound) if a tensor has no destination, or a destination no tensor.
+    /// - [`LengthMismatch`](ErrorKind::LengthMismatch) if a destination has another size than its tensor.
+    pub fn load_into<'d>(
+        mut self,
+        stream: &Stream,
+        destinations: impl IntoIterator<Item = (&'d str, ViewMut<'d, u8>)>,
+    ) -> Result<()> {
+        let chosen = self.plan()?;
+        let destinations = self.arrange(&chosen, destinations, ViewMut::len)?;
+        self.read(&chosen, destinations, |file, ranges, report| {
+            stream.read_named_file(file, ranges, report)
+        })
+    }
+
+    /// Like [`load_into`](Self::load_into), for ordinary host memory. It needs no device, and reads through the page
+    /// cache on up to 16 threads.
+    ///
+    /// # Errors
+    /// As for `load_into`.
+    pub fn load_into_host<'d>(
+        mut self,
+        destinations: impl IntoIterator<Item = (&'d str, &'d mut [u8])>,
+    ) -> Result<()> {
+        let chosen = self.plan()?;
+        let destinations = self.arrange(&chosen, destinations, |bytes| bytes.len())?;
+        self.read(&chosen, destinations, read_to_host)
+    }
+
+    /// Returns the tensors to load in the order of their files, and checks that the files still hold them.
+    fn plan(&self) -> Result<Vec<Chosen<'a>>> {
+        let mut chosen =
+            self.choose().map_err(|error| error.with_context(self.model.path.display()))?;
+        chosen.sort_by_key(|(_, info)| (info.shard, info.offset + info.bytes as u64));
+        for (_, last) in by_shard(&chosen).filter_map(<[_]>::last) {
+            self.model.shard(last.shard).check_readable(last.offset + last.bytes as u64)?;
+        }
+        Ok(chosen)
+    }
+
+    /// Checks the user's destinations, and puts them in the order of `chosen`.
+    fn arrange<'d, D>(
+        &self,
+        chosen: &[Chosen<'_>],
+        destinations: impl IntoIterator<Item = (&'d str, D)>,
+        bytes_of: impl Fn(&D) -> usize,
+    ) -> Result<Vec<D>> {
+        let refuse = |name, kind, cause: String| Err(self.in_tensor(name, Error::new(kind, cause)));
+        let mut unused: BTreeMap<_, _> = destinations.into_iter().collect();
+        let mut arranged = Vec::with_capacity(chosen.len());
+        for (name, info) in chosen {
+            let Some(destination) = unused.remove(*name) else {
+                return refuse(name, ErrorKind::NotFound, "it has no destination".into());
+            };
+            let room = bytes_of(&destination);
+            if room != info.bytes {
+                let cause = format!("it has {} bytes, and its destination {room}", info.bytes);
+                return refuse(name, ErrorKind::LengthMismatch, cause);
+            }
+            arranged.push(destination);
+        }
+        match unused.into_keys().next() {
+            Some(name) => refuse(name, ErrorKind::NotFound, "it is not among those to load".into()),
+            None => Ok(arranged),
+        }
+    }
+
+    /// Calls `read_shard` for each file, with the destinations and offsets of its tensors, and a callback for the bytes
+    /// that it has read. `destinations` are in the order of `chosen`.
+    fn read<D>(
+        &mut self,
+        chosen: &[Chosen<'_>],
+        destinations: impl IntoIterator<Item = D>,
+        read_shard: impl Fn(
+            NamedFile<'_>,
+            Vec<(D, u64)>,
+            &mut dyn FnMut(u64) -> Result<()>,
+        ) -> Result<()>,
+    ) -> Result<()> {
+        let bytes_of =
+            |tensors: &[Chosen<'_>]| tensors.iter().map(|(_, info)| info.bytes as u64).sum();
+        let total = bytes_of(chosen);
+        let mut done = 0;
+        let mut unread = destinations.into_iter();
+        (self.on_progress)(done, total)?;
+        for tensors in by_shard(chosen) {
+            let file = self.model.shard(tensors[0].1.shard);
+            let ranges = tensors.iter().zip(&mut unread).map(|((_, info), to)| (to, info.offset));
+            read_shard(file, ranges.collect(), &mut |read| (self.on_progress)(done + read, total))?;
+            done += bytes_of(tensors);
+        }
+        Ok(())
+    }
+
+    fn in_tensor(&self, name: &str, error: Error) -> Error {
+        error.with_context(format_args!("{}: tensor `{name}`", self.model.path.display()))
+    }
+
     /// Returns each tensor to load, cut down to its chosen rows.
-    fn choose(&self) -> Result<Vec<(&'a str, TensorInfo)>> {
+    fn choose(&self) -> Result<Vec<Chosen<'a>>> {
         let Self { model, ref only, rank, ranks, .. } = *self;
         if rank >= ranks {
             return Err(Error::new(
@@ -171,6 +277,10 @@ impl fmt::Debug for Loader<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Loader").field("path", &self.model.path).finish_non_exhaustive()
     }
+}
+
+fn by_shard<'c, 'a>(chosen: &'c [Chosen<'a>]) -> impl Iterator<Item = &'c [Chosen<'a>]> {
+    chosen.chunk_by(|(_, a), (_, b)| a.shard == b.shard)
 }
 
 /// The rows that `rank` gets of `count`.

@@ -8,10 +8,11 @@ use std::path::Path;
 use gpu_core::{Error, ErrorKind, Result};
 use safetensors::tensor::{Metadata, TensorInfo};
 
+use super::tensor::Bytes;
 use super::{TensorView, header};
 use crate::Stream;
 use crate::platform::file::replacement::Replacement;
-use crate::transfer::FileCopy;
+use crate::transfer::{FileCopy, write_from_host};
 
 /// Collects tensors and metadata, and saves them as one file.
 ///
@@ -41,7 +42,7 @@ pub struct Saver<'a> {
     tensors: Vec<(String, TensorView<'a>)>,
     metadata: HashMap<String, String>,
     sync: bool,
-    on_progress: Box<dyn FnMut(u64, u64) + 'a>,
+    on_progress: Box<dyn FnMut(u64, u64) -> Result<()> + 'a>,
 }
 
 impl<'a> Saver<'a> {
@@ -51,7 +52,7 @@ impl<'a> Saver<'a> {
             tensors: Vec::new(),
             metadata: HashMap::new(),
             sync: true,
-            on_progress: Box::new(|_, _| ()),
+            on_progress: Box::new(|_, _| Ok(())),
         }
     }
 
@@ -93,7 +94,16 @@ impl<'a> Saver<'a> {
     /// Calls `on_progress` with the bytes written so far and the bytes to write, every few megabytes and at the end.
     ///
     /// It runs on the calling thread, and the save waits for it. The last call comes before the wait for the disk.
-    pub fn on_progress(self, on_progress: impl FnMut(u64, u64) + 'a) -> Self {
+    pub fn on_progress(self, mut on_progress: impl FnMut(u64, u64) + 'a) -> Self {
+        self.try_on_progress(move |done, total| {
+            on_progress(done, total);
+            Ok(())
+        })
+    }
+
+    /// Like [`on_progress`](Self::on_progress), but an error from the callback cancels the save, which returns that error
+    /// and leaves the old file.
+    pub fn try_on_progress(self, on_progress: impl FnMut(u64, u64) -> Result<()> + 'a) -> Self {
         Self { on_progress: Box::new(on_progress), ..self }
     }
 
@@ -105,9 +115,20 @@ impl<'a> Saver<'a> {
     /// - [`Io`](ErrorKind::Io) if the file cannot be written, as on a full disk.
     ///
     /// The old file is then unchanged, unless only the final sync of the folder failed.
-    pub fn save(mut self, stream: &Stream, path: impl AsRef<Path>) -> Result<()> {
+    pub fn save(self, stream: &Stream, path: impl AsRef<Path>) -> Result<()> {
+        self.write(Some(stream), path.as_ref())
+    }
+
+    /// Like [`save`](Self::save), if every tensor is [in host memory](TensorView::from_host_bytes). It needs no device.
+    ///
+    /// # Errors
+    /// As for `save`, and [`WrongDevice`](ErrorKind::WrongDevice) if a tensor is on a device.
+    pub fn save_from_host(self, path: impl AsRef<Path>) -> Result<()> {
+        self.write(None, path.as_ref())
+    }
+
+    fn write(mut self, stream: Option<&Stream>, path: &Path) -> Result<()> {
         crate::platform::profile::scope!("save");
-        let path = path.as_ref();
         // With the widest dtypes first, every tensor is aligned. This is the order of the format's own writer.
         self.tensors.sort_by(|(a_name, a), (b_name, b)| {
             (Reverse(a.dtype.to_format()), a_name).cmp(&(Reverse(b.dtype.to_format()), b_name))
@@ -116,21 +137,35 @@ impl<'a> Saver<'a> {
             Error::new(ErrorKind::InvalidValue, format!("cannot write {}: {cause}", path.display()))
         })?;
         let start = header.len() as u64;
-        let total = self.tensors.iter().map(|(_, tensor)| tensor.bytes.len() as u64).sum();
-        let views = self.tensors.iter().scan(start, |end, (_, tensor)| {
-            let offset = *end;
-            *end += tensor.bytes.len() as u64;
-            Some((offset, tensor.bytes))
-        });
+        let mut total = 0;
+        let mut views = Vec::new();
+        let mut slices = Vec::new();
+        for (name, tensor) in &self.tensors {
+            match tensor.bytes {
+                Bytes::Device(_) if stream.is_none() => {
+                    let message = format!("tensor `{name}` is on a device, so it needs a stream");
+                    return Err(Error::new(ErrorKind::WrongDevice, message));
+                }
+                Bytes::Device(view) => views.push((start + total, view)),
+                Bytes::Host(slice) => slices.push((start + total, slice)),
+            }
+            total += tensor.bytes.len() as u64;
+        }
 
         let replacement = Replacement::create(path, start + total)?;
         let file = replacement.file();
-        let (ranges, _) = stream.file_ranges(file, views)?;
         file.write(&header, 0)?;
-        let on_progress = &mut |written| (self.on_progress)(written, total);
-        on_progress(0);
-        // SAFETY: the replacement has its final length, and has either no name or a random one that is ours.
-        unsafe { stream.transfers().write_private_file(FileCopy { file, ranges, on_progress }) }?;
+        (self.on_progress)(0, total)?;
+        write_from_host(file, &slices, &mut |written| (self.on_progress)(written, total))?;
+        if let Some(stream) = stream {
+            let from_host: u64 = slices.iter().map(|(_, slice)| slice.len() as u64).sum();
+            let (ranges, _) = stream.file_ranges(file, views)?;
+            let on_progress = &mut |written| (self.on_progress)(from_host + written, total);
+            // SAFETY: the replacement has its final length, and has either no name or a random one that is ours.
+            unsafe {
+                stream.transfers().write_private_file(FileCopy { file, ranges, on_progress })
+            }?;
+        }
         replacement.commit(self.sync)
     }
 

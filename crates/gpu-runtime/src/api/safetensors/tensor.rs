@@ -1,5 +1,7 @@
 //! Device memory with a dtype and a shape.
 
+use std::fmt;
+
 use gpu_core::{Error, ErrorKind, Result};
 
 use super::dtype::{Dtype, Element};
@@ -13,12 +15,19 @@ pub struct Tensor {
     pub(super) bytes: Buffer<u8>,
 }
 
-/// A tensor to save: a view with a dtype and a shape. A `&Tensor` converts into one.
+/// A tensor to save: a view, or a slice of host memory, with a dtype and a shape. A `&Tensor` converts into one.
 #[derive(Clone, Debug)]
 pub struct TensorView<'a> {
     pub(super) dtype: Dtype,
     pub(super) shape: Vec<usize>,
-    pub(super) bytes: View<'a, u8>,
+    pub(super) bytes: Bytes<'a>,
+}
+
+/// The elements of a tensor to save.
+#[derive(Clone, Copy)]
+pub(super) enum Bytes<'a> {
+    Device(View<'a, u8>),
+    Host(&'a [u8]),
 }
 
 impl Tensor {
@@ -98,7 +107,22 @@ impl<'a> TensorView<'a> {
         dtype: Dtype,
         shape: impl Into<Vec<usize>>,
     ) -> Result<Self> {
-        let shape = shape.into();
+        Self::checked(Bytes::Device(bytes), dtype, shape.into())
+    }
+
+    /// Like [`from_bytes`](Self::from_bytes), for bytes in ordinary host memory.
+    ///
+    /// # Errors
+    /// As for `from_bytes`.
+    pub fn from_host_bytes(
+        bytes: &'a [u8],
+        dtype: Dtype,
+        shape: impl Into<Vec<usize>>,
+    ) -> Result<Self> {
+        Self::checked(Bytes::Host(bytes), dtype, shape.into())
+    }
+
+    fn checked(bytes: Bytes<'a>, dtype: Dtype, shape: Vec<usize>) -> Result<Self> {
         let bits =
             shape.iter().chain([&dtype.bits()]).try_fold(1, |bits: usize, &n| bits.checked_mul(n));
         if bits.is_none() || bits != bytes.len().checked_mul(8) {
@@ -114,6 +138,28 @@ impl<'a> TensorView<'a> {
 
 impl<'a> From<&'a Tensor> for TensorView<'a> {
     fn from(tensor: &'a Tensor) -> Self {
-        Self { dtype: tensor.dtype, shape: tensor.shape.clone(), bytes: tensor.as_bytes() }
+        Self {
+            dtype: tensor.dtype,
+            shape: tensor.shape.clone(),
+            bytes: Bytes::Device(tensor.as_bytes()),
+        }
+    }
+}
+
+impl Bytes<'_> {
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Device(view) => view.len(),
+            Self::Host(slice) => slice.len(),
+        }
+    }
+}
+
+impl fmt::Debug for Bytes<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Device(view) => view.fmt(f),
+            Self::Host(slice) => write!(f, "{} bytes of host memory", slice.len()),
+        }
     }
 }

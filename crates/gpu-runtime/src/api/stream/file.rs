@@ -104,7 +104,7 @@ impl Stream {
         file: &File,
         ranges: impl IntoIterator<Item = (ViewMut<'a, T>, u64)>,
     ) -> Result<()> {
-        self.read_named_file(NamedFile { file, path: None }, ranges, &mut |_| ())
+        self.read_named_file(NamedFile { file, path: None }, ranges, &mut |_| Ok(()))
     }
 
     /// Writes many ranges of `file` as one transfer, which is far faster than a call for each.
@@ -130,7 +130,7 @@ impl Stream {
             let message = format!("cannot write {file}: two ranges both cover byte {}", next.host);
             return Err(Error::new(ErrorKind::Overlap, message));
         }
-        self.transfers().write_file(FileCopy { file, ranges, on_progress: &mut |_| () })
+        self.transfers().write_file(FileCopy { file, ranges, on_progress: &mut |_| Ok(()) })
     }
 
     /// `on_progress` is given the number of bytes that have been read so far.
@@ -138,7 +138,7 @@ impl Stream {
         &self,
         file: NamedFile<'_>,
         ranges: impl IntoIterator<Item = (ViewMut<'a, T>, u64)>,
-        on_progress: &mut dyn FnMut(u64),
+        on_progress: &mut dyn FnMut(u64) -> Result<()>,
     ) -> Result<()> {
         crate::platform::profile::scope!("read_file");
         let views = ranges.into_iter().map(|(dst, offset)| (offset, dst.into_view()));

@@ -6,12 +6,12 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use gpu_core::{Error, ErrorKind, RawMemory, Result};
+use gpu_core::{Error, ErrorKind, Memory, RawMemory, Result};
 
 use crate::api::foreign::call_library;
 use crate::memory::Block;
 use crate::order::Work;
-use crate::{Buffer, Foreign, Stream};
+use crate::{AsView, AsViewMut, Buffer, Foreign, Stream, View};
 
 /// # Other libraries
 impl Stream {
@@ -80,48 +80,90 @@ impl Stream {
         len: usize,
         owner: impl Any + Send + Sync,
     ) -> Result<Buffer<T>> {
-        // `handle` is checked for null, and `start` for overflow and alignment.
-        let (handle, start) = match memory {
-            RawMemory::Address(address) => (address, address),
-            RawMemory::ClMem(object, offset) => (object as u64, offset as u64),
-            _ => return Err(Error::unsupported("adopt that sort of memory")),
-        };
-        let bytes = len
-            .checked_mul(size_of::<T>())
-            .filter(|&bytes| start.checked_add(bytes as u64).is_some());
-        let bytes = bytes.ok_or_else(|| {
-            Error::new(
-                ErrorKind::SizeOverflow,
-                format!("{len} elements from {start:#x} on overflow the address space"),
-            )
-        })?;
-        if bytes == 0 {
+        let Some(bytes) = checked_bytes::<T>(memory, len)? else {
             return Ok(Buffer::adopt(&self.state, None, len));
-        }
-        if handle == 0 {
-            return Err(Error::new(ErrorKind::InvalidValue, "the memory to adopt is null"));
-        }
-        if !start.is_multiple_of(align_of::<T>() as u64) {
-            let name = std::any::type_name::<T>();
-            return Err(Error::new(
-                ErrorKind::Misaligned,
-                format!("{start:#x} is not aligned for {name}"),
-            ));
-        }
+        };
+        let driver = &self.device_state().driver;
         // SAFETY: passed on to the caller.
-        let memory = self
-            .device_state()
-            .driver
-            .call(|context| unsafe { context.adopt_memory(memory, bytes) })?;
+        let memory = driver.call(|context| unsafe { context.adopt_memory(memory, bytes) })?;
         // SAFETY: the owner keeps the memory valid, and is dropped only once the work has finished.
-        let block =
-            unsafe { Block::adopted(&self.device_state().driver, memory, bytes, Box::new(owner)) };
-        let buffer = Buffer::adopt(&self.state, Some(block), len);
-        // Record an empty operation as a write, so that other streams wait for the work that is on this one now.
-        let access = buffer.as_view().region.extent().map(|extent| extent.access(true));
-        self.timeline()
-            .submit(Work { accesses: access.as_slice(), ..Work::default() }, |_, _| Ok(()))?;
+        let block = unsafe { Block::adopted(driver, memory, bytes, Box::new(owner)) };
+        let mut buffer = Buffer::adopt(&self.state, Some(block), len);
+        // Other streams must wait for the work that is on this one now.
+        self.record_write(&mut buffer)?;
         Ok(buffer)
+    }
+
+    /// Wraps `len` elements of another library's device memory in a buffer, for a call or two.
+    ///
+    /// Unlike [`adopt`](Self::adopt), it asks the driver nothing about an address, and dropping the buffer does not wait.
+    /// So it is cheap enough to use for each argument of a launch on another library's arrays.
+    ///
+    /// ```
+    /// use gpu_runtime::{Device, RawMemory};
+    ///
+    /// let stream = Device::open("host")?.stream();
+    /// let mut theirs = [0u32; 3];
+    /// // SAFETY: the array outlives the fill, and nothing else uses it until the wait.
+    /// let mut buffer = unsafe { stream.wrap::<u32>(RawMemory::Address(theirs.as_mut_ptr() as u64), 3)? };
+    /// stream.fill(&mut buffer, 7)?;
+    /// stream.synchronize()?;
+    /// assert_eq!(theirs, [7; 3]);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for `adopt`, except that a wrong address is not noticed.
+    ///
+    /// # Safety
+    /// - The memory belongs to this device, and stays valid until the work on the buffer has finished.
+    /// - You order that work with all other work on the memory.
+    pub unsafe fn wrap<T: Pod>(&self, memory: RawMemory, len: usize) -> Result<Buffer<T>> {
+        let Some(bytes) = checked_bytes::<T>(memory, len)? else {
+            return Ok(Buffer::adopt(&self.state, None, len));
+        };
+        let memory = match memory {
+            RawMemory::Address(address) if self.device().info().has_addresses() => {
+                Memory::ending_with(address as usize, bytes)
+            }
+            // SAFETY: passed on to the caller.
+            _ => self.device_state().driver.call(|it| unsafe { it.adopt_memory(memory, bytes) })?,
+        };
+        // SAFETY: passed on to the caller.
+        let block = unsafe { Block::borrowed(memory, memory.size() - bytes) };
+        Ok(Buffer::adopt(&self.state, Some(block), len))
+    }
+
+    /// Counts this point of the stream as a read of `elements`, and enqueues no work.
+    ///
+    /// The stream's later work waits for the earlier writes of the elements on any stream. Later writes, and the reuse of
+    /// the memory, wait for the stream's earlier work. On an [adopted](crate::Device::adopt_stream) stream, both include the
+    /// other library's work.
+    ///
+    /// ```
+    /// # let device = gpu_runtime::Device::open_default()?;
+    /// let (writer, reader) = (device.new_stream()?, device.new_stream()?);
+    /// let buffer = writer.zeros::<u32>(1024)?;
+    /// let written = writer.record()?;
+    /// reader.record_read(&buffer)?;
+    /// reader.synchronize()?;
+    /// assert!(written.is_complete()?);
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    #[doc(alias = "record_stream")]
+    pub fn record_read<T: Pod>(&self, elements: &impl AsView<T>) -> Result<()> {
+        self.record_use(elements.as_view(), false)
+    }
+
+    /// Like [`record_read`](Self::record_read), but counts as a write, and so is ordered with reads too.
+    pub fn record_write<T: Pod>(&self, elements: &mut impl AsViewMut<T>) -> Result<()> {
+        self.record_use(elements.as_view_mut().into_view(), true)
+    }
+
+    fn record_use<T: Pod>(&self, view: View<'_, T>, write: bool) -> Result<()> {
+        let access = self.extent_of(view, "the buffer")?.map(|extent| extent.access(write));
+        let work = Work { accesses: access.as_slice(), ..Work::default() };
+        self.timeline().submit(work, |_, _| Ok(())).map(drop)
     }
 
     /// Returns the driver's handle for this stream: a `CUstream`, a `hipStream_t` or a `cl_command_queue`.
@@ -168,4 +210,36 @@ impl Stream {
             .driver
             .call(|context| Ok(unsafe { context.raw_queue(self.timeline().queue()) }))
     }
+}
+
+/// Checks that `len` elements can start at `memory`, and returns their size in bytes, or `None` if that is zero.
+fn checked_bytes<T>(memory: RawMemory, len: usize) -> Result<Option<usize>> {
+    // `handle` is checked for null, and `start` for overflow and alignment.
+    let (handle, start) = match memory {
+        RawMemory::Address(address) => (address, address),
+        RawMemory::ClMem(object, offset) => (object as u64, offset as u64),
+        _ => return Err(Error::unsupported("adopt that sort of memory")),
+    };
+    let bytes =
+        len.checked_mul(size_of::<T>()).filter(|&bytes| start.checked_add(bytes as u64).is_some());
+    let bytes = bytes.ok_or_else(|| {
+        Error::new(
+            ErrorKind::SizeOverflow,
+            format!("{len} elements from {start:#x} on overflow the address space"),
+        )
+    })?;
+    if bytes == 0 {
+        return Ok(None);
+    }
+    if handle == 0 {
+        return Err(Error::new(ErrorKind::InvalidValue, "the memory to adopt is null"));
+    }
+    if !start.is_multiple_of(align_of::<T>() as u64) {
+        let name = std::any::type_name::<T>();
+        return Err(Error::new(
+            ErrorKind::Misaligned,
+            format!("{start:#x} is not aligned for {name}"),
+        ));
+    }
+    Ok(Some(bytes))
 }

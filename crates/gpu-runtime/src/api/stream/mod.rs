@@ -200,6 +200,19 @@ impl Stream {
         event.make_stream_wait(self)
     }
 
+    /// Makes this stream's later work wait for all the work that is on `other` now. The host does not block.
+    ///
+    /// It is cheaper than [`record`](Self::record) and [`wait`](Self::wait), because it takes no time stamp.
+    ///
+    /// # Errors
+    /// [`WrongDevice`](crate::ErrorKind::WrongDevice) if the streams belong to different devices.
+    pub fn wait_for_stream(&self, other: &Self) -> Result<()> {
+        process::check()?;
+        self.device_state().check_owns("the other stream", other.device_state())?;
+        other.timeline().count_foreign_work();
+        self.timeline().wait_on_device(&other.timeline().tail())
+    }
+
     /// Returns the device's shared stream.
     pub(crate) fn shared(device: &Device) -> Self {
         Self { _close: None, state: StreamState::shared(&device.0) }

@@ -1,5 +1,7 @@
 //! Copies between ranges of a file and the device. The threads of a staged copy read into the slots, or write from them.
 
+#[cfg(feature = "safetensors")]
+pub(super) mod host_memory;
 mod interleave;
 #[cfg(all(target_os = "linux", feature = "safetensors"))]
 mod mapped;
@@ -32,8 +34,9 @@ pub(crate) struct FileCopy<'a> {
     pub(crate) file: NamedFile<'a>,
     /// Sorted by their offsets in the file.
     pub(crate) ranges: Vec<FileRange<'a>>,
-    /// Called on the calling thread, with the number of bytes that have been read or written so far.
-    pub(crate) on_progress: &'a mut dyn FnMut(u64),
+    /// Called on the calling thread, with the number of bytes that have been read or written so far. Its error
+    /// ends the copy.
+    pub(crate) on_progress: &'a mut dyn FnMut(u64) -> Result<()>,
 }
 
 /// A file copy that is under way.
@@ -43,7 +46,7 @@ struct Running<'a> {
     direction: Direction,
     /// The bytes that have been read or written so far.
     done: &'a AtomicU64,
-    on_progress: &'a dyn Fn(),
+    on_progress: &'a dyn Fn() -> Result<()>,
 }
 
 impl Transfers<'_> {
@@ -97,8 +100,7 @@ impl Transfers<'_> {
         }
         running.copy_small_ranges(&mut ranges)?;
         running.copy_staged(&ranges)?;
-        on_progress();
-        Ok(())
+        on_progress()
     }
 }
 
@@ -134,7 +136,7 @@ impl<'a> Running<'a> {
             workers.call();
             ring.copy_stripe_or_wait(copied);
             copied = ring.progress(copied)?;
-            (self.on_progress)();
+            (self.on_progress)()?;
         }
         Ok(())
     }
@@ -160,7 +162,7 @@ impl<'a> Running<'a> {
             if !were_packed {
                 self.copy_staged(batch)?;
             }
-            (self.on_progress)();
+            (self.on_progress)()?;
         }
         Ok(())
     }
