@@ -1,4 +1,4 @@
-//! The `gpu-runtime` command.
+//! The `gpu-runtime` command, which the executable and the Python package share. This library is internal to this project.
 
 mod bench;
 mod check;
@@ -12,7 +12,6 @@ mod run;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser};
@@ -85,25 +84,36 @@ impl DeviceOption {
     }
 }
 
-fn main() -> ExitCode {
-    let Err(error) = run(Command::parse(), &mut io::stdout().lock()) else {
-        return ExitCode::SUCCESS;
-    };
+/// Runs the command, and returns its exit status. `arguments` start with the program's name.
+///
+/// `run` ends the process itself, and passes on to its program whether the process was started with SIGPIPE ignored.
+pub fn main(arguments: impl IntoIterator<Item = OsString>, was_sigpipe_ignored: bool) -> u8 {
+    let command = Command::parse_from(arguments);
+    let Err(error) = run(command, was_sigpipe_ignored, &mut io::stdout().lock()) else { return 0 };
     // A closed pipe, as with `gpu-runtime info | head`, needs no message.
     let io_kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
     if io_kind != Some(io::ErrorKind::BrokenPipe) {
         eprintln!("gpu-runtime: {error:#}");
     }
-    ExitCode::FAILURE
+    1
 }
 
-fn run(command: Command, out: &mut impl Write) -> Result<()> {
+/// Returns whether SIGPIPE is ignored now. Where there is no `run`, nothing depends on that, and it returns `false`.
+pub fn is_sigpipe_ignored() -> bool {
+    #[cfg(has_run)]
+    return run::is_ignored(libc::SIGPIPE);
+    #[cfg(not(has_run))]
+    false
+}
+
+#[cfg_attr(not(has_run), allow(unused_variables))]
+fn run(command: Command, was_sigpipe_ignored: bool, out: &mut impl Write) -> Result<()> {
     match command {
         Command::Info { json: true } => print_json(&info::Report::gather(), out),
         Command::Info { json: false } => Ok(info::Report::gather().print(out)?),
         Command::Replay { device, log } => replay::run(&device.open()?, &log, out),
         #[cfg(has_run)]
-        Command::Run { report, command } => run::run(&command, report),
+        Command::Run { report, command } => run::run(&command, report, was_sigpipe_ignored),
         #[cfg(not(has_run))]
         Command::Run { .. } => anyhow::bail!(
             "`run` needs x86-64 Linux with glibc, and a build with the `cuda` feature"

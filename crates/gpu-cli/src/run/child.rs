@@ -5,36 +5,12 @@ use std::mem::zeroed;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Command, ExitStatus};
 use std::ptr::{null, null_mut};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use libc::{SIG_DFL, SIG_IGN, SIGCHLD, SIGCONT, SIGHUP, SIGKILL, SIGPIPE, c_int, sigset_t};
-
-/// Rust ignores SIGPIPE before `main`, and restores the default in a child. The command must get what we were given.
-static WAS_SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
-
-#[used]
-#[unsafe(link_section = ".init_array")]
-static BEFORE_MAIN: extern "C" fn() = {
-    extern "C" fn note_sigpipe() {
-        WAS_SIGPIPE_IGNORED.store(is_ignored(SIGPIPE), Relaxed);
-    }
-    note_sigpipe
-};
-
-/// Replaces this process with the command. It returns only if that fails.
-pub fn become_command(command: &mut Command) -> io::Error {
-    if WAS_SIGPIPE_IGNORED.load(Relaxed) {
-        ignore_in_child(command, SIGPIPE);
-    }
-    command.exec()
-}
+use libc::{SIG_DFL, SIG_IGN, SIGCHLD, SIGCONT, SIGHUP, SIGKILL, c_int, sigset_t};
 
 /// Runs the command as a child, and sends it the signals that are meant for it. This process has no other
 /// thread.
 pub fn run_and_wait(command: &mut Command) -> io::Result<ExitStatus> {
-    if WAS_SIGPIPE_IGNORED.load(Relaxed) {
-        ignore_in_child(command, SIGPIPE);
-    }
     if is_ignored(SIGCHLD) {
         ignore_in_child(command, SIGCHLD);
     }
@@ -113,7 +89,7 @@ fn raise_now(signal: c_int) {
     }
 }
 
-fn is_ignored(signal: c_int) -> bool {
+pub fn is_ignored(signal: c_int) -> bool {
     // SAFETY: the pointer is to a local, for which zeros are valid, and a null action changes nothing.
     unsafe {
         let mut action: libc::sigaction = zeroed();
@@ -121,7 +97,7 @@ fn is_ignored(signal: c_int) -> bool {
     }
 }
 
-fn ignore_in_child(command: &mut Command, signal: c_int) {
+pub fn ignore_in_child(command: &mut Command, signal: c_int) {
     // SAFETY: the closure makes one system call, which is allowed after a fork.
     unsafe {
         command.pre_exec(move || {

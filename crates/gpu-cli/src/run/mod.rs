@@ -9,12 +9,14 @@ mod report;
 use std::env;
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 
 use anyhow::{Context, Result};
 use gpu_accelerate::report::{Counts, VARIABLE};
 
+pub use self::child::is_ignored;
 use self::driver::Driver;
 
 const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
@@ -25,9 +27,12 @@ const CANNOT_RUN: i32 = 126;
 const NOT_FOUND: i32 = 127;
 
 /// Ends this process as the command ends.
-pub fn run(words: &[OsString], wants_report: bool) -> ! {
+pub fn run(words: &[OsString], wants_report: bool, was_sigpipe_ignored: bool) -> ! {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
+    if was_sigpipe_ignored {
+        child::ignore_in_child(&mut command, libc::SIGPIPE);
+    }
     let start_error = match start(&mut command, wants_report) {
         Ok(error) => error,
         Err(error) => fail(SETUP_FAILED, &error),
@@ -50,7 +55,7 @@ fn start(command: &mut Command, wants_report: bool) -> Result<io::Error> {
         command.env(SEARCH_PATH, search_path_with(folder));
     }
     if !wants_report {
-        return Ok(child::become_command(command));
+        return Ok(command.exec());
     }
 
     let shared = folder.map(share_counts).transpose()?;
