@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Runs the bundle on a host with an NVIDIA GPU.
-# usage: run.sh [info] [tests] [histogram] [c] [neighbours] [run] [bench] [c_bench] [run_bench] [gpt2] [soak] [sanitizer]
+# usage: run.sh [info] [tests] [histogram] [c] [neighbours] [run] [python] [bench] [c_bench] [run_bench] [python_bench] [gpt2] [soak] [sanitizer]
 # All but the last two run by default.
-# bench, c_bench, run_bench and gpt2 write to the folder RESULTS. bench passes BENCH_ARGS to gpu-bench, and also measures the pools of
+# The benchmarks and gpt2 write to the folder RESULTS. bench passes BENCH_ARGS to gpu-bench, and also measures the pools of
 # torch and librmm, and the loaders of safetensors and instanttensor, if Python has them. Its traces need transformers.
 # HISTOGRAM_FILE names the file to count; by default it is the CUDA toolkit's libraries, joined.
 set -uo pipefail
@@ -98,6 +98,21 @@ run_bench() {
     python3 "$programs/unmodified/compare.py" "$programs/gpu-runtime" | tee "$RESULTS/unmodified.md"
 }
 
+install_wheel() {
+    [ -d "$scratch/site" ] || python3 -m pip install --quiet --no-index --target "$scratch/site" "$programs"/*.whl || return
+    export PYTHONPATH=$scratch/site${PYTHONPATH:+:$PYTHONPATH} PATH=$scratch/site/bin:$PATH
+}
+
+python() (
+    install_wheel &&
+        GPU_RUNTIME_TEST_REQUIRE=host,cuda,hip,opencl python3 -m pytest --quiet "$programs/crates/gpu-python/tests"
+)
+
+python_bench() (
+    mkdir -p "${RESULTS:=bench}"
+    install_wheel && python3 "$programs/python_package.py" | tee "$RESULTS/python.md"
+)
+
 gpt2() {
     mkdir -p "${RESULTS:=bench}"
     python3 "$programs/compare_with_transformers.py" "$programs/gpt2" "${gpus[@]}" | tee "$RESULTS/gpt2.md"
@@ -152,7 +167,7 @@ bench() {
             python3 "$programs/traces.py" "$scratch" || return
             for trace in regrown_cache varying_batches gpt2_training resnet_training; do peers+=(--trace "$scratch/$trace.log"); done
         fi
-        if package safetensors >/dev/null; then peers+=(--loaders "$programs/loaders.py"); fi
+        if package safetensors >/dev/null; then install_wheel && peers+=(--loaders "$programs/loaders.py"); fi
     fi
     if folder=$(package librmm); then
         local logger=$folder/../rapids_logger
@@ -169,12 +184,12 @@ bench() {
     "$programs/gpu-bench" ${BENCH_ARGS:-} "${peers[@]}" --svg "$RESULTS/bandwidth.svg" | tee "$RESULTS/results.md"
 }
 
-[ $# -gt 0 ] || set -- info tests histogram c neighbours run bench c_bench run_bench gpt2
+[ $# -gt 0 ] || set -- info tests histogram c neighbours run python bench c_bench run_bench python_bench gpt2
 failed=()
 for step in "$@"; do
     echo "== $step"
     case $step in
-        info | tests | histogram | c | neighbours | run | bench | c_bench | run_bench | gpt2 | soak | sanitizer) "$step" || failed+=("$step") ;;
+        info | tests | histogram | c | neighbours | run | python | bench | c_bench | run_bench | python_bench | gpt2 | soak | sanitizer) "$step" || failed+=("$step") ;;
         *) echo "run.sh: no step '$step'; the top of this file lists them" >&2 && exit 2 ;;
     esac
 done

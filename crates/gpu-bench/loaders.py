@@ -1,4 +1,4 @@
-"""Runs other libraries' safetensors loaders for `gpu-bench files`.
+"""Runs Python's safetensors loaders, ours among them, for `gpu-bench files`.
 
 It prints one line of tab-separated contenders, each as "library|setting". It then reads requests of the form
 "contender<TAB>path", and answers each with the seconds taken and a checksum of the tensors.
@@ -12,6 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import gpu_runtime.torch
 import safetensors
 import torch
 from safetensors.torch import load_file, save_file
@@ -34,7 +35,10 @@ def instant(backend: str, path: str) -> Tensors:
 
 def loaders() -> dict[str, Callable[[str], Tensors]]:
     library = f"safetensors {safetensors.__version__}"
-    found: dict[str, Callable[[str], Tensors]] = {f"{library} `load_file`|": partial(load_file, device="cuda")}
+    found: dict[str, Callable[[str], Tensors]] = {
+        "`gpu_runtime.torch.load_file`|": partial(gpu_runtime.torch.load_file, device="cuda"),
+        f"{library} `load_file`|": partial(load_file, device="cuda"),
+    }
     if hasattr(safetensors.safe_open, "prefetch"):
         for threads in (8, 12, 16):
             found[f"{library} `prefetch`|{threads} threads"] = partial(prefetch, threads)
@@ -53,18 +57,21 @@ def checksum(tensors: Tensors) -> int:
 
 def main() -> None:
     contenders = loaders()
-    saver = f"safetensors {safetensors.__version__} `save_file`|"
-    print(*contenders, saver, sep="\t", flush=True)
+    savers = {
+        "`gpu_runtime.torch.save_file`|": gpu_runtime.torch.save_file,
+        f"safetensors {safetensors.__version__} `save_file`|": save_file,
+    }
+    print(*contenders, *savers, sep="\t", flush=True)
     held: Tensors = {}
     for line in sys.stdin:
         contender, path = line.rstrip("\n").split("\t")
-        if contender != saver:
+        if contender not in savers:
             # PyTorch's pool keeps the memory for the next load.
             held = {}
         start = time.perf_counter()
         try:
-            if contender == saver:
-                save_file(held, path)
+            if contender in savers:
+                savers[contender](held, path)
             else:
                 held = contenders[contender](path)
             torch.cuda.synchronize()

@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::gpt2::GPT2;
 use crate::vendors::{HIP_FIXTURE, HIPBLAS_FIXTURE};
-use crate::{BENCH, artifacts, examples, install};
+use crate::{BENCH, artifacts, examples, install, python};
 
 const BUNDLE: &str = "target/bundle";
 /// The contents of the bundle's archive, uncompressed.
@@ -21,7 +21,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     let builds = [
         cmd!(
             sh,
-            "cargo build --release --locked --workspace --exclude xtask --lib --bins --example dlpack_library --test conformance"
+            "cargo build --release --locked --workspace --exclude xtask --exclude gpu-python --lib --bins --example dlpack_library --test conformance"
         ),
         cmd!(sh, "cargo build --release --locked {BENCH...}"),
         examples::cargo(sh, "build")?.arg("--release"),
@@ -49,8 +49,13 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cp -r crates/gpu-capi/tests {programs}/c-tests").quiet().run()?;
     cmd!(sh, "cp -r crates/gpu-cli/tests/programs {programs}/run-tests").quiet().run()?;
     cmd!(sh, "cp -r crates/gpu-bench/unmodified {programs}").quiet().run()?;
-    cmd!(sh, "cp crates/gpu-runtime/examples/dlpack_library.py crates/gpu-bench/loaders.py crates/gpu-bench/traces.py crates/gpu-bench/pools.cpp crates/gpu-bench/cub.cu examples/gpt2/compare_with_transformers.py crates/gpu-bench/c_library.cu {programs}").quiet().run()?;
+    cmd!(sh, "cp crates/gpu-runtime/examples/dlpack_library.py crates/gpu-bench/loaders.py crates/gpu-bench/python_package.py crates/gpu-bench/traces.py crates/gpu-bench/pools.cpp crates/gpu-bench/cub.cu examples/gpt2/compare_with_transformers.py crates/gpu-bench/c_library.cu {programs}").quiet().run()?;
     cmd!(sh, "strip -o {programs}/libdlpack_library.so {built}/examples/libdlpack_library.so")
+        .quiet()
+        .run()?;
+    let package = python::PACKAGE;
+    cmd!(sh, "python3 -m pip wheel --quiet --wheel-dir {programs} ./{package}").run()?;
+    cmd!(sh, "cp -r --parents {package}/tests docs/python.md README.md {programs}")
         .quiet()
         .run()?;
     sh.create_dir(BUNDLE)?;

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use xshell::{Cmd, Shell, cmd};
 
 use crate::gpt2::GPT2;
-use crate::{BENCH, api, c_library, compat, examples, gpt2, layers, vendors};
+use crate::{BENCH, api, c_library, compat, examples, gpt2, layers, python, vendors};
 
 const BACKENDS: [&str; 4] = ["host", "cuda", "hip", "opencl"];
 
@@ -41,6 +41,8 @@ pub enum Step {
     Compat,
     /// The ways in which a project outside this repository gets the C library
     Cmake,
+    /// The Python package, built from a git URL and tested on the host and PoCL
+    Python,
     /// The public Rust and C interfaces, against their snapshots
     Api,
 }
@@ -52,7 +54,7 @@ pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
     }
     run(sh, &[Fmt, Layers, Clippy, Matrix, Docs, Workflows, Test, Vendors, Binary])?;
     // These steps seldom use more than one CPU.
-    side_by_side(sh, |sh| run(sh, &[C, Examples, Compat]), |sh| run(sh, &[Cmake, Gpt2]))?;
+    side_by_side(sh, |sh| run(sh, &[C, Examples, Compat, Python]), |sh| run(sh, &[Cmake, Gpt2]))?;
     // This step comes last because it sets `RUSTC_BOOTSTRAP`. That reruns the build script of `proc-macro2`, so the
     // next step would rebuild every procedural macro, and every crate that uses one.
     run(sh, &[Api])
@@ -74,6 +76,7 @@ fn run_step(sh: &Shell, step: Step) -> Result<()> {
         Step::Gpt2 => gpt2::run(sh),
         Step::Compat => compat::run(sh),
         Step::Cmake => crate::consumer::run(sh),
+        Step::Python => python::run(sh),
         Step::Api => api::run(sh),
     }
 }
@@ -101,8 +104,10 @@ fn fmt(sh: &Shell) -> Result<()> {
     let scripts = [
         "crates/gpu-runtime/examples",
         "crates/gpu-bench/loaders.py",
+        "crates/gpu-bench/python_package.py",
         "crates/gpu-bench/traces.py",
         "crates/gpu-bench/unmodified",
+        "crates/gpu-python/python/gpu_runtime",
         "examples/gpt2/compare_with_transformers.py",
     ];
     cmd!(sh, "{tools}/bin/ruff check --no-cache .").run()?;
@@ -208,7 +213,7 @@ fn binary(sh: &Shell) -> Result<()> {
 
 /// Naming a test gives each crate the features that `cargo test` does, which has built them, and so every backend.
 pub fn build_command(sh: &Shell) -> Cmd<'_> {
-    // These run only in the build. Selecting them would add debug info to them, and so rebuild their users.
-    let excluded = ["--exclude=gpu-derive", "--exclude=find_cuda_helper"];
+    // The first two run only in the build. Selecting them would add debug info to them, and so rebuild their users.
+    let excluded = ["--exclude=gpu-derive", "--exclude=find_cuda_helper", "--exclude=gpu-python"];
     cmd!(sh, "cargo build --locked --workspace {excluded...} --lib --bin gpu-runtime --test header")
 }

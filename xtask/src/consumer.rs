@@ -30,7 +30,7 @@ fn from_archive(sh: &Shell, folder: &Path) -> Result<()> {
     let prefix = sh.create_dir(folder.join("unpacked"))?;
     cmd!(sh, "tar -C {prefix} --strip-components=1 -xf {archive}").run()?;
     cmd!(sh, "python3 {PROJECT}/load.py {prefix}/lib").run()?;
-    check_run(sh, &prefix, folder)?;
+    check_run(sh, &sh.current_dir(), &prefix, folder)?;
     for (name, setting) in [
         ("found", format!("-DCMAKE_PREFIX_PATH={}", prefix.display())),
         ("fetched", format!("-DFROM_URL={}", archive.display())),
@@ -80,16 +80,16 @@ fn from_git(sh: &Shell, folder: &Path) -> Result<()> {
     as_user(cmd!(sh, "cargo install --locked --debug --git {url} --root {root} gpu-cli"))
         .env_remove("CARGO_TARGET_DIR")
         .run()?;
-    check_run(sh, &root, folder)
+    check_run(sh, &sh.current_dir(), &root, folder)
 }
 
 /// Checks that the command under `prefix` stages a program's copies, over the fake driver.
-fn check_run(sh: &Shell, prefix: &Path, folder: &Path) -> Result<()> {
+pub fn check_run(sh: &Shell, checkout: &Path, prefix: &Path, folder: &Path) -> Result<()> {
     if std::env::consts::ARCH != "x86_64" {
         return Ok(());
     }
-    let fake = "tests/fixtures/fake_cuda_whole.c";
-    let program = "crates/gpu-cli/tests/programs/scenarios.c";
+    let fake = checkout.join("tests/fixtures/fake_cuda_whole.c");
+    let program = checkout.join("crates/gpu-cli/tests/programs/scenarios.c");
     let flags = ["-std=gnu11", "-Wall", "-Werror", "-fPIC", "-pthread"];
     cmd!(sh, "cc {flags...} -shared -Wl,-Bsymbolic {fake} -o {folder}/libcuda.so.1").run()?;
     cmd!(sh, "cc {flags...} {program} -L{folder} -l:libcuda.so.1 -o {folder}/scenarios").run()?;
@@ -104,7 +104,7 @@ fn check_run(sh: &Shell, prefix: &Path, folder: &Path) -> Result<()> {
 }
 
 /// Makes a repository whose one commit holds the working tree, with its uncommitted changes and new files.
-fn commit_working_tree(sh: &Shell, repository: &Path) -> Result<()> {
+pub fn commit_working_tree(sh: &Shell, repository: &Path) -> Result<()> {
     let git = || {
         let settings = [
             "user.name=xtask",
@@ -176,7 +176,7 @@ impl<'a> Build<'a> {
 }
 
 /// Removes the variables that a user's shell lacks, and that `cargo xtask` or a git hook sets.
-fn as_user(command: Cmd<'_>) -> Cmd<'_> {
+pub fn as_user(command: Cmd<'_>) -> Cmd<'_> {
     let variables = ["HIP_PATH", "LD_LIBRARY_PATH", "GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE"];
     variables.into_iter().fold(command, Cmd::env_remove)
 }

@@ -14,6 +14,7 @@ mod install;
 mod judges;
 mod layers;
 mod outside;
+mod python;
 mod vendors;
 
 use std::path::{Path, PathBuf};

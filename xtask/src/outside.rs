@@ -34,7 +34,7 @@ pub fn run(repository: &Shell) -> Result<()> {
     sh.write_file("Cargo.toml", header.to_owned() + &block("toml", "[dependencies]")?)?;
     with_each_feature(&sh)?;
 
-    cmd!(repository, "cargo package --locked --no-verify --workspace --exclude xtask --exclude gpu-tests --exclude find_cuda_helper").run()?;
+    cmd!(repository, "cargo package --locked --no-verify --workspace --exclude xtask --exclude gpu-tests --exclude gpu-python --exclude find_cuda_helper").run()?;
     let mut patches = format!("find_cuda_helper = {{ git = \"{url}\" }}\n");
     for archive in sh
         .read_dir(crate::target_folder(repository).join("package"))?

@@ -1,4 +1,4 @@
-//! The Python process that runs `loaders.py`, and so the other libraries' loaders.
+//! The Python process that runs `loaders.py`, and so Python's loaders.
 
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Lines, Write};
