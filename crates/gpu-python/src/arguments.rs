@@ -63,7 +63,7 @@ impl<'a> Argument<'a> {
                     let hint = "if the kernel only reads it, declare the parameter `const`";
                     array.check_writable().map_err(|error| error.with_hint(hint))?;
                 }
-                let element = (!holds_vectors(&array, param)).then_some(array.dtype.element);
+                let element = (!is_made_of_numbers(&array, param)).then_some(array.dtype.element);
                 Ok(Self::Array(array, element))
             }
             ParamKind::Shared => match given.cast::<SharedArray>() {
@@ -108,16 +108,20 @@ impl Passed<'_> {
     }
 }
 
-/// Whether the parameter points to vectors, such as `float4`, and the array is a whole number of them.
-fn holds_vectors(array: &Array, param: &Param) -> bool {
+/// Whether several of the array's numbers make up each of the parameter's elements. A vector, such as `float4`, needs numbers
+/// of its own format. A struct's fields are unknown, so it needs last axes of exactly its size.
+fn is_made_of_numbers(array: &Array, param: &Param) -> bool {
     let element = array.dtype.element;
-    let format = match element {
-        ElementType::Bool | ElementType::Other(_) => return false,
-        _ => element.float_format().unwrap_or(NumberFormat::Integer),
-    };
-    param.scalar.is_none()
-        && param.format == Some(format)
-        && param.size.is_some_and(|size| size > element.size() && array.bytes.is_multiple_of(size))
+    let Some(size) = param.size.filter(|&size| size > element.size()) else { return false };
+    match (element, param.scalar, param.format) {
+        (ElementType::Other(_), ..) | (_, Some(_), _) | (ElementType::Bool, _, Some(_)) => false,
+        (_, None, Some(format)) => {
+            format == element.float_format().unwrap_or(NumberFormat::Integer)
+                && array.bytes.is_multiple_of(size)
+        }
+        (_, None, None) => (0..array.shape.len())
+            .any(|axis| array.shape[axis..].iter().product::<usize>() * element.size() == size),
+    }
 }
 
 fn value(given: &Bound<'_, PyAny>, param: &Param) -> Result<Bytes> {

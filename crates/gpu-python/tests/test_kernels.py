@@ -82,11 +82,11 @@ class Line(ctypes.Structure):
 @pytest.mark.parametrize(
     "line", [Line(2, 3), np.array((2, 3), "f4,f4")[()], np.float32([2, 3]).tobytes(), 2 + 3j], ids=type
 )
-@pytest.mark.parametrize("dtype", ["f4,f4", "complex64"])
-def test_structs(device, line, dtype):
-    out = device.zeros(1, dtype)
+@pytest.mark.parametrize(("shape", "dtype"), [(1, "f4,f4"), (1, "complex64"), ((1, 2), "float32")])
+def test_structs(device, line, shape, dtype):
+    out = device.zeros(shape, dtype)
     kernel(device, "apply").launch(1, line, out)
-    assert out.view("float32").numpy().tolist() == [2, 3]
+    assert out.view("float32").reshape(2).numpy().tolist() == [2, 3]
 
 
 def test_vectors_null_pointers_grids_and_shared_arrays(device):
@@ -115,6 +115,7 @@ def test_vectors_null_pointers_grids_and_shared_arrays(device):
         (lambda k, d, y: k("copy4").launch(1, d.zeros(4, "int32"), y), "ArgumentMismatch", "parameter 1"),
         (lambda k, d, y: k("copy4").launch(1, d.zeros(3), y), "ArgumentMismatch", "parameter 1"),
         (lambda k, d, y: k("store_f16").launch(1, 1, d.zeros(1, "bfloat16")), "ArgumentMismatch", "parameter 2"),
+        (lambda k, d, y: k("apply").launch(1, 1j, y), "ArgumentMismatch", "parameter 2"),
         (lambda k, d, y: k("apply").launch(1, b"123", y.view("complex64")), "ArgumentMismatch", "parameter 1"),
         (lambda k, d, y: k("apply").launch(1, 1.0, y.view("complex64")), "ArgumentMismatch", "parameter 1"),
         (lambda k, d, y: k("reverse").launch(1, y.view("uint32"), 4), "ArgumentMismatch", "parameter 2 .*SharedArray"),

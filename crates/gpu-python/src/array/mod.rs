@@ -151,8 +151,12 @@ impl Array {
         }
         let message =
             format!("the array of shape {} is not contiguous in row-major order", self.shape);
-        Err(Error::invalid(message)
-            .with_hint("copy it with `numpy.ascontiguousarray` or `Tensor.contiguous`"))
+        Err(Error::invalid(message).with_hint(match self.layout {
+            Layout::Transposed => {
+                "make a contiguous copy, or pass its transpose if column-major order is meant"
+            }
+            _ => "copy it with `numpy.ascontiguousarray` or `Tensor.contiguous`",
+        }))
     }
 
     pub(crate) fn check_writable(&self) -> Result<()> {
