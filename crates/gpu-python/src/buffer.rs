@@ -146,7 +146,9 @@ impl Buffer {
     /// Returns a view with another shape. One length may be -1, which stands for the rest.
     #[pyo3(signature = (*shape))]
     fn reshape(&self, shape: &Bound<'_, PyTuple>) -> Result<Self> {
-        let lengths: Vec<isize> = shape.extract().or_else(|_| shape.extract().map(|(it,)| it))?;
+        let lengths = shape.extract().or_else(|_| shape.extract().map(|(it,)| it));
+        let lengths: Vec<isize> =
+            lengths.map_err(|_| Error::invalid(format!("{shape:?} is not a shape")))?;
         let known = lengths.iter().filter(|&&len| len != -1);
         let known = known.fold(1_usize, |product, &len| product.saturating_mul(len as usize));
         let rest = self.array.len().checked_div(known).unwrap_or(0);

@@ -1,4 +1,4 @@
-//! The part of `gpu_runtime.torch` that moves the bytes. That module passes each tensor as a flat array of bytes.
+//! The part of `gpu_runtime.torch` that moves the bytes. It ignores the arrays' own types and shapes.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

@@ -112,6 +112,7 @@ def read_only(shape):
         (lambda d, b: b.fill(1e39), "ArgumentMismatch", "does not fit in float32"),
         (lambda d, b: b.reshape(3, -1), "LengthMismatch", "4 elements cannot have"),
         (lambda d, b: b.reshape(-2), "LengthMismatch", "4 elements cannot have"),
+        (lambda d, b: b.reshape(2.0, 2), "InvalidValue", r"\(2.0, 2\) is not a shape"),
         (lambda d, b: b[:3].view("float64"), "Misaligned", "not a whole number of float64"),
         (lambda d, b: b[::2], "InvalidValue", "step"),
     ],

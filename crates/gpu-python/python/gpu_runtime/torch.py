@@ -35,6 +35,7 @@ _NAMES_IN_TORCH = {
 }
 _DTYPES = {in_file: getattr(torch, name) for in_file, name in _NAMES_IN_TORCH.items() if hasattr(torch, name)}
 _NAMES_IN_FILE = {dtype: in_file for in_file, dtype in _DTYPES.items()}
+_MINIFLOATS = {dtype for dtype in _NAMES_IN_FILE if dtype.is_floating_point and dtype.itemsize == 1}
 
 
 def load_file(
@@ -53,7 +54,7 @@ def load_file(
     # PyTorch's ROCm build calls its GPUs "cuda" too. Any other kind of device is reached through the CPU.
     target = wanted if wanted.type == "cuda" else torch.device("cpu")
     tensors = {name: _allocate(filename, name, dtype, shape, target) for name, dtype, shape in file.entries()}
-    file.read_into([(name, _as_bytes(tensor)) for name, tensor in tensors.items()])
+    file.read_into([(name, _exportable(tensor)) for name, tensor in tensors.items()])
     return tensors if target == wanted else {name: tensor.to(wanted) for name, tensor in tensors.items()}
 
 
@@ -82,7 +83,7 @@ def save_file(
         if dtype == "F4" and shape:
             shape[-1] *= 2
         plain = tensor.detach().resolve_conj().resolve_neg()
-        entries.append(((name, dtype, shape), _as_bytes(plain if plain.device == gpu else plain.cpu())))
+        entries.append(((name, dtype, shape), _exportable(plain if plain.device == gpu else plain.cpu())))
     _save_safetensors(filename, entries, dict(metadata or {}), sync)
 
 
@@ -97,8 +98,9 @@ def _allocate(
     return torch.empty([*shape[:-1], shape[-1] // 2] if is_packed else shape, dtype=_DTYPES[dtype], device=device)
 
 
-def _as_bytes(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
+def _exportable(tensor: torch.Tensor) -> torch.Tensor:
+    """A buffer cannot hold 4-bit floats, and older versions of PyTorch cannot export 8-bit ones."""
+    return tensor.view(torch.uint8) if tensor.dtype in _MINIFLOATS else tensor
 
 
 def _check_savable(name: str, tensor: object) -> None:
