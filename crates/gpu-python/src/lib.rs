@@ -3,8 +3,8 @@
 //! The doc comments of classes, methods and functions become Python's docstrings. `python/gpu_runtime/_native.pyi` has
 //! their types.
 //!
-//! Every call that touches device memory describes its arguments as [`array::Array`]s, and runs as an
-//! [`operation::Operation`], which chooses the stream and orders it with other libraries' streams.
+//! Every call that touches device memory describes its arguments as `array::Array`s, and runs as an
+//! `operation::Operation`, which chooses the stream and orders it with other libraries' streams.
 
 mod algorithms;
 mod allocation;
