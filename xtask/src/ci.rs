@@ -52,9 +52,11 @@ pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
     if !steps.is_empty() {
         return steps.iter().try_for_each(|&step| run_step(sh, step));
     }
-    run(sh, &[Fmt, Layers, Clippy, Matrix, Docs, Workflows, Test, Vendors, Binary])?;
+    run(sh, &[Fmt, Layers, Clippy, Matrix, Docs, Workflows])?;
+    test(sh, &[Python])?;
+    run(sh, &[Vendors, Binary])?;
     // These steps seldom use more than one CPU.
-    side_by_side(sh, |sh| run(sh, &[C, Examples, Compat, Python]), |sh| run(sh, &[Cmake, Gpt2]))?;
+    side_by_side(sh, |sh| run(sh, &[C, Examples, Compat]), |sh| run(sh, &[Cmake, Gpt2]))?;
     // This step comes last because it sets `RUSTC_BOOTSTRAP`. That reruns the build script of `proc-macro2`, so the
     // next step would rebuild every procedural macro, and every crate that uses one.
     run(sh, &[Api])
@@ -68,7 +70,7 @@ fn run_step(sh: &Shell, step: Step) -> Result<()> {
         Step::Matrix => matrix(sh),
         Step::Docs => docs(sh),
         Step::Workflows => workflows(sh),
-        Step::Test => test(sh),
+        Step::Test => test(sh, &[]),
         Step::Vendors => vendors::run(sh),
         Step::Binary => binary(sh),
         Step::C => c_library::run(sh),
@@ -160,14 +162,19 @@ fn workflows(sh: &Shell) -> Result<()> {
 }
 
 /// Runs the tests. Requiring a target also runs the cases that a plain `cargo test` skips on it as too slow.
-fn test(sh: &Shell) -> Result<()> {
+///
+/// The steps `meanwhile` use the CPU that is free once the shorter half of the tests has ended.
+fn test(sh: &Shell, meanwhile: &'static [Step]) -> Result<()> {
     conformance_modules(sh)?;
     cmd!(sh, "cargo test --locked --no-run").run()?;
     // The suite runs one case at a time, which leaves a CPU for the rest.
     let readme_command = |sh: &Shell| {
         Ok(cmd!(sh, "cargo test").env("GPU_RUNTIME_TEST_REQUIRE", "host,opencl").run()?)
     };
-    side_by_side(sh, readme_command, other_tests)
+    side_by_side(sh, readme_command, move |sh| {
+        other_tests(sh)?;
+        meanwhile.iter().try_for_each(|&step| run_step(sh, step))
+    })
 }
 
 /// Runs what a plain `cargo test` leaves out: the suite's variant targets, and the compile-fail tests.
