@@ -338,6 +338,11 @@ impl Timeline {
     /// Makes the queue's later work wait for an operation of another timeline.
     pub(crate) fn wait_on_device(self: &Arc<Self>, point: &SyncPoint) -> Result<()> {
         let Some(event) = point.timeline.event_after(point.seq)? else { return Ok(()) };
+        self.wait_on_device_for_event(&event)
+    }
+
+    /// Makes the queue's later work wait for an event of the same device.
+    pub(crate) fn wait_on_device_for_event(self: &Arc<Self>, event: &RecordedEvent) -> Result<()> {
         // SAFETY: the submit keeps the queue open, and `event` keeps its handle alive.
         let wait =
             |context: &dyn Context, queue| unsafe { context.order_after(queue, event.handle) };

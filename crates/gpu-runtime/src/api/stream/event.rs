@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use gpu_core::{Error, ErrorKind, EventKind, Result};
 
-use crate::order::{Clock, RecordedEvent, Timeline, Work};
+use crate::order::{Clock, RecordedEvent, Timeline};
 use crate::{Device, Stream};
 
 /// How long `Event::synchronize` polls before it sleeps. It is about twice the cost of waking a sleeping thread.
@@ -47,11 +47,7 @@ impl Event {
     /// Makes the later work of `stream` wait for this event.
     pub(super) fn make_stream_wait(&self, stream: &Stream) -> Result<()> {
         stream.device_state().check_owns("the event", &self.device.0)?;
-        // SAFETY: `stream` keeps the queue open, and `self` keeps the event's handle alive.
-        let wait = |context: &dyn gpu_core::Context, queue| unsafe {
-            context.order_after(queue, self.event.handle)
-        };
-        stream.timeline().submit(Work::default(), wait).map(drop)
+        stream.timeline().wait_on_device_for_event(&self.event)
     }
 
     /// Returns whether the work before this event has finished. It does not block.
