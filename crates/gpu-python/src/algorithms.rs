@@ -127,7 +127,7 @@ pub(crate) fn sort_by_key(
     let keys = numbers("keys", keys)?;
     let values = Array::argument("values", values)?;
     let device = keys.device(py)?;
-    let fits = values.check_on(device).and_then(|()| values.check_is(&values.dtype, &keys.shape));
+    let fits = values.check_on(device).and_then(|()| values.check_shape(&keys.shape));
     fits.map_err(|error| error.in_argument(py, "`values`"))?;
     let operation = Operation::new(py, device, requested(stream), &[&keys, &values])?;
     let sorted_keys = operation.allocate(keys.dtype.clone(), keys.shape.clone())?;

@@ -50,9 +50,7 @@ pub(crate) fn upload(
     let contiguous = made_contiguous(object, dtype)?;
     let source = Array::argument("array", &contiguous)?;
     if let Some(dtype) = dtype {
-        source
-            .check_is(dtype, &source.shape)
-            .map_err(|error| error.in_argument(object.py(), "`array`"))?;
+        source.check_dtype(dtype).map_err(|error| error.in_argument(object.py(), "`array`"))?;
     }
     duplicate(object.py(), device, &source, stream)
 }

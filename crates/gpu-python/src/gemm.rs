@@ -45,8 +45,7 @@ pub(crate) fn gemm<'py>(
     let a = Factor::new(a, transpose_a).map_err(|error| error.in_argument(py, "`a`"))?;
     let b = Factor::new(b, transpose_b).map_err(|error| error.in_argument(py, "`b`"))?;
     let device = a.array.device(py)?;
-    let is_alike =
-        b.array.check_on(device).and_then(|()| b.array.check_is(&a.array.dtype, &b.array.shape));
+    let is_alike = b.array.check_on(device).and_then(|()| b.array.check_dtype(&a.array.dtype));
     is_alike.map_err(|error| error.in_argument(py, "`b`"))?;
     let batch = if a.batch().is_empty() { b.batch() } else { a.batch() };
     if a.columns != b.rows || !(b.batch().is_empty() || b.batch() == batch) {

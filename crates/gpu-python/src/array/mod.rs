@@ -168,10 +168,18 @@ impl Array {
 
     /// Fails unless the array has this type and shape.
     pub(crate) fn check_is(&self, dtype: &DType, shape: &Shape) -> Result<()> {
+        self.check_dtype(dtype).and_then(|()| self.check_shape(shape))
+    }
+
+    pub(crate) fn check_dtype(&self, dtype: &DType) -> Result<()> {
         if self.dtype != *dtype {
             let message = format!("the array holds {}, and must hold {dtype}", self.dtype);
             return Err(Error::new(ErrorKind::ArgumentMismatch, message));
         }
+        Ok(())
+    }
+
+    pub(crate) fn check_shape(&self, shape: &Shape) -> Result<()> {
         if self.shape != *shape {
             let message = format!("the array has the shape {}, and must have {shape}", self.shape);
             return Err(Error::new(ErrorKind::LengthMismatch, message));
