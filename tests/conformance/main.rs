@@ -14,6 +14,7 @@ mod blas;
 mod buffers;
 mod c99;
 mod cache;
+mod checked;
 mod compiler_inputs;
 mod compiling;
 mod contract;
@@ -87,6 +88,7 @@ fn main() -> ExitCode {
         arguments::CASES,
         compiler_inputs::CASES,
         host_backend::CASES,
+        checked::CASES,
         stored::CASES,
         cache::CASES,
         graphs::CASES,

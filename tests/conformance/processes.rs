@@ -21,6 +21,7 @@ pub fn run_if_child() {
             "compile" => crate::cache::compile_in_child(selector),
             "compile-source" => crate::compiler_inputs::compile_in_child(selector),
             "print" => crate::c99::print_and_fail_an_assertion(selector),
+            "checked" => crate::checked::fail_and_open_again(),
             "descriptors" => crate::host_backend::run_out_of_descriptors(),
             "ignore-children" => crate::host_backend::ignore_children(),
             "address-space" => crate::host_backend::limit_the_address_space(),

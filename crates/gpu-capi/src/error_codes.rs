@@ -59,6 +59,9 @@ pub const GPURT_ERROR_FOREIGN: gpurt_error_t = 23;
 pub const GPURT_ERROR_DRIVER: gpurt_error_t = 24;
 /// Something has written to the guard bytes around an allocation.
 pub const GPURT_ERROR_OVERRUN: gpurt_error_t = 25;
+/// Checked mode (GPU_RUNTIME_CHECK=1) has found a bug in a kernel. `gpurt_last_message` describes it. The device must be
+/// closed, and may be opened again.
+pub const GPURT_ERROR_KERNEL_FAULT: gpurt_error_t = 26;
 
 struct Code {
     number: gpurt_error_t,
@@ -104,6 +107,7 @@ codes! {
     GPURT_ERROR_FOREIGN Foreign c"a routine or another library failed"
     GPURT_ERROR_DRIVER Driver c"the driver or the system failed"
     GPURT_ERROR_OVERRUN Overrun c"something wrote past the end of an allocation, or before its start"
+    GPURT_ERROR_KERNEL_FAULT KernelFault c"checked mode has found a bug in a kernel"
 }
 
 /// Returns the name of an error code, such as "GPURT_ERROR_OUT_OF_MEMORY". The string is static, and never null.

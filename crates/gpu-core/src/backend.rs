@@ -29,6 +29,12 @@ pub trait Backend: Send + Sync + 'static {
     fn offline_compiler(&self) -> Option<OfflineCompiler> {
         None
     }
+
+    /// Returns a backend for the same devices that checks their kernels as they run, if there is one.
+    #[doc(hidden)]
+    fn with_checked_kernels(&self) -> Option<Arc<dyn Backend>> {
+        None
+    }
 }
 
 /// Compiles for a typical device of one backend, which need not be present.

@@ -66,6 +66,9 @@ pub enum ErrorKind {
     Driver,
     /// A file was read, but its contents do not follow its format.
     InvalidData,
+    /// Checked mode has found a bug in a kernel. [`Error::name`] says which kind, such as `OUT_OF_BOUNDS`. The device is
+    /// lost, but opening it again gives a new one.
+    KernelFault,
 }
 
 /// An error from the runtime or a backend, with all that is known about its cause.
@@ -176,9 +179,15 @@ impl Error {
         self.0.hint.as_deref()
     }
 
-    /// Returns whether the error means that this process cannot use the device again.
+    /// Returns whether the error means that the open device cannot be used again.
     pub fn is_fatal(&self) -> bool {
-        matches!(self.kind(), ErrorKind::DeviceLost | ErrorKind::ShuttingDown | ErrorKind::Forked)
+        matches!(
+            self.kind(),
+            ErrorKind::DeviceLost
+                | ErrorKind::KernelFault
+                | ErrorKind::ShuttingDown
+                | ErrorKind::Forked
+        )
     }
 }
 

@@ -19,7 +19,7 @@ use gpu_core::{Error, ErrorKind, Result};
 
 pub use arguments::{fill_value, with_argument_pointers};
 pub use rtc::{Rtc, Target};
-pub use signature::{add_passed_sizes, describe};
+pub use signature::{add_passed_sizes, demangled, describe};
 pub use symbols::{
     kernels_in_object, kernels_in_ptx, symbols_in_object, variable_size, without_unique_symbols,
 };

@@ -48,6 +48,11 @@ pub(crate) fn demangle(symbol: &str) -> Option<(String, Vec<Param>)> {
     Some((name, split_list(list).map(param).collect()))
 }
 
+/// Returns the name that a mangled symbol stands for, with its scopes.
+pub fn demangled(symbol: &str) -> Option<String> {
+    Symbol::new(symbol).ok()?.demangle().ok()
+}
+
 /// Describes a parameter from its type, as a demangler spells it.
 fn param(spelling: &str) -> Param {
     let Type { kind, element, is_array } = Type::parse(spelling);

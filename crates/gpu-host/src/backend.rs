@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use gpu_core::{Backend, Context, Inventory, Properties, Result};
 
+use crate::check;
 use crate::context::HostContext;
 use crate::device::{NAME, describe};
 
@@ -11,6 +12,7 @@ use crate::device::{NAME, describe};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Host {
     strict: Option<u64>,
+    is_checked: bool,
 }
 
 impl Host {
@@ -23,7 +25,7 @@ impl Host {
     /// A kernel is assumed to access all of each view that it is given. A view that covers a whole chunk of the pool is
     /// not checked.
     pub fn strict(seed: u64) -> Self {
-        Self { strict: Some(seed) }
+        Self { strict: Some(seed), is_checked: false }
     }
 }
 
@@ -37,6 +39,10 @@ impl Backend for Host {
     }
 
     fn open(&self, device: &Properties) -> Result<Arc<dyn Context>> {
-        Ok(Arc::new(HostContext::open(device, self.strict)?))
+        Ok(Arc::new(HostContext::open(device, self.strict, self.is_checked)?))
+    }
+
+    fn with_checked_kernels(&self) -> Option<Arc<dyn Backend>> {
+        check::IS_SUPPORTED.then(|| Arc::new(Self { is_checked: true, ..*self }) as _)
     }
 }

@@ -6,60 +6,29 @@
 //! The text of this crate's `.h` files is part of the kernel cache's key, so even editing a comment in one makes
 //! every cached kernel miss.
 
-use std::ffi::{CStr, OsString};
+use std::ffi::CStr;
 use std::path::Path;
 use std::{env, fs, io};
 
 use gpu_core::{
-    Binary, Compiler, CompilerEnvironment, Error, ErrorKind, KernelInfo, LoadedKernel, Memory,
-    ModuleHandle, Result, Source, headers,
+    Binary, Compiler, CompilerEnvironment, KernelInfo, LoadedKernel, Memory, ModuleHandle, Result,
+    Source, headers,
 };
 use gpu_cxx::if_rejected;
 use gpu_cxx::probe::{self, Naming};
 
 use crate::context::HostContext;
-use crate::cxx::{Cxx, FOR_THIS_CPU};
-use crate::frames;
+use crate::cxx::FOR_THIS_CPU;
+use crate::invocation::{FLAGS, Invocation, NESTING, SUPPLIED, TABLE_FILE};
 use crate::module::{Module, TABLE_SYMBOL};
 use crate::scratch::{private_folder, scratch_error};
+use crate::{check, frames};
 
-const FLAGS: [&str; 13] = [
-    "-std=c++17",
-    "-fPIC",
-    "-fvisibility=hidden",
-    "-fvisibility-inlines-hidden",
-    "-fno-exceptions",
-    "-fno-rtti",
-    // C allows both.
-    "-Wno-narrowing",
-    "-Wno-register",
-    // As on every GPU, though not on ARM.
-    "-fsigned-char",
-    // GPU code often views one buffer as several types.
-    "-fno-strict-aliasing",
-    // On a GPU, maths functions neither set errno nor trap. Either would also keep a loop from being vectorised.
-    "-fno-math-errno",
-    "-fno-trapping-math",
-    // A large stack frame must hit the fiber's guard page rather than jump over it.
-    "-fstack-clash-protection",
-];
-
-/// The source's folder within the scratch folder. The compiler resolves an include relative to the source first. The
-/// deep nesting keeps `#include "../x.h"` from finding a file in the system's temporary folder, to which any user can
-/// write.
-const NESTING: &str = "s/c/r/a/t/c/h/_";
-
-/// The folder of the headers that the runtime supplies, relative to the source's.
-const SUPPLIED: &str = "../supplied";
-
-const PRELUDE: [&str; 6] = [
-    "#define __GPU_HOST 1\n#define __GPU_FUNCTION\n#define __GPU_SHARED_OFFSET i64\n#define LANE_COUNT 32u\n",
-    gpu_cxx::CXX_PRELUDE,
-    include_str!("fibers.h"),
-    include_str!("prelude.h"),
-    include_str!("builtins.h"),
-    gpu_cxx::OVERLOADS,
-];
+const LINK_FLAGS: &[&str] = if cfg!(target_os = "linux") {
+    &["-shared", "-Wl,-Bsymbolic", "-Wl,--no-undefined"]
+} else {
+    &["-shared"]
+};
 const DIVISION: &str = include_str!("division.h");
 
 // SAFETY: opening the library runs its constructors, which are the user's code, but only an unsafe call opens it.
@@ -74,12 +43,14 @@ unsafe impl Compiler for HostContext {
         fs::write(folder.join(&source.name), &source.text).map_err(scratch_error)?;
         source.write_headers(folder).map_err(scratch_error)?;
         write_supplied_headers(&folder.join(SUPPLIED)).map_err(scratch_error)?;
+        let compiler = Invocation { cxx: &cxx, folder, source };
+        let is_checked = self.checked.is_some();
         let first_pass = |keywords: &str| {
             let setup =
                 "#define GPU_PROBE_FUNCTION\n#define GPU_PROBE_KERNEL __attribute__((used))\n";
             let unit =
-                source.unit(&[keywords, setup, probe::DECLARATIONS].concat(), &PRELUDE.concat());
-            build(&cxx, folder, source, &unit, &["-c"]).map(|object| (unit, object))
+                source.unit(&[keywords, setup, probe::DECLARATIONS].concat(), &prelude(is_checked));
+            compiler.build(&unit, &["-c"], &[]).map(|object| (unit, object))
         };
         let (unit, object) = first_pass("")
             .or_else(|error| if_rejected(error, || first_pass(gpu_cxx::C99_KEYWORDS)))?;
@@ -90,23 +61,24 @@ unsafe impl Compiler for HostContext {
         // The first pass does not instantiate templates, so it does not show whether they wait.
         let waits = !source.instances.is_empty()
             || gpu_cxx::symbols_in_object(&object)?.iter().any(|it| it.contains("start_switching"));
+        // A compiler names itself in its output.
+        let is_clang = object.windows(13).any(|bytes| bytes == b"clang version");
         let second_pass = |naming: Naming, is_guarded: bool| {
-            let mut flags = [&["-shared", "-O3"], FOR_THIS_CPU].concat();
+            let mut flags = [&["-O3"], FOR_THIS_CPU].concat();
             if cfg!(target_os = "linux") {
-                flags.extend([
-                    "-fno-semantic-interposition",
-                    "-fno-plt",
-                    "-Wl,-Bsymbolic",
-                    "-Wl,--no-undefined",
-                ]);
+                flags.extend(["-fno-semantic-interposition", "-fno-plt"]);
             }
-            let mut whole = [unit.clone(), table(&kernels, naming, waits)].concat();
+            let mut whole = [unit.clone(), table(&kernels, naming, waits, is_checked)].concat();
             whole += &probe::questions(&kernels, naming, |_| true);
             if is_guarded {
-                flags.extend(guard_flags(&object));
+                flags.extend(guard_flags(is_clang));
                 whole.insert_str(0, DIVISION);
             }
-            build(&cxx, folder, source, &whole, &flags)
+            if is_checked {
+                check::build_library(compiler, is_clang, &whole, &flags, LINK_FLAGS)
+            } else {
+                compiler.build(&whole, &[LINK_FLAGS, &flags].concat(), &[])
+            }
         };
         // An old or unusual toolchain may reject the guards, and then the kernels run without them.
         let mut image = second_pass(Naming::Name, true)
@@ -120,7 +92,9 @@ unsafe impl Compiler for HostContext {
     fn identity(&self) -> Option<String> {
         let macros = &self.toolchain.describe().ok()?.macros;
         let variables = ["CXX", "CPATH", "CPLUS_INCLUDE_PATH"].map(env::var_os);
-        Some(format!("{variables:?} {FLAGS:?} {macros:?}\n{DIVISION}{}", PRELUDE.concat()))
+        let prelude = prelude(self.checked.is_some());
+        let checks = self.checked.as_ref().map(|_| check::fixed_inputs()).unwrap_or_default();
+        Some(format!("{variables:?} {FLAGS:?} {macros:?}\n{DIVISION}{prelude}{checks}"))
     }
 
     fn environment(&self) -> Result<CompilerEnvironment> {
@@ -129,7 +103,7 @@ unsafe impl Compiler for HostContext {
 
     unsafe fn load(&self, binary: &Binary) -> Result<(ModuleHandle, Vec<LoadedKernel>)> {
         // SAFETY: passed on to the caller.
-        let (module, kernels) = unsafe { Module::new(binary) }?;
+        let (module, kernels) = unsafe { Module::new(binary, self.checked.is_some()) }?;
         Ok((ModuleHandle(Box::into_raw(Box::new(module)) as usize), kernels))
     }
 
@@ -145,15 +119,31 @@ unsafe impl Compiler for HostContext {
     }
 }
 
+fn prelude(is_checked: bool) -> String {
+    let [before_fibers, after_prelude] = if is_checked { check::DECLARATIONS } else { [""; 2] };
+    [
+        "#define __GPU_HOST 1\n#define __GPU_FUNCTION\n#define __GPU_SHARED_OFFSET i64\n#define LANE_COUNT 32u\n",
+        gpu_cxx::CXX_PRELUDE,
+        before_fibers,
+        include_str!("fibers.h"),
+        include_str!("prelude.h"),
+        after_prelude,
+        include_str!("builtins.h"),
+        gpu_cxx::OVERLOADS,
+    ]
+    .concat()
+}
+
 /// Returns the code of the library's table of kernels. `waits` is whether any of them may reach a barrier or a shuffle.
-fn table(kernels: &[KernelInfo], naming: Naming, waits: bool) -> String {
+fn table(kernels: &[KernelInfo], naming: Naming, waits: bool, is_checked: bool) -> String {
     let row = |kernel: &KernelInfo| {
         let address = naming.address(kernel, kernels);
+        let address = if is_checked { check::checked_entry(&address) } else { address };
         format!("{{gpu_host::entry<{address}, {waits}>, R\"({})\"}},\n", kernel.name)
     };
     let rows: String = kernels.iter().map(row).collect();
     format!(
-        "#line 1 \"the table of kernels, each of which must return void and have its own name\"\n\
+        "#line 1 \"{TABLE_FILE}\"\n\
          extern \"C\" KERNEL const gpu_host::Export {TABLE_SYMBOL}[] = {{\n{rows}{{}}}};\n"
     )
 }
@@ -164,53 +154,13 @@ fn write_supplied_headers(folder: &Path) -> io::Result<()> {
     supplied.try_for_each(|(name, text)| fs::write(folder.join(name), text))
 }
 
-/// Returns the flags that keep a large private array or a division by zero from ending the process. `object` is the
-/// compiler's output, in which it names itself.
-fn guard_flags(object: &[u8]) -> &'static [&'static str] {
-    let is_clang = object.windows(13).any(|bytes| bytes == b"clang version");
+/// Returns the flags that keep a large private array or a division by zero from ending the process.
+fn guard_flags(is_clang: bool) -> &'static [&'static str] {
     match (cfg!(all(target_os = "linux", target_arch = "x86_64")), is_clang) {
         // Clang's own assembler does not apply the macros of `division.h` to generated code.
         (true, true) => &["-fstack-usage", "-fno-integrated-as"],
         // GCC would turn a division that it knows to be by zero into a trap.
         (true, false) => &["-fstack-usage", "-fno-isolate-erroneous-paths-dereference"],
         (false, _) => &["-fstack-usage"],
-    }
-}
-
-/// Compiles `unit` in `folder`, and returns the contents of the output file.
-fn build(cxx: &Cxx, folder: &Path, source: &Source, unit: &str, flags: &[&str]) -> Result<Vec<u8>> {
-    fs::write(folder.join("unit+.cpp"), unit).map_err(scratch_error)?;
-    let paths = source.include_paths.iter().flat_map(|path| [OsString::from("-I"), path.into()]);
-    let built = folder.join("unit+.out");
-    let contraction: &[&str] = if source.contracts { &[] } else { &["-ffp-contract=off"] };
-    let outcome = cxx.run(|command| {
-        command
-            .args(FLAGS)
-            .args(flags)
-            .args(contraction)
-            .arg("-I.")
-            .args(paths)
-            .args(["unit+.cpp", "-o", "unit+.out"])
-            .args(&source.options)
-            .args(["-isystem", SUPPLIED])
-            .current_dir(folder)
-    })?;
-    if outcome.is_known_failure() {
-        return Err(source.rejected(&outcome.log));
-    }
-    // A child inherits an ignored SIGCHLD. GCC resets the signal for itself, but Clang does not.
-    if outcome.status.is_none() && outcome.log.contains("waiting for child process") {
-        let message =
-            format!("{cxx} cannot wait for its own children, since this process ignores SIGCHLD");
-        return Err(Error::new(ErrorKind::Unsupported, message)
-            .with_hint("restore SIGCHLD while compiling, or name g++ in CXX"));
-    }
-    // If the exit status is unknown, the output file decides: a compiler that fails writes none.
-    match fs::read(&built) {
-        Ok(image) => fs::remove_file(&built).map(|()| image).map_err(scratch_error),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            Err(source.rejected(&format!("{}the compiler wrote no output", outcome.log)))
-        }
-        Err(error) => Err(scratch_error(error)),
     }
 }

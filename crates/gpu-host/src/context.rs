@@ -7,6 +7,7 @@ use gpu_core::{
 };
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::check::Allocations;
 use crate::device::{NAME, describe, read_memory};
 use crate::error::system_error;
 use crate::memory::Mappings;
@@ -24,11 +25,17 @@ pub(crate) struct HostContext {
     mappings: Mappings,
     /// The race detector, in strict mode.
     pub(crate) checker: Option<Checker>,
+    /// The memory that kernels may reach, in checked mode.
+    pub(crate) checked: Option<Arc<Allocations>>,
     pub(crate) toolchain: Toolchain,
 }
 
 impl HostContext {
-    pub(crate) fn open(device: &Properties, strict_seed: Option<u64>) -> Result<Self> {
+    pub(crate) fn open(
+        device: &Properties,
+        strict_seed: Option<u64>,
+        is_checked: bool,
+    ) -> Result<Self> {
         let workers = ThreadPoolBuilder::new()
             .num_threads(device.compute_units as usize)
             .thread_name(|index| format!("gpu-host-{index}"))
@@ -37,15 +44,23 @@ impl HostContext {
         Ok(Self {
             workers: Arc::new(workers),
             idle_threads: Arc::default(),
-            mappings: Mappings::new(device.total_memory),
+            mappings: Mappings::new(device.total_memory, is_checked),
+            checked: is_checked.then(Arc::default),
             checker: strict_seed.map(Checker::new),
             toolchain: Toolchain::default(),
         })
     }
 
-    /// In strict mode, fails if work on the `bytes` at `address` may be unfinished.
-    fn check_free(&self, address: usize, bytes: usize) -> Result<()> {
-        self.checker.as_ref().map_or(Ok(()), |it| it.check_free(address..address + bytes))
+    /// Notes that kernels may reach the `bytes` at `address`.
+    fn add_memory(&self, address: usize, bytes: usize) {
+        self.checked.iter().for_each(|allocations| allocations.add(address, bytes));
+    }
+
+    /// Undoes `add_memory`. In strict mode, it fails if work on the memory may be unfinished.
+    fn remove_memory(&self, address: usize, bytes: usize) -> Result<()> {
+        self.checker.as_ref().map_or(Ok(()), |it| it.check_free(address..address + bytes))?;
+        self.checked.iter().for_each(|allocations| allocations.remove(address, bytes));
+        Ok(())
     }
 }
 
@@ -58,11 +73,11 @@ impl Context for HostContext {
 // SAFETY: mappings are distinct and page-aligned, and each stays mapped until it is freed.
 unsafe impl Allocator for HostContext {
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {
-        self.mappings.allocate(kind, bytes)
+        self.mappings.allocate(kind, bytes).inspect(|it| self.add_memory(it.handle(), bytes))
     }
 
     unsafe fn free(&self, memory: Memory) -> Result<()> {
-        self.check_free(memory.handle(), memory.size())?;
+        self.remove_memory(memory.handle(), memory.size())?;
         // SAFETY: passed on to the caller.
         unsafe { self.mappings.free(memory) };
         Ok(())
@@ -75,18 +90,20 @@ unsafe impl Allocator for HostContext {
 
     #[cfg(unix)]
     fn reserve_addresses(&self, bytes: usize) -> Result<Memory> {
-        self.mappings.charge(0, || virtual_memory::reserve(bytes))
+        self.mappings.charge(0, || virtual_memory::reserve(bytes, self.checked.is_some()))
     }
 
     #[cfg(unix)]
     unsafe fn map_pages(&self, pages: gpu_core::Span<'_>) -> Result<()> {
         // SAFETY: passed on to the caller.
-        self.mappings.charge(pages.bytes, || unsafe { virtual_memory::map(pages) })
+        self.mappings.charge(pages.bytes, || unsafe { virtual_memory::map(pages) })?;
+        self.add_memory(pages.address(), pages.bytes);
+        Ok(())
     }
 
     #[cfg(unix)]
     unsafe fn unmap_pages(&self, pages: gpu_core::Span<'_>) -> Result<()> {
-        self.check_free(pages.address(), pages.bytes)?;
+        self.remove_memory(pages.address(), pages.bytes)?;
         // SAFETY: passed on to the caller.
         unsafe { virtual_memory::unmap(pages) }
             .map_err(|error| system_error("cannot unmap pages", &error))?;
@@ -105,7 +122,13 @@ unsafe impl Allocator for HostContext {
 // SAFETY: all memory is ordinary memory of the process, which the host and every queue access directly.
 unsafe impl Sharing for HostContext {
     unsafe fn register(&self, start: *mut u8, bytes: usize) -> Result<Memory> {
+        self.add_memory(start.addr(), bytes);
         Ok(Memory::at_address(start.expose_provenance(), bytes, MemoryKind::Pinned))
+    }
+
+    unsafe fn unregister(&self, memory: Memory) -> Result<()> {
+        self.checked.iter().for_each(|it| it.remove(memory.handle(), memory.size()));
+        Ok(())
     }
 
     fn enable_peer(&self, _: &Properties) -> Result<bool> {

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use rayon::ThreadPool;
 use smallvec::SmallVec;
 
+use crate::check::{CheckedLaunch, Checker};
 use crate::group::{self, Place, Runner};
 use crate::stacks::Stacks;
 use crate::version_1;
@@ -47,6 +48,7 @@ pub(crate) struct Launch {
     values: SmallVec<[u8; 64]>,
     /// The offset of each argument in `values`.
     starts: SmallVec<[usize; 8]>,
+    checks: Option<Box<CheckedLaunch>>,
 }
 
 /// The unit in which dynamic shared memory is allocated, which gives it its alignment.
@@ -64,7 +66,8 @@ struct Job {
     /// The number of workers that may be running groups.
     active: AtomicUsize,
     stream_thread: Thread,
-    error: Mutex<Option<Error>>,
+    /// The error of the earliest batch that has failed, with that batch's first group.
+    error: Mutex<Option<(u64, Error)>>,
 }
 
 /// The groups from `next` up to `end`, which no thread has taken. It has a cache line to itself.
@@ -89,7 +92,11 @@ impl Launch {
                 Argument::Null => values.extend_from_slice(&0_usize.to_ne_bytes()),
             }
         }
-        Self { program, geometry, values, starts }
+        Self { program, geometry, values, starts, checks: None }
+    }
+
+    pub(crate) fn with_checks(self, checks: CheckedLaunch) -> Self {
+        Self { checks: Some(Box::new(checks)), ..self }
     }
 
     /// Runs all the groups, and returns when they have finished.
@@ -138,6 +145,10 @@ impl Launch {
         };
         let mut stacks = Stacks::new(self.program.stack_size);
         let mut runner = Runner::new();
+        let mut checker = self.checks.as_deref().map(|checks| {
+            Checker::new(checks, place.shared.expose_provenance(), runner.scheduler_state())
+        });
+        let most_at_once = if checker.is_some() { 1 } else { u64::MAX };
         for mut batch in batches {
             while !batch.is_empty() {
                 let index = batch.start;
@@ -151,8 +162,10 @@ impl Launch {
                 batch.start += unsafe {
                     match self.program.entry {
                         Entry::Current(entry) => {
-                            let in_row = (batch.end - index).min(x - group[0]);
-                            runner.run(entry, &place, in_row as u32, &mut stacks).map(|()| in_row)
+                            let in_row = (batch.end - index).min(x - group[0]).min(most_at_once);
+                            runner
+                                .run(entry, &place, in_row as u32, &mut stacks, checker.as_mut())
+                                .map(|()| in_row)
                         }
                         Entry::Version1(entry) => {
                             version_1::run_group(entry, &place, &mut stacks).map(|()| 1)
@@ -190,7 +203,7 @@ impl Job {
         while job.active.load(SeqCst) > 0 {
             if started.elapsed() < POLL_TIME { thread::yield_now() } else { thread::park() }
         }
-        job.error.lock().take().map_or(Ok(()), Err)
+        job.error.lock().take().map_or(Ok(()), |(_, error)| Err(error))
     }
 
     /// Runs on a worker. Each worker wakes two more, so that no thread has to wake them all.
@@ -227,10 +240,16 @@ impl Job {
                 (first < share.end).then(|| first..share.end.min(first + self.batch))
             })
         });
+        let mut failed = 0;
+        let batches = batches.inspect(|batch| failed = batch.start);
         // SAFETY: passed on to the caller.
-        if let Err(error) = unsafe { self.launch.run_groups(batches) } {
-            self.shares.iter().for_each(|share| share.next.store(share.end, SeqCst));
-            self.error.lock().get_or_insert(error);
+        let Err(error) = (unsafe { self.launch.run_groups(batches) }) else { return };
+        // A checked launch still runs the earlier groups, so that it reports the same bug every time.
+        let is_cancelled = |share: &&Share| self.launch.checks.is_none() || share.end > failed;
+        self.shares.iter().filter(is_cancelled).for_each(|it| it.next.store(it.end, SeqCst));
+        let mut first = self.error.lock();
+        if first.as_ref().is_none_or(|(earliest, _)| failed < *earliest) {
+            *first = Some((failed, error));
         }
     }
 }

@@ -12,7 +12,7 @@ namespace gpu_host {
 
 // WORKER stands for the thread's own stack, where a group starts and ends.
 enum : u32 { MAX_ITEMS = 1024, WORKER = MAX_ITEMS, FINISHED = ~0u, RESULTS = 64, LOOKS_BACK = 16 };
-enum Failure : u32 { NONE, STRAY_BARRIER, NO_STACKS, ASSERTION };
+enum Failure : u32 { NONE, STRAY_BARRIER, NO_STACKS, ASSERTION, CHECK };
 typedef void (*Start)(u32 item);
 
 struct Context {
@@ -27,6 +27,7 @@ struct Group {
     u8* const* (*borrow_stacks)(Group* group, const void* stack_pointer);
     void (*run_fibers)(Group* group, Start first, Start other);
     void (*switch_fiber)(Group* group, u32 from, u32 to);
+    void* checker;
     const char *condition, *file;
     u32 groups[3], group_size[3], group[3], end_group;
     Failure failure;
@@ -115,6 +116,9 @@ inline void prepare(Context& context, u8* stack_top, Start start) {
 }
 
 [[noreturn]] inline void fail(Failure failure) {
+#ifdef __GPU_CHECKED
+    gpu_host_check_stop();
+#endif
     here::group->failure = failure;
     here::group->failed_item = here::flat_id;
     leave_for(WORKER);
@@ -171,10 +175,16 @@ __attribute__((always_inline)) inline void wait(bool at_barrier) {
     const u32 x = here::x, y = here::y, z = here::z;
     const u32 flat_id = here::flat_id, results = here::results;
     const bool one_each = here::one_each;
+#ifdef __GPU_CHECKED
+    gpu_host_check_wait(at_barrier);
+#endif
     if (__builtin_expect(!group->switching, false)) start_switching(group, flat_id, at_barrier);
     if (at_barrier) group->runs_after[flat_id] = group->barriers + 1;
     switch_to(group, flat_id, next_after(group, flat_id));
     set_item(x, y, z, flat_id, results, one_each, true);
+#ifdef __GPU_CHECKED
+    gpu_host_check_resume(flat_id);
+#endif
 }
 
 [[noreturn]] __attribute__((always_inline)) inline void finish_item() {

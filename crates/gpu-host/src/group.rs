@@ -2,14 +2,16 @@
 //! This side lends it stacks, and reports its failures.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
-use std::ptr::null;
+use std::ops::Range;
+use std::ptr::{null, null_mut};
 
 use corosensei::stack::{DefaultStack, Stack};
 use corosensei::{Coroutine, Yielder};
 use gpu_core::{Error, ErrorKind, Result};
 
+use crate::check::Checker;
 use crate::device::MAX_GROUP_SIZE;
 use crate::stacks::Stacks;
 
@@ -23,6 +25,7 @@ const WORKER: u32 = MAX_GROUP_SIZE;
 const NONE: u32 = 0;
 const STRAY_BARRIER: u32 = 1;
 const ASSERTION: u32 = 3;
+const CHECK: u32 = 4;
 
 /// A launch's arguments and shared memory, and one group's position in its grid.
 #[derive(Clone, Copy)]
@@ -44,6 +47,8 @@ pub(crate) struct Group {
     borrow_stacks: unsafe extern "C" fn(*mut Group, usize) -> *const usize,
     run_fibers: unsafe extern "C" fn(*mut Group, Start, Start),
     switch_fiber: unsafe extern "C" fn(*mut Group, u32, u32),
+    /// The `Checker`, or null if the launch is not checked.
+    checker: *mut c_void,
     /// The text of the assertion that failed, and the name of its file.
     condition: *const c_char,
     file: *const c_char,
@@ -84,7 +89,13 @@ impl Runner {
         Self { group: Some(group) }
     }
 
-    /// Runs `count` groups along axis 0, starting at `place`.
+    /// Returns the addresses of the scheduler's state.
+    pub(crate) fn scheduler_state(&mut self) -> Range<usize> {
+        let start = std::ptr::from_ref::<Group>(self.group.get_or_insert_with(Group::boxed)).addr();
+        start..start + size_of::<Group>()
+    }
+
+    /// Runs `count` groups along axis 0, starting at `place`. With a checker, `count` is one.
     ///
     /// # Safety
     /// Running the kernel at that place is sound. Every call passes the same `stacks` and the same group size.
@@ -94,6 +105,7 @@ impl Runner {
         place: &Place,
         count: u32,
         stacks: &mut Stacks,
+        mut checker: Option<&mut Checker<'_>>,
     ) -> Result<()> {
         let group = &mut **self.group.get_or_insert_with(Group::boxed);
         let first = stacks.take_first()?;
@@ -106,18 +118,21 @@ impl Runner {
         group.end_group = place.group[0] + count;
         group.failure = NONE;
         group.stacks = stacks;
-        // SAFETY: passed on to the caller. The stacks outlive the call.
+        group.checker = checker.as_deref_mut().map_or(null_mut(), |checker| {
+            checker.start_group();
+            std::ptr::from_mut(checker).cast()
+        });
+        // SAFETY: passed on to the caller. The stacks and the checker outlive the call.
         unsafe { entry(group) };
-        match group.failure {
-            NONE => Ok(()),
-            STRAY_BARRIER => Err(stray_barrier()),
+        let error = match group.failure {
+            NONE => return Ok(()),
+            STRAY_BARRIER => Some(stray_barrier()),
             // SAFETY: the library is still loaded, and has set both strings.
-            ASSERTION => Err(unsafe { group.failed_assertion() }),
-            _ => Err(group
-                .error
-                .take()
-                .unwrap_or_else(|| Error::new(ErrorKind::DeviceLost, "a kernel failed"))),
-        }
+            ASSERTION => unsafe { group.failed_assertion(checker) },
+            CHECK => checker.and_then(|checker| checker.error(group.group)),
+            _ => group.error.take(),
+        };
+        Err(error.unwrap_or_else(|| Error::new(ErrorKind::DeviceLost, "a kernel failed")))
     }
 }
 
@@ -131,11 +146,12 @@ impl Group {
     fn boxed() -> Box<Self> {
         Box::new(Self {
             arguments: null(),
-            shared: std::ptr::null_mut(),
+            shared: null_mut(),
             first_stack: 0,
             borrow_stacks,
             run_fibers,
             switch_fiber,
+            checker: null_mut(),
             condition: null(),
             file: null(),
             groups: [0; 3],
@@ -146,7 +162,7 @@ impl Group {
             failed_item: 0,
             line: 0,
             scratch: MaybeUninit::zeroed(),
-            stacks: std::ptr::null_mut(),
+            stacks: null_mut(),
             tops: Vec::new(),
             error: None,
             fiber: null(),
@@ -155,15 +171,19 @@ impl Group {
 
     /// # Safety
     /// `condition` and `file` are C strings.
-    unsafe fn failed_assertion(&self) -> Error {
+    unsafe fn failed_assertion(&self, checker: Option<&mut Checker<'_>>) -> Option<Error> {
         // SAFETY: passed on to the caller.
         let [condition, file] = [self.condition, self.file]
             .map(|text| unsafe { CStr::from_ptr(text) }.to_string_lossy());
         let Self { line, failed_item, group, .. } = self;
+        if let Some(checker) = checker {
+            checker.fail_assertion(condition.into_owned(), file.into_owned(), *line);
+            return checker.error(*group);
+        }
         let message = format!(
             "{file}:{line}: assertion `{condition}` failed in item {failed_item} of group {group:?}"
         );
-        Error::new(ErrorKind::DeviceLost, message)
+        Some(Error::new(ErrorKind::DeviceLost, message))
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod backend;
 mod backlog;
+mod check;
 mod compiler;
 mod context;
 mod cxx;
@@ -14,6 +15,7 @@ mod error;
 mod execute;
 mod frames;
 mod group;
+mod invocation;
 mod memory;
 mod module;
 mod queue_thread;

@@ -11,6 +11,7 @@ use gpu_core::{
 use libloading::Library;
 use parking_lot::Mutex;
 
+use crate::check::{Allocations, CheckedLaunch, CheckedLibrary};
 use crate::device::{MAX_GROUP_SIZE, MAX_SHARED_BYTES};
 use crate::error::system_error;
 use crate::execute::{Entry, Launch, Program};
@@ -33,12 +34,15 @@ pub(crate) struct Kernel {
     index: usize,
     /// For each parameter, whether it points to constant elements.
     pub(crate) only_reads: Vec<bool>,
+    info: Arc<KernelInfo>,
 }
 
 struct Image {
     bytes: Vec<u8>,
     /// The size of the stack that each item needs.
     stack_size: usize,
+    /// Set on a checked device.
+    checked: Option<Arc<CheckedLibrary>>,
     opened: OnceLock<Opened>,
     /// Held while the library is being opened, so that its constructors run once. After a failure, the next call tries
     /// again.
@@ -65,16 +69,25 @@ struct Export {
 impl Module {
     /// # Safety
     /// The conditions of `Compiler::load` apply.
-    pub(crate) unsafe fn new(binary: &Binary) -> Result<(Self, Vec<LoadedKernel>)> {
+    pub(crate) unsafe fn new(
+        binary: &Binary,
+        is_checked: bool,
+    ) -> Result<(Self, Vec<LoadedKernel>)> {
         let (library, stack_size) = frames::split_note(&binary.image);
         let image = Arc::new(Image {
             bytes: library.to_vec(),
             stack_size,
+            checked: is_checked.then(|| CheckedLibrary::read(library)).flatten().map(Arc::new),
             opened: OnceLock::new(),
             opening: Mutex::new(()),
         });
         // SAFETY: passed on to the caller.
         let listed = binary.kernels.clone().map_or_else(|| unsafe { image.kernels() }, Ok)?;
+        if is_checked && image.checked.is_none() {
+            let message = "its kernels cannot be checked, because it was not compiled in checked mode, or has no symbols";
+            return Err(Error::new(ErrorKind::InvalidBinary, message)
+                .with_hint("compile the source on this device"));
+        }
         let kernel = |(index, info): (usize, &KernelInfo)| {
             let only_reads = info
                 .params
@@ -82,7 +95,7 @@ impl Module {
                 .flatten()
                 .map(|param| param.kind == ParamKind::ConstPointer)
                 .collect();
-            Kernel { image: image.clone(), index, only_reads }
+            Kernel { image: image.clone(), index, only_reads, info: Arc::new(info.clone()) }
         };
         let kernels: Vec<Kernel> = listed.iter().enumerate().map(kernel).collect();
         let loaded = listed.into_iter().zip(&kernels).map(|(info, kernel)| {
@@ -109,12 +122,15 @@ impl Module {
 }
 
 impl Kernel {
+    /// `allocations` are those of a checked device.
+    ///
     /// # Safety
     /// The library's constructors are sound to run.
     pub(crate) unsafe fn prepare(
         &self,
         geometry: &Geometry,
         arguments: &[Argument<'_>],
+        allocations: Option<&Arc<Allocations>>,
     ) -> Result<Launch> {
         let stack_size = frames::checked(self.image.stack_size)?;
         // SAFETY: passed on to the caller.
@@ -128,7 +144,20 @@ impl Kernel {
         } else {
             Entry::Current(call)
         };
-        Ok(Launch::new(Program { entry, stack_size, prints }, *geometry, arguments))
+        let program = Program { entry, stack_size, prints };
+        let Some((library, allocations)) = self.image.checked.as_ref().zip(allocations) else {
+            return Ok(Launch::new(program, *geometry, arguments));
+        };
+        let mut geometry = *geometry;
+        let mut arguments = arguments.to_vec();
+        let checks = CheckedLaunch::new(
+            (library, table),
+            &self.info,
+            allocations,
+            &mut geometry,
+            &mut arguments,
+        );
+        Ok(Launch::new(program, geometry, &arguments).with_checks(checks))
     }
 }
 

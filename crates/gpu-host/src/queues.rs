@@ -214,7 +214,7 @@ unsafe impl Queues for HostContext {
         // and keeps the module and the memory valid.
         unsafe {
             let kernel = &*(kernel.0 as *const Kernel);
-            let launch = kernel.prepare(geometry, arguments)?;
+            let launch = kernel.prepare(geometry, arguments, self.checked.as_ref())?;
             if let Some(checker) = &self.checker {
                 checker.check_command(queue, "kernel", &accessed_ranges(kernel, arguments))?;
             }

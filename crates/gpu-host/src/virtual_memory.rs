@@ -2,16 +2,42 @@
 
 use std::ffi::{c_int, c_void};
 use std::io;
-use std::ptr::{null_mut, with_exposed_provenance_mut};
+use std::ptr::{null_mut, with_exposed_provenance_mut, without_provenance_mut};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use gpu_core::{Memory, MemoryKind, Span};
 
 /// The page size of a typical GPU, so that a program holds the same memory on the host.
 pub(crate) const PAGE_SIZE: usize = 2 << 20;
 
-pub(crate) fn reserve(bytes: usize) -> io::Result<Memory> {
+/// Memory of its own, far from any other. It is released on drop.
+pub(crate) struct Isolated(Memory);
+
+impl Isolated {
+    pub(crate) fn new(bytes: usize) -> io::Result<Self> {
+        let isolated = Self(reserve(bytes, true)?);
+        // SAFETY: the pages are the range that has just been reserved.
+        unsafe { map(Span { memory: &isolated.0, offset: 0, bytes }) }?;
+        Ok(isolated)
+    }
+
+    pub(crate) fn address(&self) -> usize {
+        self.0.handle()
+    }
+}
+
+impl Drop for Isolated {
+    fn drop(&mut self) {
+        // SAFETY: the range came from `reserve`, and its owner is going away.
+        let _ = unsafe { release(self.0) };
+    }
+}
+
+/// With `is_isolated`, it asks for addresses that are far from all others. The system may choose others.
+pub(crate) fn reserve(bytes: usize, is_isolated: bool) -> io::Result<Memory> {
+    let hint = if is_isolated { next_isolated_address() } else { null_mut() };
     // SAFETY: without `MAP_FIXED`, the call replaces no mapping.
-    let start = unsafe { map_inaccessible(null_mut(), bytes, 0) }?;
+    let start = unsafe { map_inaccessible(hint, bytes, 0) }?;
     Ok(Memory::at_address(start.expose_provenance(), bytes, MemoryKind::Device))
 }
 
@@ -45,6 +71,14 @@ unsafe fn map_inaccessible(at: *mut c_void, bytes: usize, flags: c_int) -> io::R
     // SAFETY: passed on to the caller.
     let start = unsafe { libc::mmap(at, bytes, libc::PROT_NONE, flags, -1, 0) };
     if start == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(start) }
+}
+
+/// Returns addresses between 16 and 80 TiB, where Linux puts nothing of its own accord. Multiples of the golden ratio
+/// keep them about as far apart as their number allows.
+fn next_isolated_address() -> *mut c_void {
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    let fraction = COUNT.fetch_add(1, Relaxed).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    without_provenance_mut(((1 << 44) + (fraction >> 18)) as usize & !(PAGE_SIZE - 1))
 }
 
 fn check(status: c_int) -> io::Result<()> {

@@ -66,7 +66,8 @@ impl OpenDevice {
         if let Place::Other(..) = place {
             return Err(Error::new(ErrorKind::WrongDevice, format!("the array is on {place}")));
         }
-        let known = OPEN.lock().iter().copied().find(|it| it.place == place);
+        // A device that was opened again after a kernel's fault comes later in the list.
+        let known = OPEN.lock().iter().copied().rfind(|it| it.place == place);
         known.map_or_else(|| Self::open(py, Some(&place.to_string())), Ok)
     }
 

@@ -9,7 +9,7 @@ use super::backends::{NAMES, compiled_in};
 use super::selector::Selector;
 use super::{DeviceInfo, rank};
 use crate::platform::backoff::Backoff;
-use crate::platform::process;
+use crate::platform::{environment, process};
 
 /// The environment variable that overrides the default device.
 const VARIABLE: &str = "GPU_RUNTIME_DEVICE";
@@ -97,7 +97,7 @@ pub fn backends() -> Vec<BackendInfo> {
 /// - The driver's error, if a driver is installed but fails.
 #[doc(alias("cudaGetDevice", "hipGetDevice"))]
 pub fn default_device() -> Result<DeviceInfo> {
-    choose_default(&BUILT_IN).map(|(_, info)| info)
+    choose_default(&BUILT_IN, environment::asks_for_checks()?).map(|(_, info)| info)
 }
 
 /// A backend whose devices are discovered when they are first needed. Once it has found some, it is not asked again.
@@ -176,14 +176,17 @@ fn forget_old_failures(candidates: &[Candidate]) {
 
 pub(crate) type Chosen = (Arc<dyn Backend>, DeviceInfo);
 
-/// Chooses the device that `GPU_RUNTIME_DEVICE` names, or else the first GPU, or else the first CPU.
-pub(crate) fn choose_default(candidates: &[Candidate]) -> Result<Chosen> {
+/// Chooses the device that `GPU_RUNTIME_DEVICE` names. Without that, it chooses the host if kernels are to be checked,
+/// and otherwise the best device.
+pub(crate) fn choose_default(candidates: &[Candidate], checks_kernels: bool) -> Result<Chosen> {
     let named = std::env::var_os(VARIABLE).unwrap_or_default();
     let named = named.to_string_lossy();
-    if named.trim().is_empty() {
-        choose_best(candidates)
-    } else {
+    if !named.trim().is_empty() {
         choose(candidates, &named).map_err(|error| error.with_context(VARIABLE))
+    } else if checks_kernels {
+        choose(candidates, "host").map_err(|error| error.with_context("in checked mode"))
+    } else {
+        choose_best(candidates)
     }
 }
 

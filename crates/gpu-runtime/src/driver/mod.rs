@@ -39,6 +39,8 @@ pub(crate) struct Driver {
     pub(crate) properties: Properties,
     /// The size of a page of the allocator's virtual memory, if it has that.
     pub(crate) page_size: Option<usize>,
+    /// Whether the backend checks kernels as they run.
+    pub(crate) checks_kernels: bool,
     compiler_identity: OnceLock<String>,
     pub(crate) open_queues: AtomicUsize,
     /// Each live `Pause` holds a clone, so the reference count shows whether there are any.
@@ -71,6 +73,7 @@ impl Driver {
             backend,
             context_backend,
             properties,
+            checks_kernels: false,
             compiler_identity: OnceLock::new(),
             open_queues: AtomicUsize::new(0),
             pause_token: Arc::new(()),
@@ -78,6 +81,11 @@ impl Driver {
             deferred: Mutex::new(None),
             leaked: AtomicBool::new(false),
         }
+    }
+
+    pub(crate) fn with_checked_kernels(mut self, checks_kernels: bool) -> Self {
+        self.checks_kernels = checks_kernels;
+        self
     }
 
     /// Fails if the device is lost, or the process is exiting or is a forked child.
@@ -113,7 +121,7 @@ impl Driver {
     #[cold]
     fn record_error(&self, error: Error) -> Error {
         let error = error.with_backend(self.backend);
-        if error.kind() == ErrorKind::DeviceLost {
+        if matches!(error.kind(), ErrorKind::DeviceLost | ErrorKind::KernelFault) {
             self.lost.get_or_init(|| error).clone()
         } else {
             error

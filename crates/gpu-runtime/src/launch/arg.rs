@@ -66,10 +66,14 @@ impl<Bytes, Memory> LaunchArg<Bytes, Memory> {
 }
 
 impl<'a> BorrowedArg<'a> {
+    /// A backend that `checks_kernels` gets exactly the memory that the kernel may use.
     #[inline]
-    pub(crate) fn for_backend(&self) -> Argument<'a> {
+    pub(crate) fn for_backend(&self, checks_kernels: bool) -> Argument<'a> {
         match *self {
             Self::Value(bytes) => Argument::Value(bytes),
+            Self::Pointer { to, .. } if checks_kernels => {
+                Argument::Pointer(to.span_within_buffer())
+            }
             Self::Pointer { to, .. } => Argument::Pointer(to.span()),
             Self::Reaching(bytes, extent) => Argument::Reaching(bytes, extent.span()),
             Self::Allocation(extent) => {

@@ -56,8 +56,9 @@ impl<'a> Launch<'a> {
         let mut accesses: SmallVec<[Access<'_>; 8]> = SmallVec::new();
         let mut list = ArgList::new(Argument::Null);
         let arguments = list.with_len(self.args.len());
+        let checks_kernels = timeline.driver().checks_kernels;
         for (arg, argument) in self.args.iter().zip(&mut *arguments) {
-            *argument = arg.for_backend();
+            *argument = arg.for_backend(checks_kernels);
             if let Some((extent, write)) = arg.access() {
                 accesses.push(extent.access(write));
             }

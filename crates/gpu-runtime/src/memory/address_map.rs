@@ -137,6 +137,11 @@ impl AddressEntry {
         if is_alias { None } else { Some(Self { start, entry }) }
     }
 
+    /// The size of the block's buffer, or zero if it has none.
+    pub(super) fn buffer_size(&self) -> usize {
+        self.entry.size.load(Acquire)
+    }
+
     /// Moves the entry to the `bytes` at `start`, where its block now is.
     pub(super) fn relocate(&mut self, start: usize, bytes: usize) {
         edit(|entries| {

@@ -208,6 +208,12 @@ impl Block {
         }
     }
 
+    /// Where the block's buffer now ends in the driver allocation, if that is known.
+    pub(super) fn buffer_end(&self) -> Option<usize> {
+        let size = self.entry.as_ref()?.buffer_size();
+        (size > 0 || self.growth().is_some()).then(|| self.range.start + self.guard_bytes() + size)
+    }
+
     /// Undoes [`publish_buffer`](Self::publish_buffer).
     #[inline]
     pub(crate) fn withdraw_buffer(&self) {

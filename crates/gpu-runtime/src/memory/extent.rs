@@ -79,6 +79,12 @@ impl<'a> Extent<'a> {
         Span { memory: &self.block.memory, offset: self.start, bytes: self.bytes }
     }
 
+    /// The span, without what lies past the end of its buffer. A kernel is given a growable buffer's whole capacity.
+    pub(crate) fn span_within_buffer(&self) -> Span<'a> {
+        let left = self.block.buffer_end().map_or(self.bytes, |end| end.saturating_sub(self.start));
+        Span { bytes: self.bytes.min(left), ..self.span() }
+    }
+
     /// It is null for memory that the host cannot reach.
     pub(crate) fn host_pointer(&self) -> *mut u8 {
         self.block

@@ -203,6 +203,11 @@ impl Timeline {
         })
     }
 
+    #[inline]
+    pub(crate) fn driver(&self) -> &Driver {
+        &self.driver
+    }
+
     /// The handle is valid only while the stream is open.
     pub(crate) fn queue(&self) -> QueueHandle {
         self.queue

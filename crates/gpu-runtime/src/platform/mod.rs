@@ -1,6 +1,7 @@
 //! Layer 1: locks, files, process state, CPU load and profiler ranges. Nothing here knows about devices.
 
 pub(crate) mod backoff;
+pub(crate) mod environment;
 pub(crate) mod file;
 pub(crate) mod load;
 pub(crate) mod process;

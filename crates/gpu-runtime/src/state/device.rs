@@ -49,7 +49,8 @@ impl DeviceState {
         }?;
         let pool_settings = PoolSettings {
             limit: settings.pool_limit.unwrap_or(usize::MAX),
-            is_off: settings.pool_is_off,
+            // An overrun of one block of a chunk could land in another argument.
+            is_off: settings.pool_is_off || driver.checks_kernels,
             is_expandable: settings.expandable_pool == Some(true),
             hides_chunks: timeline.is_null_stream(),
         };

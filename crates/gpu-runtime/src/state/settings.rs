@@ -1,9 +1,10 @@
 //! A device's settings: those that the user chose in a `DeviceBuilder`, and the environment's defaults for the rest.
 
-use gpu_core::{Error, ErrorKind, Result};
+use gpu_core::Result;
 
 use crate::compiler::KernelCache;
 use crate::memory::AdaptorStack;
+use crate::platform::environment::{Parser, read, switch};
 use crate::transfer::TransferSettings;
 
 #[derive(Default)]
@@ -34,30 +35,11 @@ impl DeviceSettings {
     }
 }
 
-/// Parses a variable's value, or says what it should have been.
-type Parser<T> = fn(&str) -> Result<T, &'static str>;
-
 fn fill<T>(setting: &mut Option<T>, variable: &str, parse: Parser<T>) -> Result<()> {
     if setting.is_none() {
         *setting = read(variable, parse)?;
     }
     Ok(())
-}
-
-/// A blank variable counts as unset.
-fn read<T>(variable: &str, parse: Parser<T>) -> Result<Option<T>> {
-    let value = std::env::var_os(variable).unwrap_or_default();
-    let value = value.to_string_lossy();
-    let value = value.trim();
-    if value.is_empty() {
-        return Ok(None);
-    }
-    parse(value).map(Some).map_err(|expected| {
-        Error::new(
-            ErrorKind::InvalidValue,
-            format!("{variable} is `{value}`, and must be {expected}"),
-        )
-    })
 }
 
 /// Units are powers of 1024 however they are spelled, as in `ulimit`, Slurm and the JVM.
@@ -78,10 +60,10 @@ enum PoolMode {
 }
 
 fn pool_mode(text: &str) -> Result<PoolMode, &'static str> {
-    match text.to_ascii_lowercase().as_str() {
-        "on" | "1" | "true" | "yes" => Ok(PoolMode::On),
-        "off" | "0" | "false" | "no" => Ok(PoolMode::Off),
-        "expandable" => Ok(PoolMode::Expandable),
-        _ => Err("`on` or `off`, or `expandable`"),
+    match switch(text) {
+        Ok(true) => Ok(PoolMode::On),
+        Ok(false) => Ok(PoolMode::Off),
+        Err(_) if text.eq_ignore_ascii_case("expandable") => Ok(PoolMode::Expandable),
+        Err(_) => Err("`on` or `off`, or `expandable`"),
     }
 }

@@ -1,14 +1,15 @@
 //! [`DeviceBuilder`], which opens a private device with its own settings.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
-use gpu_core::{Allocator, Backend, Copier, Result};
+use gpu_core::{Allocator, Backend, Copier, Error, ErrorKind, Result};
 
 use super::Device;
 use crate::driver::discovery::{self, BUILT_IN, Candidate, Chosen};
-use crate::driver::{Driver, Routines, trust};
+use crate::driver::{DeviceInfo, Driver, Routines, trust};
 use crate::memory::Adaptor;
+use crate::platform::environment;
 use crate::state::{DeviceSettings, DeviceState};
 use crate::{FaultInjector, KernelCache};
 
@@ -27,6 +28,7 @@ type WrapAllocator = Box<dyn FnOnce(Arc<dyn Allocator>) -> Arc<dyn Allocator> + 
 /// | `GPU_RUNTIME_TRANSFER_THREADS` | [`transfer_threads`](Self::transfer_threads) |
 /// | `GPU_RUNTIME_STAGING_LIMIT` | [`staging_limit`](Self::staging_limit) |
 /// | `GPU_RUNTIME_GUARD_BYTES` | [`guard_bytes`](Self::guard_bytes) |
+/// | `GPU_RUNTIME_CHECK=1` | [`check_kernels`](Self::check_kernels) |
 /// | `GPU_RUNTIME_POOL=expandable` | [`expandable_pool`](Self::expandable_pool) |
 /// | `GPU_RUNTIME_POOL=off` | Gives each buffer a driver allocation of its own, so that a memory checker sees overruns. Dropping a buffer then waits for its work. |
 ///
@@ -49,6 +51,7 @@ pub struct DeviceBuilder {
     copier: Option<Arc<dyn Copier>>,
     settings: DeviceSettings,
     faults: Option<FaultInjector>,
+    checks_kernels: Option<bool>,
 }
 
 impl DeviceBuilder {
@@ -103,6 +106,38 @@ impl DeviceBuilder {
     /// so the drop waits for the buffer's work, and reports any change through [`Device::take_error`].
     pub fn guard_bytes(mut self, bytes: usize) -> Self {
         self.settings.guard_bytes = Some(bytes);
+        self
+    }
+
+    /// Sets whether kernels are checked for bugs as they run, which only the host backend on Linux can do. The default
+    /// is `false`.
+    ///
+    /// The checks find accesses out of bounds, writes through `const`, misaligned addresses, divisions by zero, invalid
+    /// shifts, failed assertions, barriers that only some items reach, races on shared memory, and reads of unwritten
+    /// shared memory. The first bug stops the kernel, and the next wait returns it as a
+    /// [`KernelFault`](crate::ErrorKind::KernelFault). Kernels run many times slower, and the pool is off.
+    ///
+    /// With this setting the default device is the host. On a device that cannot check, [`open`](Self::open) fails with
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), whereas `GPU_RUNTIME_CHECK=1` only prints a warning.
+    ///
+    /// ```
+    /// use gpu_runtime::{Device, ErrorKind, Grid};
+    ///
+    /// # if !cfg!(target_os = "linux") { return Ok(()) }
+    /// let device = Device::builder().select("host").check_kernels(true).open()?;
+    /// let stream = device.stream();
+    /// let kernel = device.compile("KERNEL void k(GLOBAL float* x) { x[local_id(0)] = 1; }")?.kernel("k")?;
+    /// let mut x = stream.zeros::<f32>(3)?;
+    ///
+    /// // SAFETY: the last item's write is out of bounds, and the checks stop it.
+    /// unsafe { stream.launch(&kernel, Grid::new([1], [4]), (&mut x,))? };
+    /// let error = stream.synchronize().unwrap_err();
+    /// assert_eq!((error.kind(), error.name()), (ErrorKind::KernelFault, Some("OUT_OF_BOUNDS")));
+    /// # Ok::<(), gpu_runtime::Error>(())
+    /// ```
+    #[doc(alias("compute-sanitizer", "memcheck", "racecheck", "synccheck"))]
+    pub fn check_kernels(mut self, check: bool) -> Self {
+        self.checks_kernels = Some(check);
         self
     }
 
@@ -205,13 +240,16 @@ impl DeviceBuilder {
         let chosen = match &self.selector {
             Some(selector) => discovery::choose(candidates, selector),
             None if custom.is_some() => discovery::choose_best(candidates),
-            None => discovery::choose_default(candidates),
+            None => discovery::choose_default(candidates, self.wants_checks()?),
         };
         self.open_chosen(chosen?)
     }
 
     pub(super) fn open_chosen(mut self, (backend, mut info): Chosen) -> Result<Device> {
         self.settings.fill_from_environment()?;
+        let checked = self.checked_backend(&*backend, &info)?;
+        let checks_kernels = checked.is_some();
+        let backend = checked.unwrap_or(backend);
         let context = match &self.faults {
             Some(faults) => faults.open(&*backend, &info.properties),
             None => backend.open(&info.properties),
@@ -229,17 +267,42 @@ impl DeviceBuilder {
         let default: Arc<dyn Allocator> = context.clone();
         let allocator = self.allocators.into_iter().fold(default, |inner, wrap| wrap(inner));
         let routines = Routines { allocator, copier: self.copier, context };
-        let driver = Arc::new(Driver::new(
-            info.backend(),
-            context_backend,
-            info.properties.clone(),
-            routines,
-        ));
+        let driver =
+            Driver::new(info.backend(), context_backend, info.properties.clone(), routines);
+        let driver = Arc::new(driver.with_checked_kernels(checks_kernels));
         let device = Device(Arc::new(DeviceState::new(driver, info, self.settings)?));
         if device.0.exposed_streams().is_some() {
             device.make_current_if_none_is()?;
         }
         Ok(device)
+    }
+
+    fn wants_checks(&self) -> Result<bool> {
+        self.checks_kernels.map_or_else(environment::asks_for_checks, Ok)
+    }
+
+    /// Returns the backend to use in place of `backend`, if kernels are to be checked and it can do that.
+    fn checked_backend(
+        &self,
+        backend: &dyn Backend,
+        info: &DeviceInfo,
+    ) -> Result<Option<Arc<dyn Backend>>> {
+        static WARNING: Once = Once::new();
+        if !self.wants_checks()? {
+            return Ok(None);
+        }
+        let checked = backend.with_checked_kernels();
+        if checked.is_none() {
+            let problem = format!(
+                "kernels on {} are not checked, since only the host backend on Linux can do that",
+                info.selector()
+            );
+            if self.checks_kernels.is_some() {
+                return Err(Error::new(ErrorKind::Unsupported, problem).with_hint("select `host`"));
+            }
+            WARNING.call_once(|| environment::warn(format_args!("GPU_RUNTIME_CHECK: {problem}")));
+        }
+        Ok(checked)
     }
 }
 

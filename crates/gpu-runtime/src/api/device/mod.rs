@@ -7,15 +7,15 @@ mod modules;
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-use gpu_core::{Error, MemoryInfo, Priority, Result};
+use gpu_core::{Error, ErrorKind, MemoryInfo, Priority, Result};
 
 pub use self::builder::DeviceBuilder;
 use crate::driver::DeviceInfo;
 use crate::driver::discovery::{self, BUILT_IN, Chosen};
 use crate::memory::PoolStats;
 use crate::order::Timeline;
-use crate::platform::process;
 use crate::platform::sync::Mutex;
+use crate::platform::{environment, process};
 use crate::state::DeviceState;
 use crate::{Module, Source, Stream};
 
@@ -48,7 +48,8 @@ impl Device {
     ///
     /// That is the device that the environment variable `GPU_RUNTIME_DEVICE` names, with a selector as for
     /// [`open`](Self::open). If the variable is unset or empty, it is the first GPU, or else the first CPU. The search
-    /// skips a backend that has no driver or no device, and [`backends`](crate::backends) gives the reason.
+    /// skips a backend that has no driver or no device, and [`backends`](crate::backends) gives the reason. In
+    /// [checked mode](DeviceBuilder::check_kernels) it is the host instead.
     ///
     /// ```
     /// let device = gpu_runtime::Device::open_default()?;
@@ -61,7 +62,7 @@ impl Device {
     /// - The driver's own error if a driver is installed but fails. The runtime does not then fall back to the CPU.
     #[doc(alias("cuInit", "hipInit", "cudaChooseDevice"))]
     pub fn open_default() -> Result<Self> {
-        Self::open_shared(discovery::choose_default(&BUILT_IN)?)
+        Self::open_shared(discovery::choose_default(&BUILT_IN, environment::asks_for_checks()?)?)
     }
 
     /// Opens the device that `selector` names. If it is already open, this returns the same device.
@@ -117,6 +118,7 @@ impl Device {
         let mut open = OPEN.lock();
         if let Some(state) =
             open.iter().find(|(name, _)| *name == selector).and_then(|(_, state)| state.upgrade())
+            && !state.driver.check().is_err_and(|error| error.kind() == ErrorKind::KernelFault)
         {
             return Ok(Self(state));
         }

@@ -149,13 +149,17 @@ impl Run {
             (Form::Stepwise, ..) | (_, [], []) => return Ok(()),
             (Form::Native(graph), [Step::Launch(..)], [Step::Launch(..)]) => {
                 let command = part.first_commands[index - part.operations.start];
-                let updated = Operation::with_commands(&self.operations[index..=index], |launch| {
-                    // SAFETY: both commands launch one kernel, the new one has been checked, and `self` is borrowed
-                    // mutably.
-                    device.driver.call(|context| unsafe {
-                        context.update_graph(graph.handle, command, &launch[0])
-                    })
-                });
+                let updated = Operation::with_commands(
+                    &device.driver,
+                    &self.operations[index..=index],
+                    |launch| {
+                        // SAFETY: both commands launch one kernel, the new one has been checked, and `self` is borrowed
+                        // mutably.
+                        device.driver.call(|context| unsafe {
+                            context.update_graph(graph.handle, command, &launch[0])
+                        })
+                    },
+                );
                 if !updated.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
                     return updated;
                 }
@@ -199,7 +203,7 @@ impl Part {
             // A native graph would bypass a custom copier, which must see every copy.
             Form::Stepwise
         } else {
-            match Operation::with_commands(operations, build) {
+            match Operation::with_commands(driver, operations, build) {
                 Err(error) if error.kind() == ErrorKind::Unsupported => Form::Stepwise,
                 built => Form::Native(built?),
             }
@@ -232,9 +236,11 @@ impl Part {
         };
         match &self.form {
             Form::Native(graph) => enqueue(&Command::Graph(graph.handle)),
-            Form::Stepwise => Operation::with_commands(&all[self.operations.clone()], |commands| {
-                commands.iter().try_for_each(enqueue)
-            }),
+            Form::Stepwise => {
+                Operation::with_commands(driver, &all[self.operations.clone()], |commands| {
+                    commands.iter().try_for_each(enqueue)
+                })
+            }
             Form::Empty => Ok(()),
         }
     }

@@ -5,6 +5,7 @@ use gpu_core::{Argument, Command, Geometry, KernelHandle, Shape};
 use super::capture::Captured;
 use crate::api::foreign::LibraryCall;
 use crate::api::kernel::StoredArgs;
+use crate::driver::Driver;
 use crate::launch::LaunchArg;
 use crate::memory::Retained;
 use crate::{Grid, Kernel};
@@ -34,11 +35,13 @@ pub(super) enum Step {
 impl Operation {
     /// Converts the steps of `operations` to backend commands, and calls `run` with them.
     pub(super) fn with_commands<R>(
+        driver: &Driver,
         operations: &[Self],
         run: impl FnOnce(&[Command<'_>]) -> R,
     ) -> R {
         let steps = || operations.iter().flat_map(|operation| &operation.steps);
-        let arguments: Vec<Vec<Argument<'_>>> = steps().map(Step::arguments).collect();
+        let arguments: Vec<Vec<Argument<'_>>> =
+            steps().map(|step| step.arguments(driver)).collect();
         let commands = steps().zip(&arguments).map(|(step, arguments)| match step {
             Step::Copy { dst, src, shape } => Command::Copy {
                 dst: dst.extent().endpoint(),
@@ -63,9 +66,11 @@ impl Operation {
 }
 
 impl Step {
-    fn arguments(&self) -> Vec<Argument<'_>> {
+    fn arguments(&self, driver: &Driver) -> Vec<Argument<'_>> {
         let Self::Launch(_, _, args) = self else { return Vec::new() };
-        args.iter().map(|arg| arg.map(Vec::as_slice, Retained::extent).for_backend()).collect()
+        args.iter()
+            .map(|arg| arg.map(Vec::as_slice, Retained::extent).for_backend(driver.checks_kernels))
+            .collect()
     }
 
     fn accesses(&self) -> Vec<(&Retained, bool)> {
