@@ -54,6 +54,7 @@ mod stored;
 mod streams;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod system_calls;
+mod traces;
 mod transfers;
 mod unpooled;
 mod user_traits;
@@ -117,6 +118,7 @@ fn main() -> ExitCode {
         hazards::CASES,
         faults::CASES,
         processes::CASES,
+        traces::CASES,
         examples::CASES,
         histogram::CASES,
         algorithms::reductions::CASES,

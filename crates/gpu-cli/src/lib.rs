@@ -8,6 +8,7 @@ mod plot;
 mod replay;
 #[cfg(has_run)]
 mod run;
+mod trace;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -61,6 +62,11 @@ enum Command {
         /// The program and its arguments
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
+    },
+    /// Prints a trace as tables of time by kernel, by copy and by wait
+    Trace {
+        /// A file that a program has written under GPU_RUNTIME_TRACE=FILE
+        file: PathBuf,
     },
     /// Shows the folder and the size of the cache of compiled kernels
     Cache {
@@ -118,6 +124,7 @@ fn run(command: Command, was_sigpipe_ignored: bool, out: &mut impl Write) -> Res
         Command::Run { .. } => anyhow::bail!(
             "`run` needs x86-64 Linux with glibc, and a build with the `cuda` feature"
         ),
+        Command::Trace { file } => trace::run(&file, out),
         Command::Cache { clear } => show_cache(clear, out),
         Command::Check(device) => check::run(&device.open()?, out),
         Command::Compile(options) => compile::run(&options, out),

@@ -10,7 +10,7 @@ mod tiled;
 
 use std::fmt;
 
-use gpu_runtime::{Device, Enqueue, Result, View, ViewMut};
+use gpu_runtime::{Device, Enqueue, Result, View, ViewMut, profile};
 
 use self::blas::Blas;
 use self::clblast::ClBlast;
@@ -107,6 +107,9 @@ pub(crate) fn gemm<T: Float>(
     if product.is_empty() {
         return Ok(());
     }
+    // A trace names a library's call after the range around it.
+    let _range =
+        profile::range(&format!("gemm {}x{}x{}", product.rows, product.columns, product.depth));
     // SAFETY: `Product::new` has checked the matrices against their elements, and C is apart from the others.
     unsafe { multiply(target, operands, product) }
 }

@@ -26,8 +26,9 @@ const FLAGS: [&str; 6] = [
 ];
 /// A barrier is known by its address, and a read that the source does not make could be a false report. So the compiler
 /// must not duplicate or move code. GCC needs `-Og` to inline at all.
-const GCC_FLAGS: [&str; 5] = [
+const GCC_FLAGS: [&str; 6] = [
     "-Og",
+    "-fno-var-tracking",
     "-fno-thread-jumps",
     "-fsanitize=bounds",
     "--param=tsan-instrument-func-entry-exit=0",

@@ -28,6 +28,7 @@ pub use self::info::DeviceInfo;
 pub(crate) use self::selector::Selector;
 use crate::platform::process;
 use crate::platform::sync::Mutex;
+use crate::platform::trace::DeviceTrace;
 
 /// An open backend context. Every handle made from it keeps it alive.
 pub(crate) struct Driver {
@@ -41,6 +42,7 @@ pub(crate) struct Driver {
     pub(crate) page_size: Option<usize>,
     /// Whether the backend checks kernels as they run.
     pub(crate) checks_kernels: bool,
+    pub(crate) trace: Option<Arc<DeviceTrace>>,
     compiler_identity: OnceLock<String>,
     pub(crate) open_queues: AtomicUsize,
     /// Each live `Pause` holds a clone, so the reference count shows whether there are any.
@@ -74,6 +76,7 @@ impl Driver {
             context_backend,
             properties,
             checks_kernels: false,
+            trace: None,
             compiler_identity: OnceLock::new(),
             open_queues: AtomicUsize::new(0),
             pause_token: Arc::new(()),
@@ -83,9 +86,9 @@ impl Driver {
         }
     }
 
-    pub(crate) fn with_checked_kernels(mut self, checks_kernels: bool) -> Self {
-        self.checks_kernels = checks_kernels;
-        self
+    /// Puts the device's work into the trace under `name`, if there is a trace.
+    pub(crate) fn start_tracing(&mut self, name: impl FnOnce() -> String) {
+        self.trace = DeviceTrace::open(&self.routines.context, name);
     }
 
     /// Fails if the device is lost, or the process is exiting or is a forked child.
@@ -260,6 +263,9 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
+        if let Some(trace) = self.trace.as_ref().filter(|_| process::is_running()) {
+            trace.close();
+        }
         if self.check().is_ok() && !self.is_leaked() {
             // SAFETY: the field is not used again.
             unsafe { ManuallyDrop::drop(&mut self.routines) }

@@ -14,6 +14,7 @@ pub(crate) use self::arg::{ArgList, BorrowedArg, LaunchArg};
 pub use self::grid::Grid;
 use crate::compiler::Code;
 use crate::order::{Access, Timeline, Work};
+use crate::platform::trace::Operation;
 
 /// A launch that is within the limits of its device and its kernel, and is not empty.
 #[derive(Clone, Copy)]
@@ -70,7 +71,13 @@ impl<'a> Launch<'a> {
         let submitted = timeline.submit(work, |context, queue| {
             // SAFETY: the caller vouches for the kernel and its arguments, and the geometry is within the limits. The
             // submit path keeps the module loaded and the blocks from reuse until the kernel has finished.
-            unsafe { context.launch(queue, self.kernel.handle, &self.geometry, arguments) }
+            let launch =
+                || unsafe { context.launch(queue, self.kernel.handle, &self.geometry, arguments) };
+            timeline.traced(
+                context,
+                || Operation::kernel(&self.kernel.info.name, &self.geometry),
+                launch,
+            )
         });
         submitted.map(drop)
     }

@@ -5,6 +5,7 @@
 //! | `timeline.rs` | A stream's numbered operations, and [`Timeline::submit`]. |
 //! | `timeline/events.rs` | The events that tell a timeline how much of its work has finished. |
 //! | `timeline/implicit.rs` | Implicit ordering with work that the runtime is not told about. |
+//! | `timeline/traced.rs` | Putting operations into the trace. |
 //! | `access.rs` | What an operation reads, writes and keeps alive. |
 //! | `tracker.rs`, `usage.rs`, `use_index.rs` | A block's unfinished uses by streams. |
 //! | `host_uses.rs` | A block's open guards and loans. |

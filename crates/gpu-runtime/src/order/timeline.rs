@@ -5,6 +5,7 @@
 
 mod events;
 mod implicit;
+mod traced;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use crate::driver::Driver;
 use crate::platform::process;
 use crate::platform::sync::Mutex;
 use crate::platform::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use crate::platform::trace::{StreamTrace, WaitCause};
 
 /// Once a timeline has this many events or held resources, adding one first polls for finished work.
 const POLL_AFTER: usize = 32;
@@ -58,6 +60,7 @@ pub(crate) struct Timeline {
     /// Set if the device has implicit ordering.
     exposed_streams: Option<Arc<ExposedStreams>>,
     has_foreign_work: AtomicBool,
+    trace: Option<Box<StreamTrace>>,
 }
 
 /// Whose the queue is, and how it is ordered with other queues.
@@ -182,8 +185,14 @@ impl Timeline {
     ) -> Arc<Self> {
         static NEXT_ID: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
         driver.open_queues.fetch_add(1, Relaxed);
+        let id = NEXT_ID.fetch_add(1, Relaxed);
+        let trace = driver.trace.as_ref().map(|device| match kind {
+            QueueKind::Borrowed(_) => device.borrowed_stream(queue.0),
+            _ => device.stream(id),
+        });
         Arc::new(Self {
-            id: NEXT_ID.fetch_add(1, Relaxed),
+            id,
+            trace: trace.map(Box::new),
             driver: driver.clone(),
             queue,
             submitted: AtomicU64::new(0),
@@ -283,7 +292,7 @@ impl Timeline {
         state: &mut Submitting,
         accesses: &[Access<'_>],
     ) -> Result<()> {
-        let mut needed: SmallVec<[SyncPoint; 2]> = SmallVec::new();
+        let mut needed: SmallVec<[(SyncPoint, WaitCause); 2]> = SmallVec::new();
         let mut to_poll: Vec<SyncPoint> = Vec::new();
         let mut straddled = None;
         let alone = self.driver.open_queues.load(Relaxed) == 1;
@@ -296,7 +305,14 @@ impl Timeline {
             for earlier in conflicts.filter(|it| it.clock.id != self.id) {
                 let point = || SyncPoint::from(earlier);
                 if !state.has_waited_for(earlier.clock.id, earlier.seq) {
-                    needed.push(point());
+                    let overlap = earlier.range.start.max(access.range.start)
+                        ..earlier.range.end.min(access.range.end);
+                    let cause = WaitCause::Conflict {
+                        bytes: overlap.len(),
+                        writes: access.write,
+                        other_writes: earlier.write,
+                    };
+                    needed.push((point(), cause));
                 } else if usage.is_indexed() && !access.write {
                     to_poll.push(point());
                 }
@@ -313,44 +329,58 @@ impl Timeline {
         if let Some(seq) = straddled.filter(|&seq| seq <= self.submitted.load(Relaxed)) {
             self.event_after(seq)?;
         }
-        needed.sort_unstable_by_key(|point| std::cmp::Reverse(point.seq));
-        for SyncPoint { timeline, seq } in needed {
+        needed.sort_unstable_by_key(|(point, _)| std::cmp::Reverse(point.seq));
+        for (SyncPoint { timeline, seq }, cause) in needed {
             if !state.has_waited_for(timeline.id, seq)
                 && let Some(event) = timeline.event_after(seq)?
             {
-                self.order_after(state, timeline, &event)?;
+                // SAFETY: the submitter keeps the queue open.
+                self.driver.call(|context| unsafe {
+                    self.order_after(context, (&timeline, seq), &event, cause)
+                })?;
+                state.add_wait(SyncPoint { timeline, seq: event.seq });
             }
         }
         Ok(())
     }
 
-    fn order_after(
+    /// Makes the queue wait for `event`, which comes after the operation `seq` of `other`.
+    ///
+    /// # Safety
+    /// The queue is open.
+    unsafe fn order_after(
         &self,
-        state: &mut Submitting,
-        other: Arc<Self>,
+        context: &dyn Context,
+        (other, seq): (&Self, u64),
         event: &RecordedEvent,
+        cause: WaitCause,
     ) -> Result<()> {
-        // SAFETY: the submitter keeps the queue open, and `event` keeps its handle alive.
-        self.driver.call(|context| unsafe { context.order_after(self.queue, event.handle) })?;
-        if state.waited_for_sweeps.is_due(state.waited_for.len(), MIN_WAITS_TO_SWEEP) {
-            state.waited_for.retain(|_, point| !point.is_finished());
-            state.waited_for_sweeps.swept(state.waited_for.len());
-        }
-        state.waited_for.insert(other.id, SyncPoint { timeline: other, seq: event.seq });
-        Ok(())
+        // SAFETY: passed on to the caller, and `event` keeps its handle alive.
+        let wait = || unsafe { context.order_after(self.queue, event.handle) };
+        self.traced_wait(context, (other, Some(seq)), cause, wait)
     }
 
     /// Makes the queue's later work wait for an operation of another timeline.
-    pub(crate) fn wait_on_device(self: &Arc<Self>, point: &SyncPoint) -> Result<()> {
+    pub(crate) fn wait_on_device(
+        self: &Arc<Self>,
+        point: &SyncPoint,
+        cause: WaitCause,
+    ) -> Result<()> {
         let Some(event) = point.timeline.event_after(point.seq)? else { return Ok(()) };
-        self.wait_on_device_for_event(&event)
+        self.wait_on_device_for_event(&point.timeline, &event, cause)
     }
 
-    /// Makes the queue's later work wait for an event of the same device.
-    pub(crate) fn wait_on_device_for_event(self: &Arc<Self>, event: &RecordedEvent) -> Result<()> {
-        // SAFETY: the submit keeps the queue open, and `event` keeps its handle alive.
-        let wait =
-            |context: &dyn Context, queue| unsafe { context.order_after(queue, event.handle) };
+    /// Makes the queue's later work wait for an event of `other`, which is of the same device.
+    pub(crate) fn wait_on_device_for_event(
+        self: &Arc<Self>,
+        other: &Self,
+        event: &RecordedEvent,
+        cause: WaitCause,
+    ) -> Result<()> {
+        // SAFETY: the submit keeps the queue open.
+        let wait = |context: &dyn Context, _| unsafe {
+            self.order_after(context, (other, event.seq), event, cause)
+        };
         self.submit(Work::default(), wait).map(drop)
     }
 
@@ -440,6 +470,14 @@ impl Drop for Timeline {
 }
 
 impl Submitting {
+    fn add_wait(&mut self, point: SyncPoint) {
+        if self.waited_for_sweeps.is_due(self.waited_for.len(), MIN_WAITS_TO_SWEEP) {
+            self.waited_for.retain(|_, point| !point.is_finished());
+            self.waited_for_sweeps.swept(self.waited_for.len());
+        }
+        self.waited_for.insert(point.timeline.id, point);
+    }
+
     #[inline]
     fn has_waited_for(&self, id: u64, seq: u64) -> bool {
         self.waited_for.get(&id).is_some_and(|point| point.seq >= seq)

@@ -1,4 +1,4 @@
-//! Layer 1: locks, files, process state, CPU load and profiler ranges. Nothing here knows about devices.
+//! Layer 1: locks, files, process state, CPU load, profiler ranges and the trace.
 
 pub(crate) mod backoff;
 pub(crate) mod environment;
@@ -7,4 +7,5 @@ pub(crate) mod load;
 pub(crate) mod process;
 pub mod profile;
 pub(crate) mod sync;
+pub(crate) mod trace;
 pub(crate) mod type_map;

@@ -6,10 +6,15 @@
 //! | `nvtx` | An NVTX range, for Nsight Systems, if the NVTX library is installed. |
 //! | `roctx` | A ROCTx range, for rocprof, if the ROCTx library is installed. |
 //!
-//! With none of these features, a range does nothing and costs nothing. The runtime opens its own range around each
-//! allocation, copy, fill, launch, replay, compilation and wait, and [`range`] opens one for the program.
+//! The runtime opens its own range around each allocation, copy, fill, launch, replay, compilation and wait, and
+//! [`range`] opens one for the program.
+//!
+//! Ranges also show in the trace that `GPU_RUNTIME_TRACE=FILE` writes, which needs no feature. With no feature and no
+//! trace, a range does nothing.
 
 use std::marker::PhantomData;
+
+use super::trace::HostSpan;
 
 /// An open profiler range, which ends when it is dropped. [`range`] creates one.
 ///
@@ -22,14 +27,24 @@ pub struct Range {
     _span: tracing::span::EnteredSpan,
     #[cfg(any(feature = "nvtx", feature = "roctx"))]
     _pushed: vendors::Pushed,
+    _traced: HostSpan,
     _on_one_thread: PhantomData<*const ()>,
 }
 
-/// Opens one of the runtime's own ranges until the end of the scope. `$name` names the `tracing` span. `$label`, which
-/// defaults to `$name`, names the NVTX or ROCTx range.
+/// Opens one of the runtime's own ranges until the end of the scope.
 macro_rules! scope {
+    ($name:literal $(, bytes = $bytes:expr)?) => {
+        $crate::platform::profile::short_scope!($name $(, bytes = $bytes)?);
+        let _traced = $crate::platform::trace::HostSpan::call($name, || None$(.or(Some($bytes)))?);
+    };
+}
+pub(crate) use scope;
+
+/// As `scope`, for a call that is too short and too frequent to show in the trace. `$name` names the `tracing` span.
+/// `$label`, which defaults to `$name`, names the NVTX or ROCTx range.
+macro_rules! short_scope {
     ($name:literal $(, $field:ident = $value:expr)*) => {
-        $crate::platform::profile::scope!($name as $name $(, $field = $value)*)
+        $crate::platform::profile::short_scope!($name as $name $(, $field = $value)*)
     };
     ($name:literal as $label:expr $(, $field:ident = $value:expr)*) => {
         #[cfg(feature = "tracing")]
@@ -38,11 +53,12 @@ macro_rules! scope {
         let _pushed = $crate::platform::profile::vendors::Pushed::new($label);
     };
 }
-pub(crate) use scope;
+pub(crate) use short_scope;
 
 /// Opens a named profiler range, which lasts until the result is dropped.
 ///
-/// It has an effect only with the Cargo feature `tracing`, `nvtx` or `roctx`.
+/// It has an effect only in a trace, or with the Cargo feature `tracing`, `nvtx` or `roctx`. In a trace, it also
+/// names the [foreign calls](crate::Stream::foreign) that are made within it.
 ///
 /// ```
 /// let stream = gpu_runtime::Device::open_default()?.stream();
@@ -55,13 +71,13 @@ pub(crate) use scope;
 /// ```
 #[doc(alias("nvtxRangePush", "nvtxRangePushA", "roctxRangePush", "roctxRangePushA"))]
 #[inline]
-#[allow(unused_variables, reason = "with the features off, nothing takes the name")]
 pub fn range(name: &str) -> Range {
     Range {
         #[cfg(feature = "tracing")]
         _span: tracing::debug_span!(target: "gpu_runtime", "range", name).entered(),
         #[cfg(any(feature = "nvtx", feature = "roctx"))]
         _pushed: vendors::Pushed::new(name),
+        _traced: HostSpan::range(name),
         _on_one_thread: PhantomData,
     }
 }

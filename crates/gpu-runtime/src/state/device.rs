@@ -12,6 +12,7 @@ use crate::memory::{AdaptorStack, Block, Extent, PoolSettings, Pools, ScratchSou
 use crate::order::{ExposedStreams, SweepSchedule, SyncPoint, Timeline};
 use crate::platform::process;
 use crate::platform::sync::Mutex;
+use crate::platform::trace::WaitCause;
 use crate::platform::type_map::TypeMap;
 use crate::transfer::{TransferEngine, Transfers};
 
@@ -99,7 +100,7 @@ impl DeviceState {
             return Ok(());
         }
         for tail in self.tails().iter().filter(|tail| !Arc::ptr_eq(&tail.timeline, timeline)) {
-            timeline.wait_on_device(tail)?;
+            timeline.wait_on_device(tail, WaitCause::ImplicitOrdering)?;
         }
         Ok(())
     }

@@ -65,7 +65,7 @@ impl<'a> DeviceSide<'a> {
         if let Some((size, strides)) = self.rows {
             return self.enqueue_rows(lease, size.runs(strides, piece), strides, record_event);
         }
-        let Transfers { engine, timeline, .. } = self.transfers;
+        let timeline = self.transfers.timeline;
         let mut seq = 0;
         let mut parts = overlaps(self.parts, Part::range, piece).peekable();
         while let Some((part, range)) = parts.next() {
@@ -81,9 +81,7 @@ impl<'a> DeviceSide<'a> {
                 |context, queue| {
                     // SAFETY: both ranges were checked above. The access keeps the block from reuse until the copy has
                     // finished, and the lease does the same for the slot.
-                    unsafe {
-                        engine.driver.copy(context, &Transfer::linear(queue, dst, src, bytes))
-                    }
+                    unsafe { timeline.copy(context, &Transfer::linear(queue, dst, src, bytes)) }
                 },
             )?;
             lease.set_last_use(seq);

@@ -62,7 +62,7 @@ impl Transfers<'_> {
             Work { accesses, reads_host_memory, ..Work::default() },
             |context, queue| {
                 // SAFETY: passed on to the caller.
-                let enqueue = |transfer| unsafe { self.engine.driver.copy(context, &transfer) };
+                let enqueue = |transfer| unsafe { self.timeline.copy(context, &transfer) };
                 if size.is_one_row() {
                     return enqueue(Transfer::linear(queue, dst, src, size.width));
                 }

@@ -6,6 +6,7 @@ use super::engine::Transfers;
 use super::tuning::TUNING;
 use crate::memory::Extent;
 use crate::order::Work;
+use crate::platform::trace::Operation;
 
 impl Transfers<'_> {
     /// Repeats `value` over `dst`, which must hold a whole number of them. If the driver cannot fill with the value, a
@@ -15,7 +16,8 @@ impl Transfers<'_> {
             let work = Work { accesses: &[dst.access(true)], ..Work::default() };
             let submitted = self.timeline.submit(work, |context, queue| {
                 // SAFETY: the pattern suits the span, and the access keeps the block from reuse.
-                unsafe { context.fill(queue, dst.span(), pattern) }
+                let fill = || unsafe { context.fill(queue, dst.span(), pattern) };
+                self.timeline.traced(context, || Operation::on_bytes("fill", dst.bytes), fill)
             });
             return submitted.map(drop);
         }

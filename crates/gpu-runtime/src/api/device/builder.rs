@@ -267,10 +267,11 @@ impl DeviceBuilder {
         let default: Arc<dyn Allocator> = context.clone();
         let allocator = self.allocators.into_iter().fold(default, |inner, wrap| wrap(inner));
         let routines = Routines { allocator, copier: self.copier, context };
-        let driver =
+        let mut driver =
             Driver::new(info.backend(), context_backend, info.properties.clone(), routines);
-        let driver = Arc::new(driver.with_checked_kernels(checks_kernels));
-        let device = Device(Arc::new(DeviceState::new(driver, info, self.settings)?));
+        driver.checks_kernels = checks_kernels;
+        driver.start_tracing(|| info.to_string());
+        let device = Device(Arc::new(DeviceState::new(Arc::new(driver), info, self.settings)?));
         if device.0.exposed_streams().is_some() {
             device.make_current_if_none_is()?;
         }

@@ -12,6 +12,7 @@ use super::RawSpan;
 use super::tracking::{self, Suspension};
 use crate::memory::Retained;
 use crate::order::{Access, Work, chain};
+use crate::platform::trace::{Operation, Started, library_call_name};
 use crate::{Stream, View, ViewMut};
 
 /// Sets up a call into another GPU library, such as cuBLAS, that is ordered like any other work on a stream.
@@ -64,6 +65,8 @@ pub struct ForeignCall<'a> {
     /// The ranges that the library uses, each with whether it is written. They are retained as well as borrowed, so
     /// that `mem::forget` on the call leaks the memory rather than letting it be reused.
     declared: Vec<(Retained, bool)>,
+    /// Set if the call is being traced, with its name there.
+    pub(super) traced: Option<(Started, String)>,
     _suspension: Suspension,
     _borrows: PhantomData<&'a mut [u8]>,
 }
@@ -135,15 +138,21 @@ impl<'a> Foreign<'a> {
         self.synchronize |= has_null && !driver.properties.has_managed_memory;
         let declared = Vec::new();
         let _suspension = tracking::suspend();
-        let call = ForeignCall {
+        let mut call = ForeignCall {
             settings: self,
             raw_stream,
             bound: Some(bound),
             declared,
+            traced: None,
             _suspension,
             _borrows: PhantomData,
         };
         call.order_library_after(&[]).map_err(|error| self.add_call_site(error))?;
+        if let Some(name) = library_call_name(self.call_site) {
+            let started =
+                driver.call(|context| Ok(self.stream.timeline().start_tracing(context)))?;
+            call.traced = started.map(|started| (started, name));
+        }
         Ok(call)
     }
 
@@ -231,10 +240,15 @@ impl<'a> ForeignCall<'a> {
             Work { accesses: &accesses, ..Work::default() },
             |context, queue| {
                 // SAFETY: as in `order_library_after`.
-                context
+                let chained = context
                     .default_queue()
                     .filter(|&null| null_stream && null.0 != queue.0)
-                    .map_or(Ok(()), |null| unsafe { chain(context, null, queue) })
+                    .map_or(Ok(()), |null| unsafe { chain(context, null, queue) });
+                if let Some((started, name)) = self.traced.take() {
+                    let describe = || Some(Operation::library_call(name).into());
+                    stream.timeline().finish_tracing(context, started, describe);
+                }
+                chained
             },
         );
         // If recording failed, only a wait can show that the library has finished with the memory.

@@ -14,6 +14,7 @@ use super::call::add_call_site;
 use super::{Foreign, RawSpan, call_library};
 use crate::api::enqueue::Target;
 use crate::memory::{Extent, Retained};
+use crate::platform::trace::library_call_name;
 use crate::{Stream, View, ViewMut};
 
 type LibraryResult<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -74,6 +75,8 @@ pub(crate) struct LibraryCall {
     library: Box<dyn Fn(*mut c_void) -> LibraryResult<()> + Send + Sync>,
     pub(crate) declared: Vec<(Retained, bool)>,
     call_site: &'static Location<'static>,
+    /// Its name in the trace. It is empty if there is none.
+    pub(crate) name: String,
 }
 
 impl<'a> ForeignStep<'a> {
@@ -158,6 +161,7 @@ impl<'a> ForeignStep<'a> {
             library: Box::new(library),
             declared: self.declared,
             call_site: self.call_site,
+            name: library_call_name(self.call_site).unwrap_or_default(),
         };
         match self.target {
             Target::Stream(stream) => call.run_on(stream),
@@ -188,6 +192,9 @@ impl LibraryCall {
     /// Makes the call as one operation of `stream`, which must be of the declared memory's device.
     pub(crate) fn run_on(&self, stream: &Stream) -> Result<()> {
         Foreign::new(stream, self.call_site).null_stream(false).run(|call| {
+            if let Some((_, name)) = &mut call.traced {
+                name.clone_from(&self.name);
+            }
             call.declare_all(&self.declared)?;
             (self.library)(call.raw_stream())
         })

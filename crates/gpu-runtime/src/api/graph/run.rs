@@ -5,16 +5,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use gpu_core::{Command, Context, Error, ErrorKind, QueueHandle, Result, Transfer};
+use gpu_core::{Command, Context, Error, ErrorKind, Result, Transfer};
 
 use super::capture::LibraryContext;
 use super::native::NativeGraph;
 use super::step::{self, Operation, Step};
 use crate::api::foreign::LibraryCall;
 use crate::compiler::Code;
-use crate::driver::Driver;
 use crate::memory::{Extent, Retained};
-use crate::order::{Access, Work};
+use crate::order::{Access, Timeline, Work};
+use crate::platform::trace;
 use crate::state::DeviceState;
 use crate::{Module, Stream};
 
@@ -40,7 +40,7 @@ struct Part {
 
 enum Form {
     Native(Arc<NativeGraph>),
-    /// The backend cannot make a graph of the commands, so each is enqueued in turn.
+    /// Each command is enqueued in turn.
     Stepwise,
     Empty,
 }
@@ -95,7 +95,6 @@ impl Run {
     /// `stream` must be of the graph's device.
     pub(super) fn replay_on(&mut self, stream: &Stream) -> Result<()> {
         let Self { operations, call, parts, footprint, modules, resources } = self;
-        let driver = &stream.device_state().driver;
         let timeline = stream.timeline();
         let variables: Vec<_> = modules.iter().map(|module| module.globals.blocks()).collect();
         let buffers =
@@ -104,12 +103,10 @@ impl Run {
             .chain(variables.iter().flatten().map(|it| Extent::whole(it).access(true)))
             .collect();
         let work = Work { accesses: &accesses, hold: Some(resources), ..Work::default() };
-        timeline.submit(work, |context, queue| {
+        timeline.submit(work, |context, _| {
             // SAFETY: each step was checked as it was recorded, and whoever recorded or updated a launch promised that
             // every replay is sound. The accesses cover the steps, and the resources are held until they have finished.
-            parts
-                .iter()
-                .try_for_each(|part| unsafe { part.enqueue(driver, context, queue, operations) })
+            parts.iter().try_for_each(|part| unsafe { part.enqueue(timeline, context, operations) })
         })?;
         for (module, known) in modules.iter().zip(&variables) {
             module.globals.record_late_lookups(known.len(), timeline)?;
@@ -193,7 +190,10 @@ impl Part {
             };
             device.pools.trimming_if_short(build)
         };
-        let form = if let [only] = operations
+        let form = if driver.trace.is_some() {
+            // The trace times each step by itself.
+            Form::Stepwise
+        } else if let [only] = operations
             && let Some(captured) = only.captured()
         {
             Form::Native(captured.graph.clone())
@@ -215,30 +215,43 @@ impl Part {
     /// Each of the part's commands meets the safety conditions of the method of `Queues` that it names.
     unsafe fn enqueue(
         &self,
-        driver: &Driver,
+        timeline: &Timeline,
         context: &dyn Context,
-        queue: QueueHandle,
         all: &[Operation],
     ) -> Result<()> {
+        let queue = timeline.queue();
         // SAFETY: passed on to the caller.
-        let enqueue = |command: &Command<'_>| unsafe {
+        let enqueue = |(command, operation): (&Command<'_>, &Operation)| unsafe {
             match *command {
                 Command::Copy { dst, src, shape } => {
-                    driver.copy(context, &Transfer::new(queue, dst, src, shape))
+                    timeline.copy(context, &Transfer::new(queue, dst, src, shape))
                 }
-                Command::Fill(dst, pattern) => context.fill(queue, dst, pattern),
+                Command::Fill(dst, pattern) => {
+                    let describe = || trace::Operation::on_bytes("fill", dst.bytes);
+                    timeline.traced(context, describe, || context.fill(queue, dst, pattern))
+                }
                 Command::Launch(kernel, geometry, arguments) => {
-                    context.launch(queue, kernel, geometry, arguments)
+                    let describe = || trace::Operation::kernel(operation.name(), geometry);
+                    timeline.traced(context, describe, || {
+                        context.launch(queue, kernel, geometry, arguments)
+                    })
                 }
-                Command::Graph(graph) => context.launch_graph(queue, graph),
+                Command::Graph(graph) => {
+                    let describe = || trace::Operation::library_call(operation.name().to_owned());
+                    timeline.traced(context, describe, || context.launch_graph(queue, graph))
+                }
                 _ => Err(Error::unsupported("replay that command")),
             }
         };
         match &self.form {
-            Form::Native(graph) => enqueue(&Command::Graph(graph.handle)),
+            // SAFETY: passed on to the caller.
+            Form::Native(graph) => unsafe { context.launch_graph(queue, graph.handle) },
             Form::Stepwise => {
-                Operation::with_commands(driver, &all[self.operations.clone()], |commands| {
-                    commands.iter().try_for_each(enqueue)
+                let operations = &all[self.operations.clone()];
+                let of_steps =
+                    operations.iter().flat_map(|it| std::iter::repeat_n(it, it.steps.len()));
+                Operation::with_commands(timeline.driver(), operations, |commands| {
+                    commands.iter().zip(of_steps).try_for_each(enqueue)
                 })
             }
             Form::Empty => Ok(()),

@@ -55,6 +55,15 @@ impl Operation {
         run(&commands.collect::<Vec<_>>())
     }
 
+    /// Returns the name of its kernel or of its library call, for the trace.
+    pub(super) fn name(&self) -> &str {
+        match (&self.launch, &self.steps[..]) {
+            (Some(launch), _) => launch.kernel.name(),
+            (None, [Step::Captured(_, call)]) => &call.name,
+            _ => "",
+        }
+    }
+
     pub(super) fn captured(&self) -> Option<&Captured> {
         if let [Step::Captured(captured, _)] = &self.steps[..] { Some(captured) } else { None }
     }

@@ -32,7 +32,7 @@ impl Stream {
     #[inline]
     #[track_caller]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        crate::platform::profile::scope!("alloc", bytes = len.saturating_mul(size_of::<T>()));
+        crate::platform::profile::short_scope!("alloc", bytes = len.saturating_mul(size_of::<T>()));
         Buffer::allocate(&self.state, MemoryKind::Device, len, Some(Location::caller()))
             .map_err(|error| error.with_operation("alloc"))
     }

@@ -10,6 +10,7 @@ use super::Pause;
 use crate::memory::{Extent, HostAccess};
 use crate::order::{RecordedEvent, Task, Work};
 use crate::platform::process::ExitDelay;
+use crate::platform::trace::Operation;
 use crate::{SharedBuffer, Stream};
 
 /// # Callbacks and host functions
@@ -222,7 +223,10 @@ impl Stream {
             }?;
             let on_arrival = Box::new(move || _ = backend_sender.send(Ok(())));
             // SAFETY: `self` keeps the queue open.
-            let resume = unsafe { context.pause(queue, on_arrival) }?;
+            let pause = || unsafe { context.pause(queue, on_arrival) };
+            let describe =
+                || Operation::wait_for_host("host function", "a function runs on the host");
+            let resume = timeline.traced(context, describe, pause)?;
 
             // The event is needed because a failed device never reaches the pause, and some backends do not report
             // reaching it. The event comes after this operation's waits for other streams, so its task is ordered at

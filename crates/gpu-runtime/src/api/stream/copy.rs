@@ -127,7 +127,7 @@ impl Stream {
     pub fn fill<T: Pod>(&self, dst: &mut impl AsViewMut<T>, value: T) -> Result<()> {
         let dst = dst.as_view_mut().into_view();
         let extent = self.extent_of(dst, "the destination")?;
-        crate::platform::profile::scope!("fill", bytes = dst.region.bytes);
+        crate::platform::profile::short_scope!("fill", bytes = dst.region.bytes);
         extent.map_or(Ok(()), |extent| self.transfers().fill(extent, bytemuck::bytes_of(&value)))
     }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use gpu_core::{Error, ErrorKind, EventKind, Result};
 
 use crate::order::{Clock, RecordedEvent, Timeline};
+use crate::platform::trace::WaitCause;
 use crate::{Device, Stream};
 
 /// How long `Event::synchronize` polls before it sleeps. It is about twice the cost of waking a sleeping thread.
@@ -47,7 +48,11 @@ impl Event {
     /// Makes the later work of `stream` wait for this event.
     pub(super) fn make_stream_wait(&self, stream: &Stream) -> Result<()> {
         stream.device_state().check_owns("the event", &self.device.0)?;
-        stream.timeline().wait_on_device_for_event(&self.event)
+        stream.timeline().wait_on_device_for_event(
+            &self.timeline,
+            &self.event,
+            WaitCause::Requested,
+        )
     }
 
     /// Returns whether the work before this event has finished. It does not block.

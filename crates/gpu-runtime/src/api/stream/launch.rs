@@ -64,7 +64,7 @@ impl Stream {
     #[doc(alias("hipModuleLaunchKernel", "clEnqueueNDRangeKernel", "clSetKernelArg"))]
     #[inline]
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: impl KernelArgs) -> Result<()> {
-        crate::platform::profile::scope!("launch" as kernel.name(), kernel = kernel.name());
+        crate::platform::profile::short_scope!("launch" as kernel.name(), kernel = kernel.name());
         // SAFETY: passed on to the caller.
         unsafe { check_and_launch(&mut &*self, kernel, grid, args) }
     }

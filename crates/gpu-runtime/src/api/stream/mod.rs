@@ -51,6 +51,7 @@ pub use self::pause::Pause;
 use crate::memory::Extent;
 use crate::order::{Clock, Timeline};
 use crate::platform::process;
+use crate::platform::trace::WaitCause;
 use crate::state::{DeviceState, StreamState};
 use crate::transfer::Transfers;
 use crate::{Device, View};
@@ -210,7 +211,7 @@ impl Stream {
         process::check()?;
         self.device_state().check_owns("the other stream", other.device_state())?;
         other.timeline().count_foreign_work();
-        self.timeline().wait_on_device(&other.timeline().tail())
+        self.timeline().wait_on_device(&other.timeline().tail(), WaitCause::Requested)
     }
 
     /// Returns the device's shared stream.

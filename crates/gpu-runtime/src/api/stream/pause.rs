@@ -8,6 +8,7 @@ use gpu_core::{Error, ErrorKind, Result, Resume};
 use crate::Stream;
 use crate::order::Work;
 use crate::platform::process;
+use crate::platform::trace::Operation;
 
 /// A guard that keeps a stream paused until it is resumed or dropped. [`Stream::pause`] returns it, and has an example.
 #[must_use = "dropping it resumes the stream at once"]
@@ -69,7 +70,9 @@ impl Stream {
         let mut resume = None;
         self.timeline().submit(Work::default(), |context, queue| {
             // SAFETY: `self` keeps the queue open.
-            resume = Some(unsafe { context.pause(queue, Box::new(|| {})) }?);
+            let pause = || unsafe { context.pause(queue, Box::new(|| {})) };
+            let describe = || Operation::wait_for_host("pause", "the program paused the stream");
+            resume = Some(self.timeline().traced(context, describe, pause)?);
             Ok(())
         })?;
         Ok(Pause {

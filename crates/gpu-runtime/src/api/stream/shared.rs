@@ -5,6 +5,7 @@ use gpu_core::{Advice, Error, ErrorKind, MemoryKind, Result};
 
 use crate::memory::Extent;
 use crate::order::Work;
+use crate::platform::trace::Operation;
 use crate::{AsView, SharedBuffer, Stream, View};
 
 /// # Pinned, mapped and managed memory
@@ -122,10 +123,13 @@ impl Stream {
     pub fn prefetch<T: Pod>(&self, memory: &impl AsView<T>, to: gpu_core::Location) -> Result<()> {
         let Some(extent) = self.managed_extent(memory.as_view())? else { return Ok(()) };
         let work = Work { accesses: &[extent.access(false)], ..Work::default() };
-        // SAFETY: the memory is managed, and the recorded access keeps its block from being reused.
-        self.timeline()
-            .submit(work, |context, queue| unsafe { context.prefetch(queue, extent.span(), to) })
-            .map(drop)
+        let timeline = self.timeline();
+        let submitted = timeline.submit(work, |context, queue| {
+            // SAFETY: the memory is managed, and the recorded access keeps its block from being reused.
+            let prefetch = || unsafe { context.prefetch(queue, extent.span(), to) };
+            timeline.traced(context, || Operation::on_bytes("prefetch", extent.bytes), prefetch)
+        });
+        submitted.map(drop)
     }
 
     /// Tells the driver how managed memory will be used. The advice applies to whole pages.

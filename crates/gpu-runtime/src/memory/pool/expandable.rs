@@ -37,7 +37,7 @@ impl Pool {
         let range = state.ranges.get_mut(&gap.chunk).expect("every gap is in one of the ranges");
         let pages = gap.pages.start..gap.pages.start + bytes;
         range.map(&self.driver, pages.clone())?;
-        state.reserved += bytes;
+        self.add_reserved(state, bytes);
         let start = gap.with_neighbours.start;
         Ok((state.heap.set_mapped((gap.segment, pages)), start..start + fit.size))
     }
@@ -51,9 +51,9 @@ impl Pool {
             {
                 let mapping = part.1.clone();
                 state.heap.set_unmapped(part);
-                state.reserved -= mapping.len();
                 // SAFETY: the pages are no longer free in the heap, hold no block, and have no unfinished use.
-                unsafe { range.unmap(&self.driver, mapping) };
+                unsafe { range.unmap(&self.driver, mapping.clone()) };
+                self.subtract_reserved(state, mapping.len());
             }
         }
     }

@@ -32,7 +32,7 @@ impl Pools {
                 return Err(pool.over_limit());
             }
             range.map(&pool.driver, pages.clone())?;
-            state.reserved += pages.len();
+            pool.add_reserved(&mut state, pages.len());
             Ok(())
         });
         mapped.map_err(|error| pool.explain(error, &pool.state.lock(), pages.len()))
@@ -46,7 +46,7 @@ impl Pools {
         let pool = self.device();
         // SAFETY: passed on to the caller.
         unsafe { range.unmap(&pool.driver, mapping.clone()) };
-        pool.state.lock().reserved -= mapping.len();
+        pool.subtract_reserved(&mut pool.state.lock(), mapping.len());
     }
 
     /// Takes the block of a growable buffer that is being dropped, and releases its range once its work has finished.
@@ -78,7 +78,7 @@ impl Pool {
         while state.dropped.front().is_some_and(|(_, work)| work.iter().all(is_finished))
             && let Some((range, _)) = state.dropped.pop_front()
         {
-            state.reserved -= range.mapped_bytes();
+            self.subtract_reserved(state, range.mapped_bytes());
             // SAFETY: the buffer is gone, and its work has finished.
             unsafe { range.release(&self.driver) };
         }

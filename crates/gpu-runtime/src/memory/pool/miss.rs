@@ -185,7 +185,7 @@ impl Pool {
             return Err(self.over_limit());
         }
         let memory = self.driver.allocate(self.kind, chunk + self.lead)?;
-        state.reserved += chunk;
+        self.add_reserved(state, chunk);
         Ok(state.heap.grow(memory, chunk, taken))
     }
 

@@ -267,6 +267,21 @@ impl Pool {
         }
     }
 
+    fn add_reserved(&self, state: &mut State, bytes: usize) {
+        self.set_reserved(state, state.reserved + bytes);
+    }
+
+    fn subtract_reserved(&self, state: &mut State, bytes: usize) {
+        self.set_reserved(state, state.reserved - bytes);
+    }
+
+    fn set_reserved(&self, state: &mut State, bytes: usize) {
+        if let Some(trace) = self.driver.trace.as_ref().filter(|_| bytes != state.reserved) {
+            trace.pool_size(self.kind, bytes);
+        }
+        state.reserved = bytes;
+    }
+
     /// Giving memory back to the driver could deadlock during a pause, or on a watcher's thread.
     pub(crate) fn may_release(&self) -> bool {
         !self.driver.is_paused() && !Watcher::is_current_thread()
@@ -312,7 +327,7 @@ impl Pool {
 
     fn release_finished(&self, state: &mut MutexGuard<'_, State>, picks: impl Fn(usize) -> bool) {
         let chunks = state.heap.remove_finished(picks);
-        state.reserved -= chunks.iter().map(|(_, size)| size).sum::<usize>();
+        self.subtract_reserved(state, chunks.iter().map(|(_, size)| size).sum());
         // A driver's free may wait for the whole device, and other threads must be able to go on.
         MutexGuard::unlocked(state, || {
             // SAFETY: these chunks have left the heap, hold no block, and have no unfinished use.

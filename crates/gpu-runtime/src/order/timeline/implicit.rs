@@ -15,6 +15,7 @@ use crate::driver::Driver;
 use crate::order::{Access, Work, chain};
 use crate::platform::sync::Mutex;
 use crate::platform::sync::atomic::Ordering::*;
+use crate::platform::trace::WaitCause::ImplicitOrdering;
 
 /// The exposed streams of one device. A stream that has been closed stays until its work has finished.
 #[derive(Default)]
@@ -195,23 +196,32 @@ impl Timeline {
             others.iter().filter(|it| !(trusts_driver && it.is_open() && self.driver_orders(it)))
         {
             // SAFETY: both queues are open.
-            let chained =
-                other.while_open(|| unsafe { chain(context, other.queue, self.queue) })?;
+            let chained = other.while_open(|| unsafe { self.follow(context, other) })?;
             // The final event of a closed stream stands in for its queue.
             if !chained
                 && let Some(event) = other.event_after(other.submitted.load(Acquire))?
                 && !other.poll(&event)?
             {
-                // SAFETY: this queue is open, and `event` keeps its handle alive.
-                unsafe { context.order_after(self.queue, event.handle) }?;
+                // SAFETY: this queue is open.
+                unsafe { self.order_after(context, (other, event.seq), &event, ImplicitOrdering) }?;
             }
         }
         enqueue()?;
         for other in others.iter().filter(|it| !self.driver_orders(it)) {
             // SAFETY: both queues are open.
-            other.while_open(|| unsafe { chain(context, self.queue, other.queue) })?;
+            other.while_open(|| unsafe { other.follow(context, self) })?;
         }
         Ok(())
+    }
+
+    /// Makes this queue's later work wait for all that is on `other` now.
+    ///
+    /// # Safety
+    /// Both queues are open.
+    unsafe fn follow(&self, context: &dyn Context, other: &Self) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        let wait = || unsafe { chain(context, other.queue, self.queue) };
+        self.traced_wait(context, (other, None), ImplicitOrdering, wait)
     }
 
     fn driver_orders(&self, other: &Self) -> bool {
