@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Runs the bundle on a host with an NVIDIA GPU.
-# usage: run.sh [info] [tests] [histogram] [c] [neighbours] [run] [python] [bench] [c_bench] [run_bench] [python_bench] [gpt2] [soak] [sanitizer]
+# usage: run.sh [info] [tests] [histogram] [c] [neighbours] [run] [python] [bench] [c_bench] [run_bench] [python_bench] [gpt2] [trace] [soak] [sanitizer]
 # All but the last two run by default.
-# The benchmarks and gpt2 write to the folder RESULTS. bench passes BENCH_ARGS to gpu-bench, and also measures the pools of
+# The benchmarks, gpt2 and trace write to the folder RESULTS. bench passes BENCH_ARGS to gpu-bench, and also measures the pools of
 # torch and librmm, and the loaders of safetensors and instanttensor, if Python has them. Its traces need transformers.
 # HISTOGRAM_FILE names the file to count; by default it is the CUDA toolkit's libraries, joined.
 set -uo pipefail
@@ -118,6 +118,11 @@ gpt2() {
     python3 "$programs/compare_with_transformers.py" "$programs/gpt2" "${gpus[@]}" | tee "$RESULTS/gpt2.md"
 }
 
+trace() {
+    mkdir -p "${RESULTS:=bench}"
+    python3 "$programs/compare_with_nsight.py" "$programs/gpt2" | tee "$RESULTS/trace.md"
+}
+
 soak() {
     "$programs/soak" --device cuda --seconds "${SOAK_SECONDS:-120}" &&
         "$programs/soak" --device cuda --seconds "${SOAK_SECONDS:-120}" --expandable
@@ -184,12 +189,12 @@ bench() {
     "$programs/gpu-bench" ${BENCH_ARGS:-} "${peers[@]}" --svg "$RESULTS/bandwidth.svg" | tee "$RESULTS/results.md"
 }
 
-[ $# -gt 0 ] || set -- info tests histogram c neighbours run python bench c_bench run_bench python_bench gpt2
+[ $# -gt 0 ] || set -- info tests histogram c neighbours run python bench c_bench run_bench python_bench gpt2 trace
 failed=()
 for step in "$@"; do
     echo "== $step"
     case $step in
-        info | tests | histogram | c | neighbours | run | python | bench | c_bench | run_bench | python_bench | gpt2 | soak | sanitizer) "$step" || failed+=("$step") ;;
+        info | tests | histogram | c | neighbours | run | python | bench | c_bench | run_bench | python_bench | gpt2 | trace | soak | sanitizer) "$step" || failed+=("$step") ;;
         *) echo "run.sh: no step '$step'; the top of this file lists them" >&2 && exit 2 ;;
     esac
 done

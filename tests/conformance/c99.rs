@@ -1,4 +1,4 @@
-//! A portable source means what C99 says on every backend, and what compiled with release 0.1 still compiles.
+//! A portable source means what C99 says on every backend, and what compiled with release 0.1.0 still compiles.
 
 use std::fs;
 

@@ -1,9 +1,11 @@
-//! Checks the snapshots in `api/`, which list every public Rust item and C declaration. Lines are never removed.
+//! Checks the snapshots in `api/`, which list every public Rust item, C declaration and Python name. Lines are never removed.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
+
+use crate::python::PACKAGE;
 
 /// Programs use the first two. They need the other crates only to replace a routine or to name a backend.
 const CRATES: [&str; 7] =
@@ -36,7 +38,18 @@ pub fn run(sh: &Shell) -> Result<()> {
     ];
     let mut public = declarations(&headers.concat());
     public.retain(|declaration| !is_header_helper(declaration));
-    compare(sh, "c", public)
+    compare(sh, "c", public.into_iter().map(without_version_number).collect())?;
+    let script = "xtask/python_api.py";
+    let python = cmd!(sh, "python3 {script} {PACKAGE}/python/gpu_runtime").read()?;
+    compare(sh, "python", python.lines().map(str::to_owned).collect())
+}
+
+/// The parts of the version are the only macros whose values change.
+fn without_version_number(declaration: String) -> String {
+    match declaration.rsplit_once(' ') {
+        Some((name, _)) if name.starts_with("#define GPURT_VERSION_") => name.to_owned(),
+        _ => declaration,
+    }
 }
 
 /// Returns whether only the headers' own inline code uses the declaration. That is compiled into programs, so it may

@@ -49,7 +49,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cp -r crates/gpu-capi/tests {programs}/c-tests").quiet().run()?;
     cmd!(sh, "cp -r crates/gpu-cli/tests/programs {programs}/run-tests").quiet().run()?;
     cmd!(sh, "cp -r crates/gpu-bench/unmodified {programs}").quiet().run()?;
-    cmd!(sh, "cp crates/gpu-runtime/examples/dlpack_library.py crates/gpu-bench/loaders.py crates/gpu-bench/python_package.py crates/gpu-bench/traces.py crates/gpu-bench/pools.cpp crates/gpu-bench/cub.cu examples/gpt2/compare_with_transformers.py crates/gpu-bench/c_library.cu {programs}").quiet().run()?;
+    cmd!(sh, "cp crates/gpu-runtime/examples/dlpack_library.py crates/gpu-bench/loaders.py crates/gpu-bench/python_package.py crates/gpu-bench/traces.py crates/gpu-bench/pools.cpp crates/gpu-bench/cub.cu examples/gpt2/compare_with_nsight.py examples/gpt2/compare_with_transformers.py crates/gpu-bench/c_library.cu {programs}").quiet().run()?;
     cmd!(sh, "strip -o {programs}/libdlpack_library.so {built}/examples/libdlpack_library.so")
         .quiet()
         .run()?;

@@ -43,7 +43,7 @@ pub enum Step {
     Cmake,
     /// The Python package, built from a git URL and tested on the host and PoCL
     Python,
-    /// The public Rust and C interfaces, against their snapshots
+    /// The public Rust, C and Python interfaces, against their snapshots
     Api,
 }
 
@@ -110,7 +110,9 @@ fn fmt(sh: &Shell) -> Result<()> {
         "crates/gpu-bench/traces.py",
         "crates/gpu-bench/unmodified",
         "crates/gpu-python/python/gpu_runtime",
+        "examples/gpt2/compare_with_nsight.py",
         "examples/gpt2/compare_with_transformers.py",
+        "xtask/python_api.py",
     ];
     cmd!(sh, "{tools}/bin/ruff check --no-cache .").run()?;
     Ok(cmd!(

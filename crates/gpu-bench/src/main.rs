@@ -4,6 +4,7 @@ mod algorithms;
 mod allocation;
 mod batches;
 mod crowding;
+mod debugging;
 mod files;
 mod graphs;
 mod growth;
@@ -67,6 +68,9 @@ struct Options {
     /// Run as a child process of the `start` suite
     #[arg(long, hide = true)]
     start_as: Option<start::Library>,
+    /// Run as a child process of the `tracing` suite, given a device
+    #[arg(long, hide = true)]
+    launch_sample: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -117,6 +121,10 @@ enum Suite {
     Gemm,
     /// Sums, scans and sorts on the host backend, compared with rayon
     HostAlgorithms,
+    /// Kernels on the host backend in checked mode, compared with the same kernels unchecked
+    Checked,
+    /// Launches with a trace, compared with launches without one
+    Tracing,
     /// The cost per operation at 100 times the count; fails if time or memory grows faster than the count
     Scaling,
 }
@@ -125,6 +133,9 @@ fn main() -> Result<()> {
     let options = Options::parse();
     if let Some(library) = options.start_as {
         return start::run_child(library);
+    }
+    if let Some(selector) = &options.launch_sample {
+        return debugging::run_child(selector);
     }
     if let [workload, size] = options.scaling_sample[..] {
         return scaling::run_child(&options.device, workload, size);
@@ -165,6 +176,7 @@ impl Suite {
             self,
             Self::Host
                 | Self::HostAlgorithms
+                | Self::Checked
                 | Self::Overhead
                 | Self::Traces
                 | Self::Growth
@@ -188,6 +200,7 @@ impl Suite {
             Self::Files => "Files",
             Self::Launches | Self::Graphs | Self::Start | Self::Waiting | Self::Host => "Kernels",
             Self::Algorithms | Self::Gemm | Self::HostAlgorithms => "Algorithms",
+            Self::Checked | Self::Tracing => "Debugging",
             Self::Scaling => "Scaling",
         }
     }
@@ -229,6 +242,8 @@ impl Suite {
             Self::Algorithms => algorithms::on_gpu(&peers()?.ours, options.cub.as_deref(), rounds),
             Self::Gemm => algorithms::gemm(&peers()?.ours, rounds),
             Self::HostAlgorithms => algorithms::on_host(rounds),
+            Self::Checked => debugging::checked_mode(rounds),
+            Self::Tracing => debugging::trace(&["cuda", "opencl:gpu", "host"], rounds),
             Self::Scaling => scaling::run(&options.device, rounds),
         }
     }

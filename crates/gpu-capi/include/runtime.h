@@ -3,7 +3,7 @@
 // The device has implicit ordering (see gpurt_device_open_with). Its backend is that of the device that the environment
 // variable GPU_RUNTIME_DEVICE names. If that is not set, the backend is:
 //
-// - OpenCL, if USE_OPENCL is defined;
+// - OpenCL, if USE_OPENCL is 1 and <CL/cl.h> is installed;
 // - CUDA, if the program links the CUDA runtime. Without USE_CUDA, that holds only if there is a CUDA device;
 // - otherwise that of the best device.
 //

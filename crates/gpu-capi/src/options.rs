@@ -19,7 +19,8 @@ pub const GPURT_OPEN_NO_STAGING: c_uint = 2;
 ///
 /// A number that is zero is taken from the environment variable that its comment names, if that is set. There a size
 /// may have a unit, as in 512M or 2GiB. GPU_RUNTIME_POOL=off gives each allocation a driver allocation of its own, so
-/// that compute-sanitizer sees overruns. `gpurt_free` then waits.
+/// that compute-sanitizer sees overruns. `gpurt_free` then waits. GPU_RUNTIME_POOL=expandable, GPU_RUNTIME_CHECK=1 and
+/// GPU_RUNTIME_TRACE=FILE work as they do from Rust.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct gpurt_options_t {
@@ -34,7 +35,8 @@ pub struct gpurt_options_t {
     pub flags: c_uint,
     /// The most device memory that the pool may hold, in bytes (GPU_RUNTIME_POOL_LIMIT). The default is no limit.
     pub pool_limit: usize,
-    /// The most threads that work on one large copy (GPU_RUNTIME_TRANSFER_THREADS). The default is 12.
+    /// The most threads that work on one large copy (GPU_RUNTIME_TRANSFER_THREADS). The default is 12, and 16
+    /// for a read of a file.
     pub transfer_threads: usize,
     /// The most pinned memory for staging copies, in bytes (GPU_RUNTIME_STAGING_LIMIT). The default is 96 MiB.
     pub staging_limit: usize,

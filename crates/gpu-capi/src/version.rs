@@ -5,7 +5,7 @@ pub const GPURT_VERSION_MAJOR: u32 = 0;
 /// The minor version of this header.
 pub const GPURT_VERSION_MINOR: u32 = 1;
 /// The patch version of this header.
-pub const GPURT_VERSION_PATCH: u32 = 0;
+pub const GPURT_VERSION_PATCH: u32 = 1;
 /// The version of this header as one number, for comparisons.
 pub const GPURT_VERSION: u32 =
     GPURT_VERSION_MAJOR * 1_000_000 + GPURT_VERSION_MINOR * 1000 + GPURT_VERSION_PATCH;

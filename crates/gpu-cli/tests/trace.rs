@@ -11,6 +11,7 @@ const TRACE: &str = r#"[{"ph":"M","name":"gpu_runtime_trace","pid":1,"args":{"ve
 {"ph":"X","cat":"kernel","name":"long","pid":2,"tid":3,"ts":2000.000,"dur":500.000,"args":{"items":1000000}},
 {"ph":"X","cat":"kernel","name":"long","pid":2,"tid":3,"ts":3000.000,"dur":1900.000,"args":{"items":1000000}},
 {"ph":"X","cat":"kernel","name":"long","pid":2,"tid":3,"ts":5000.000,"dur":600.000,"args":{"items":1000000}},
+{"ph":"X","cat":"library","name":"long","pid":2,"tid":3,"ts":5600.000,"dur":1000.000,"args":{"enqueue us":900}},
 {"ph":"X","cat":"copy","name":"upload","pid":2,"tid":3,"ts":6000.000,"dur":100.000,"args":{"bytes":1048576}},
 {"ph":"X","cat":"wait","name":"pause","pid":2,"tid":3,"ts":7000.000,"dur":0.000,"args":{"cause":"none"}}
 ]
@@ -45,8 +46,9 @@ fn the_tables_add_up_the_slices() {
         .collect();
     let expected = [
         "a device",
-        "3.000 75.0% 3 600.0 1900.0 1.000 Gitems/s long",
-        "1.000 25.0% 1 1000.0 1000.0 0.001 Gitems/s short\\u{1b}[2J\\n",
+        "3.000 60.0% 3 600.0 1900.0 1.000 Gitems/s long",
+        "1.000 20.0% 1 1000.0 1000.0 long (slow to enqueue)",
+        "1.000 20.0% 1 1000.0 1000.0 0.001 Gitems/s short\\u{1b}[2J\\n",
         "0.100 100.0% 1 100.0 100.0 10.49 GB/s 1.00 MiB upload",
         "0.000 0.0% 1 0.0 0.0 pause",
         "The device pool held at most 2.00 MiB.",

@@ -123,6 +123,7 @@ pub unsafe trait Interop: Send + Sync + 'static {
     ///
     /// # Safety
     /// As for `adopt_queue`.
+    #[doc(hidden)]
     unsafe fn adopt_queue_on_this_thread(&self, raw: usize) -> Result<QueueHandle> {
         // SAFETY: passed on to the caller.
         unsafe { self.adopt_queue(raw) }

@@ -269,6 +269,7 @@ impl Scalar {
     }
 
     /// Returns the number format.
+    #[doc(hidden)]
     pub fn format(self) -> NumberFormat {
         match self {
             Self::F32 => NumberFormat::F32,

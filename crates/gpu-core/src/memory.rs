@@ -81,6 +81,7 @@ impl Memory {
     }
 
     /// Like [`ending_with`](Self::ending_with), for any kind of memory.
+    #[doc(hidden)]
     pub fn covering(address: usize, bytes: usize, kind: MemoryKind) -> Self {
         let lead = address % Self::ALIGNMENT;
         Self::at_address(address - lead, lead + bytes, kind)

@@ -81,7 +81,7 @@ fn answer(symbol: &str) -> Option<(usize, Vec<Param>)> {
         let mut parts = split_list(template_arguments(item, "gpu_param")?);
         let spelling = parts.next()?;
         let is_void = spelling.split([' ', '*']).next() == Some("void");
-        // The size comes next, then the alignment, which a binary compiled by release 0.1 lacks.
+        // The size comes next, then the alignment, which a binary compiled by release 0.1.0 lacks.
         let mut number = || parts.next()?.parse().ok().filter(|&bytes| bytes > 0 && !is_void);
         let size = number();
         Some(measured_param(spelling, size, number()))

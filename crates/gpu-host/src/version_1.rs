@@ -1,4 +1,4 @@
-//! Running a group of a library that release 0.1 compiled. Users may have stored such libraries, so they must still run.
+//! Running a group of a library that release 0.1.0 compiled. Users may have stored such libraries, so they must still run.
 //!
 //! These libraries have no scheduler of their own. A group's first item runs on a fiber. If it finishes without
 //! reaching a barrier or a shuffle, the rest run as a plain loop. Otherwise each item gets its own fiber, and the
@@ -38,7 +38,7 @@ impl Suspension {
     }
 }
 
-/// A range of consecutive items of one group. The layout must match `Items` in the prelude of release 0.1.
+/// A range of consecutive items of one group. The layout must match `Items` in the prelude of release 0.1.0.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Items {

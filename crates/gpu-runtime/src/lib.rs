@@ -54,7 +54,7 @@
 //! | Sum, scan, sort or multiply matrices | The crate `gpu-algorithms` |
 //! | Call cuBLAS, MPI or another library | [`Foreign`], [`Loan`] |
 //! | Keep a library's modules and handles | [`Device::cached_module`], [`Stream::local`] |
-//! | Debug, profile or test a program | [`adaptors`], [`profile`], [`DeviceBuilder::guard_bytes`], [`FaultInjector`] |
+//! | Debug, profile or test a program | [`DeviceBuilder::check_kernels`], [`profile`], [`adaptors`], [`DeviceBuilder::guard_bytes`], [`FaultInjector`] |
 //!
 //! These pages use OpenCL's terms for a launch: an *item* is a CUDA thread, and a *group* is a thread block. The
 //! repository's `docs/` folder has a guide, and `docs/kernels.md` describes the portable C that the example uses.

@@ -150,7 +150,7 @@ fn needs_library(target: &Target) -> Result<(), Skip> {
         "cuda" => GemmLibrary::Cublas,
         "hip" => GemmLibrary::Hipblas,
         "opencl" => GemmLibrary::Clblast,
-        _ => GemmLibrary::GemmCrate,
+        _ => GemmLibrary::Cpu,
     };
     match target.open().stream().gemm_library::<f32>() {
         GemmLibrary::BuiltIn if target.backend != "host" => {

@@ -31,8 +31,8 @@ pub enum GemmLibrary {
     Hipblas,
     /// CLBlast, on OpenCL.
     Clblast,
-    /// The `gemm` crate, on the host.
-    GemmCrate,
+    /// The host backend's library, which is the `gemm` crate.
+    Cpu,
     /// This crate's own tiled kernel, which is several times slower than a library.
     BuiltIn,
 }
@@ -43,7 +43,7 @@ impl fmt::Display for GemmLibrary {
             Self::Cublas => "cuBLAS",
             Self::Hipblas => "hipBLAS",
             Self::Clblast => "CLBlast",
-            Self::GemmCrate => "the gemm crate",
+            Self::Cpu => "the gemm crate",
             Self::BuiltIn => "the built-in kernel",
         })
     }
@@ -81,7 +81,7 @@ pub(crate) fn library(device: &Device, number: NumberType) -> GemmLibrary {
         Multiplier::Blas(blas) => blas.name,
         Multiplier::ClBlast(_) => GemmLibrary::Clblast,
         #[cfg(feature = "host")]
-        Multiplier::Host => GemmLibrary::GemmCrate,
+        Multiplier::Host => GemmLibrary::Cpu,
         Multiplier::Tiled => GemmLibrary::BuiltIn,
     }
 }

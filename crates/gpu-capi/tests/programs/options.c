@@ -181,10 +181,41 @@ static void a_backend_is_the_default_unless_the_user_names_a_device(void) {
     HOLDS(!strcmp(selector, "host"));
 }
 
+static void checked_mode_reports_an_overrun(void) {
+    gpurt_options_t options = GPURT_OPTIONS_DEFAULT;
+    options.selector = "host";
+    setenv("GPU_RUNTIME_CHECK", "1", 1);
+    // The second device's launch is in bounds.
+    for (uint64_t n = 4; n >= 3; n--) {
+        gpurt_device_t* checked;
+        gpurt_stream_t* its_stream;
+        gpurt_module_t* module;
+        gpurt_kernel_t* saxpy;
+        float a = 2, *x, *y;
+        OK(gpurt_device_open_with(&options, &checked));
+        OK(gpurt_device_stream(checked, &its_stream));
+        OK(gpurt_malloc(its_stream, GPURT_MEMORY_DEVICE, 4 * sizeof(float), (void**)&x));
+        OK(gpurt_malloc(its_stream, GPURT_MEMORY_DEVICE, 3 * sizeof(float), (void**)&y));
+        OK(gpurt_compile(checked, SAXPY, 0, NULL, 0, &module));
+        OK(gpurt_module_kernel(module, "saxpy", &saxpy));
+        gpurt_arg_t args[] = {GPURT_VALUE(a), GPURT_POINTER(x), GPURT_POINTER(y), GPURT_VALUE(n)};
+        OK(gpurt_launch_for(its_stream, saxpy, n, args, 4));
+        if (n == 3) {
+            OK(gpurt_device_close(checked));
+        } else {
+            FAILS(gpurt_stream_synchronize(its_stream), KERNEL_FAULT, "(element 3) of parameter 3 (`y`)");
+            HOLDS(gpurt_last_driver_code() == 1);
+            FAILS(gpurt_device_close(checked), KERNEL_FAULT, "kernel `saxpy`, item 3 of group 0 at kernel.c:1");
+        }
+    }
+    unsetenv("GPU_RUNTIME_CHECK");
+}
+
 int main(void) {
     gpurt_options_t guarded = GPURT_OPTIONS_DEFAULT;
     HOLDS(gpurt_version() == GPURT_VERSION && GPURT_VERSION >= 1000);
     the_pool_is_limited_and_counted();
+    checked_mode_reports_an_overrun();
     the_pool_is_turned_off();
     the_pool_is_expandable();
     guarded.guard_bytes = 1;

@@ -82,6 +82,8 @@ impl Group {
             ("X", "range") => Table::Ranges,
             _ => return,
         };
+        // Such a slice is mostly the loading of code, and would distort its kernel's total.
+        let name = if args.enqueue_time.is_some() { name + " (slow to enqueue)" } else { name };
         let row = self.tables.entry(table).or_default().entry(name).or_default();
         row.durations.push(duration);
         row.total += duration;
@@ -104,7 +106,7 @@ impl Group {
             writeln!(out)?;
             print_line(out, &headings.map(String::from), table.heading())?;
             for (name, row) in rows {
-                print_line(out, &row.cells(total), &printable(&name))?;
+                print_line(out, &row.cells(table, total), &printable(&name))?;
             }
         }
         if !self.pools.is_empty() || self.left_out > 0 {
@@ -138,11 +140,12 @@ impl Table {
 
 impl Row {
     /// `total` is the time of the whole table.
-    fn cells(mut self, total: f64) -> [String; 7] {
+    fn cells(mut self, table: Table, total: f64) -> [String; 7] {
         self.durations.sort_by(f64::total_cmp);
         let count = self.durations.len();
         let rate = match self.total * 1e3 {
-            nanoseconds if nanoseconds <= 0.0 => String::new(),
+            // A call may return long before its copy has finished.
+            nanoseconds if nanoseconds <= 0.0 || table == Table::Calls => String::new(),
             nanoseconds if self.bytes > 0.0 => format!("{:.2} GB/s", self.bytes / nanoseconds),
             nanoseconds if self.items > 0.0 => format!("{:.3} Gitems/s", self.items / nanoseconds),
             _ => String::new(),

@@ -34,6 +34,8 @@ pub(super) struct Arguments {
     pub(super) name: String,
     pub(super) bytes: Option<f64>,
     pub(super) items: Option<f64>,
+    #[serde(rename = "enqueue us")]
+    pub(super) enqueue_time: Option<f64>,
     pub(super) operations: u64,
     version: Option<u64>,
 }

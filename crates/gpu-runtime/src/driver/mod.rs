@@ -88,7 +88,7 @@ impl Driver {
 
     /// Puts the device's work into the trace under `name`, if there is a trace.
     pub(crate) fn start_tracing(&mut self, name: impl FnOnce() -> String) {
-        self.trace = DeviceTrace::open(&self.routines.context, name);
+        self.trace = DeviceTrace::open(&self.routines.context, self.properties.kind, name);
     }
 
     /// Fails if the device is lost, or the process is exiting or is a forked child.

@@ -60,6 +60,7 @@ impl<'a> Located<'a> {
     }
 
     /// Returns whether the memory is another library's, and so in none of the device's buffers.
+    #[doc(hidden)]
     pub fn is_foreign(&self) -> bool {
         matches!(self.place, Place::Foreign(_))
     }

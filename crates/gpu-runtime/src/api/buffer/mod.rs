@@ -39,7 +39,8 @@ use crate::state::{BufferMemory, Region, StreamState, check_guard_bytes};
 ///
 /// Dropping a buffer frees it, and does not wait for the device. The memory returns to the pool, and the next work on
 /// that memory is ordered after any that still uses it. A drop waits only if the buffer has [guard
-/// bytes](crate::DeviceBuilder::guard_bytes), or its memory was [adopted](crate::Stream::adopt) from another library.
+/// bytes](crate::DeviceBuilder::guard_bytes), if its memory was [adopted](crate::Stream::adopt) from another library, or
+/// if the pool is [off](crate::DeviceBuilder).
 ///
 /// ```
 /// use gpu_runtime::{Buffer, Device};

@@ -158,6 +158,7 @@ impl Device {
     ///
     /// It is 1 if such copies are left to the driver. With [`idle_cpus_only`](DeviceBuilder::idle_cpus_only), it
     /// follows the machine's load.
+    #[doc(hidden)]
     pub fn transfer_threads(&self) -> usize {
         self.0.transfer_engine.available_threads()
     }
@@ -182,7 +183,7 @@ impl Device {
     /// Returns the device's shared stream, which is the same stream on every call.
     ///
     /// Unlike CUDA's legacy default stream, it is an ordinary stream: it waits for other streams only where they touch
-    /// the same bytes.
+    /// the same bytes. [Implicit ordering](DeviceBuilder::implicit_ordering) changes that.
     ///
     /// ```
     /// let device = gpu_runtime::Device::open_default()?;

@@ -105,6 +105,7 @@ impl ElementType {
     }
 
     /// Returns the format of a float, or of a complex number's parts. Other types have none.
+    #[doc(hidden)]
     pub fn float_format(self) -> Option<NumberFormat> {
         match self {
             Self::F8E4M3 | Self::F8E4M3Fnuz | Self::F8E5M2 | Self::F8E5M2Fnuz | Self::F8E8M0 => {

@@ -142,6 +142,7 @@ impl Stream {
     /// | From the device to a host slice | Once the stream's earlier work and the copy have finished. |
     /// | Within the device | At once. |
     /// | Between the device and a [`SharedBuffer`](crate::SharedBuffer) | At once. |
+    /// | Between pinned or mapped memory and other host memory | Once the work on that memory and the copy have finished. |
     ///
     /// ```
     /// # let stream = gpu_runtime::Device::open_default()?.stream();

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use gpu_core::{Context, EventHandle, EventKind, Priority, Result};
+use gpu_core::{Context, DeviceKind, EventHandle, EventKind, Priority, Result};
 
 use super::Trace;
 use super::json::{self, TrackId};
@@ -17,10 +17,14 @@ use crate::platform::process;
 
 /// CUDA gives the time between two events as a `float`. So a new reference is taken after this many nanoseconds.
 const REFERENCE_AGE: u64 = 100_000_000;
+/// A slice notes the time for which the host was still enqueuing it, if that is over this many nanoseconds. It happens
+/// when a driver or a library loads its code at the first call.
+const LONG_ENQUEUE: u64 = 100_000;
 
 pub(super) struct Collector {
     trace: &'static Trace,
     context: Arc<dyn Context>,
+    kind: DeviceKind,
     /// An event that has completed, and its time in the trace. Other events are timed from it.
     reference: (EventHandle, u64),
     /// The unfinished operations of each track that has any, in order.
@@ -41,6 +45,8 @@ pub(super) struct Recorded {
     pub(super) summary: Arc<Summary>,
     pub(super) start: EventHandle,
     pub(super) end: EventHandle,
+    /// When the host was enqueuing it.
+    pub(super) enqueuing: Range<u64>,
     /// For a wait, the operation that it waits for.
     pub(super) awaited: Option<Arc<Summary>>,
 }
@@ -61,7 +67,11 @@ impl Track {
 
 impl Collector {
     /// Relates the device's clock to the trace's, by an event on an idle queue.
-    pub(super) fn new(trace: &'static Trace, context: Arc<dyn Context>) -> Result<Self> {
+    pub(super) fn new(
+        trace: &'static Trace,
+        context: Arc<dyn Context>,
+        kind: DeviceKind,
+    ) -> Result<Self> {
         let queue = context.create_queue(Priority::Normal)?;
         // SAFETY: the queue is live until the end, and each event until it is released.
         let reference = unsafe {
@@ -75,7 +85,7 @@ impl Collector {
                 record().and_then(|(it, _)| context.release_event(it)).and_then(|()| record());
             context.release_queue(queue).and(reference)
         }?;
-        Ok(Self { trace, context, reference, unfinished: BTreeMap::new(), left_out: 0 })
+        Ok(Self { trace, context, kind, reference, unfinished: BTreeMap::new(), left_out: 0 })
     }
 
     /// Takes over `recorded`, and writes every operation that has finished. Returns how many it is done with.
@@ -116,7 +126,7 @@ impl Collector {
             && unsafe { self.context.query_event(recorded.end) }.unwrap_or(true)
     }
 
-    fn write(&mut self, Recorded { summary, mut start, end, awaited }: Recorded) {
+    fn write(&mut self, Recorded { summary, mut start, end, enqueuing, awaited }: Recorded) {
         let time = self.time(&mut start, end);
         self.release([start, end]);
         let track = &*summary.track;
@@ -128,11 +138,15 @@ impl Collector {
             start..time.end.max(start)
         });
         let Some(time) = summary.time.get_or_init(|| time) else { return };
+        // On a CPU, a kernel that has started may well keep the enqueuing thread from returning.
+        let overlap = enqueuing.end.saturating_sub(enqueuing.start.max(time.start));
+        let is_long = overlap > LONG_ENQUEUE.max((time.end - time.start) / 10);
+        let host_time = (is_long && self.kind != DeviceKind::Cpu).then_some(overlap);
         self.trace.add(|out| {
             if is_first {
                 json::name_track(out, track.id, &track.name);
             }
-            summary.operation.write(out, track.id, time.clone());
+            summary.operation.write(out, track.id, time.clone(), host_time);
             if let Some(awaited) = &awaited
                 && let Some(Some(theirs)) = awaited.time.get()
             {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use gpu_core::{Context, EventHandle, EventKind, MemoryKind, QueueHandle};
+use gpu_core::{Context, DeviceKind, EventHandle, EventKind, MemoryKind, QueueHandle};
 use parking_lot::Mutex;
 
 use super::collector::{Collector, Recorded, Summary, Track};
@@ -41,17 +41,22 @@ pub(crate) struct StreamTrace {
 
 /// The event before an operation. It must be passed to `StreamTrace::finish`.
 #[must_use]
-pub(crate) struct Started(EventHandle);
+pub(crate) struct Started {
+    event: EventHandle,
+    /// When it was recorded, by the host's clock.
+    time: u64,
+}
 
 impl DeviceTrace {
     /// Returns `None` if there is no trace. The result must be closed.
     pub(crate) fn open(
         context: &Arc<dyn Context>,
+        kind: DeviceKind,
         name: impl FnOnce() -> String,
     ) -> Option<Arc<Self>> {
         let trace = active()?;
         let name = name();
-        let collector = Collector::new(trace, context.clone())
+        let collector = Collector::new(trace, context.clone(), kind)
             .inspect_err(|error| {
                 warn(format_args!("{VARIABLE}: cannot time the work of {name}: {error}"))
             })
@@ -146,7 +151,7 @@ impl StreamTrace {
         let has_room = device.unwritten.load(Relaxed) < MAX_UNWRITTEN;
         // SAFETY: passed on to the caller.
         let event = has_room.then(|| unsafe { context.record_event(queue, EventKind::Timed) }.ok());
-        let started = event.flatten().map(Started);
+        let started = event.flatten().map(|event| Started { event, time: device.trace.now() });
         if started.is_none() {
             device.leave_out();
         }
@@ -161,11 +166,12 @@ impl StreamTrace {
     pub(crate) unsafe fn finish(
         &self,
         (context, queue): (&dyn Context, QueueHandle),
-        Started(start): Started,
+        Started { event: start, time }: Started,
         seq: u64,
         describe: impl FnOnce() -> Option<Described>,
     ) {
         let device = &*self.device;
+        let enqueuing = time..device.trace.now();
         // The event comes first, so that the time to describe the operation does not count as the operation's.
         // SAFETY: passed on to the caller.
         let end = unsafe { context.record_event(queue, EventKind::Timed) }.ok();
@@ -183,7 +189,7 @@ impl StreamTrace {
         latest.push_back((seq, summary.clone()));
         drop(latest);
         device.unwritten.fetch_add(1, Relaxed);
-        device.recorded.lock().push(Recorded { summary, start, end, awaited });
+        device.recorded.lock().push(Recorded { summary, start, end, enqueuing, awaited });
         device.trace.wake();
     }
 

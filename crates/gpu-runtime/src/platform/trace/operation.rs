@@ -80,11 +80,22 @@ impl Operation {
         Self { name: format!("wait for {name}"), kind: Kind::Wait(cause) }
     }
 
-    pub(super) fn write(&self, out: &mut String, track: TrackId, time: Range<u64>) {
+    /// `host_time` is how much of the slice went by while the host was still enqueuing the operation, if that is much.
+    pub(super) fn write(
+        &self,
+        out: &mut String,
+        track: TrackId,
+        time: Range<u64>,
+        host_time: Option<u64>,
+    ) {
+        let runs_kernels = matches!(self.kind, Kind::Kernel(_) | Kind::Library);
+        let host_time = host_time.filter(|_| runs_kernels).map(|nanoseconds| nanoseconds / 1000);
+        let host_time = host_time.as_ref().map(|it| ("enqueue us", it as _));
         let nanoseconds = (time.end - time.start).max(1) as f64;
         let rate = |count: f64| format!("{:.3}", count / nanoseconds);
         let mut slice = |category, fields: &[json::Field<'_>]| {
-            json::slice(out, track, category, &self.name, time.clone(), fields);
+            let fields = [fields, host_time.as_slice()].concat();
+            json::slice(out, track, category, &self.name, time.clone(), &fields);
         };
         match &self.kind {
             Kind::Kernel(Geometry { groups, group_size, .. }) => {
