@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use gpu_runtime::{Device, ErrorKind, Grid, KernelCache, Layout, Source};
+use gpu_runtime::{Device, ErrorKind, Grid, KernelCache, Layout, RawMemory, Source};
 use gpu_tests::{Case, Skip, Stall, Target, cases};
 
 use crate::cache::giving;
@@ -345,13 +345,16 @@ fn work_can_pile_up_behind_a_kernel_that_waits_for_the_program(
     let device = target.open();
     let waits = kernel(
         &device,
-        "KERNEL void k(u64 flag) { while (!__atomic_load_n((u32*)flag, __ATOMIC_ACQUIRE)) {} }",
+        "KERNEL void k(const u32* flag) { while (!__atomic_load_n(flag, __ATOMIC_ACQUIRE)) {} }",
     );
     let stream = device.stream();
     let flag = std::sync::atomic::AtomicU32::new(0);
     let mut buffer = stream.zeros::<u32>(1).unwrap();
-    // SAFETY: the flag outlives the kernel, which ends once it is set.
-    unsafe { stream.launch(&waits, Grid::new([1], [1]), (flag.as_ptr() as u64,)) }.unwrap();
+    // SAFETY: the flag outlives its buffer, and is accessed only atomically.
+    let adopted =
+        unsafe { stream.adopt::<u32>(RawMemory::Address(flag.as_ptr() as u64), 1, ()) }.unwrap();
+    // SAFETY: the kernel ends once the flag is set.
+    unsafe { stream.launch(&waits, Grid::new([1], [1]), (&adopted,)) }.unwrap();
     (0..20_000).for_each(|value| stream.fill(&mut buffer, value).unwrap());
     flag.store(1, std::sync::atomic::Ordering::Release);
     assert_eq!(stream.get(&buffer, 0).unwrap(), 19_999);

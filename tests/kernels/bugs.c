@@ -127,6 +127,8 @@ KERNEL void correct(GLOBAL u32* out, GLOBAL const u32* same_as_out, Holder holde
     const Padded copy = padded[63 - ITEM];
     atomic_add(&total, copy.tag);
     group_barrier();
+    // A comparison that fails writes nothing.
+    own += atomic_cmpxchg(&flag, 0u, 2u) - flag;
     bump(&own);
     if (global_id(0) == 0) launches += 1;
     own += same_as_out[global_id(0)] + holder.values[ITEM] + TABLE[ITEM % 2] + total;

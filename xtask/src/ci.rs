@@ -27,6 +27,8 @@ pub enum Step {
     Workflows,
     /// The README's test command with its slow cases, on the host and PoCL, and the compile-fail tests
     Test,
+    /// The suite's correct kernels, the examples and the algorithms in checked mode, which must report nothing
+    Checked,
     /// The suite on Oclgrind, and AMD's real libraries
     Vendors,
     /// The command with every backend, which must link no driver and run with none
@@ -54,7 +56,7 @@ pub fn run(sh: &Shell, steps: &[Step]) -> Result<()> {
     }
     run(sh, &[Fmt, Layers, Clippy, Matrix, Docs, Workflows])?;
     test(sh, &[Python])?;
-    run(sh, &[Vendors, Binary])?;
+    run(sh, &[Checked, Vendors, Binary])?;
     // These steps seldom use more than one CPU.
     side_by_side(sh, |sh| run(sh, &[C, Examples, Compat]), |sh| run(sh, &[Cmake, Gpt2]))?;
     // This step comes last because it sets `RUSTC_BOOTSTRAP`. That reruns the build script of `proc-macro2`, so the
@@ -71,6 +73,7 @@ fn run_step(sh: &Shell, step: Step) -> Result<()> {
         Step::Docs => docs(sh),
         Step::Workflows => workflows(sh),
         Step::Test => test(sh, &[]),
+        Step::Checked => checked(sh),
         Step::Vendors => vendors::run(sh),
         Step::Binary => binary(sh),
         Step::C => c_library::run(sh),
@@ -187,6 +190,35 @@ fn other_tests(sh: &Shell) -> Result<()> {
             .run()?;
     }
     Ok(cmd!(sh, "cargo test --locked --test compile_fail").run()?)
+}
+
+/// Runs the modules that are about kernels. The others expect a pool, which checked mode turns off.
+fn checked(sh: &Shell) -> Result<()> {
+    let others = &[
+        "kernels",
+        "prelude",
+        "c99",
+        "headers",
+        "arguments",
+        "shapes",
+        "mirrors",
+        "graphs",
+        "examples",
+        "histogram",
+    ];
+    // The first takes minutes, and the others have a bug on purpose.
+    let skipped =
+        ["more_than_2_to_the_32", "a_stray_barrier", "no_division_and", "a_failed_assertion"]
+            .map(|it| format!("--skip={it}"));
+    let run = move |sh: &Shell, modules: &[&str]| {
+        let skipped = &skipped;
+        modules.iter().try_for_each(|module| {
+            let test = cmd!(sh, "cargo test --quiet --locked --test conformance -- --format=terse host::{module}:: {skipped...}");
+            Ok(test.env("GPU_RUNTIME_CHECK", "1").run()?)
+        })
+    };
+    let beside = run.clone();
+    side_by_side(sh, |sh| run(sh, others), move |sh| beside(sh, &["algorithms"]))
 }
 
 /// Fails if a file of the conformance suite has no `mod` line, since the compiler would never see its cases.

@@ -16,9 +16,9 @@ const EXPECTED: &str = "The café in São Paulo serves a variety of dishes, incl
 pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo build --locked {GPT2...}").run()?;
     let model = download(sh)?;
-    for device in ["host", "opencl"] {
-        let text =
-            cmd!(sh, "target/debug/gpt2 {model} {PROMPT} --tokens=8 --device={device}").read()?;
+    for (device, check) in [("host", "0"), ("opencl", "0"), ("host", "1")] {
+        let gpt2 = cmd!(sh, "target/debug/gpt2 {model} {PROMPT} --tokens=8 --device={device}");
+        let text = gpt2.env("GPU_RUNTIME_CHECK", check).read()?;
         ensure!(text == EXPECTED, "on {device}, gpt2 wrote {text:?}");
     }
     bad_input_is_named(sh, &model)

@@ -58,10 +58,20 @@ const KERNELS: [(&str, &str, usize); 4] = [
 const LAUNCHES: usize = 200;
 
 pub fn checked_mode(rounds: usize) -> Result<()> {
-    let open = |check| Device::builder().select("host").kernel_cache(KernelCache::off()).check_kernels(check).open();
+    let open = |check| {
+        Device::builder()
+            .select("host")
+            .kernel_cache(KernelCache::off())
+            .check_kernels(check)
+            .open()
+    };
     let devices = [open(false)?, open(true)?];
     let note = "The ratio is the slowdown. There are at most five rounds.";
-    print_table_header("Checked mode on the host backend", note, "Work | Unchecked | Checked | Ratio");
+    print_table_header(
+        "Checked mode on the host backend",
+        note,
+        "Work | Unchecked | Checked | Ratio",
+    );
     let mut compiling: [Samples; 2] = Default::default();
     let mut modules = [None, None];
     for index in interleaved(rounds.min(5), 2) {
@@ -80,7 +90,13 @@ pub fn checked_mode(rounds: usize) -> Result<()> {
             stream.synchronize()?;
             samples[index].time(1, || {
                 // SAFETY: both buffers have an element for each item.
-                unsafe { stream.launch(&kernel, Grid::new([len / 256], [256]), (&mut output, &input, len)) }?;
+                unsafe {
+                    stream.launch(
+                        &kernel,
+                        Grid::new([len / 256], [256]),
+                        (&mut output, &input, len),
+                    )
+                }?;
                 Ok(stream.synchronize()?)
             })?;
             results[index] = stream.download(&output)?;
@@ -94,7 +110,8 @@ pub fn checked_mode(rounds: usize) -> Result<()> {
 
 /// A process has one trace or none, so each sample is a child.
 pub fn trace(selectors: &[&str], rounds: usize) -> Result<()> {
-    let note = "The time of a short launch, of 200 in a row and then a wait. The ratio is the slowdown.";
+    let note =
+        "The time of a short launch, of 200 in a row and then a wait. The ratio is the slowdown.";
     print_table_header("The trace", note, "Device | No trace | With a trace | Ratio");
     let file = tempfile::NamedTempFile::new()?;
     for selector in selectors {
@@ -131,7 +148,10 @@ pub fn run_child(selector: &str) -> Result<()> {
         stream.synchronize()?;
         samples.push(start.elapsed().as_secs_f64() / LAUNCHES as f64);
     }
-    ensure!(stream.download(&output)? == [22.0 * LAUNCHES as f32], "the launches gave a wrong result");
+    ensure!(
+        stream.download(&output)? == [22.0 * LAUNCHES as f32],
+        "the launches gave a wrong result"
+    );
     println!("{}", samples.median());
     Ok(())
 }

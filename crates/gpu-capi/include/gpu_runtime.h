@@ -39,7 +39,7 @@
 #define GPURT_VERSION_MINOR 1
 
 // The patch version of this header.
-#define GPURT_VERSION_PATCH 0
+#define GPURT_VERSION_PATCH 1
 
 // The version of this header as one number, for comparisons.
 #define GPURT_VERSION (((GPURT_VERSION_MAJOR * 1000000) + (GPURT_VERSION_MINOR * 1000)) + GPURT_VERSION_PATCH)
@@ -197,7 +197,8 @@ typedef struct gpurt_routines_t {
 //
 // A number that is zero is taken from the environment variable that its comment names, if that is set. There a size
 // may have a unit, as in 512M or 2GiB. GPU_RUNTIME_POOL=off gives each allocation a driver allocation of its own, so
-// that compute-sanitizer sees overruns. `gpurt_free` then waits.
+// that compute-sanitizer sees overruns. `gpurt_free` then waits. GPU_RUNTIME_POOL=expandable, GPU_RUNTIME_CHECK=1 and
+// GPU_RUNTIME_TRACE=FILE work as they do from Rust.
 typedef struct gpurt_options_t {
   // Must be `sizeof(gpurt_options_t)`. It lets later releases add fields.
   size_t size;
@@ -210,7 +211,8 @@ typedef struct gpurt_options_t {
   unsigned int flags;
   // The most device memory that the pool may hold, in bytes (GPU_RUNTIME_POOL_LIMIT). The default is no limit.
   size_t pool_limit;
-  // The most threads that work on one large copy (GPU_RUNTIME_TRANSFER_THREADS). The default is 12.
+  // The most threads that work on one large copy (GPU_RUNTIME_TRANSFER_THREADS). The default is 12, and 16
+  // for a read of a file.
   size_t transfer_threads;
   // The most pinned memory for staging copies, in bytes (GPU_RUNTIME_STAGING_LIMIT). The default is 96 MiB.
   size_t staging_limit;
@@ -341,6 +343,10 @@ typedef struct gpurt_span_t {
 
 // Something has written to the guard bytes around an allocation.
 #define GPURT_ERROR_OVERRUN 25
+
+// Checked mode (GPU_RUNTIME_CHECK=1) has found a bug in a kernel. `gpurt_last_message` describes it. The device must be
+// closed, and may be opened again.
+#define GPURT_ERROR_KERNEL_FAULT 26
 
 // Memory on the device, which the host cannot access directly.
 #define GPURT_MEMORY_DEVICE 0

@@ -84,41 +84,46 @@ PLAIN(1) PLAIN(2) PLAIN(4) PLAIN(8) PLAIN(16)
     }
 COPY(__wrap_memcpy, __real_memcpy) COPY(__wrap_memmove, __real_memmove) SET(__wrap_memset)
 COPY(__tsan_memcpy, __real_memcpy) COPY(__tsan_memmove, __real_memmove) SET(__tsan_memset)
+}
 
 // The instrumentation replaces each atomic operation with a call, so these also do the operation.
 #define ORDER __ATOMIC_SEQ_CST
-#define UPDATE(bits, T, name, builtin)                                  \
-    T __tsan_atomic##bits##_##name(volatile T* at, T value, int) {      \
-        check(ATOMIC_UPDATE, at, sizeof(T));                            \
-        return builtin(at, value, ORDER);                               \
+
+// A comparison that fails only reads.
+template <class T> __attribute__((always_inline)) static inline bool compare_exchange(volatile T* at, T* expected, T value) {
+    check(ATOMIC_READ, at, sizeof(T));
+    if (__atomic_load_n(at, ORDER) == *expected) check(ATOMIC_UPDATE, at, sizeof(T));
+    return __atomic_compare_exchange_n(at, expected, value, false, ORDER, ORDER);
+}
+
+extern "C" {
+#define UPDATE(bits, T, name, access, builtin)                     \
+    T __tsan_atomic##bits##_##name(volatile T* at, T value, int) { \
+        check(access, at, sizeof(T));                              \
+        return builtin(at, value, ORDER);                          \
     }
-#define COMPARE(bits, T, name)                                                                          \
-    int __tsan_atomic##bits##_compare_exchange_##name(volatile T* at, T* expected, T value, int, int) { \
-        check(ATOMIC_UPDATE, at, sizeof(T));                                                            \
-        return __atomic_compare_exchange_n(at, expected, value, false, ORDER, ORDER);                   \
-    }
-#define ATOMICS(bits, T)                                                                        \
-    T __tsan_atomic##bits##_load(const volatile T* at, int) {                                   \
-        check(ATOMIC_READ, at, sizeof(T));                                                      \
-        return __atomic_load_n(at, ORDER);                                                      \
-    }                                                                                           \
-    void __tsan_atomic##bits##_store(volatile T* at, T value, int) {                            \
-        check(ATOMIC_WRITE, at, sizeof(T));                                                     \
-        __atomic_store_n(at, value, ORDER);                                                     \
-    }                                                                                           \
-    T __tsan_atomic##bits##_exchange(volatile T* at, T value, int) {                            \
-        check(ATOMIC_WRITE, at, sizeof(T));                                                     \
-        return __atomic_exchange_n(at, value, ORDER);                                           \
-    }                                                                                           \
-    T __tsan_atomic##bits##_compare_exchange_val(volatile T* at, T expected, T value, int, int) { \
-        check(ATOMIC_UPDATE, at, sizeof(T));                                                    \
-        __atomic_compare_exchange_n(at, &expected, value, false, ORDER, ORDER);                 \
-        return expected;                                                                        \
-    }                                                                                           \
-    COMPARE(bits, T, strong) COMPARE(bits, T, weak)                                             \
-    UPDATE(bits, T, fetch_add, __atomic_fetch_add) UPDATE(bits, T, fetch_sub, __atomic_fetch_sub) \
-    UPDATE(bits, T, fetch_and, __atomic_fetch_and) UPDATE(bits, T, fetch_or, __atomic_fetch_or) \
-    UPDATE(bits, T, fetch_xor, __atomic_fetch_xor) UPDATE(bits, T, fetch_nand, __atomic_fetch_nand)
+#define FETCH(bits, T, name) UPDATE(bits, T, fetch_##name, ATOMIC_UPDATE, __atomic_fetch_##name)
+#define ATOMICS(bits, T)                                                                                \
+    T __tsan_atomic##bits##_load(const volatile T* at, int) {                                           \
+        check(ATOMIC_READ, at, sizeof(T));                                                              \
+        return __atomic_load_n(at, ORDER);                                                              \
+    }                                                                                                   \
+    void __tsan_atomic##bits##_store(volatile T* at, T value, int) {                                    \
+        check(ATOMIC_WRITE, at, sizeof(T));                                                             \
+        __atomic_store_n(at, value, ORDER);                                                             \
+    }                                                                                                   \
+    int __tsan_atomic##bits##_compare_exchange_strong(volatile T* at, T* expected, T value, int, int) { \
+        return compare_exchange(at, expected, value);                                                   \
+    }                                                                                                   \
+    int __tsan_atomic##bits##_compare_exchange_weak(volatile T* at, T* expected, T value, int, int) {   \
+        return compare_exchange(at, expected, value);                                                   \
+    }                                                                                                   \
+    T __tsan_atomic##bits##_compare_exchange_val(volatile T* at, T expected, T value, int, int) {       \
+        compare_exchange(at, &expected, value);                                                         \
+        return expected;                                                                                \
+    }                                                                                                   \
+    UPDATE(bits, T, exchange, ATOMIC_WRITE, __atomic_exchange_n)                                        \
+    FETCH(bits, T, add) FETCH(bits, T, sub) FETCH(bits, T, and) FETCH(bits, T, or) FETCH(bits, T, xor) FETCH(bits, T, nand)
 ATOMICS(8, unsigned char) ATOMICS(16, unsigned short) ATOMICS(32, unsigned) ATOMICS(64, unsigned long long)
 void __tsan_atomic_thread_fence(int) { __atomic_thread_fence(ORDER); }
 void __tsan_atomic_signal_fence(int) {}
