@@ -103,6 +103,29 @@ fn an_access_outside_a_view_is_reported_before_it_happens(target: &Target) -> Re
     let input = stream.zeros::<u32>(1).unwrap();
     fault(run(&stream, "writes", (&mut empty, &input, 0i64)), "0 of group 0", "null or empty");
 
+    // One half of a buffer runs into the other half, which is an argument too.
+    for (n, item) in [(0i64, None), (1, Some("63 of group 1")), (200, Some("0 of group 0"))] {
+        let stream = open().stream();
+        let mut both = stream.upload(&[[1u32; 128], [2; 128]].concat()).unwrap();
+        let (mut out, input) = both.split_at_mut(128).unwrap();
+        match (run(&stream, "writes", (&mut out, &input.into_view(), n)), item) {
+            (outcome, Some(item)) => fault(outcome, item, "of parameter 1 (`out`), which has 512"),
+            (outcome, None) => {
+                outcome.unwrap();
+                let (out, input) = both.split_at_mut(128).unwrap();
+                run(&stream, "reads", (out, input, 0i64)).unwrap();
+                assert_eq!(stream.download(&both).unwrap(), [2; 256]);
+            }
+        }
+    }
+
+    // A stored pointer into either half is no overrun.
+    let stream = open().stream();
+    let mut both = stream.zeros::<u32>(256).unwrap();
+    let stored = both.as_view().device_address().unwrap() as i64 + 200 * 4;
+    let (out, input) = both.split_at_mut(128).unwrap();
+    run(&stream, "follows_a_wild_pointer", (out, input, stored)).unwrap();
+
     // A growable buffer ends at the length that it has when a graph is replayed.
     for capacity in [1000, 1 << 20] {
         let stream = open().stream();

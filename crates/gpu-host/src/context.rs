@@ -44,7 +44,7 @@ impl HostContext {
         Ok(Self {
             workers: Arc::new(workers),
             idle_threads: Arc::default(),
-            mappings: Mappings::new(device.total_memory, is_checked),
+            mappings: Mappings::new(device.total_memory),
             checked: is_checked.then(Arc::default),
             checker: strict_seed.map(Checker::new),
             toolchain: Toolchain::default(),
@@ -73,7 +73,9 @@ impl Context for HostContext {
 // SAFETY: mappings are distinct and page-aligned, and each stays mapped until it is freed.
 unsafe impl Allocator for HostContext {
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Memory> {
-        self.mappings.allocate(kind, bytes).inspect(|it| self.add_memory(it.handle(), bytes))
+        self.mappings
+            .allocate(kind, bytes, self.checked.as_deref())
+            .inspect(|it| self.add_memory(it.handle(), bytes))
     }
 
     unsafe fn free(&self, memory: Memory) -> Result<()> {
@@ -122,13 +124,7 @@ unsafe impl Allocator for HostContext {
 // SAFETY: all memory is ordinary memory of the process, which the host and every queue access directly.
 unsafe impl Sharing for HostContext {
     unsafe fn register(&self, start: *mut u8, bytes: usize) -> Result<Memory> {
-        self.add_memory(start.addr(), bytes);
         Ok(Memory::at_address(start.expose_provenance(), bytes, MemoryKind::Pinned))
-    }
-
-    unsafe fn unregister(&self, memory: Memory) -> Result<()> {
-        self.checked.iter().for_each(|it| it.remove(memory.handle(), memory.size()));
-        Ok(())
     }
 
     fn enable_peer(&self, _: &Properties) -> Result<bool> {

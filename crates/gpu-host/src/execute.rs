@@ -95,8 +95,11 @@ impl Launch {
         Self { program, geometry, values, starts, checks: None }
     }
 
-    pub(crate) fn with_checks(self, checks: CheckedLaunch) -> Self {
-        Self { checks: Some(Box::new(checks)), ..self }
+    pub(crate) fn with_checks(mut self, checks: CheckedLaunch) -> Self {
+        for (param, value) in checks.moved_arguments() {
+            self.values[self.starts[param]..][..value.len()].copy_from_slice(&value);
+        }
+        Self { geometry: checks.geometry, checks: Some(Box::new(checks)), ..self }
     }
 
     /// Runs all the groups, and returns when they have finished.

@@ -144,20 +144,13 @@ impl Kernel {
         } else {
             Entry::Current(call)
         };
-        let program = Program { entry, stack_size, prints };
+        let launch = Launch::new(Program { entry, stack_size, prints }, *geometry, arguments);
         let Some((library, allocations)) = self.image.checked.as_ref().zip(allocations) else {
-            return Ok(Launch::new(program, *geometry, arguments));
+            return Ok(launch);
         };
-        let mut geometry = *geometry;
-        let mut arguments = arguments.to_vec();
-        let checks = CheckedLaunch::new(
-            (library, table),
-            &self.info,
-            allocations,
-            &mut geometry,
-            &mut arguments,
-        );
-        Ok(Launch::new(program, geometry, &arguments).with_checks(checks))
+        let checks =
+            CheckedLaunch::new((library, table), &self.info, allocations, *geometry, arguments);
+        Ok(launch.with_checks(checks))
     }
 }
 

@@ -10,29 +10,6 @@ use gpu_core::{Memory, MemoryKind, Span};
 /// The page size of a typical GPU, so that a program holds the same memory on the host.
 pub(crate) const PAGE_SIZE: usize = 2 << 20;
 
-/// Memory of its own, far from any other. It is released on drop.
-pub(crate) struct Isolated(Memory);
-
-impl Isolated {
-    pub(crate) fn new(bytes: usize) -> io::Result<Self> {
-        let isolated = Self(reserve(bytes, true)?);
-        // SAFETY: the pages are the range that has just been reserved.
-        unsafe { map(Span { memory: &isolated.0, offset: 0, bytes }) }?;
-        Ok(isolated)
-    }
-
-    pub(crate) fn address(&self) -> usize {
-        self.0.handle()
-    }
-}
-
-impl Drop for Isolated {
-    fn drop(&mut self) {
-        // SAFETY: the range came from `reserve`, and its owner is going away.
-        let _ = unsafe { release(self.0) };
-    }
-}
-
 /// With `is_isolated`, it asks for addresses that are far from all others. The system may choose others.
 pub(crate) fn reserve(bytes: usize, is_isolated: bool) -> io::Result<Memory> {
     let hint = if is_isolated { next_isolated_address() } else { null_mut() };

@@ -13,6 +13,7 @@ mod build;
 mod checker;
 mod debug_info;
 mod fault;
+mod isolated;
 mod launch;
 mod library;
 mod report;
