@@ -1,6 +1,5 @@
 //! Measures what checked mode and the trace cost.
 
-use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -117,7 +116,7 @@ pub fn trace(selectors: &[&str], rounds: usize) -> Result<()> {
     for selector in selectors {
         let mut samples: [Samples; 2] = Default::default();
         for index in interleaved(rounds.min(3), 2) {
-            let output = Command::new(std::env::current_exe()?)
+            let output = crate::child::command()?
                 .args(["--launch-sample", selector])
                 .env("GPU_RUNTIME_TRACE", if index == 0 { "".as_ref() } else { file.path() })
                 .output()?;

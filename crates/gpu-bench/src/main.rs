@@ -3,6 +3,7 @@
 mod algorithms;
 mod allocation;
 mod batches;
+mod child;
 mod crowding;
 mod debugging;
 mod files;
@@ -130,6 +131,7 @@ enum Suite {
 }
 
 fn main() -> Result<()> {
+    child::save_environment();
     let options = Options::parse();
     if let Some(library) = options.start_as {
         return start::run_child(library);

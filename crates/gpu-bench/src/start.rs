@@ -1,6 +1,5 @@
 //! Measures how long a new process takes to turn source text into a kernel that is ready to launch.
 
-use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -23,7 +22,7 @@ pub fn run(rounds: usize) -> Result<()> {
     let mut samples: [Samples; 2] = Default::default();
     // The warm-up round fills gpu-runtime's kernel cache, and the driver's JIT cache for cudarc's PTX.
     for index in interleaved(rounds.min(3), samples.len()) {
-        let output = Command::new(std::env::current_exe()?)
+        let output = crate::child::command()?
             .args(["--start-as", ["ours", "cudarc"][index]])
             .env("GPU_RUNTIME_CACHE", cache.path())
             .output()?;

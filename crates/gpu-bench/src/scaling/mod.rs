@@ -4,8 +4,6 @@
 
 mod workloads;
 
-use std::process::Command;
-
 use anyhow::{Context, Result, ensure};
 use gpu_runtime::{Device, KernelCache};
 
@@ -71,9 +69,7 @@ fn compare(selector: &str, index: usize, workload: &Workload, rounds: usize) -> 
     let mut threads = 0;
     for which in interleaved(rounds, sizes.len()) {
         let sample = format!("--scaling-sample={index},{}", sizes[which]);
-        let child = Command::new(std::env::current_exe()?)
-            .args(["--device", selector, &sample])
-            .output()?;
+        let child = crate::child::command()?.args(["--device", selector, &sample]).output()?;
         ensure!(
             child.status.success(),
             "{}: {}",
