@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 use std::{env, process};
 
-use gpu_runtime::{Buffer, Device, ErrorKind, OrExit};
+use gpu_runtime::{Buffer, Device, ErrorKind, Grid, OrExit};
 use gpu_tests::{Case, Skip, Stall, Target, cases};
 
 use crate::{MIB, noise, refused};
@@ -18,6 +18,7 @@ pub fn run_if_child() {
     {
         match scenario.as_str() {
             "exit" => leave_buffers_for_exit(selector),
+            "exit-after-launch" => leave_a_first_launch_for_exit(selector),
             "compile" => crate::cache::compile_in_child(selector),
             "compile-source" => crate::compiler_inputs::compile_in_child(selector),
             "print" => crate::c99::print_and_fail_an_assertion(selector),
@@ -91,6 +92,23 @@ fn leave_buffers_for_exit(selector: &str) {
     *GLOBAL.lock().unwrap() = Some(stream.upload(&noise(4 * MIB, 0)).unwrap());
     LOCAL.set(Some(stream.zeros(100).unwrap()));
     stream.synchronize().unwrap();
+}
+
+fn leave_a_first_launch_for_exit(selector: &str) {
+    /// Gives a driver's thread the time to crash.
+    extern "C" fn at_exit() {
+        std::thread::sleep(Duration::from_millis(300));
+    }
+    // SAFETY: the handler is an ordinary function. Registered first, it runs after the driver's.
+    unsafe { libc::atexit(at_exit) };
+    let stream = Device::open(selector).unwrap().stream();
+    let module = stream.device().compile("KERNEL void last(GLOBAL u32* x) { *x = 1; }").unwrap();
+    let kernel = module.kernel("last").unwrap();
+    let mut x = stream.zeros::<u32>(1).unwrap();
+    // SAFETY: the kernel writes the buffer's one element.
+    unsafe { stream.launch(&kernel, Grid::new([1], [1]), (&mut x,)) }.unwrap();
+    // As in Python, or with C's default device, nothing closes the device.
+    std::mem::forget((stream, kernel, x));
 }
 
 fn leave_a_host_function_for_exit(selector: &str) {
@@ -175,6 +193,7 @@ fn watch_the_copy_workers(selector: &str) {
 
 pub const CASES: &[Case] = cases![
     buffers_left_for_exit_are_silent,
+    a_first_launch_left_for_exit_does_not_crash_it,
     host_functions_and_futures_left_for_exit_do_not_hang_it,
     a_host_function_that_never_ends_only_delays_the_exit,
     an_error_is_printed_with_its_domain_or_its_call_and_ends_the_program,
@@ -184,6 +203,12 @@ pub const CASES: &[Case] = cases![
 
 fn buffers_left_for_exit_are_silent(target: &Target) {
     (0..2).for_each(|_| assert_silent_success(target, "exit"));
+}
+
+fn a_first_launch_left_for_exit_does_not_crash_it(target: &Target) {
+    // With an empty cache, PoCL is still compiling the kernel when the exit begins.
+    let cache = tempfile::tempdir().unwrap();
+    assert_prints_done(child(target, "exit-after-launch").env("POCL_CACHE_DIR", cache.path()));
 }
 
 fn host_functions_and_futures_left_for_exit_do_not_hang_it(target: &Target) {

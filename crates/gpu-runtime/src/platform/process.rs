@@ -3,6 +3,7 @@
 //! A forked child inherits the parent's locks but not the threads that hold them, so callers check here before they
 //! take any lock.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -37,6 +38,14 @@ impl Drop for ExitDelay {
     }
 }
 
+/// Waits while `is_busy` returns true. All such waits end `LONGEST_EXIT_DELAY` after the first began.
+pub(crate) fn delay_exit_while(is_busy: impl Fn() -> bool) {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    while is_running() && is_busy() && START.elapsed() < LONGEST_EXIT_DELAY {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
 /// Registers the exit and fork handlers, once for each backend. Call it after the backend has started: exit handlers
 /// run in reverse order of registration, so ours then runs before that driver's.
 pub(crate) fn watch(backend: &'static str) {
@@ -48,11 +57,7 @@ pub(crate) fn watch(backend: &'static str) {
     watched.push(backend);
 
     extern "C" fn exiting() {
-        let start = Instant::now();
-        while is_running() && EXIT_DELAYS.load(Relaxed) > 0 && start.elapsed() < LONGEST_EXIT_DELAY
-        {
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        delay_exit_while(|| EXIT_DELAYS.load(Relaxed) > 0);
         STATE.fetch_max(EXITING, Relaxed);
         gpu_core::polling::stop_for_exit();
     }

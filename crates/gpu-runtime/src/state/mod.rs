@@ -2,6 +2,8 @@
 
 mod buffer_memory;
 mod device;
+#[cfg(target_os = "linux")]
+mod exit;
 mod growable;
 mod guard_bytes;
 mod locals;
@@ -11,6 +13,8 @@ mod stream;
 
 pub(crate) use self::buffer_memory::BufferMemory;
 pub(crate) use self::device::DeviceState;
+#[cfg(target_os = "linux")]
+pub(crate) use self::exit::finish_before_exit;
 pub(crate) use self::guard_bytes::check as check_guard_bytes;
 pub(crate) use self::locals::Locals;
 pub(crate) use self::region::Region;

@@ -272,6 +272,8 @@ impl DeviceBuilder {
         driver.checks_kernels = checks_kernels;
         driver.start_tracing(|| info.to_string());
         let device = Device(Arc::new(DeviceState::new(Arc::new(driver), info, self.settings)?));
+        #[cfg(target_os = "linux")]
+        crate::state::finish_before_exit(&device.0);
         if device.0.exposed_streams().is_some() {
             device.make_current_if_none_is()?;
         }
