@@ -1,4 +1,4 @@
-//! Files that release 0.1.0 wrote, which must keep opening.
+//! Files that releases have written, which must keep opening.
 
 use std::fs;
 
@@ -9,10 +9,17 @@ use sha2::{Digest, Sha256};
 
 const LOG: &[u8] = include_bytes!("../released/0.1.0/stored/allocations.log");
 
-const KEY: &str = "ceaa9a5a0c0b806ed122b70b593e0125d67358ada5904de446dde179a1b6cc99";
-const ENTRY: &[u8] = include_bytes!(
-    "../released/0.1.0/stored/ceaa9a5a0c0b806ed122b70b593e0125d67358ada5904de446dde179a1b6cc99.gpukernel"
-);
+/// A release's cache entry, with its key.
+macro_rules! entry {
+    ($release:literal, $key:literal) => {
+        ($key, include_bytes!(concat!("../released/", $release, "/stored/", $key, ".gpukernel")))
+    };
+}
+
+const ENTRIES: [(&str, &[u8]); 2] = [
+    entry!("0.1.0", "ceaa9a5a0c0b806ed122b70b593e0125d67358ada5904de446dde179a1b6cc99"),
+    entry!("0.1.1", "c6406e264d0f63ee6943174094da3b77f799342b063772b6e2f6eb01b6abefaf"),
+];
 const HEADER: &[u8] = b"gpu-runtime kernel 1\n";
 
 /// Computes the checksum of an entry, as docs/kernels.md defines it.
@@ -38,8 +45,15 @@ fn a_cache_entry_of_version_1_is_a_hit_and_its_kernel_runs(target: &Target) -> R
     if target.name != "host" || !cfg!(all(target_os = "linux", target_arch = "x86_64")) {
         return Err(Skip("the entry holds a library for x86-64 Linux"));
     }
-    let (sum, body) = ENTRY.strip_prefix(HEADER).unwrap().split_at(32);
-    assert_eq!(sum, checksum(KEY, body));
+    for (key, entry) in ENTRIES {
+        run_entry(target, key, entry);
+    }
+    Ok(())
+}
+
+fn run_entry(target: &Target, key: &str, entry: &[u8]) {
+    let (sum, body) = entry.strip_prefix(HEADER).unwrap().split_at(32);
+    assert_eq!(sum, checksum(key, body));
 
     // A key covers the machine's CPU and compiler, so store the entry under this machine's key for an empty source.
     let folder = tempfile::tempdir().unwrap();
@@ -59,5 +73,4 @@ fn a_cache_entry_of_version_1_is_a_hit_and_its_kernel_runs(target: &Target) -> R
     // SAFETY: the kernel passes each item's value through the shared array, and adds it, scaled, to the total.
     unsafe { stream.launch(&kernel, Grid::new([2], [8]), args) }.unwrap();
     assert_eq!(stream.download(&total).unwrap(), [3 * 136]);
-    Ok(())
 }

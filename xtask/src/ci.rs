@@ -39,7 +39,7 @@ pub enum Step {
     Examples,
     /// The GPT-2 example, on distilgpt2
     Gpt2,
-    /// The programs and stored files of the last release, against today's code
+    /// The programs and stored files of each release, against today's code
     Compat,
     /// The ways in which a project outside this repository gets the C library
     Cmake,

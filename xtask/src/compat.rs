@@ -1,9 +1,9 @@
-//! Checks that the programs and stored files of a release still work with the current code.
+//! Checks that the programs and stored files of each release still work with the current code.
 //!
 //! The Rust programs are given to rustc with the libraries that the other steps have built. A Cargo project of
 //! their own would build those again, and would need a lock file kept in step.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -12,6 +12,8 @@ use xshell::{Cmd, Shell, cmd};
 use crate::{artifacts, ci, examples, install};
 
 const RELEASE: &str = "tests/released/0.1.0";
+/// The examples in the docs of release 0.1.1, which cover what it added.
+const MANUAL: &str = "tests/released/0.1.1/manual";
 const DEVICES: [&str; 2] = ["host", "opencl"];
 
 pub fn run(sh: &Shell) -> Result<()> {
@@ -19,7 +21,10 @@ pub fn run(sh: &Shell) -> Result<()> {
     let _cache = sh.push_env("GPU_RUNTIME_CACHE", out.path().join("cache"));
     rust_examples(sh, out.path())?;
     neighbours(sh, out.path())?;
-    c_programs(sh, &out.path().join("prefix"))?;
+    let prefix = out.path().join("prefix");
+    install::lay_out(sh, &crate::target_folder(sh).join("debug"), &prefix)?;
+    manual_in_c(sh, &prefix)?;
+    c_programs(sh, &prefix)?;
     stored_files(sh)
 }
 
@@ -28,19 +33,25 @@ fn rust_examples(sh: &Shell, out: &Path) -> Result<()> {
         "anyhow",
         "clap",
         "fastrand",
+        "gpu_algorithms",
         "gpu_core",
         "gpu_runtime",
+        "half",
         "indicatif",
         "memmap2",
         "num_bigint",
         "safetensors",
+        "tempfile",
     ];
     let libraries = rustc_flags(sh, ci::build_command(sh), &crates)?;
     for name in ["bignum_axpy", "brick_stencil", "histogram", "load_weights", "mandelbrot_area"] {
-        rustc(sh, &format!("examples/{name}.rs"), &libraries, out).run()?;
+        rustc(sh, &format!("{RELEASE}/examples/{name}.rs"), &libraries, out).run()?;
     }
     // Running this one needs PyTorch.
-    rustc(sh, "examples/dlpack_library.rs", &libraries, out).arg("--crate-type=cdylib").run()?;
+    let dlpack_library = format!("{RELEASE}/examples/dlpack_library.rs");
+    rustc(sh, &dlpack_library, &libraries, out).arg("--crate-type=cdylib").run()?;
+    rustc(sh, &format!("{MANUAL}/examples.rs"), &libraries, out).run()?;
+    sh.cmd(out.join("examples")).env("GPU_RUNTIME_DEVICE", "host").run()?;
 
     let header = br#"{"t":{"dtype":"U8","shape":[3],"data_offsets":[0,3]}}"#;
     let weights = out.join("weights.safetensors");
@@ -63,19 +74,36 @@ fn neighbours(sh: &Shell, out: &Path) -> Result<()> {
     let libraries = rustc_flags(sh, examples::cargo(sh, "build")?, &crates)?;
     // Running `with_cudarc` needs a GPU.
     for name in ["heat_mpi", "with_cudarc", "with_cust"] {
-        rustc(sh, &format!("neighbours/{name}.rs"), &libraries, out).run()?;
+        rustc(sh, &format!("{RELEASE}/neighbours/{name}.rs"), &libraries, out).run()?;
     }
     examples::run_built(sh, out)
 }
 
 /// Builds the released C programs twice: with the current headers to check the API, and with theirs to check the ABI.
 fn c_programs(sh: &Shell, prefix: &Path) -> Result<()> {
-    install::lay_out(sh, &crate::target_folder(sh).join("debug"), prefix)?;
     cmd!(sh, "{RELEASE}/c/programs/check.sh {prefix} host").run()?;
     for header in sh.read_dir(format!("{RELEASE}/c/include"))? {
         sh.copy_file(header, prefix.join("include/gpu-runtime"))?;
     }
     Ok(cmd!(sh, "{RELEASE}/c/programs/check.sh {prefix} {DEVICES...}").run()?)
+}
+
+fn manual_in_c(sh: &Shell, prefix: &Path) -> Result<()> {
+    for (extension, compiler, standard) in [("c", "cc", "-std=c99"), ("cpp", "c++", "-std=c++17")] {
+        for file in manual_files(sh, extension)? {
+            cmd!(sh, "{compiler} {standard} -Wall -Wextra -Werror -I{prefix}/include/gpu-runtime {file} -L{prefix}/lib -lgpu_runtime -Wl,-rpath,{prefix}/lib -o {prefix}/example").run()?;
+            sh.cmd(prefix.join("example")).env("GPU_RUNTIME_DEVICE", "host").run()?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns the released docs' examples that have this extension.
+pub fn manual_files(sh: &Shell, extension: &str) -> Result<Vec<PathBuf>> {
+    let mut files = sh.read_dir(MANUAL)?;
+    files.retain(|file| file.extension() == Some(extension.as_ref()));
+    ensure!(!files.is_empty(), "{MANUAL} has no `.{extension}` file");
+    Ok(files)
 }
 
 fn stored_files(sh: &Shell) -> Result<()> {
@@ -108,12 +136,8 @@ fn rustc_flags(sh: &Shell, build: Cmd<'_>, crates: &[&str]) -> Result<Vec<String
 
 /// Returns the command that compiles a released program. Lints are off, since a new warning breaks no program.
 fn rustc<'a>(sh: &'a Shell, file: &str, libraries: &[String], out: &Path) -> Cmd<'a> {
-    eprintln!("building {RELEASE}/{file}");
-    cmd!(
-        sh,
-        "rustc --edition=2024 --cap-lints=allow {RELEASE}/{file} {libraries...} --out-dir {out}"
-    )
-    .quiet()
+    eprintln!("building {file}");
+    cmd!(sh, "rustc --edition=2024 --cap-lints=allow {file} {libraries...} --out-dir {out}").quiet()
 }
 
 fn expect(command: Cmd<'_>, words: &str) -> Result<()> {

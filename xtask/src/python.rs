@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{consumer, vendors};
+use crate::{compat, consumer, vendors};
 
 pub const PACKAGE: &str = "crates/gpu-python";
 
@@ -25,6 +25,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     let url = format!("git+file://{location}@{commit}#subdirectory={PACKAGE}");
     let conda = vendors::install(sh, "python-tests", &ENVIRONMENT)?;
     let root = sh.current_dir();
+    let released_programs = compat::manual_files(sh, "py")?;
     let target = crate::target_folder(sh).join("wheel");
 
     let sh = &sh.clone();
@@ -56,6 +57,12 @@ pub fn run(sh: &Shell) -> Result<()> {
         .env("GPU_RUNTIME_TEST_REQUIRE", "host,opencl")
         .env("GPU_RUNTIME_CACHE", folder.join("kernels"))
         .run()?;
+    for program in released_programs {
+        cmd!(sh, "{python} {program}")
+            .env("GPU_RUNTIME_DEVICE", "host")
+            .env("GPU_RUNTIME_CACHE", folder.join("kernels"))
+            .run()?;
+    }
     Ok(cmd!(sh, "{python} -m mypy.stubtest gpu_runtime._native").run()?)
 }
 

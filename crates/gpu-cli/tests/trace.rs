@@ -69,6 +69,19 @@ fn a_programs_own_trace_is_read() {
 }
 
 #[test]
+fn a_trace_from_release_0_1_1_is_read() {
+    let lines = table(include_bytes!("../../../tests/released/0.1.1/stored/trace.json")).unwrap();
+    for row in [
+        "5.254 100.0% 1 5254.4 5254.4 3.193 Gitems/s twice",
+        "7.982 13.5% 1 7981.9 7981.9 8.41 GB/s 64.00 MiB download",
+        "5.330 9.9% 1 5329.7 5329.7 wait for twice on stream 2",
+        "The device pool held at most 64.00 MiB.",
+    ] {
+        assert!(lines.iter().any(|line| line == row), "`{row}` is missing from {lines:#?}");
+    }
+}
+
+#[test]
 fn a_file_that_an_editor_has_saved_gives_the_same_tables() {
     let formatted = format!("{:#}", serde_json::from_str::<serde_json::Value>(TRACE).unwrap());
     for saved in [format!("\u{feff}{TRACE}"), TRACE.replace('\n', "\r\n"), formatted] {
