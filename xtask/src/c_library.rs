@@ -9,7 +9,7 @@ use crate::{ci, install, vendors};
 
 const TESTS: &str = "crates/gpu-capi/tests";
 /// The pages whose examples are complete programs.
-const PAGES: [&str; 2] = ["docs/c-api.md", "docs/cpp.md"];
+const PAGES: [&str; 3] = ["README.md", "docs/c-api.md", "docs/cpp.md"];
 
 pub fn run(sh: &Shell) -> Result<()> {
     ci::build_command(sh).run()?;
