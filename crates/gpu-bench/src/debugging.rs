@@ -116,12 +116,11 @@ pub fn trace(selectors: &[&str], rounds: usize) -> Result<()> {
     for selector in selectors {
         let mut samples: [Samples; 2] = Default::default();
         for index in interleaved(rounds.min(3), 2) {
-            let output = crate::child::command()?
-                .args(["--launch-sample", selector])
-                .env("GPU_RUNTIME_TRACE", if index == 0 { "".as_ref() } else { file.path() })
-                .output()?;
-            ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-            samples[index].push(String::from_utf8(output.stdout)?.trim().parse()?);
+            let trace = if index == 0 { "".as_ref() } else { file.path() };
+            let printed = crate::child::run(|child| {
+                child.args(["--launch-sample", selector]).env("GPU_RUNTIME_TRACE", trace)
+            })?;
+            samples[index].push(printed.trim().parse()?);
         }
         let traced = std::fs::read_to_string(&file)?.matches(r#""name":"saxpy""#).count();
         ensure!(traced == LAUNCHES * 11, "the trace has {traced} launches");

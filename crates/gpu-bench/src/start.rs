@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::ValueEnum;
 use gpu_runtime::{Device, Language, Source};
 
@@ -22,12 +22,11 @@ pub fn run(rounds: usize) -> Result<()> {
     let mut samples: [Samples; 2] = Default::default();
     // The warm-up round fills gpu-runtime's kernel cache, and the driver's JIT cache for cudarc's PTX.
     for index in interleaved(rounds.min(3), samples.len()) {
-        let output = crate::child::command()?
-            .args(["--start-as", ["ours", "cudarc"][index]])
-            .env("GPU_RUNTIME_CACHE", cache.path())
-            .output()?;
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        samples[index].push(String::from_utf8(output.stdout)?.trim().parse()?);
+        let library = ["ours", "cudarc"][index];
+        let printed = crate::child::run(|child| {
+            child.args(["--start-as", library]).env("GPU_RUNTIME_CACHE", cache.path())
+        })?;
+        samples[index].push(printed.trim().parse()?);
     }
     let note = "The device is already open. gpu-runtime loads the kernel from its cache, and cudarc compiles and\n\
         loads it. There are at most three rounds.";

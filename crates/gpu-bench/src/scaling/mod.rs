@@ -69,14 +69,8 @@ fn compare(selector: &str, index: usize, workload: &Workload, rounds: usize) -> 
     let mut threads = 0;
     for which in interleaved(rounds, sizes.len()) {
         let sample = format!("--scaling-sample={index},{}", sizes[which]);
-        let child = crate::child::command()?.args(["--device", selector, &sample]).output()?;
-        ensure!(
-            child.status.success(),
-            "{}: {}",
-            workload.name,
-            String::from_utf8_lossy(&child.stderr)
-        );
-        let printed = String::from_utf8(child.stdout)?;
+        let printed = crate::child::run(|child| child.args(["--device", selector, &sample]))
+            .context(workload.name)?;
         let numbers: Vec<f64> =
             printed.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
         let [seconds, added_bytes, added_threads] = numbers[..].try_into()?;
