@@ -12,7 +12,7 @@ use crate::device::{NAME, describe, read_memory};
 use crate::error::system_error;
 use crate::memory::Mappings;
 use crate::queue_thread::IdleThreads;
-use crate::strict::Checker;
+use crate::strict::RaceDetector;
 use crate::toolchain::Toolchain;
 #[cfg(unix)]
 use crate::virtual_memory;
@@ -24,7 +24,7 @@ pub(crate) struct HostContext {
     pub(crate) idle_threads: Arc<IdleThreads>,
     mappings: Mappings,
     /// The race detector, in strict mode.
-    pub(crate) checker: Option<Checker>,
+    pub(crate) race_detector: Option<RaceDetector>,
     /// The memory that kernels may reach, in checked mode.
     pub(crate) checked: Option<Arc<Allocations>>,
     pub(crate) toolchain: Toolchain,
@@ -46,7 +46,7 @@ impl HostContext {
             idle_threads: Arc::default(),
             mappings: Mappings::new(device.total_memory),
             checked: is_checked.then(Arc::default),
-            checker: strict_seed.map(Checker::new),
+            race_detector: strict_seed.map(RaceDetector::new),
             toolchain: Toolchain::default(),
         })
     }
@@ -58,7 +58,7 @@ impl HostContext {
 
     /// Undoes `add_memory`. In strict mode, it fails if work on the memory may be unfinished.
     fn remove_memory(&self, address: usize, bytes: usize) -> Result<()> {
-        self.checker.as_ref().map_or(Ok(()), |it| it.check_free(address..address + bytes))?;
+        self.race_detector.as_ref().map_or(Ok(()), |it| it.check_free(address..address + bytes))?;
         self.checked.iter().for_each(|allocations| allocations.remove(address, bytes));
         Ok(())
     }

@@ -126,13 +126,13 @@ fn accessed_ranges(kernel: &Kernel, arguments: &[Argument<'_>]) -> Vec<(Range<us
 // SAFETY: one thread at a time runs a queue's entries, in order, and sets a signal only after the entries before it.
 unsafe impl Queues for HostContext {
     fn create_queue(&self, _: Priority) -> Result<QueueHandle> {
-        // The queue's address is its handle, which the checker needs before the queue can be built.
+        // The queue's address is its handle, which the detector needs before the queue can be built.
         let storage = Box::<Queue>::new_uninit();
         let handle = QueueHandle(storage.as_ptr().addr());
         let backlog = Backlog::default();
         let progress = backlog.progress.clone();
         let workers = self.workers.clone();
-        let mut jitter = self.checker.as_ref().map(|checker| checker.add_queue(handle));
+        let mut jitter = self.race_detector.as_ref().map(|detector| detector.add_queue(handle));
         // After the first error, the queue skips its commands and passes that error to every signal.
         let mut health = Ok(());
         let thread = QueueThread::new(&self.idle_threads, move |entry| {
@@ -153,8 +153,8 @@ unsafe impl Queues for HostContext {
     }
 
     unsafe fn release_queue(&self, queue: QueueHandle) -> Result<()> {
-        if let Some(checker) = &self.checker {
-            checker.remove_queue(queue);
+        if let Some(detector) = &self.race_detector {
+            detector.remove_queue(queue);
         }
         // SAFETY: the handle is the box that `create_queue` created. The queue's pending entries still run.
         drop(unsafe { Box::from_raw(queue.0 as *mut Queue) });
@@ -165,10 +165,10 @@ unsafe impl Queues for HostContext {
         let dst = transfer.dst.address();
         let src = transfer.src.address();
         let Pitched { width, rows, dst_pitch, src_pitch } = transfer.rows();
-        if let Some(checker) = &self.checker {
+        if let Some(detector) = &self.race_detector {
             let range = |start: usize, pitch: usize| start..start + (rows - 1) * pitch + width;
             let ranges = [(range(src, src_pitch), false), (range(dst, dst_pitch), true)];
-            checker.check_command(transfer.queue, "copy", &ranges)?;
+            detector.check_command(transfer.queue, "copy", &ranges)?;
         }
         // SAFETY: the caller keeps both sides valid, the sides do not overlap, and the parts are disjoint.
         unsafe {
@@ -190,8 +190,8 @@ unsafe impl Queues for HostContext {
     unsafe fn fill(&self, queue: QueueHandle, dst: Span<'_>, pattern: &[u8]) -> Result<()> {
         let start = dst.address();
         let total = dst.bytes;
-        if let Some(checker) = &self.checker {
-            checker.check_command(queue, "fill", &[(start..start + total, true)])?;
+        if let Some(detector) = &self.race_detector {
+            detector.check_command(queue, "fill", &[(start..start + total, true)])?;
         }
         let pattern = SmallVec::<[u8; 16]>::from_slice(pattern);
         // SAFETY: the caller keeps the span valid, and the parts are disjoint ranges of it.
@@ -215,8 +215,8 @@ unsafe impl Queues for HostContext {
         unsafe {
             let kernel = &*(kernel.0 as *const Kernel);
             let launch = kernel.prepare(geometry, arguments, self.checked.as_ref())?;
-            if let Some(checker) = &self.checker {
-                checker.check_command(queue, "kernel", &accessed_ranges(kernel, arguments))?;
+            if let Some(detector) = &self.race_detector {
+                detector.check_command(queue, "kernel", &accessed_ranges(kernel, arguments))?;
             }
             enqueue(queue, move |workers| launch.run(workers))
         }
@@ -230,7 +230,7 @@ unsafe impl Queues for HostContext {
     }
 
     unsafe fn wait_for_queue(&self, queue: QueueHandle) -> Result<()> {
-        let clock = self.checker.as_ref().map(|checker| checker.clock_of(queue));
+        let clock = self.race_detector.as_ref().map(|detector| detector.clock_of(queue));
         // SAFETY: the handle is live.
         unsafe { Queue::of(queue) }.record_signal()?.wait()?;
         if let Some(clock) = &clock {
@@ -240,19 +240,19 @@ unsafe impl Queues for HostContext {
     }
 
     unsafe fn record_event(&self, queue: QueueHandle, _: EventKind) -> Result<EventHandle> {
-        let clock = self.checker.as_ref().map(|checker| checker.clock_of(queue));
+        let clock = self.race_detector.as_ref().map(|detector| detector.clock_of(queue));
         // SAFETY: the handle is live.
         let reached = unsafe { Queue::of(queue) }.record_signal()?;
         let event = EventHandle(Box::into_raw(Box::new(reached)) as usize);
-        if let Some((checker, clock)) = self.checker.as_ref().zip(clock) {
-            checker.add_event(event, clock);
+        if let Some((detector, clock)) = self.race_detector.as_ref().zip(clock) {
+            detector.add_event(event, clock);
         }
         Ok(event)
     }
 
     unsafe fn order_after(&self, queue: QueueHandle, event: EventHandle) -> Result<()> {
-        if let Some(checker) = &self.checker {
-            checker.order_after(queue, event);
+        if let Some(detector) = &self.race_detector {
+            detector.order_after(queue, event);
         }
         // SAFETY: both handles are live.
         unsafe { Queue::of(queue).send(Entry::Wait(signal(event).clone())) }
@@ -261,8 +261,8 @@ unsafe impl Queues for HostContext {
     unsafe fn query_event(&self, event: EventHandle) -> Result<bool> {
         // SAFETY: the handle is live.
         let done = unsafe { signal(event) }.outcome.get().cloned().transpose()?.is_some();
-        if done && let Some(checker) = &self.checker {
-            checker.mark_event_seen(event);
+        if done && let Some(detector) = &self.race_detector {
+            detector.mark_event_seen(event);
         }
         Ok(done)
     }
@@ -270,8 +270,8 @@ unsafe impl Queues for HostContext {
     unsafe fn wait_for_event(&self, event: EventHandle) -> Result<()> {
         // SAFETY: the handle is live.
         unsafe { signal(event) }.wait()?;
-        if let Some(checker) = &self.checker {
-            checker.mark_event_seen(event);
+        if let Some(detector) = &self.race_detector {
+            detector.mark_event_seen(event);
         }
         Ok(())
     }
@@ -285,8 +285,8 @@ unsafe impl Queues for HostContext {
     }
 
     unsafe fn release_event(&self, event: EventHandle) -> Result<()> {
-        if let Some(checker) = &self.checker {
-            checker.remove_event(event);
+        if let Some(detector) = &self.race_detector {
+            detector.remove_event(event);
         }
         // SAFETY: the handle is the box that `record_event` created.
         drop(unsafe { Box::from_raw(event.0 as *mut Arc<Signal>) });

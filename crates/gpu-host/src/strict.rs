@@ -12,7 +12,7 @@ use std::time::Duration;
 use gpu_core::{Error, ErrorKind, EventHandle, QueueHandle, Result};
 use parking_lot::Mutex;
 
-pub(crate) struct Checker {
+pub(crate) struct RaceDetector {
     seed: u64,
     state: Mutex<State>,
 }
@@ -58,7 +58,7 @@ struct Access {
 /// Delays a queue's commands by pseudo-random amounts that depend on the seed.
 pub(crate) struct Jitter(fastrand::Rng);
 
-impl Checker {
+impl RaceDetector {
     pub(crate) fn new(seed: u64) -> Self {
         Self { seed, state: Mutex::default() }
     }
