@@ -16,7 +16,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     let folder = sh.create_temp_dir()?;
     let prefix = folder.path();
     install::lay_out(sh, &crate::target_folder(sh).join("debug"), prefix)?;
-    run_examples(sh, prefix)?;
+    run_examples(sh, prefix, |language| examples(sh, language))?;
     cmd!(sh, "{TESTS}/programs/check.sh {prefix} host opencl").run()?;
     cmd!(sh, "{TESTS}/cpp/check.sh {prefix} host opencl").run()?;
     cmd!(sh, "{TESTS}/beside/check.sh {prefix} opencl opencl").run()?;
@@ -46,14 +46,19 @@ pub fn examples(sh: &Shell, language: &str) -> Result<Vec<String>> {
     Ok(blocks)
 }
 
-fn run_examples(sh: &Shell, prefix: &Path) -> Result<()> {
+/// Builds and runs the programs that `sources` returns for `c` and for `cpp`.
+pub fn run_examples(
+    sh: &Shell,
+    prefix: &Path,
+    sources: impl Fn(&str) -> Result<Vec<String>>,
+) -> Result<()> {
     let builds = [
         ("c", "cc", "c", "-std=c99"),
         ("c", "c++", "c++", "-std=c++11"),
         ("cpp", "c++", "c++", "-std=c++17"),
     ];
     for (marked_as, compiler, language, standard) in builds {
-        for example in examples(sh, marked_as)? {
+        for example in sources(marked_as)? {
             cmd!(
                 sh,
                 "{compiler} {standard} -Wall -Wextra -pedantic -Werror -I{prefix}/include/gpu-runtime -x {language} - -x none {prefix}/lib/libgpu_runtime.a -lm -o {prefix}/example"

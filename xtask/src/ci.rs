@@ -206,19 +206,20 @@ fn checked(sh: &Shell) -> Result<()> {
         "examples",
         "histogram",
     ];
+    side_by_side(sh, |sh| run_checked(sh, others), |sh| run_checked(sh, &["algorithms"]))
+}
+
+fn run_checked(sh: &Shell, modules: &[&str]) -> Result<()> {
     // The first takes minutes, and the others have a bug on purpose.
     let skipped =
-        ["more_than_2_to_the_32", "a_stray_barrier", "no_division_and", "a_failed_assertion"]
+        &["more_than_2_to_the_32", "a_stray_barrier", "no_division_and", "a_failed_assertion"]
             .map(|it| format!("--skip={it}"));
-    let run = move |sh: &Shell, modules: &[&str]| {
-        let skipped = &skipped;
-        modules.iter().try_for_each(|module| {
-            let test = cmd!(sh, "cargo test --quiet --locked --test conformance -- --format=terse host::{module}:: {skipped...}");
-            Ok(test.env("GPU_RUNTIME_CHECK", "1").run()?)
-        })
-    };
-    let beside = run.clone();
-    side_by_side(sh, |sh| run(sh, others), move |sh| beside(sh, &["algorithms"]))
+    for module in modules {
+        cmd!(sh, "cargo test --quiet --locked --test conformance -- --format=terse host::{module}:: {skipped...}")
+            .env("GPU_RUNTIME_CHECK", "1")
+            .run()?;
+    }
+    Ok(())
 }
 
 /// Fails if a file of the conformance suite has no `mod` line, since the compiler would never see its cases.

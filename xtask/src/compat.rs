@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{artifacts, ci, examples, install};
+use crate::{artifacts, c_library, ci, examples, install};
 
 const RELEASE: &str = "tests/released/0.1.0";
 /// The examples in the docs of release 0.1.1, which cover what it added.
@@ -89,13 +89,10 @@ fn c_programs(sh: &Shell, prefix: &Path) -> Result<()> {
 }
 
 fn manual_in_c(sh: &Shell, prefix: &Path) -> Result<()> {
-    for (extension, compiler, standard) in [("c", "cc", "-std=c99"), ("cpp", "c++", "-std=c++17")] {
-        for file in manual_files(sh, extension)? {
-            cmd!(sh, "{compiler} {standard} -Wall -Wextra -Werror -I{prefix}/include/gpu-runtime {file} -L{prefix}/lib -lgpu_runtime -Wl,-rpath,{prefix}/lib -o {prefix}/example").run()?;
-            sh.cmd(prefix.join("example")).env("GPU_RUNTIME_DEVICE", "host").run()?;
-        }
-    }
-    Ok(())
+    let _device = sh.push_env("GPU_RUNTIME_DEVICE", "host");
+    c_library::run_examples(sh, prefix, |extension| {
+        manual_files(sh, extension)?.iter().map(|file| Ok(sh.read_file(file)?)).collect()
+    })
 }
 
 /// Returns the released docs' examples that have this extension.
